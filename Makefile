@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PARTS := alerts cli collector dashboards drift monitor serving
+
+.PHONY: demo test quick lint types lock clean
+
+demo: .venv/runtime  ## the whole story on recorded traffic
+	@$(BIN)/specwatch demo $(ARGS)
+
+test: .venv/dev  ## every test; those whose server is missing skip
+	$(BIN)/pytest $(ARGS)
+
+quick: .venv/dev  ## the tests that start no server
+	$(BIN)/pytest -m "not servers" $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow setuptools' package-dir, so it checks a folder of links with the same shape.
+types: .venv/dev
+	@mkdir -p build/view/specwatch
+	@find build/view/specwatch -maxdepth 1 -xtype l -delete
+	@for path in $(PARTS) $(filter-out %__pycache__,$(wildcard specwatch/*)); do \
+		link=build/view/specwatch/$${path#specwatch/}; \
+		[ -L $$link ] || ln -s ../../../$$path $$link; done
+	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict $(or $(ARGS),specwatch)
+
+lock: .venv/dev  ## pin every dependency in constraints.txt
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
+		--no-annotate --no-emit-package specwatch pyproject.toml --output-file constraints.txt
+
+clean:
+	rm -rf .venv .tools build dist *.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Specwatch needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/runtime: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Specwatch into .venv ..."
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Specwatch and its development tools into .venv ..."
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/runtime

@@ -1,0 +1,1 @@
+"""The sidecar: turns what one engine does into records and metrics."""

@@ -1,0 +1,1 @@
+"""The service: takes records from collectors, runs the detector, keeps the audit trail."""

@@ -1,0 +1,70 @@
+"""The three measures of acceptance, and the counts that they are made from."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import msgspec
+
+
+class Totals(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Speculation counts of one request or of many. What a source cannot know is None."""
+
+    drafted: int
+    accepted: int
+    steps: int | None = None
+    rejections: int | None = None
+    """Verify steps that ended in a rejection."""
+    position_drafted: Sequence[int] | None = None
+    position_accepted: Sequence[int] | None = None
+
+    @property
+    def acceptance_rate(self) -> float | None:
+        return self.accepted / self.drafted if self.drafted else None
+
+    @property
+    def acceptance_length(self) -> float | None:
+        return 1 + self.accepted / self.steps if self.steps else None
+
+    @property
+    def alpha(self) -> float | None:
+        """The chance that a draft token is accepted, given that those before it were."""
+        if self.rejections is None:
+            return None
+        trials = self.accepted + self.rejections
+        return self.accepted / trials if trials else None
+
+
+def totals_of_steps(accepted: Sequence[int], drafted: Sequence[int] | int) -> Totals:
+    """Add up verify steps. `drafted` is per step, or k where it never varied.
+
+    >>> totals_of_steps([3, 0, 1], 3).alpha == 4 / 6
+    True
+    """
+    steps = len(accepted)
+    if isinstance(drafted, int):
+        drafted_sum, rejections = drafted * steps, steps - accepted.count(drafted)
+    else:
+        drafted_sum = sum(drafted)
+        rejections = sum(a < d for a, d in zip(accepted, drafted, strict=True))
+    return Totals(steps=steps, drafted=drafted_sum, accepted=sum(accepted), rejections=rejections)
+
+
+def by_position(per_step: Sequence[int], positions: int) -> list[int]:
+    """Count the steps that reached each draft position.
+
+    >>> by_position([3, 0, 1], 3)
+    [2, 1, 1]
+    """
+    exactly = [0] * (positions + 1)
+    for tokens in per_step:
+        exactly[min(tokens, positions)] += 1
+    return list(accumulate(reversed(exactly[1:])))[::-1]
+
+
+def length_at(alpha: float, k: int) -> float:
+    """The acceptance length that a draft with this alpha has at k tokens a step.
+
+    >>> length_at(0.5, 2)
+    1.75
+    """
+    return sum(alpha**position for position in range(k + 1))

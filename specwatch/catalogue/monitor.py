@@ -1,0 +1,64 @@
+"""The metrics of the monitor."""
+
+from specwatch.catalogue.metric import Counter, Gauge
+
+_DEPLOYMENT = ("deployment",)
+_FINDING = ("deployment", "id")
+
+FINDING = Gauge(
+    "specwatch_finding_info", "1 for each open finding.", (*_FINDING, "verdict", "severity")
+)
+FINDING_CHANGE_TIME = Gauge(
+    "specwatch_finding_change_timestamp_seconds", "When an open finding's change began.", _FINDING
+)
+FINDING_LENGTH_CHANGE = Gauge(
+    "specwatch_finding_length_change_ratio",
+    "An open finding's like-for-like change of acceptance length: -0.2 is a fifth less.",
+    _FINDING,
+)
+FINDING_REPLICAS = Gauge(
+    "specwatch_finding_replicas", "How many replicas an open finding affects.", _FINDING
+)
+FINDING_DETAIL = Gauge(
+    "specwatch_finding_detail_info",
+    "For notifications: what changed in the identity, and the first few replicas affected.",
+    (*_FINDING, "changed", "replicas"),
+)
+FINDING_ACKNOWLEDGED = Gauge(
+    "specwatch_finding_acknowledged", "1 once an open finding is acknowledged, else 0.", _FINDING
+)
+BASELINE_PROGRESS = Gauge(
+    "specwatch_baseline_progress_ratio",
+    "How much of its first baseline the detector has learned. Under 1, it cannot see drift.",
+    _DEPLOYMENT,
+)
+BASELINE_STATE = Gauge(
+    "specwatch_baseline_info",
+    "1 for the baseline's state: `learning`, `provisional` or `pinned`.",
+    (*_DEPLOYMENT, "state"),
+)
+UNSCORED = Gauge(
+    "specwatch_unscored_ratio",
+    "The share of recent requests that are unlike the baseline's, and so not scored.",
+    _DEPLOYMENT,
+)
+ALPHA_OBSERVED = Gauge("specwatch_alpha_observed", "Mean alpha of recent requests.", _DEPLOYMENT)
+ALPHA_EXPECTED = Gauge(
+    "specwatch_alpha_expected", "The alpha that the baseline expects of those.", _DEPLOYMENT
+)
+RECORDS_INGESTED = Counter(
+    "specwatch_records_ingested_total",
+    "Lines posted to the monitor: `accepted`, `duplicate` or `rejected`.",
+    ("result",),
+)
+DETECTOR_BACKLOG = Gauge(
+    "specwatch_detector_backlog_records",
+    "Committed records that the detector has not yet seen.",
+    _DEPLOYMENT,
+)
+COLLECTOR_LAST_SEEN = Gauge(
+    "specwatch_collector_last_seen_timestamp_seconds",
+    "When a replica's collector last reported. One that said goodbye has no series.",
+    (*_DEPLOYMENT, "replica"),
+)
+STORE_UP = Gauge("specwatch_store_up", "1 if the last write to the database worked.", ())

@@ -1,0 +1,110 @@
+"""What the detector says about a deployment: its findings, and how well it can see."""
+
+from typing import Literal
+
+import msgspec
+
+Verdict = Literal[
+    "version_skew",
+    "acceptance_drop",
+    "dead_draft",
+    "degenerate_output",
+    "baseline_outdated",
+    "unexplained",
+    "traffic_shift",
+]
+Severity = Literal["page", "ticket", "info"]
+BaselineState = Literal["learning", "provisional", "pinned"]
+
+DEFAULT_SEVERITIES: dict[Verdict, Severity] = {
+    "version_skew": "page",
+    "acceptance_drop": "page",
+    "dead_draft": "page",
+    "degenerate_output": "page",
+    "baseline_outdated": "ticket",
+    "unexplained": "ticket",
+    "traffic_shift": "info",
+}
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """A value with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class IdentityChange(msgspec.Struct, frozen=True):
+    field: str
+    """`target`, `draft`, `method`, `engine_version` or `k`."""
+    before: str | None
+    after: str | None
+
+
+class SegmentEvidence(msgspec.Struct, frozen=True, kw_only=True):
+    segment: str
+    requests: int
+    expected_alpha: float
+    observed_alpha: float
+
+
+class PositionEvidence(msgspec.Struct, frozen=True, kw_only=True):
+    position: int
+    expected_rate: float
+    observed_rate: float
+
+
+class TimelinePoint(msgspec.Struct, frozen=True, kw_only=True):
+    ts: float
+    requests: int
+    expected_alpha: float
+    observed_alpha: float
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """One cause, however many replicas it hits. Times are Unix seconds."""
+
+    id: str
+    deployment: str
+    replicas: tuple[str, ...]
+    verdict: Verdict
+    severity: Severity
+    state: Literal["open", "resolved"]
+    opened_at: float
+    change_at: float
+    resolved_at: float | None = None
+    summary: str = ""
+    next_command: str | None = None
+
+    requests: int = 0
+    """Scored requests behind the evidence."""
+    expected_alpha: float | None = None
+    observed_alpha: float | None = None
+    like_for_like: Estimate | None = None
+    """The change of alpha among requests of the same kind."""
+    mix: float | None = None
+    """The change of alpha that the mix of traffic explains."""
+    length_change_ratio: Estimate | None = None
+    """The like-for-like change of acceptance length: -0.2 is a fifth less."""
+    tokens_lost_per_s: float | None = None
+    identity_changes: tuple[IdentityChange, ...] = ()
+    segments: tuple[SegmentEvidence, ...] = ()
+    positions: tuple[PositionEvidence, ...] = ()
+    timeline: tuple[TimelinePoint, ...] = ()
+
+    acknowledged_at: float | None = None
+    acknowledged_by: str | None = None
+
+
+class DetectorStatus(msgspec.Struct, frozen=True, kw_only=True):
+    deployment: str
+    baseline: BaselineState
+    baseline_requests: int
+    baseline_needs: int
+    """Requests before the first are scored."""
+    unscored_ratio: float | None = None
+    """The share of recent requests with verify steps that could not be scored."""
+    expected_alpha: float | None = None
+    """For the recent mix of traffic."""
+    observed_alpha: float | None = None

@@ -1,0 +1,34 @@
+"""The exchange between a collector and the monitor.
+
+A collector posts JSON Lines, gzipped or not, to `RECORDS_PATH`, also when it has no records.
+The query names it: `?deployment=NAME&replica=NAME`, with `replica` once for each of its engines.
+A collector that stops in good order adds `&leaving=1` to its last post.
+A 2xx reply means that every line that it does not list as refused is committed.
+"""
+
+import msgspec
+
+from specwatch.jsonl import Refusal
+
+RECORDS_PATH = "/api/v1/records"
+MAX_BODY_BYTES = 16 * 2**20
+"""Of one request, both as sent and unpacked."""
+
+
+class Order(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Something that the monitor asks of a collector. A collector ignores unknown kinds."""
+
+    kind: str
+    """`run_probes`."""
+    reason: str | None = None
+
+
+class IngestReply(msgspec.Struct, kw_only=True):
+    accepted: int = 0
+    duplicates: int = 0
+    rejected: int = 0
+    refusals: list[Refusal] = []
+    """The first hundred of the rejected lines."""
+    orders: list[Order] = []
+    hash_key: str | None = None
+    """The fleet's lasting key, for collectors that were given none."""

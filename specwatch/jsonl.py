@@ -1,0 +1,158 @@
+"""Read records from JSON Lines. A bad line is refused by number and cause, and the rest kept."""
+
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import IO, Any, TypeVar, cast
+
+import msgspec
+
+from specwatch.record import Record, RecordWithPrompt, inconsistency
+
+MAX_LINE_BYTES = 8 * 2**20
+_R = TypeVar("_R", bound=Record)
+_DECODERS: dict[type[Record], msgspec.json.Decoder[Any]] = {
+    kind: msgspec.json.Decoder(kind) for kind in (Record, RecordWithPrompt)
+}
+_QUOTED_VALUE = re.compile(r"Invalid enum value .* - at (`\$\.\w+`)$", re.DOTALL)
+
+encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    """A line that is no record. It never quotes the line, which may hold a prompt."""
+
+    line: int
+    cause: str
+
+
+class _BadLine(Exception):
+    pass
+
+
+def read_records(stream: IO[bytes], kind: type[_R]) -> Iterator[_R | Refusal]:
+    """Read a file or pipe that is plain, gzipped or xz, in UTF-8 or UTF-16 with a BOM."""
+    number = 0
+    try:
+        for number, line in enumerate(_bounded_lines(_as_utf8(_unpacked(stream))), 1):
+            if (item := _parse(line, number, kind)) is not None:
+                yield item
+    except EOFError:
+        yield Refusal(number + 1, "the compressed file is cut off here")
+    except (gzip.BadGzipFile, lzma.LZMAError, zlib.error):
+        yield Refusal(number + 1, "the compressed file is damaged from here on")
+
+
+def parse_lines(lines: Iterable[bytes], kind: type[_R]) -> Iterator[_R | Refusal]:
+    for number, line in enumerate(lines, 1):
+        if (item := _parse(line, number, kind)) is not None:
+            yield item
+
+
+def _parse(line: bytes, number: int, kind: type[_R]) -> _R | Refusal | None:
+    if len(line) > MAX_LINE_BYTES:
+        return Refusal(number, f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB")
+    try:
+        record: _R = _DECODERS[kind].decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        # Files that were joined with `cat` have a BOM in the middle.
+        line = line.removeprefix(codecs.BOM_UTF8).strip()
+        if not line:
+            return None
+        try:
+            record = _decode_leniently(line, kind)
+        except _BadLine as error:
+            return Refusal(number, str(error))
+    cause = inconsistency(record) or (b"\\u0000" in line and _nul_in_name(record))
+    return Refusal(number, cause) if cause else record
+
+
+def _decode_leniently(line: bytes, kind: type[_R]) -> _R:
+    """The slow path, for other spellings: keys in capitals, quoted numbers, dates as text."""
+    try:
+        fields = msgspec.json.decode(line)
+    except RecursionError:
+        raise _BadLine("the JSON is nested too deeply") from None
+    except UnicodeDecodeError:
+        raise _BadLine("the line is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        if "truncated" in str(error):
+            raise _BadLine("the line is cut off") from None
+        raise _BadLine(f"not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
+    if not isinstance(fields, dict):
+        raise _BadLine("expected one JSON object a line")
+    fields = {key.strip().lower(): value for key, value in fields.items()}
+    if isinstance(fields.get("ts"), str):
+        fields["ts"] = _unix_seconds(fields["ts"])
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        cause = _QUOTED_VALUE.sub(r"Unknown value - at \1", str(error))
+        raise _BadLine(cause.replace(" - at `$.", " at `")) from None
+
+
+def _unix_seconds(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        pass
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise _BadLine("`ts` is neither Unix seconds nor an ISO 8601 time") from None
+    if moment.tzinfo is None:
+        raise _BadLine("`ts` has no time zone; add one, such as Z")
+    return moment.timestamp()
+
+
+def _nul_in_name(record: Record) -> str | None:
+    """PostgreSQL cannot store NUL in text, so one such name would fail its whole batch."""
+    for struct in (record, record.features, record.probe):
+        for field in struct.__struct_fields__ if struct else ():
+            value = getattr(struct, field)
+            if field != "prompt" and isinstance(value, str) and "\0" in value:
+                return f"`{field}` holds a NUL character"
+    return None
+
+
+def _peekable(stream: IO[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(cast(io.RawIOBase, stream))
+
+
+def _unpacked(stream: IO[bytes]) -> IO[bytes]:
+    buffered = _peekable(stream)
+    magic = buffered.peek(6)
+    if magic.startswith(b"\x1f\x8b"):
+        return cast(IO[bytes], gzip.GzipFile(fileobj=buffered))
+    if magic.startswith(b"\xfd7zXZ\0"):
+        return lzma.LZMAFile(buffered)
+    return buffered
+
+
+def _as_utf8(stream: IO[bytes]) -> IO[bytes]:
+    start = cast(io.BufferedReader, stream).peek(2)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return cast(IO[bytes], codecs.EncodedFile(stream, "utf-8", "utf-16", errors="replace"))
+    return stream
+
+
+def _bounded_lines(stream: IO[bytes]) -> Iterator[bytes]:
+    """Split at LF, CRLF or CR. Of an overlong line only enough is kept to refuse it."""
+    read = getattr(stream, "read1", stream.read) if isinstance(stream, io.IOBase) else stream.read
+    pending = bytearray()
+    while chunk := read(2**16):
+        ended_in_cr = pending.endswith(b"\r")
+        if not (ended_in_cr or b"\n" in chunk or b"\r" in chunk):
+            if len(pending) <= MAX_LINE_BYTES:
+                pending += chunk
+            continue
+        lines = (bytes(pending) + chunk).splitlines(keepends=True)
+        pending = bytearray(b"" if lines[-1].endswith(b"\n") else lines.pop())
+        yield from lines
+    if pending:
+        yield bytes(pending)

@@ -1,0 +1,137 @@
+"""Read a YAML file into a typed struct, with errors that name the line and the nearest key."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+from msgspec import inspect
+
+from specwatch.errors import BadInput
+
+MAX_FILE_BYTES = 2**20
+MAX_VALUES = 50_000  # aliases can make a small file stand for a huge one
+
+Key = tuple[str | int, ...]
+Origins = dict[Key, str]
+"""Where each value came from: a file and line, a variable or a flag."""
+_S = TypeVar("_S", bound=msgspec.Struct)
+
+
+def read_yaml(path: Path, kind: type[msgspec.Struct]) -> tuple[dict[str, Any], Origins]:
+    """Return the file's plain values, with keys checked against `kind`, and their origins."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB")
+    try:
+        reader = _Reader(path, yaml.SafeLoader(data))
+        root = reader.loader.get_single_node()
+        values = reader.read(root, inspect.type_info(kind), ()) if root else None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"{path}:{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise BadInput(f"{path} is not text in UTF-8 or UTF-16") from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply") from None
+    if not isinstance(values, dict | None):
+        raise BadInput(f"{path}:1: expected `key: value` lines")
+    return values or {}, {(): str(path)} | reader.origins
+
+
+def convert(values: dict[str, Any], kind: type[_S], origins: Origins) -> _S:
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, where = str(error).partition(" - at `")
+        key: Key = tuple(int(i) if i else n for n, i in re.findall(r"\.(\w+)|\[(\d+)]", where))
+        known = (origins[key[:n]] for n in range(len(key), -1, -1) if key[:n] in origins)
+        parts = (next(known, "settings"), _dotted(key) and f"`{_dotted(key)}`", cause)
+        raise BadInput(": ".join(filter(None, parts))) from None
+
+
+def without_wrappers(kind: inspect.Type) -> inspect.Type:
+    """See through `Annotated[...]` and `... | None`."""
+    if isinstance(kind, inspect.Metadata):
+        return without_wrappers(kind.type)
+    if isinstance(kind, inspect.UnionType):
+        members = [t for t in kind.types if not isinstance(t, inspect.NoneType)]
+        if len(members) == 1:
+            return without_wrappers(members[0])
+    return kind
+
+
+def _dotted(key: Key) -> str:
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in key).lstrip(".")
+
+
+class _Reader:
+    """Walks YAML nodes beside the type that they should have."""
+
+    def __init__(self, path: Path, loader: yaml.SafeLoader) -> None:
+        self.path = path
+        self.loader = loader
+        self.origins: Origins = {}
+        self._values = 0
+
+    def read(self, node: yaml.Node, kind: inspect.Type, key: Key) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise BadInput(f"{self.path} holds more than {MAX_VALUES:,} values")
+        self.origins.setdefault(key, self._where(node))
+        kind = without_wrappers(kind)
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, kind, key)
+        if isinstance(node, yaml.SequenceNode):
+            item = getattr(kind, "item_type", inspect.AnyType())
+            return [self.read(child, item, (*key, i)) for i, child in enumerate(node.value)]
+        if node.tag.endswith(":null"):
+            return None
+        if isinstance(kind, inspect.StrType):
+            return node.value  # `target: 1.10` and `deployment: no` are text
+        if isinstance(kind, inspect.LiteralType):
+            return self._choice(node, [str(value) for value in kind.values], "value", key)
+        return self.loader.construct_object(node)
+
+    def _mapping(self, node: yaml.MappingNode, kind: inspect.Type, key: Key) -> dict[str, Any]:
+        own = {id(name) for name, _ in node.value}
+        self.loader.flatten_mapping(node)
+        fields = {f.encode_name: f.type for f in getattr(kind, "fields", ())}
+        values: dict[str, Any] = {}
+        seen = set()
+        for name_node, value_node in node.value:
+            if isinstance(kind, inspect.StructType):
+                name = self._choice(name_node, list(fields), "key", key)
+            else:
+                name = str(self.read(name_node, getattr(kind, "key_type", inspect.StrType()), key))
+            if name in seen:
+                where = self._where(name_node)
+                raise BadInput(f"{where}: `{_dotted((*key, name))}` is set twice")
+            if id(name_node) in own:  # a key may override one that `<<` merged in
+                seen.add(name)
+            self.origins[(*key, name)] = self._where(name_node)
+            value_kind = fields.get(name) or getattr(kind, "value_type", inspect.AnyType())
+            value = self.read(value_node, value_kind, (*key, name))
+            if value is not None or not isinstance(value_kind, inspect.StructType):
+                values[name] = value  # a section with nothing under it keeps its defaults
+        return values
+
+    def _choice(self, node: yaml.Node, valid: list[str], what: str, key: Key) -> str:
+        given = node.value if isinstance(node.value, str) else "..."
+        plain = given.strip().lower().replace("-", "_")
+        for name in valid:
+            if name.lower().replace("-", "_") == plain:
+                return name
+        inside = f" in `{_dotted(key)}`" if key else ""
+        nearest = difflib.get_close_matches(plain, valid, n=1, cutoff=0.4)
+        hint = f"did you mean `{nearest[0]}`?" if nearest else f"use one of {', '.join(valid)}"
+        raise BadInput(f"{self._where(node)}: unknown {what} `{given}`{inside}; {hint}")
+
+    def _where(self, node: yaml.Node) -> str:
+        return f"{self.path}:{node.start_mark.line + 1}"

@@ -1,0 +1,101 @@
+"""What the tap in the engine tells the collector, over a Unix stream socket.
+
+A frame is a 4-byte big-endian length and one MessagePack message. Every connection starts with
+`Hello`. Unknown fields are ignored, so tap and collector can be upgraded apart. Only durations
+cross the socket, never times, so the two need no common clock.
+
+This file runs inside the engine: it imports only what vLLM already has.
+"""
+
+import struct
+
+import msgspec
+
+PROTOCOL_VERSION = 1
+MAX_FRAME_BYTES = 16 * 2**20
+PULSE_INTERVAL_S = 0.1
+PROMPT_HEAD_TOKENS = 64
+PROMPT_TAIL_TOKENS = 256
+OUTPUT_TAIL_TOKENS = 256
+FRAME_HEADER = struct.Struct(">I")
+
+
+class Hello(msgspec.Struct, tag=True, kw_only=True):
+    """Who is speaking. Sent again whenever the identity changes."""
+
+    protocol: int = PROTOCOL_VERSION
+    process: str
+    """Random for each start of an engine; the running totals in `Pulse` belong to it."""
+    rank: int | None = None
+    """The data-parallel rank, where there are several."""
+    model: str
+    target: str | None = None
+    draft: str | None = None
+    method: str | None = None
+    k: int | None = None
+    engine_version: str | None = None
+
+
+class Finished(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """One request that left the engine. Its token ids stop at the collector."""
+
+    request_id: str
+    """The scheduler's own id. Clients can choose part of it."""
+    finish_reason: str
+    """`stop`, `length`, `abort`, `error`, or another word of the engine's."""
+    accepted: list[int]
+    drafted: list[int]
+    prompt_tokens: int
+    output_tokens: int
+    temperature: float | None = None
+    workload: str | None = None
+    probe: str | None = None
+    """The request's `vllm_xargs.specwatch_probe`."""
+    adapter: str | None = None
+    structured: bool = False
+    traceparent: str | None = None
+    batch: int | None = None
+    queue_wait_s: float | None = None
+    first_token_s: float | None = None
+    """From arrival, so it includes the queue."""
+    duration_s: float | None = None
+    prompt_head: list[int] = []
+    prompt_tail: list[int] = []
+    """The last prompt tokens; in a short prompt they overlap the head."""
+    output_tail: list[int] = []
+
+
+class Pulse(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
+    """What happened since the last pulse, and the state now. Sent even while the engine hangs.
+
+    The queue is given as state, not as events, so a lost pulse leaves no phantom request.
+    """
+
+    finished: list[Finished] = []
+    step_batches: list[int] = []
+    step_durations_s: list[float] = []
+    running: int = 0
+    waiting: int = 0
+    """Requests that have arrived and were never yet scheduled."""
+    longest_wait_s: float = 0.0
+    stalled_s: float = 0.0
+    """How long the engine has had work without finishing a step."""
+    unfinished_verify_steps: int = 0
+    """Verify steps of the requests that are still running."""
+    dropped_total: int = 0
+    """Finished requests that this process could not report."""
+    errors_total: int = 0
+    """Exceptions that the tap kept away from the engine."""
+    busy_total_s: float = 0.0
+    """Time that the tap itself has taken."""
+
+
+Message = Hello | Pulse
+
+_encode = msgspec.msgpack.Encoder().encode
+decode_message = msgspec.msgpack.Decoder[Message](Message).decode
+
+
+def encode_frame(message: Message) -> bytes:
+    body = _encode(message)
+    return FRAME_HEADER.pack(len(body)) + body
