@@ -1,0 +1,77 @@
+"""Who may call what on an admin port."""
+
+import base64
+import hmac
+from collections.abc import Iterable
+from typing import Literal
+from urllib.parse import urlsplit
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from specwatch.errors import BadInput
+from specwatch.network import Address
+from specwatch.settings.model import Settings
+
+Role = Literal["ingest", "read", "admin"]
+ALL_ROLES: tuple[Role, ...] = ("ingest", "read", "admin")
+
+
+class Access:
+    """Each token opens only its own role's routes. A role without a token is open."""
+
+    def __init__(self, settings: Settings, address: Address, roles: Iterable[Role]) -> None:
+        """`roles` are those that this port has routes for."""
+        self._tokens: dict[Role, str | None] = {
+            "ingest": settings.ingest_token,
+            "read": settings.read_token,
+            "admin": settings.admin_token,
+        }
+        self._local_only = address.is_loopback and not settings.allow_open_admin
+        missing = [f"SPECWATCH_{role.upper()}_TOKEN" for role in roles if not self._tokens[role]]
+        if missing and not address.is_loopback and not settings.allow_open_admin:
+            raise BadInput(
+                f"the admin port {address} is beyond loopback, so it needs tokens: "
+                f"set {', '.join(missing)}, or pass --allow-open-admin"
+            )
+
+    def check(self, request: Request, role: Role) -> None:
+        """Raise HTTPException unless the request may act in this role."""
+        if request.method not in ("GET", "HEAD") and _is_cross_site(request):
+            raise HTTPException(403, "a page on another site may not change anything")
+        if token := self._tokens[role]:
+            if not hmac.compare_digest(_offered_token(request), token.encode()):
+                # Basic makes a browser ask for the token, as the password of any user name.
+                scheme = 'Basic realm="Specwatch"' if role == "read" else "Bearer"
+                raise HTTPException(401, f"needs the {role} token", {"WWW-Authenticate": scheme})
+        elif self._local_only and not _names_loopback(request):
+            # Otherwise a site could point its own name at 127.0.0.1 and count as same-origin.
+            raise HTTPException(403, f"reach this port as localhost, or set {role}_token")
+
+
+def _offered_token(request: Request) -> bytes:
+    scheme, _, value = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return value.strip().encode("latin-1")
+    if scheme.lower() == "basic":
+        try:
+            return base64.b64decode(value).partition(b":")[2]
+        except ValueError:
+            pass
+    return b""
+
+
+def _is_cross_site(request: Request) -> bool:
+    """Browsers set these headers and pages cannot; other clients send neither."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+def _names_loopback(request: Request) -> bool:
+    try:
+        host = urlsplit(f"//{request.headers.get('host', 'localhost')}").hostname
+    except ValueError:
+        return False
+    return Address(host or "", 0).is_loopback

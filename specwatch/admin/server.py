@@ -1,0 +1,81 @@
+"""The routes that every admin port has, and the server that runs them."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable, Iterator
+
+import prometheus_client as prom
+import uvicorn
+from prometheus_client.exposition import choose_encoder
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from specwatch import __version__
+from specwatch.catalogue.metric import BUILD_INFO
+
+NotReady = Callable[[], str | None]
+"""Says why the process should get no traffic now, or returns None."""
+
+
+def new_registry(*roles: str) -> prom.CollectorRegistry:
+    """A registry with the process's own metrics, and `build_info` for each role that it plays."""
+    prom.disable_created_metrics()  # type: ignore[no-untyped-call]  # they double the series
+    registry = prom.CollectorRegistry()
+    prom.ProcessCollector(registry=registry)
+    build_info = BUILD_INFO.create(registry)
+    for role in roles:
+        build_info.labels(role, __version__).set(1)
+    return registry
+
+
+def open_routes(registry: prom.CollectorRegistry, not_ready: NotReady) -> list[Route]:
+    """/metrics, /healthz and /readyz. They need no token."""
+
+    def metrics(request: Request) -> Response:  # not async, so it renders on a worker thread
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(registry), headers={"Content-Type": content_type})
+
+    async def healthz(request: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def readyz(request: Request) -> Response:
+        reason = not_ready()
+        return PlainTextResponse(f"{reason or 'ok'}\n", 503 if reason else 200)
+
+    return [Route("/metrics", metrics), Route("/healthz", healthz), Route("/readyz", readyz)]
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command owns the signals, because it stops several parts in order."""
+        yield
+
+
+async def serve_admin(app: ASGIApp, listener: socket.socket, stop: asyncio.Event) -> None:
+    """Serve until `stop` is set, then finish the requests in flight."""
+    server = _Server(
+        uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            ws="none",
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=5,
+        )
+    )
+
+    async def exit_on_stop() -> None:
+        await stop.wait()
+        server.should_exit = True
+
+    watcher = asyncio.create_task(exit_on_stop())
+    try:
+        await server.serve([listener])
+    finally:
+        watcher.cancel()
