@@ -1,13 +1,19 @@
 """Run a long-lived command until SIGTERM or Ctrl-C."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 
 import uvloop
 
+log = logging.getLogger(__name__)
+Service = Callable[[asyncio.Event], Coroutine[None, None, None]]
+"""Serves until the event is set."""
 
-def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, None]]) -> None:
+
+def run_until_signalled(serve: Service) -> None:
     """The first signal sets the event that `serve` is given. A second one ends the process."""
 
     async def main() -> None:
@@ -25,3 +31,19 @@ def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, N
         await serve(stop)
 
     uvloop.run(main())
+
+
+async def run_collector_beside(
+    admin: Service, collector: AbstractAsyncContextManager[None], banner: str, stop: asyncio.Event
+) -> None:
+    """The admin port outlives the collector, which needs it to drain and to ship its last batch."""
+    collector_done = asyncio.Event()
+    serving = asyncio.create_task(admin(collector_done))
+    serving.add_done_callback(lambda _: stop.set())
+    try:
+        async with collector:
+            log.info("%s", banner)
+            await stop.wait()
+    finally:
+        collector_done.set()
+        await serving

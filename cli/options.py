@@ -18,6 +18,7 @@ monitor = click.option("--monitor", metavar="URL", help="The monitor.")
 db = click.option("--db", metavar="URL", help="The store: sqlite:///FILE or postgresql://...")
 admin = click.option("--admin", metavar="HOST:PORT", help="Where to serve /metrics and the rest.")
 deployment = click.option("--deployment", metavar="NAME", help="The deployment.")
+replica = click.option("--replica", metavar="NAME", help="This replica.  [default: the host name]")
 allow_open_admin = click.option(
     "--allow-open-admin",
     is_flag=True,

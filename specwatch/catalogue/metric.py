@@ -1,8 +1,15 @@
 """How the catalogue describes a metric, and how a description becomes an instrument."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import prometheus_client as prom
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+Samples = Mapping[tuple[str, ...], float | None]
+"""Values by their labels, for a metric that is read at scrape time. None makes no series."""
+_Family = TypeVar("_Family", CounterMetricFamily, GaugeMetricFamily)
 
 
 @dataclass(frozen=True)
@@ -14,17 +21,30 @@ class Metric:
     def __str__(self) -> str:
         return self.name
 
+    def _filled(self, kind: type[_Family], samples: Samples) -> _Family:
+        family = kind(self.name, self.help, labels=self.labels)
+        for labels, value in samples.items():
+            if value is not None:
+                family.add_metric(labels, float(value))
+        return family
+
 
 @dataclass(frozen=True)
 class Counter(Metric):
     def create(self, registry: prom.CollectorRegistry) -> prom.Counter:
         return prom.Counter(self.name, self.help, self.labels, registry=registry)
 
+    def family(self, samples: Samples) -> CounterMetricFamily:
+        return self._filled(CounterMetricFamily, samples)
+
 
 @dataclass(frozen=True)
 class Gauge(Metric):
     def create(self, registry: prom.CollectorRegistry) -> prom.Gauge:
         return prom.Gauge(self.name, self.help, self.labels, registry=registry)
+
+    def family(self, samples: Samples) -> GaugeMetricFamily:
+        return self._filled(GaugeMetricFamily, samples)
 
 
 @dataclass(frozen=True)

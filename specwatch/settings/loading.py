@@ -1,7 +1,7 @@
 """Read settings from specwatch.yaml, then `SPECWATCH_*` variables, then flags. The later wins."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,14 @@ DEFAULT_FILE = Path("specwatch.yaml")
 PREFIX = "SPECWATCH_"
 
 
-def load_settings(
-    config: Path | None = None, environ: Mapping[str, str] = os.environ, **flags: object
-) -> Settings:
+def load_settings(config: Path | None = None, **flags: object) -> Settings:
     """A flag that is None was not given."""
-    path = config or (Path(named) if (named := environ.get(f"{PREFIX}CONFIG")) else None)
+    path = config or (Path(named) if (named := os.environ.get(f"{PREFIX}CONFIG")) else None)
     if path is None and DEFAULT_FILE.exists():
         path = DEFAULT_FILE
     values, origins = read_yaml(path, Settings) if path else ({}, {})
     for key, kind in setting_keys():
-        if found := _from_environment(key, kind, environ):
+        if found := _from_environment(key, kind):
             _override(values, origins, key, *found)
     for name, value in flags.items():
         if value is not None:
@@ -49,13 +47,11 @@ def variable_name(key: Key) -> str:
     return PREFIX + "_".join(map(str, key)).upper()
 
 
-def _from_environment(
-    key: Key, kind: inspect.Type, environ: Mapping[str, str]
-) -> tuple[str, object] | None:
+def _from_environment(key: Key, kind: inspect.Type) -> tuple[str, object] | None:
     """Unknown variables are left alone: Kubernetes sets SPECWATCH_PORT and more for a Service."""
     name = variable_name(key)
-    text = environ.get(name)
-    if not text and (secret_file := environ.get(f"{name}_FILE")):
+    text = os.environ.get(name)
+    if not text and (secret_file := os.environ.get(f"{name}_FILE")):
         name = f"{name}_FILE"
         try:
             text = Path(secret_file).read_text(encoding="utf-8-sig").strip()

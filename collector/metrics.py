@@ -1,0 +1,78 @@
+"""The counters and histograms of served traffic."""
+
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+from prometheus_client import CollectorRegistry
+
+from specwatch.catalogue import collector as catalogue
+from specwatch.catalogue.labels import MAX_WORKLOADS, BoundedValues, batch_bucket, position_label
+from specwatch.record import Outcome, Record
+
+Exemplar = dict[str, str]
+
+
+class TrafficMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.requests = catalogue.REQUESTS.create(registry)
+        self.verify_steps = catalogue.VERIFY_STEPS.create(registry)
+        self.draft_tokens = catalogue.DRAFT_TOKENS.create(registry)
+        self.accepted_tokens = catalogue.ACCEPTED_TOKENS.create(registry)
+        self.output_tokens = catalogue.OUTPUT_TOKENS.create(registry)
+        self.position_drafted = catalogue.POSITION_DRAFTED.create(registry)
+        self.position_accepted = catalogue.POSITION_ACCEPTED.create(registry)
+        self.queue_wait = catalogue.QUEUE_WAIT.create(registry)
+        self.time_to_first_token = catalogue.TIME_TO_FIRST_TOKEN.create(registry)
+        self.time_per_output_token = catalogue.TIME_PER_OUTPUT_TOKEN.create(registry)
+        self.request_duration = catalogue.REQUEST_DURATION.create(registry)
+        self.step_duration = catalogue.STEP_DURATION.create(registry)
+        self._workloads = BoundedValues(MAX_WORKLOADS)
+
+    def start_at_zero(self, deployment: str, replica: str) -> None:
+        """`rate()` cannot see the first errors of a series that appears with them."""
+        for outcome in get_args(Outcome):
+            self.requests.labels(deployment, replica, outcome)
+
+    def count_request(self, record: Record, exemplar: Exemplar | None = None) -> None:
+        self.requests.labels(*_place(record), record.outcome or "ok").inc()
+        self.count_tokens(record)
+        self._observe_latency(record, exemplar)
+
+    def count_tokens(self, record: Record) -> None:
+        place = _place(record)
+        traffic = (*place, self._workloads.label(record.workload), batch_bucket(record.batch))
+        if record.output_tokens:
+            self.output_tokens.labels(*traffic).inc(record.output_tokens)
+        totals = record.tally()
+        if totals is None or not totals.drafted:
+            return
+        if totals.steps is not None:
+            self.verify_steps.labels(*traffic).inc(totals.steps)
+        self.draft_tokens.labels(*traffic).inc(totals.drafted)
+        self.accepted_tokens.labels(*traffic).inc(totals.accepted)
+        for position, (drafted, accepted) in enumerate(zip(*record.positions(), strict=True)):
+            self.position_drafted.labels(*place, position_label(position)).inc(drafted)
+            self.position_accepted.labels(*place, position_label(position)).inc(accepted)
+
+    def observe_steps(
+        self, deployment: str, replica: str, batches: Iterable[int], durations_s: Sequence[float]
+    ) -> None:
+        for batch, duration_s in zip(batches, durations_s, strict=False):
+            self.step_duration.labels(deployment, replica, batch_bucket(batch)).observe(duration_s)
+
+    def _observe_latency(self, record: Record, exemplar: Exemplar | None) -> None:
+        """A request that failed fast must not flatter the latency, so only `ok` has a duration."""
+        place = _place(record)
+        if record.queue_wait_s is not None:
+            self.queue_wait.labels(*place).observe(record.queue_wait_s, exemplar)
+        timings = [(self.time_to_first_token, record.first_token_s)]
+        if record.outcome in ("ok", None):
+            timings.append((self.time_per_output_token, record.time_per_output_token_s))
+            timings.append((self.request_duration, record.duration_s))
+        for histogram, seconds in timings:
+            if seconds is not None:
+                histogram.labels(*place, batch_bucket(record.batch)).observe(seconds, exemplar)
+
+
+def _place(record: Record) -> tuple[str, str]:
+    return record.deployment_name, record.replica or ""

@@ -1,0 +1,123 @@
+"""The one way that every source's records take: into the metrics, then to the spool."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+from prometheus_client import CollectorRegistry
+
+from specwatch.collector.metrics import Exemplar, TrafficMetrics
+from specwatch.collector.spool import Spool
+from specwatch.collector.state import UNKNOWN_MODEL, Identity, PodState
+from specwatch.ingest import Order
+from specwatch.record import Record, fit_name
+from specwatch.settings.model import Settings
+
+log = logging.getLogger(__name__)
+HOLD_S = 5.0
+MAX_HELD = 10_000
+
+
+@dataclass
+class Observation:
+    """A finished request, with what is known of it in this pod and never leaves it."""
+
+    record: Record
+    request_id: str | None = None
+    """The engine's id, which joins the tap's view with the relay's."""
+    probe_token: str | None = None
+    traceparent: str | None = None
+
+
+Sink = Callable[[Observation], None]
+
+
+class Pipeline:
+    """Use it from the event loop only."""
+
+    def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
+        self.settings = settings
+        self.registry = registry
+        self.state = PodState(settings)
+        registry.register(self.state)
+        self.metrics = TrafficMetrics(registry)
+        self.spool: Spool | None = None
+        self.hash_key = settings.hash_key.encode() if settings.hash_key else None
+
+        self.verify_steps_seen = 0
+        """Of finished requests, probes too. Coverage compares it with the engine's counter."""
+        self.unfinished_verify_steps: dict[str, int] = {}
+
+        self.claim_probe: Callable[[Observation], bool] = lambda observation: False
+        """Returns True if the observation is of one of our probes, and so is no traffic."""
+        self.trace: Callable[[Observation], Exemplar | None] = lambda observation: None
+        self.on_identity_change: list[Callable[[], None]] = []
+        self.on_order: list[Callable[[Order], None]] = []
+
+        self._held: list[Observation] | None = None if settings.deployment else []
+
+    def identify(self, replica: str, learned: Identity) -> None:
+        """Say what a replica serves, as often as you like. Settings override what was learned."""
+        overrides = {name: getattr(self.settings, name) for name in ("target", "draft", "method")}
+        fields = asdict(learned) | {name: value for name, value in overrides.items() if value}
+        identity = Identity(**{name: value and fit_name(value) for name, value in fields.items()})
+        if self.state.identities.get(replica) == identity:
+            return
+        self.state.identities[replica] = identity
+        self.state.model = identity.model
+        self.metrics.start_at_zero(self.state.deployment, replica)
+        known = ", ".join(f"{name} {value!r}" for name, value in asdict(identity).items() if value)
+        log.info("replica %r serves %s", replica, known)
+        self.release_held()
+        for callback in self.on_identity_change:
+            callback()
+
+    def emit(self, observation: Observation) -> None:
+        """Count a finished request of real traffic, and ship its record."""
+        if self._held is not None:
+            self._hold(observation, self._held)
+            return
+        record = self.stamp(observation.record)
+        self.metrics.count_request(record, self.trace(observation))
+        self.ship(record)
+
+    def stamp(self, record: Record) -> Record:
+        """Give a record its id and its place, and the identity that its source left out."""
+        record.id = record.id or _new_id()
+        record.deployment = self.state.deployment
+        record.replica = record.replica or self.state.replica_name()
+        record.source = record.source or self.state.source
+        identity = self.state.identities.get(record.replica)
+        record.model = self.state.model or UNKNOWN_MODEL
+        for name in ("target", "draft", "method", "engine_version"):
+            known = getattr(record, name) or getattr(identity, name, None)
+            setattr(record, name, getattr(self.settings, name, None) or known)
+        return record
+
+    def ship(self, record: Record) -> None:
+        """Send a stamped record to the monitor, without counting it as traffic."""
+        if totals := record.tally():
+            self.verify_steps_seen += totals.steps or 0
+        if self.spool:
+            self.spool.append(record)
+
+    def release_held(self) -> None:
+        held, self._held = self._held or [], None
+        for observation in held:
+            self.emit(observation)
+
+    def _hold(self, observation: Observation, held: list[Observation]) -> None:
+        """The deployment is named after the served model, which the engine will tell us soon."""
+        if not held:
+            asyncio.get_running_loop().call_later(HOLD_S, self.release_held)
+        held.append(observation)
+        if len(held) >= MAX_HELD:
+            self.release_held()
+
+
+def _new_id() -> str:
+    """Ids that grow with time keep a database's index on them compact."""
+    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(8)}"

@@ -1,0 +1,77 @@
+"""The collector as a whole: which sources run, and the order in which they start and stop."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import aiohttp
+from prometheus_client import CollectorRegistry
+from starlette.routing import Route
+
+from specwatch.admin.access import Access
+from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.shipper import Shipper
+from specwatch.collector.spool import Spool
+from specwatch.collector.tap_receiver import TapReceiver
+from specwatch.errors import BadInput
+from specwatch.network import parse_engine_url, parse_url
+from specwatch.settings.model import Settings
+
+
+class Collector:
+    def __init__(
+        self, settings: Settings, registry: CollectorRegistry, spool_name: str | None = None
+    ) -> None:
+        """`spool_name` says whom the spool is for, where the monitor's URL does not."""
+        if not settings.upstream:
+            raise BadInput("name the engine: --upstream URL, such as http://127.0.0.1:8000")
+        self._settings = settings
+        self._upstream = parse_engine_url(settings.upstream, "--upstream")
+        self._monitor = settings.monitor and parse_url(settings.monitor, "--monitor")
+        self._spool_name = spool_name
+        self._pipeline = Pipeline(settings, registry)
+        self._phase: str | None = "starting"
+
+    def not_ready(self) -> str | None:
+        """Neither the engine nor the monitor counts: our readiness must not spread their faults."""
+        return self._phase
+
+    def routes(self, access: Access) -> list[Route]:
+        """The collector's own routes on the admin port."""
+        return []
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Sources stop before the shipper, so that their last records still leave."""
+        async with contextlib.AsyncExitStack() as stack:
+            session = await stack.enter_async_context(aiohttp.ClientSession())
+            if self._monitor:
+                await self._start_shipping(stack, session, self._monitor)
+            stack.callback(self._pipeline.release_held)
+            await self._start_sources(stack, session)
+            self._phase = None
+            try:
+                yield
+            finally:
+                self._phase = "stopping"
+
+    async def _start_shipping(
+        self, stack: contextlib.AsyncExitStack, session: aiohttp.ClientSession, monitor: str
+    ) -> None:
+        settings, pipeline = self._settings, self._pipeline
+        spool = pipeline.spool = Spool(
+            settings.state_path / "spool",
+            self._spool_name or monitor,
+            settings.spool_mb * 2**20,
+            pipeline.state,
+        )
+        stack.callback(spool.close)
+        await stack.enter_async_context(Shipper(monitor, spool, pipeline, session).running())
+
+    async def _start_sources(
+        self, stack: contextlib.AsyncExitStack, session: aiohttp.ClientSession
+    ) -> None:
+        settings, pipeline = self._settings, self._pipeline
+        if settings.tap:
+            receiver = TapReceiver(Path(settings.tap), pipeline, pipeline.emit)
+            await stack.enter_async_context(receiver.running())

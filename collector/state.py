@@ -1,0 +1,112 @@
+"""What is true of this pod now. Sources write it, and /metrics shows it as gauges."""
+
+import socket
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, field, replace
+
+from prometheus_client.core import Metric
+
+from specwatch.catalogue import collector as catalogue
+from specwatch.record import fit_name
+from specwatch.settings.model import Settings
+
+UNKNOWN_MODEL = "unknown"
+DROP_REASONS = ("tap", "unreadable", "spool_full", "disk_error", "refused")
+FROZEN_AFTER_S = 2.0
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a replica serves. The fields are in the order of `identity_info`'s labels."""
+
+    model: str
+    target: str | None = None
+    draft: str | None = None
+    method: str | None = None
+    engine_version: str | None = None
+
+
+@dataclass(frozen=True)
+class Load:
+    """A replica's queue when it was last heard from. What its source cannot know is None."""
+
+    running: int | None = None
+    waiting: int | None = None
+    longest_wait_s: float | None = None
+    stalled_s: float | None = None
+    pulsing: bool = False
+    """The source reports many times a second, so its silence means a frozen engine."""
+    heard_at: float = field(default_factory=time.monotonic)
+
+    def aged(self) -> "Load":
+        """The same queue now: requests go on waiting while the engine says nothing."""
+        silence_s = time.monotonic() - self.heard_at
+        load = self
+        if self.waiting and self.longest_wait_s is not None:
+            load = replace(load, longest_wait_s=self.longest_wait_s + silence_s)
+        if self.pulsing and silence_s > FROZEN_AFTER_S:
+            load = replace(load, stalled_s=(self.stalled_s or 0) + silence_s)
+        return load
+
+
+class PodState:
+    """A prometheus_client collector. A gauge whose value is None has no series."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._base_replica = settings.replica or socket.gethostname()
+        sources = [name for name, on in (("tap", settings.tap), ("relay", settings.listen)) if on]
+        self.source = "+".join(sources) or "scrape"
+        self.model: str | None = None
+        self.identities: dict[str, Identity] = {}
+        self.loads: dict[str, Load] = {}
+        self.engine_up: bool | None = None
+        self.coverage: float | None = None
+        self.taps_connected: int | None = None
+        self.monitor_reachable: bool | None = None
+        self.spool_bytes: int | None = None
+        self.records_shipped = 0
+        self.records_dropped = Counter(dict.fromkeys(DROP_REASONS, 0))
+
+    @property
+    def deployment(self) -> str:
+        return fit_name(self._settings.deployment or self.model or UNKNOWN_MODEL)
+
+    def replica_name(self, rank: int | None = None) -> str:
+        """Give `rank` only for an engine that has several data-parallel ranks."""
+        return fit_name(self._base_replica if rank is None else f"{self._base_replica}/dp{rank}")
+
+    def collect(self) -> Iterator[Metric]:
+        """Runs on a worker thread, so it copies each dict before it reads it."""
+        yield from self._pod_metrics()
+        loads = {replica: load.aged() for replica, load in self.loads.copy().items()}
+        for gauge, name in (
+            (catalogue.REQUESTS_RUNNING, "running"),
+            (catalogue.REQUESTS_WAITING, "waiting"),
+            (catalogue.QUEUE_WAIT_LIVE, "longest_wait_s"),
+            (catalogue.ENGINE_STALLED, "stalled_s"),
+        ):
+            yield gauge.family({(self.deployment, r): getattr(v, name) for r, v in loads.items()})
+        yield catalogue.IDENTITY.family(
+            {
+                (self.deployment, replica, *(v or "" for v in astuple(identity)), self.source): 1
+                for replica, identity in self.identities.copy().items()
+            }
+        )
+
+    def _pod_metrics(self) -> Iterator[Metric]:
+        batch_estimated = None if self.source == "scrape" else self.source == "relay"
+        for metric, value in (
+            (catalogue.ENGINE_UP, self.engine_up),
+            (catalogue.COVERAGE, self.coverage),
+            (catalogue.BATCH_ESTIMATED, batch_estimated),
+            (catalogue.TAP_CONNECTED, self.taps_connected),
+            (catalogue.MONITOR_REACHABLE, self.monitor_reachable),
+            (catalogue.SPOOL_BYTES, self.spool_bytes),
+            (catalogue.RECORDS_SHIPPED, self.records_shipped),
+        ):
+            yield metric.family({(self.deployment,): value})
+        dropped = self.records_dropped.copy()
+        yield catalogue.RECORDS_DROPPED.family({(self.deployment, r): dropped[r] for r in dropped})

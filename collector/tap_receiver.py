@@ -1,0 +1,175 @@
+"""Listens on the tap's Unix socket. Each connection is one engine, and so one replica."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import msgspec
+
+from specwatch.catalogue import collector as catalogue
+from specwatch.collector.pipeline import Pipeline, Sink
+from specwatch.collector.state import Identity, Load
+from specwatch.collector.tap_records import observation_of
+from specwatch.errors import BadInput
+from specwatch.record import inconsistency
+from specwatch.tap_messages import (
+    FRAME_HEADER,
+    MAX_FRAME_BYTES,
+    PROTOCOL_VERSION,
+    PULSE_INTERVAL_S,
+    Hello,
+    Message,
+    Pulse,
+    decode_message,
+)
+
+log = logging.getLogger(__name__)
+MAX_REMEMBERED_PROCESSES = 256
+
+
+class _ProtocolError(Exception):
+    pass
+
+
+class TapReceiver:
+    def __init__(self, path: Path, pipeline: Pipeline, sink: Sink) -> None:
+        self._path = path
+        self._pipeline = pipeline
+        self._state = pipeline.state
+        self._sink = sink
+        self._busy = catalogue.TAP_BUSY.create(pipeline.registry)
+        self._errors = catalogue.TAP_ERRORS.create(pipeline.registry)
+        self._connections: set[asyncio.StreamWriter] = set()
+        self._speakers: dict[str, asyncio.StreamWriter] = {}
+        self._last_totals: dict[str, tuple[int, int, float]] = {}
+        self._last_complaint: str | None = None
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        server = await asyncio.start_unix_server(self._serve, sock=_listen(self._path))
+        self._state.taps_connected = 0
+        log.info("waiting for the tap: start the engine with SPECWATCH_TAP=%s", self._path)
+        try:
+            yield
+            if self._speakers:  # the last requests are still on their way
+                await asyncio.sleep(2 * PULSE_INTERVAL_S)
+        finally:
+            server.close()
+            self._path.unlink(missing_ok=True)
+            for connection in self._connections:
+                connection.close()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._connections.add(writer)
+        hello: Hello | None = None
+        try:
+            while True:
+                message = await _read_message(reader)
+                if isinstance(message, Hello):
+                    hello = message
+                    self._greet(hello, writer)
+                elif hello:
+                    self._take(hello, message)
+                else:
+                    raise _ProtocolError("it sent no Hello")
+        except (asyncio.IncompleteReadError, ConnectionError):
+            pass
+        except _ProtocolError as error:
+            self._complain(f"cannot read the tap: {error}")
+        finally:
+            self._part(writer)
+
+    def _greet(self, hello: Hello, writer: asyncio.StreamWriter) -> None:
+        if hello.protocol != PROTOCOL_VERSION:
+            raise _ProtocolError(
+                f"it speaks protocol {hello.protocol}, not {PROTOCOL_VERSION}; "
+                "install the same release of Specwatch beside the engine and here"
+            )
+        replica = self._state.replica_name(hello.rank)
+        self._speakers[replica] = writer
+        self._state.taps_connected = len(self._speakers)
+        self._pipeline.identify(
+            replica,
+            Identity(hello.model, hello.target, hello.draft, hello.method, hello.engine_version),
+        )
+
+    def _part(self, writer: asyncio.StreamWriter) -> None:
+        """A queue that we can no longer see is unknown, not empty."""
+        writer.close()
+        self._connections.discard(writer)
+        for replica in [r for r, speaker in self._speakers.items() if speaker is writer]:
+            log.info("the tap of replica %r has gone", replica)
+            del self._speakers[replica]
+            self._state.loads.pop(replica, None)
+            self._pipeline.unfinished_verify_steps.pop(replica, None)
+        self._state.taps_connected = len(self._speakers)
+
+    def _take(self, hello: Hello, pulse: Pulse) -> None:
+        pipeline, replica = self._pipeline, self._state.replica_name(hello.rank)
+        self._state.loads[replica] = Load(
+            pulse.running, pulse.waiting, pulse.longest_wait_s, pulse.stalled_s, pulsing=True
+        )
+        pipeline.unfinished_verify_steps[replica] = pulse.unfinished_verify_steps
+        pipeline.metrics.observe_steps(
+            self._state.deployment, replica, pulse.step_batches, pulse.step_durations_s
+        )
+        self._count_totals(hello.process, replica, pulse)
+        for finished in pulse.finished:
+            observation = observation_of(finished, replica, hello.k, pipeline.hash_key)
+            observation.record.model = hello.model
+            if cause := inconsistency(observation.record):
+                self._complain(f"the tap reported an impossible request: {cause}")
+            elif not pipeline.claim_probe(observation):
+                self._sink(observation)
+
+    def _count_totals(self, process: str, replica: str, pulse: Pulse) -> None:
+        """Drops from before we started count too: they happened because we were away."""
+        dropped, errors, busy_s = self._last_totals.pop(process, (0, 0, pulse.busy_total_s))
+        self._last_totals[process] = (pulse.dropped_total, pulse.errors_total, pulse.busy_total_s)
+        if len(self._last_totals) > MAX_REMEMBERED_PROCESSES:
+            del self._last_totals[next(iter(self._last_totals))]
+        place = (self._state.deployment, replica)
+        self._state.records_dropped["tap"] += max(0, pulse.dropped_total - dropped)
+        self._errors.labels(*place).inc(max(0, pulse.errors_total - errors))
+        self._busy.labels(*place).inc(max(0, pulse.busy_total_s - busy_s))
+
+    def _complain(self, message: str) -> None:
+        self._state.records_dropped["unreadable"] += 1
+        if message != self._last_complaint:
+            log.warning("%s", message)
+        self._last_complaint = message
+
+
+async def _read_message(reader: asyncio.StreamReader) -> Message:
+    (size,) = FRAME_HEADER.unpack(await reader.readexactly(FRAME_HEADER.size))
+    if size > MAX_FRAME_BYTES:
+        raise _ProtocolError(f"a frame is larger than {MAX_FRAME_BYTES // 2**20} MiB")
+    try:
+        return decode_message(await reader.readexactly(size))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _ProtocolError(f"a frame is malformed: {error}") from None
+
+
+def _listen(path: Path) -> socket.socket:
+    """Replace the socket of a collector that died, but never a live one or another file."""
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        if path.is_socket():
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.settimeout(1)
+                if probe.connect_ex(str(path)) == 0:
+                    raise OSError("another collector listens there")
+            path.unlink()
+        elif path.exists():
+            raise OSError("it exists and is not a socket")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        listener.bind(str(path))
+        # The engine often runs as another user. The folder's permissions say who may connect.
+        path.chmod(0o666)
+    except OSError as error:
+        listener.close()
+        raise BadInput(f"--tap: cannot listen on {path}: {error.strerror or error}") from None
+    return listener

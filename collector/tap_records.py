@@ -1,0 +1,50 @@
+"""Turn what the tap says of a request into a record. Token ids end here."""
+
+import time
+
+from specwatch.collector.pipeline import Observation
+from specwatch.features import repetition, token_features
+from specwatch.record import Outcome, Record, fit_name
+from specwatch.tap_messages import Finished
+
+_OUTCOMES: dict[str, Outcome] = {"abort": "aborted", "error": "server_error"}
+
+
+def observation_of(
+    finished: Finished, replica: str, k: int | None, hash_key: bytes | None
+) -> Observation:
+    """`k` is the engine's setting, and None when it does not speculate."""
+    speculates = bool(k or finished.accepted)
+    k_varied = finished.drafted.count(k or 0) != len(finished.drafted)
+    record = Record(
+        ts=round(time.time(), 3),
+        model="",  # the pipeline stamps the identity
+        source="tap",
+        replica=replica,
+        k=k,
+        accepted=finished.accepted if speculates else None,
+        drafted=finished.drafted if k_varied else None,
+        temperature=finished.temperature,
+        prompt_tokens=finished.prompt_tokens,
+        output_tokens=finished.output_tokens,
+        adapter=finished.adapter and fit_name(finished.adapter),
+        workload=finished.workload and fit_name(finished.workload),
+        structured=finished.structured,
+        outcome=_OUTCOMES.get(finished.finish_reason, "ok"),
+        finish_reason=fit_name(finished.finish_reason),
+        batch=finished.batch,
+        queue_wait_s=_rounded(finished.queue_wait_s),
+        first_token_s=_rounded(finished.first_token_s),
+        duration_s=_rounded(finished.duration_s),
+    )
+    if finished.output_tail:
+        record.repetition = repetition(finished.output_tail)
+    if finished.prompt_head:
+        record.features = token_features(
+            finished.prompt_head, finished.prompt_tail, finished.prompt_tokens, hash_key
+        )
+    return Observation(record, finished.request_id, finished.probe, finished.traceparent)
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(max(0.0, seconds), 6)
