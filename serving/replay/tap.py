@@ -1,0 +1,116 @@
+"""Tell a collector what the tap in a real vLLM would tell it."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+
+from specwatch import tap_messages
+from specwatch.serving.replay.engine import VERSION, Engine, Generation
+from specwatch.serving.replay.recording import K
+from specwatch.serving.replay.text import token_id
+from specwatch.tap_messages import Finished, Hello, Pulse, encode_frame
+
+_MAX_BACKLOG = 2000
+"""Finished requests, and steps, that wait for a collector that is away or slow."""
+
+
+class ReplayTap:
+    def __init__(self, engine: Engine, socket_path: str) -> None:
+        self._engine = engine
+        self._socket_path = socket_path
+        self._process = secrets.token_hex(8)
+        self._pulse = Pulse()
+        self._dropped_total = 0
+        self._writer: asyncio.StreamWriter | None = None
+        self._greeted: Hello | None = None
+        engine.on_step, engine.on_finish = self._add_step, self._add_finished
+
+    @property
+    def connected(self) -> bool:
+        return self._writer is not None and not self._writer.is_closing()
+
+    async def run(self) -> None:
+        while True:
+            with contextlib.suppress(OSError):
+                await self._stay_connected()
+            await asyncio.sleep(tap_messages.PULSE_INTERVAL_S)
+
+    def flush(self) -> None:
+        """Call it before a change of identity too, so that requests keep the one they ran under."""
+        if self._writer is None or not self.connected:
+            return
+        if (hello := self._hello()) != self._greeted:
+            self._writer.write(encode_frame(hello))
+            self._greeted = hello
+        self._writer.write(encode_frame(self._take_pulse()))
+
+    async def _stay_connected(self) -> None:
+        reader, self._writer = await asyncio.open_unix_connection(self._socket_path)
+        self._greeted = None
+        try:
+            while not reader.at_eof():
+                self.flush()
+                await self._writer.drain()
+                await asyncio.sleep(tap_messages.PULSE_INTERVAL_S)
+        finally:
+            self._writer.close()
+
+    def _hello(self) -> Hello:
+        reported = self._engine.reported
+        return Hello(
+            process=self._process,
+            model=self._engine.model,
+            target=reported.target,
+            draft=reported.draft if reported.speculates else None,
+            method="eagle3" if reported.speculates else None,
+            k=K if reported.speculates else None,
+            engine_version=VERSION,
+        )
+
+    def _take_pulse(self) -> Pulse:
+        engine, now = self._engine, time.monotonic()
+        pulse, self._pulse = self._pulse, Pulse()
+        pulse.running, pulse.waiting = len(engine.running), len(engine.waiting)
+        if engine.waiting:
+            pulse.longest_wait_s = now - next(iter(engine.waiting)).arrived_at
+        if engine.waiting or engine.running:
+            pulse.stalled_s = now - engine.progressed_at
+        pulse.unfinished_verify_steps = sum(len(running.accepted) for running in engine.running)
+        pulse.dropped_total = self._dropped_total
+        return pulse
+
+    def _add_step(self, batch: int, duration_s: float) -> None:
+        if len(self._pulse.step_batches) < _MAX_BACKLOG:
+            self._pulse.step_batches.append(batch)
+            self._pulse.step_durations_s.append(duration_s)
+
+    def _add_finished(self, generation: Generation) -> None:
+        if len(self._pulse.finished) < _MAX_BACKLOG:
+            self._pulse.finished.append(_finished(generation))
+        else:
+            self._dropped_total += 1
+
+
+def _finished(generation: Generation) -> Finished:
+    ask, batches = generation.ask, generation.decode_batches
+    output = generation.script.pieces[: generation.output_tokens]
+    return Finished(
+        request_id=f"{ask.request_id}-{secrets.token_hex(4)}",
+        finish_reason=generation.finish_reason or "abort",
+        accepted=generation.accepted,
+        drafted=[K] * len(generation.accepted),
+        prompt_tokens=len(ask.prompt_ids),
+        output_tokens=generation.output_tokens,
+        temperature=ask.temperature,
+        workload=ask.workload,
+        probe=ask.probe,
+        traceparent=ask.traceparent,
+        batch=round(sum(batches) / len(batches)) if batches else None,
+        queue_wait_s=generation.since_arrival_s(generation.scheduled_at),
+        first_token_s=generation.since_arrival_s(generation.first_token_at),
+        duration_s=generation.since_arrival_s(generation.finished_at),
+        prompt_head=ask.prompt_ids[: tap_messages.PROMPT_HEAD_TOKENS],
+        prompt_tail=ask.prompt_ids[-tap_messages.PROMPT_TAIL_TOKENS :],
+        output_tail=list(map(token_id, output[-tap_messages.OUTPUT_TAIL_TOKENS :])),
+    )
