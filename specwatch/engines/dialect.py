@@ -1,0 +1,94 @@
+"""What Specwatch must know about an engine in order to read it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
+
+from specwatch.acceptance import Totals
+from specwatch.engines.sample import Sample, totals_of_counts
+from specwatch.engines.series import Family
+from specwatch.record import MAX_K, Count, Outcome
+
+ResponseFields = Mapping[str, msgspec.Raw]
+"""The top level of a response, or of one event of a stream."""
+StepHistogram = Annotated[list[Count], msgspec.Meta(max_length=MAX_K + 1)]
+"""How many verify steps accepted 0, 1, 2 ... draft tokens."""
+
+
+class ResponseStats(msgspec.Struct, frozen=True, kw_only=True):
+    """What a response says about its request. What it does not say is None."""
+
+    engine: str | None = None
+    id: str | None = None
+    model: str | None = None
+    fingerprint: str | None = None
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    queue_wait_s: float | None = None
+
+    k: int | None = None
+    totals: Totals | None = None
+    """Set whenever the response has counts, also where `accepted` gives them step by step."""
+    accepted: list[int] | None = None
+    drafted: list[int] | None = None
+    """Step by step; None where every step drafted k tokens."""
+    gauge_length: float | None = None
+    """An acceptance length that comes without counts."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    name: str
+    title: str
+    owner: str
+    """How `owned_by` starts in `/v1/models`."""
+
+    metrics_path: str = "/metrics"
+    prefix: str
+    rank_label: str | None = None
+    counters: tuple[str, ...]
+    """The counters and gauges that `read_metrics` uses, without the prefix and `_total`."""
+    histograms: tuple[str, ...] = ()
+    read_metrics: Callable[[Family], Sample]
+    metrics_hint: str
+    """What makes the engine export its speculation counters."""
+
+    read_response: Callable[[ResponseFields], ResponseStats | None]
+    request_fields: Mapping[str, object] = field(default_factory=dict)
+    """What a request must carry for its response to have stats."""
+    added_response_keys: tuple[str, ...] = ()
+    """The keys that `request_fields` add to a response."""
+    stats_hint: str
+    """What makes the engine put speculation stats into responses."""
+
+
+def outcomes(by_finish_reason: Mapping[str, int]) -> dict[Outcome, int] | None:
+    """Engines count aborted and failed requests under `request_success_total` too."""
+    unhappy: dict[str, Outcome] = {
+        "abort": "aborted",
+        "cancelled": "aborted",
+        "error": "server_error",
+        "timeout": "server_error",
+    }
+    counts: dict[Outcome, int] = {}
+    for reason, count in by_finish_reason.items():
+        outcome = unhappy.get(reason, "ok")
+        counts[outcome] = counts.get(outcome, 0) + count
+    return counts or None
+
+
+def totals_of_histogram(
+    steps: int, drafted: int, accepted: int, histogram: Sequence[int], k: int | None
+) -> Totals:
+    """A histogram that does not add up to the counts is left out.
+
+    >>> totals_of_histogram(4, 8, 3, [2, 1, 1], 2).position_accepted
+    (2, 1)
+    """
+    adds_up = sum(histogram) == steps and sum(n * c for n, c in enumerate(histogram)) == accepted
+    if not (k and adds_up) or any(histogram[k + 1 :]):
+        return totals_of_counts(steps, drafted, accepted)
+    reached = tuple(sum(histogram[position + 1 :]) for position in range(k))
+    return totals_of_counts(steps, drafted, accepted, reached)

@@ -1,0 +1,69 @@
+"""llama.cpp's `llama-server`. New builds have vLLM's speculation counters; b9222 has none."""
+
+import msgspec
+
+from specwatch.acceptance import Totals
+from specwatch.engines.dialect import Dialect, ResponseFields, ResponseStats
+from specwatch.engines.sample import Sample
+from specwatch.engines.series import Family
+from specwatch.record import Count
+
+NAME = "llama.cpp"
+
+
+def _read_metrics(family: Family) -> Sample:
+    drafted = family.count("spec_decode_num_draft_tokens")
+    output_tokens = family.count("tokens_predicted")
+    sample = Sample(
+        engine=NAME,
+        output_tokens=output_tokens,
+        running=family.count("requests_processing"),
+        waiting=family.count("requests_deferred"),
+    )
+    if drafted is None:
+        caveat = "This build of llama-server has no speculation counters; its responses have them."
+        return msgspec.structs.replace(sample, caveats=(caveat,))
+    return msgspec.structs.replace(
+        sample,
+        speculation=drafted > 0,  # the counters are there, at 0, with speculation off
+        steps=family.count("spec_decode_num_drafts"),
+        drafted=drafted,
+        accepted=family.count("spec_decode_num_accepted_tokens"),
+        position_accepted=family.positions("spec_decode_num_accepted_tokens_per_pos", "position"),
+    )
+
+
+class _Timings(msgspec.Struct):
+    predicted_n: Count
+    draft_n: Count | None = None
+    draft_n_accepted: Count = 0
+
+
+def _read_response(fields: ResponseFields) -> ResponseStats | None:
+    if "timings" not in fields:
+        return None
+    timings = msgspec.json.decode(fields["timings"], type=_Timings)
+    # Steps stay unknown: a step for which nothing was drafted makes a token as well.
+    totals = timings.draft_n and Totals(drafted=timings.draft_n, accepted=timings.draft_n_accepted)
+    return ResponseStats(engine=NAME, output_tokens=timings.predicted_n, totals=totals or None)
+
+
+DIALECT = Dialect(
+    name=NAME,
+    title="llama.cpp",
+    owner="llamacpp",
+    prefix="llamacpp",
+    counters=(
+        "spec_decode_num_drafts",
+        "spec_decode_num_draft_tokens",
+        "spec_decode_num_accepted_tokens",
+        "spec_decode_num_accepted_tokens_per_pos",
+        "tokens_predicted",
+        "requests_processing",
+        "requests_deferred",
+    ),
+    read_metrics=_read_metrics,
+    metrics_hint="start a recent llama-server with --metrics and --spec-type",
+    read_response=_read_response,
+    stats_hint="start llama-server with --spec-type; a request that drafted nothing has no stats",
+)

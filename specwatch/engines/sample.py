@@ -1,0 +1,108 @@
+"""An engine's counters at one moment, or their increase over a window."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from specwatch.acceptance import Totals
+from specwatch.record import Outcome
+
+# An engine trims a request's last draft to fit its length limit. So few leave k as good as fixed.
+_TRIMMED_SHARE = 0.01
+
+
+class Buckets(msgspec.Struct, frozen=True):
+    """A histogram of seconds. Counts are cumulative, and the last edge is infinite."""
+
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+    total_s: float
+
+
+class Sample(msgspec.Struct, frozen=True, kw_only=True):
+    """One data-parallel rank of one engine. What the engine does not say is None."""
+
+    engine: str
+    model: str | None = None
+    rank: int | None = None
+    """None for an engine with one rank, and for counters that all ranks share."""
+    target: str | None = None
+    """The pod or instance, where the series came through Prometheus."""
+    scraped_by: str = ""
+    """Tells apart several scrapes of one target, whose counters are read at different times."""
+    started_at: float | None = None
+
+    speculation: bool | None = None
+    method: str | None = None
+    draft: str | None = None
+    k: int | None = None
+
+    steps: int | None = None
+    drafted: int | None = None
+    accepted: int | None = None
+    position_drafted: tuple[int, ...] | None = None
+    position_accepted: tuple[int, ...] | None = None
+    gauge_length: float | None = None
+    """An acceptance length that the engine gives without a sample size, and keeps while idle."""
+    estimated: bool = False
+    """The speculation counts are made from `gauge_length` and the tokens generated."""
+
+    output_tokens: int | None = None
+    decode_tokens: int | None = None
+    """Tokens from decode steps, counted as they are made; so not a request's first token."""
+    requests: Mapping[Outcome, int] | None = None
+    running: int | None = None
+    waiting: int | None = None
+    queue_wait: Buckets | None = None
+    first_token: Buckets | None = None
+    time_per_output_token: Buckets | None = None
+    duration: Buckets | None = None
+
+    caveats: tuple[str, ...] = ()
+    """What a person who reads the engine's own figures should know about them."""
+
+    @property
+    def finished(self) -> int | None:
+        return None if self.requests is None else sum(self.requests.values())
+
+    @property
+    def totals(self) -> Totals | None:
+        if self.drafted is None or self.accepted is None:
+            return None
+        return totals_of_counts(
+            self.steps, self.drafted, self.accepted, self.position_accepted, self.position_drafted
+        )
+
+
+def totals_of_counts(
+    steps: int | None,
+    drafted: int,
+    accepted: int,
+    position_accepted: Sequence[int] | None = None,
+    position_drafted: Sequence[int] | None = None,
+) -> Totals:
+    """Add what follows from the counts where every step drafted k tokens.
+
+    Where k varied, a step that accepted all of a short draft looks like a rejection in a long
+    one, so rejections stay unknown.
+
+    >>> totals_of_counts(10, 20, 12, [8, 4]).rejections
+    6
+    >>> totals_of_counts(10, 15, 12, [8, 4]).rejections is None
+    True
+    """
+    rejections = None
+    if steps is not None and position_accepted:
+        k = len(position_accepted)
+        shortfall = steps * k - (sum(position_drafted) if position_drafted else drafted)
+        if abs(shortfall) <= _TRIMMED_SHARE * steps:
+            rejections = max(0, steps - position_accepted[-1])
+            position_drafted = position_drafted or (steps,) * k
+    return Totals(
+        steps=steps,
+        drafted=drafted,
+        accepted=accepted,
+        rejections=rejections,
+        position_drafted=position_drafted,
+        position_accepted=position_accepted,
+    )

@@ -1,0 +1,151 @@
+"""SGLang, from 0.4 to 1.0. Before 1.0 it has gauges of acceptance but no counters."""
+
+import msgspec
+
+from specwatch.engines.dialect import (
+    Dialect,
+    ResponseFields,
+    ResponseStats,
+    StepHistogram,
+    totals_of_histogram,
+)
+from specwatch.engines.sample import Sample
+from specwatch.engines.series import Family
+from specwatch.record import MAX_K, Count
+
+NAME = "sglang"
+
+
+def _read_metrics(family: Family) -> Sample:
+    length = family.value("spec_accept_length") or 0  # 0 with speculation off, else at least 1
+    steps = family.count("realtime_spec_verify_calls")
+    decode_tokens = family.count("realtime_tokens", mode="decode")
+    tree_size = family.count("spec_num_draft_tokens") or 0  # with its root, which is no draft
+    k = tree_size - 1 if 1 < tree_size <= MAX_K else None
+    k = k or k_of_gauges(length, family.value("spec_accept_rate") or 0)
+    if decode_tokens is None:
+        steps = None
+    finished = family.count("num_requests")
+    return Sample(
+        engine=NAME,
+        speculation=_speculates(family, length, steps, decode_tokens),
+        k=k,
+        steps=steps,
+        drafted=steps * k if steps is not None and k else None,
+        # A verify step makes its accepted tokens and one more.
+        accepted=None if steps is None else max(0, (decode_tokens or 0) - steps),
+        gauge_length=length if length >= 1 else None,
+        output_tokens=family.count("generation_tokens"),
+        decode_tokens=decode_tokens,
+        requests=None if finished is None else {"ok": finished},
+        # With priority scheduling the total has an empty priority, beside its parts.
+        running=family.count("num_running_reqs", priority=""),
+        waiting=family.count("num_queue_reqs", priority=""),
+        queue_wait=family.buckets("queue_time_seconds"),
+        first_token=family.buckets("time_to_first_token_seconds"),
+        time_per_output_token=family.buckets("request_time_per_output_token_seconds"),
+        duration=family.buckets("e2e_request_latency_seconds"),
+    )
+
+
+def _speculates(
+    family: Family, length: float, steps: int | None, decode_tokens: int | None
+) -> bool | None:
+    if length or steps:
+        return True
+    return False if "spec_accept_length" in family or decode_tokens else None
+
+
+def k_of_gauges(length: float, rate: float, rounding: float = 1e-6) -> int | None:
+    """The k that makes an acceptance length and a rate agree, if only one does.
+
+    Up to 0.5.10 the rate counts the bonus token, and nothing in the metrics names the version.
+
+    >>> k_of_gauges(2.8, 0.6), k_of_gauges(2.8, 0.7), k_of_gauges(1.0, 0.25)
+    (3, 3, 3)
+    """
+    fitting = ks_of_gauges(length, rate, rounding)
+    return fitting.pop() if len(fitting) == 1 else None
+
+
+def ks_of_gauges(length: float, rate: float, rounding: float) -> set[int]:
+    if length < 1 or rate <= 0:
+        return set()
+    candidates = ((round((length - 1) / rate), 0), (round(length / rate) - 1, 1))
+    return {
+        k
+        for k, bonus in candidates
+        if 1 <= k <= MAX_K
+        and abs(rate * (k + bonus) - (length - 1 + bonus)) <= rounding * (k + bonus + 1)
+    }
+
+
+class _Details(msgspec.Struct):
+    spec_verify_ct: Count = 0
+    spec_num_correct_drafts: Count | None = None
+    spec_num_proposed_drafts: Count | None = None
+    spec_correct_drafts_histogram: StepHistogram = []
+    # The names in `meta_info` of 0.5.
+    spec_accept_token_num: Count | None = None
+    spec_draft_token_num: Count | None = None
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
+
+
+class _Extension(msgspec.Struct):
+    spec_tokens_details: _Details | None = None  # a list where n > 1, which is not one request
+
+
+def _read_response(fields: ResponseFields) -> ResponseStats | None:
+    if "sglext" in fields:
+        given = msgspec.json.decode(fields["sglext"], type=_Extension).spec_tokens_details
+    elif "meta_info" in fields:  # the native /generate
+        given = msgspec.json.decode(fields["meta_info"], type=_Details)
+    else:
+        return None
+    if given is None:
+        return ResponseStats(engine=NAME)
+    steps, tokens = given.spec_verify_ct, given.completion_tokens
+    stats = ResponseStats(engine=NAME, prompt_tokens=given.prompt_tokens, output_tokens=tokens)
+    drafted = given.spec_num_proposed_drafts or given.spec_draft_token_num
+    accepted = given.spec_num_correct_drafts or given.spec_accept_token_num or 0
+    if not steps:
+        return stats
+    if not drafted:
+        length = max(1.0, (tokens - 1) / steps) if tokens else None
+        return msgspec.structs.replace(stats, gauge_length=length)
+    k = drafted // steps if drafted % steps == 0 and drafted // steps <= MAX_K else None
+    totals = totals_of_histogram(steps, drafted, accepted, given.spec_correct_drafts_histogram, k)
+    return msgspec.structs.replace(stats, k=k, totals=totals)
+
+
+DIALECT = Dialect(
+    name=NAME,
+    title="SGLang",
+    owner="sglang",
+    prefix="sglang",
+    rank_label="dp_rank",
+    counters=(
+        "spec_accept_length",
+        "spec_accept_rate",
+        "spec_num_draft_tokens",
+        "realtime_spec_verify_calls",
+        "realtime_tokens",
+        "generation_tokens",
+        "num_requests",
+        "num_running_reqs",
+        "num_queue_reqs",
+    ),
+    histograms=(
+        "queue_time_seconds",
+        "time_to_first_token_seconds",
+        "request_time_per_output_token_seconds",
+        "e2e_request_latency_seconds",
+    ),
+    read_metrics=_read_metrics,
+    metrics_hint="start SGLang with --enable-metrics and --speculative-algorithm",
+    read_response=_read_response,
+    request_fields={"return_spec_tokens_details": True},
+    added_response_keys=("sglext",),
+    stats_hint='send "return_spec_tokens_details": true to SGLang 1.0 or newer',
+)

@@ -1,0 +1,96 @@
+"""TensorRT-LLM's `trtllm-serve`.
+
+Its `/metrics` is a queue of iteration statistics that reading drains. Whoever else reads it would
+lose them, so Specwatch only ever asks for `/prometheus/metrics`.
+"""
+
+from typing import Annotated
+
+import msgspec
+
+from specwatch.engines.dialect import Dialect, ResponseFields, ResponseStats, outcomes
+from specwatch.engines.sample import Sample
+from specwatch.engines.series import Family
+
+NAME = "tensorrt-llm"
+
+
+def _read_metrics(family: Family) -> Sample:
+    config = family.labels("speculative_config_info")
+    drafted_at = family.positions("spec_decode_drafted_tokens", "token_position")
+    accepted_at = None
+    steps = None
+    if drafted_at:
+        # These count a request when it ends and the plain totals count each iteration, so the
+        # two are never mixed.
+        k = len(drafted_at)
+        accepted_at = (family.positions("spec_decode_accepted_tokens", "token_position", k) or ())[
+            :k
+        ]
+        steps = drafted_at[0]
+        drafted: int | None = sum(drafted_at)
+        accepted: int | None = sum(accepted_at)
+    else:
+        drafted = family.count("spec_decode_num_draft_tokens")
+        # A dead draft has no series of accepted tokens at all.
+        accepted = None if drafted is None else family.count("spec_decode_num_accepted_tokens") or 0
+    return Sample(
+        engine=NAME,
+        speculation=bool(config or drafted),
+        method=config.get("spec_method"),
+        draft=config.get("spec_draft_model"),
+        k=len(drafted_at) if drafted_at else None,
+        steps=steps,
+        drafted=drafted,
+        accepted=accepted,
+        position_drafted=drafted_at,
+        position_accepted=accepted_at,
+        output_tokens=family.count("generation_tokens"),
+        requests=outcomes(family.by("request_success", "finished_reason")),
+        running=family.count("num_requests_running"),
+        waiting=family.count("num_requests_waiting"),
+        queue_wait=family.buckets("request_queue_time_seconds"),
+        first_token=family.buckets("time_to_first_token_seconds"),
+        time_per_output_token=family.buckets("time_per_output_token_seconds"),
+        duration=family.buckets("e2e_request_latency_seconds"),
+    )
+
+
+class _Choice(msgspec.Struct):
+    avg_decoded_tokens_per_iter: Annotated[float, msgspec.Meta(ge=1)] | None = None
+
+
+def _read_response(fields: ResponseFields) -> ResponseStats | None:
+    choices = msgspec.json.decode(fields.get("choices", b"[]"), type=list[_Choice])
+    length = choices[0].avg_decoded_tokens_per_iter if choices else None
+    return ResponseStats(engine=NAME, gauge_length=length) if length else None
+
+
+DIALECT = Dialect(
+    name=NAME,
+    title="TensorRT-LLM",
+    owner="tensorrt_llm",
+    metrics_path="/prometheus/metrics",
+    prefix="trtllm",
+    counters=(
+        "spec_decode_drafted_tokens",
+        "spec_decode_accepted_tokens",
+        "spec_decode_num_draft_tokens",
+        "spec_decode_num_accepted_tokens",
+        "speculative_config_info",
+        "generation_tokens",
+        "request_success",
+        "num_requests_running",
+        "num_requests_waiting",
+    ),
+    histograms=(
+        "request_queue_time_seconds",
+        "time_to_first_token_seconds",
+        "time_per_output_token_seconds",
+        "e2e_request_latency_seconds",
+    ),
+    read_metrics=_read_metrics,
+    metrics_hint="set return_perf_metrics and enable_iter_perf_stats in trtllm-serve's options",
+    read_response=_read_response,
+    stats_hint="TensorRT-LLM puts no counts into responses, so read its counters instead",
+)

@@ -1,0 +1,159 @@
+"""vLLM, from the V0 engine of 0.7 to 0.35, with the Python or the Rust front end."""
+
+from typing import Annotated
+
+import msgspec
+
+from specwatch.acceptance import by_position, totals_of_steps
+from specwatch.engines.dialect import (
+    Dialect,
+    ResponseFields,
+    ResponseStats,
+    StepHistogram,
+    outcomes,
+    totals_of_histogram,
+)
+from specwatch.engines.sample import Sample
+from specwatch.engines.series import Family
+from specwatch.record import MAX_K, Count, StepTokens
+
+NAME = "vllm"
+
+
+def _read_metrics(family: Family) -> Sample:
+    accepted = family.positions("spec_decode_num_accepted_tokens_per_pos", "position")
+    verified = family.positions("spec_decode_num_verified_tokens_per_pos", "position")
+    sample = Sample(
+        engine=NAME,
+        started_at=family.value("generation_tokens_created"),
+        speculation=any(name in family for name in _SPECULATION),
+        k=len(accepted) if accepted else None,
+        steps=family.count("spec_decode_num_drafts"),
+        drafted=family.count("spec_decode_num_draft_tokens"),
+        accepted=family.count("spec_decode_num_accepted_tokens"),
+        position_accepted=accepted,
+        position_drafted=verified if len(verified or ()) == len(accepted or ()) else None,
+        output_tokens=family.count("generation_tokens"),
+        requests=outcomes(family.by("request_success", "finished_reason")),
+        running=family.count("num_requests_running"),
+        waiting=family.count("num_requests_waiting"),
+        queue_wait=family.buckets("request_queue_time_seconds"),
+        first_token=family.buckets("time_to_first_token_seconds"),
+        # Not `inter_token_latency_seconds` or its old name `time_per_output_token_seconds`:
+        # those are per step, and so grow when speculation makes tokens come faster.
+        time_per_output_token=family.buckets("request_time_per_output_token_seconds"),
+        duration=family.buckets("e2e_request_latency_seconds"),
+    )
+    is_v0 = any(name in family for name in _V0_ONLY)
+    return _as_v0(sample, family) if is_v0 else sample
+
+
+def _as_v0(sample: Sample, family: Family) -> Sample:
+    """V0 adds its lifetime totals to its counters at every report, so only their ratios hold."""
+    efficiency = family.value("spec_decode_efficiency")
+    k = _v0_k(efficiency, family.value("spec_decode_num_emitted_tokens"), sample.drafted)
+    return msgspec.structs.replace(
+        sample,
+        drafted=None,
+        accepted=None,
+        k=k,
+        gauge_length=max(1.0, efficiency * (k + 1)) if efficiency and k else None,
+        caveats=(
+            "This is vLLM's V0 engine. Its counters add up running totals, and its acceptance "
+            "rate counts matches after a rejection, so neither is used. Its log has true counts.",
+        ),
+    )
+
+
+def _v0_k(efficiency: float | None, emitted: float | None, drafted: int | None) -> int | None:
+    """Efficiency is length / (k + 1), and emitted / drafted is length / k."""
+    if not (efficiency and emitted and drafted) or emitted / drafted <= efficiency:
+        return None
+    k = efficiency / (emitted / drafted - efficiency)
+    return round(k) if 1 <= round(k) <= MAX_K and abs(k - round(k)) < 0.1 else None
+
+
+class _Speculation(msgspec.Struct):
+    num_spec_steps: Count
+    num_draft_tokens: Count
+    num_accepted_draft_tokens: Count
+    num_spec_tokens: StepTokens | None = None
+    acceptance_histogram: StepHistogram = []
+    per_step_accepted: list[StepTokens] | None = None
+    per_step_drafted: list[StepTokens] | None = None
+
+
+class _Metrics(msgspec.Struct):
+    queue_time_ms: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None = None
+    speculative_decoding: _Speculation | None = None
+
+
+def _read_response(fields: ResponseFields) -> ResponseStats | None:
+    if "metrics" not in fields:
+        return None
+    metrics = msgspec.json.decode(fields["metrics"], type=_Metrics)
+    queue_wait_s = None if metrics.queue_time_ms is None else metrics.queue_time_ms / 1000
+    stats = ResponseStats(engine=NAME, queue_wait_s=queue_wait_s)
+    if (given := metrics.speculative_decoding) is None:
+        return stats
+
+    k, accepted, drafted = given.num_spec_tokens, given.per_step_accepted, given.per_step_drafted
+    if not (accepted and drafted and _could_be_steps(accepted, drafted)):
+        counts = (given.num_spec_steps, given.num_draft_tokens, given.num_accepted_draft_tokens)
+        totals = totals_of_histogram(*counts, given.acceptance_histogram, k)
+        return msgspec.structs.replace(stats, k=k, totals=totals)
+    positions = max(k or 0, *drafted)
+    totals = msgspec.structs.replace(
+        totals_of_steps(accepted, drafted),
+        position_drafted=tuple(by_position(drafted, positions)),
+        position_accepted=tuple(by_position(accepted, positions)),
+    )
+    varied = set(drafted) != {k}
+    return msgspec.structs.replace(
+        stats, k=k, totals=totals, accepted=accepted, drafted=drafted if varied else None
+    )
+
+
+def _could_be_steps(accepted: list[int], drafted: list[int]) -> bool:
+    return len(accepted) == len(drafted) and all(map(int.__le__, accepted, drafted))
+
+
+_V0_ONLY = (
+    "spec_decode_efficiency",
+    "spec_decode_draft_acceptance_rate",
+    "spec_decode_num_emitted_tokens",
+)
+_SPECULATION = (
+    "spec_decode_num_drafts",
+    "spec_decode_num_draft_tokens",
+    "spec_decode_num_accepted_tokens",
+    "spec_decode_num_accepted_tokens_per_pos",
+    "spec_decode_num_verified_tokens_per_pos",
+    *_V0_ONLY,
+)
+
+DIALECT = Dialect(
+    name=NAME,
+    title="vLLM",
+    owner="vllm",
+    prefix="vllm",
+    rank_label="engine",
+    counters=(
+        *_SPECULATION,
+        "generation_tokens",
+        "generation_tokens_created",
+        "request_success",
+        "num_requests_running",
+        "num_requests_waiting",
+    ),
+    histograms=(
+        "request_queue_time_seconds",
+        "time_to_first_token_seconds",
+        "request_time_per_output_token_seconds",
+        "e2e_request_latency_seconds",
+    ),
+    read_metrics=_read_metrics,
+    metrics_hint="start vLLM with --speculative-config and without --disable-log-stats",
+    read_response=_read_response,
+    stats_hint="start vLLM 0.29 or newer with --per-request-spec-decode-metrics detailed",
+)
