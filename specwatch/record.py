@@ -59,6 +59,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     temperature: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
     prompt_tokens: Count | None = None
     output_tokens: Count | None = None
+    choices: Count | None = None
+    """How many outputs were generated side by side, where there were several."""
     adapter: Name | None = None
     workload: Name | None = None
     client: Name | None = None
@@ -73,6 +75,9 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     queue_wait_s: Seconds | None = None
     first_token_s: Seconds | None = None
     duration_s: Seconds | None = None
+    chunk_gap_mean_s: Seconds | None = None
+    """Between the chunks of a stream, as the client saw them. A chunk is not a token."""
+    chunk_gap_max_s: Seconds | None = None
 
     probe: Probe | None = None
 
@@ -83,11 +88,10 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def time_per_output_token_s(self) -> float | None:
         """Decode time over the tokens after the first."""
-        if self.duration_s is None or self.first_token_s is None:
+        tokens = (self.output_tokens or 0) / (self.choices or 1)
+        if self.duration_s is None or self.first_token_s is None or tokens < 2:
             return None
-        if self.output_tokens is None or self.output_tokens < 2:
-            return None
-        return max(0.0, self.duration_s - self.first_token_s) / (self.output_tokens - 1)
+        return max(0.0, self.duration_s - self.first_token_s) / (tokens - 1)
 
     def tally(self) -> Totals | None:
         """The request's speculation counts in either form; None where none were observed."""
