@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import logging
 import random
+import secrets
+import time
 from collections.abc import AsyncIterator
 
 import aiohttp
@@ -39,6 +41,7 @@ class Shipper:
         self._headers = {"Content-Type": "application/jsonl"}
         if token := pipeline.settings.ingest_token:
             self._headers["Authorization"] = f"Bearer {token}"
+        self._process = secrets.token_hex(8)
         self._problem: str | None = None
 
     @contextlib.asynccontextmanager
@@ -84,7 +87,7 @@ class Shipper:
         try:
             async with self._session.post(
                 self._url + RECORDS_PATH,
-                params=[*self._who(), *([("leaving", "1")] if leaving else [])],
+                params=self._query(leaving),
                 data=body,
                 headers=self._headers,
                 allow_redirects=False,
@@ -105,12 +108,13 @@ class Shipper:
         except msgspec.DecodeError:
             return IngestReply()  # the status alone says that they are committed
 
-    def _who(self) -> list[tuple[str, str]]:
-        """Until the deployment has a name, naming it would make the monitor expect a phantom."""
-        if not (self._state.model or self._pipeline.settings.deployment):
-            return []
-        replicas = list(self._state.identities) or [self._state.replica_name()]
-        return [("deployment", self._state.deployment), *(("replica", r) for r in replicas)]
+    def _query(self, leaving: bool) -> list[tuple[str, str]]:
+        query = [("collector", self._process), ("sent_at", f"{time.time():.3f}")]
+        # Until the deployment has a name, naming it would make the monitor expect a phantom.
+        if self._state.model or self._pipeline.settings.deployment:
+            replicas = list(self._state.identities) or [self._state.replica_name()]
+            query += [("deployment", self._state.deployment), *(("replica", r) for r in replicas)]
+        return [*query, ("leaving", "1")] if leaving else query
 
     def _obey(self, reply: IngestReply) -> None:
         if reply.refusals:

@@ -15,7 +15,7 @@ def observation_of(
 ) -> Observation:
     """`k` is the engine's setting, and None when it does not speculate."""
     speculates = bool(k or finished.accepted)
-    k_varied = finished.drafted.count(k or 0) != len(finished.drafted)
+    k_varied = finished.drafted != [k] * len(finished.accepted)
     record = Record(
         ts=round(time.time(), 3),
         model="",  # the pipeline stamps the identity

@@ -2,6 +2,8 @@
 
 A collector posts JSON Lines, gzipped or not, to `RECORDS_PATH`, also when it has no records.
 The query names it: `?deployment=NAME&replica=NAME`, with `replica` once for each of its engines.
+`collector` is random for each process, so that the monitor forgets names that it no longer uses.
+`sent_at` is the collector's clock, so that the monitor can correct a skewed one.
 A collector that stops in good order adds `&leaving=1` to its last post.
 A 2xx reply means that every line that it does not list as refused is committed.
 """

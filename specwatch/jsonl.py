@@ -19,6 +19,7 @@ _R = TypeVar("_R", bound=Record)
 _DECODERS: dict[type[Record], msgspec.json.Decoder[Any]] = {
     kind: msgspec.json.Decoder(kind) for kind in (Record, RecordWithPrompt)
 }
+_CAPITALISED_KEY = re.compile(rb'"[A-Z][A-Za-z_]*" ?:')
 _QUOTED_VALUE = re.compile(r"Invalid enum value .* - at (`\$\.\w+`)$", re.DOTALL)
 
 encode_lines = msgspec.json.Encoder().encode_lines
@@ -57,9 +58,8 @@ def parse_lines(lines: Iterable[bytes], kind: type[_R]) -> Iterator[_R | Refusal
 def _parse(line: bytes, number: int, kind: type[_R]) -> _R | Refusal | None:
     if len(line) > MAX_LINE_BYTES:
         return Refusal(number, f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB")
-    try:
-        record: _R = _DECODERS[kind].decode(line)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    record = _decode_exactly(line, kind)
+    if record is None:
         # Files that were joined with `cat` have a BOM in the middle.
         line = line.removeprefix(codecs.BOM_UTF8).strip()
         if not line:
@@ -70,6 +70,16 @@ def _parse(line: bytes, number: int, kind: type[_R]) -> _R | Refusal | None:
             return Refusal(number, str(error))
     cause = inconsistency(record) or (b"\\u0000" in line and _nul_in_name(record))
     return Refusal(number, cause) if cause else record
+
+
+def _decode_exactly(line: bytes, kind: type[_R]) -> _R | None:
+    if _CAPITALISED_KEY.search(line):  # it would be ignored as unknown
+        return None
+    try:
+        record: _R = _DECODERS[kind].decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return record
 
 
 def _decode_leniently(line: bytes, kind: type[_R]) -> _R:

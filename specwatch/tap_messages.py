@@ -8,6 +8,7 @@ This file runs inside the engine: it imports only what vLLM already has.
 """
 
 import struct
+from typing import Annotated
 
 import msgspec
 
@@ -18,6 +19,8 @@ PROMPT_HEAD_TOKENS = 64
 PROMPT_TAIL_TOKENS = 256
 OUTPUT_TAIL_TOKENS = 256
 FRAME_HEADER = struct.Struct(">I")
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Hello(msgspec.Struct, tag=True, kw_only=True):
@@ -43,10 +46,10 @@ class Finished(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The scheduler's own id. Clients can choose part of it."""
     finish_reason: str
     """`stop`, `length`, `abort`, `error`, or another word of the engine's."""
-    accepted: list[int]
-    drafted: list[int]
-    prompt_tokens: int
-    output_tokens: int
+    accepted: list[_Count]
+    drafted: list[_Count]
+    prompt_tokens: _Count
+    output_tokens: _Count
     temperature: float | None = None
     workload: str | None = None
     probe: str | None = None

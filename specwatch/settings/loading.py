@@ -65,7 +65,7 @@ def _from_environment(key: Key, kind: inspect.Type) -> tuple[str, object] | None
         return name, text
     try:
         return name, yaml.safe_load(text)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError):
         raise BadInput(f"{name}: the value is not valid YAML") from None
 
 

@@ -97,7 +97,10 @@ class _Reader:
             return node.value  # `target: 1.10` and `deployment: no` are text
         if isinstance(kind, inspect.LiteralType):
             return self._choice(node, [str(value) for value in kind.values], "value", key)
-        return self.loader.construct_object(node)
+        try:
+            return self.loader.construct_object(node)
+        except ValueError as error:  # it looks like a date or a number, but is none
+            raise BadInput(f"{self._where(node)}: `{_dotted(key)}`: {error}") from None
 
     def _mapping(self, node: yaml.MappingNode, kind: inspect.Type, key: Key) -> dict[str, Any]:
         own = {id(name) for name, _ in node.value}

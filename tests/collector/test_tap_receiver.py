@@ -1,0 +1,133 @@
+import asyncio
+import contextlib
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from specwatch.collector import state
+from specwatch.collector.tap_receiver import TapReceiver
+from specwatch.errors import BadInput
+from specwatch.jsonl import encode_lines
+from specwatch.tap_messages import Finished, Hello, Pulse, encode_frame
+from tests.support.pod import Pod, eventually
+
+
+def hello(**fields):
+    return Hello(**{"process": "a", "model": "chat", "target": "v1", "k": 3} | fields)
+
+
+def finished(**fields):
+    usual = {"request_id": "r", "finish_reason": "stop", "prompt_tokens": 5, "output_tokens": 8}
+    return Finished(**usual | {"accepted": [3, 0, 1], "drafted": [3, 3, 3]} | fields)
+
+
+@pytest.fixture
+def path():
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own are too long for a socket
+        yield Path(folder, "tap.sock")
+
+
+@pytest.fixture
+async def pod(tmp_path, path):
+    pod = Pod(tmp_path, tap=str(path), hash_key="key")
+    async with TapReceiver(path, pod.pipeline, pod.pipeline.emit).running():
+        yield pod
+
+
+@contextlib.asynccontextmanager
+async def tap(path, *messages):
+    _, writer = await asyncio.open_unix_connection(path)
+    writer.writelines(m if isinstance(m, bytes) else encode_frame(m) for m in messages)
+    yield
+    writer.close()
+
+
+async def test_a_finished_request_becomes_a_record_without_its_tokens(pod, path):
+    tokens = [987_654, 876_543] * 20
+    request = finished(prompt_head=tokens, prompt_tail=tokens, output_tail=tokens, batch=2)
+    async with tap(
+        path, hello(), Pulse(finished=[request], step_batches=[2], step_durations_s=[1])
+    ):
+        [record] = await eventually(pod.records)
+    assert (record.accepted, record.drafted, record.k) == ([3, 0, 1], None, 3)
+    assert (record.deployment, record.target, record.source) == ("chat", "v1", "tap")
+    assert record.features.prompt_hash
+    assert record.repetition > 0.9
+    assert b"987654" not in encode_lines([record])
+    assert pod.metric("step_duration_seconds_count", batch="2-4") == 1
+
+
+async def test_aborts_and_a_varying_k_are_kept(pod, path):
+    request = finished(finish_reason="abort", drafted=[3, 1, 1])
+    async with tap(path, hello(), Pulse(finished=[request])):
+        [record] = await eventually(pod.records)
+    assert (record.outcome, record.drafted) == ("aborted", [3, 1, 1])
+    assert pod.metric("draft_tokens_total") == 5
+
+
+async def test_an_engine_without_speculation_has_no_acceptance(pod, path):
+    async with tap(path, hello(k=None), Pulse(finished=[finished(accepted=[], drafted=[])])):
+        [record] = await eventually(pod.records)
+    assert record.tally() is None
+
+
+async def test_queue_wait_rises_while_the_engine_is_frozen(pod, path, monkeypatch):
+    monkeypatch.setattr(state, "FROZEN_AFTER_S", 0.05)
+    async with tap(path, hello(), Pulse(waiting=2, longest_wait_s=1.0)):
+        await eventually(lambda: (pod.metric("queue_wait_live_seconds") or 0) > 1.1)
+        assert pod.metric("engine_stalled_seconds") >= 0.1
+    await eventually(lambda: pod.metric("tap_connected") == 0)
+    assert pod.metric("queue_wait_live_seconds") is None
+
+
+async def test_each_data_parallel_rank_is_a_replica(pod, path):
+    async with (
+        tap(path, hello(rank=0), Pulse(running=1)),
+        tap(path, hello(rank=1, process="b"), Pulse(running=4)),
+    ):
+        await eventually(lambda: pod.metric("requests_running") == 5)
+        assert pod.metric("requests_running", replica="pod-0/dp1") == 4
+
+
+async def test_the_taps_drops_count_once_across_reconnections(pod, path):
+    for total in (3, 5):
+        async with tap(path, hello(), Pulse(dropped_total=total, running=total)):
+            await eventually(lambda total=total: pod.metric("requests_running") == total)
+    assert pod.metric("records_dropped_total", reason="tap") == 5
+
+
+@pytest.mark.parametrize(
+    ("messages", "logged"),
+    [
+        ([b"GET / HTTP/1.1\r\n"], "larger than 16 MiB"),
+        ([b"\0\0\0\2hi"], "malformed"),
+        ([Pulse()], "no Hello"),
+        ([hello(protocol=2)], "install the same release"),
+        ([hello(), Pulse(finished=[finished(drafted=[3])])], "impossible request"),
+        ([hello(), Pulse(finished=[finished(accepted=[-1, 0, 0])])], "malformed"),
+    ],
+)
+async def test_nonsense_is_counted_and_the_next_tap_is_heard(pod, path, caplog, messages, logged):
+    async with tap(path, *messages):
+        await eventually(lambda: pod.metric("records_dropped_total", reason="unreadable") == 1)
+    assert logged in caplog.text
+    async with tap(path, hello(), Pulse(finished=[finished()])):
+        assert len(await eventually(pod.records)) == 1
+
+
+async def test_a_live_collectors_socket_is_not_taken(pod, path, tmp_path):
+    with pytest.raises(BadInput, match="another collector listens there"):
+        await TapReceiver(path, Pod(tmp_path).pipeline, print).running().__aenter__()
+
+
+async def test_a_dead_collectors_socket_is_replaced_but_a_file_is_not(path, tmp_path):
+    with socket.socket(socket.AF_UNIX) as dead:
+        dead.bind(str(path))
+    async with TapReceiver(path, Pod(tmp_path).pipeline, print).running(), tap(path):
+        pass
+    path.write_text("mine")
+    with pytest.raises(BadInput, match="not a socket"):
+        await TapReceiver(path, Pod(tmp_path).pipeline, print).running().__aenter__()
+    assert path.read_text() == "mine"

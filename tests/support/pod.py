@@ -1,0 +1,40 @@
+"""A collector's pipeline in this process, with what it exports and what it ships."""
+
+import asyncio
+import time
+
+from prometheus_client import CollectorRegistry, generate_latest
+
+from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.spool import Spool
+from specwatch.jsonl import parse_lines
+from specwatch.record import Record
+from specwatch.settings.model import Settings
+from tests.support.processes import metric
+
+
+class Pod:
+    def __init__(self, folder, **settings):
+        self.pipeline = Pipeline(Settings(**{"replica": "pod-0"} | settings), CollectorRegistry())
+        self.spool = self.pipeline.spool = Spool(folder, "monitor", 2**24, self.pipeline.state)
+        self._shipped = []
+
+    def page(self):
+        return generate_latest(self.pipeline.registry).decode()
+
+    def metric(self, name, **labels):
+        return metric(self.page(), f"specwatch_{name}", **labels)
+
+    def records(self):
+        while batch := self.spool.oldest():
+            self._shipped += parse_lines(batch[1].splitlines(), Record)
+            self.spool.remove(batch[0])
+        return self._shipped
+
+
+async def eventually(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout_s} s"
+        await asyncio.sleep(0.01)
+    return value

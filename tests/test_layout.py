@@ -1,0 +1,69 @@
+"""The shape of the project: who may import whom, and that the wheel holds every part."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from specwatch.cli.main import COMMANDS
+from tests.support.processes import ROOT
+
+SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+FOLDERS = SETUPTOOLS["package-dir"]
+PARTS = set(FOLDERS.values()) - {"specwatch"}
+MAY_USE = {"cli": PARTS, "monitor": {"drift"}}
+ABOVE_THE_PARTS = {"__main__.py", "api.py"}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", FOLDERS.values())
+def test_a_part_stands_only_on_the_floors_below_it(folder):
+    forbidden = PARTS - MAY_USE.get(folder, set()) - {folder}
+    prefixes = tuple(f"specwatch.{part}." for part in forbidden)
+    found = [
+        f"{path.relative_to(ROOT)} imports {name}"
+        for path in (ROOT / folder).rglob("*.py")
+        if path.name not in ABOVE_THE_PARTS
+        for name in imports(path)
+        if f"{name}.".startswith((*prefixes, "tests.", "benchmarks."))
+    ]
+    assert found == []
+
+
+def test_the_statistics_have_no_io_and_no_clock():
+    impure = {"asyncio", "datetime", "logging", "os", "pathlib", "socket", "sqlalchemy", "time"}
+    used = {name.split(".")[0] for path in (ROOT / "drift").rglob("*.py") for name in imports(path)}
+    assert used & impure == set()
+
+
+def test_every_package_is_listed_for_the_wheel():
+    found = {
+        ".".join([package, *path.parent.relative_to(ROOT / folder).parts])
+        for package, folder in FOLDERS.items()
+        for path in (ROOT / folder).rglob("*.py")
+    }
+    assert found == set(SETUPTOOLS["packages"])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example_and_loads_nothing_heavy(command):
+    script = (
+        "import sys; from specwatch.cli.main import main; main([sys.argv[1], '--help']);"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", script, command], capture_output=True, text=True, check=True
+    )
+    assert f"specwatch {command} " in run.stdout.partition("Example")[2].replace("\n", " ") + " "
+    heavy = {"aiohttp", "fastapi", "numpy", "scipy", "sqlalchemy", "starlette"}
+    assert heavy & set(run.stderr.split()) == set()
