@@ -1,0 +1,73 @@
+"""The series that the generated rules record, and those of vLLM's that they fall back on."""
+
+from dataclasses import dataclass
+
+from specwatch.catalogue import collector
+from specwatch.catalogue.metric import Metric
+
+
+@dataclass(frozen=True)
+class Recorded(Metric):
+    """Made by a recording rule, so it has `alerting.labels` and none of a target's."""
+
+
+_SLO = ("deployment", "slo")
+_TARGET = ("deployment", "job", "instance")
+BURN_WINDOWS = ("5m", "30m", "1h", "2h", "6h", "1d", "3d")
+
+DEPLOYMENT = Recorded(
+    "specwatch:deployment:info", "1 for each deployment that is watched.", ("deployment",)
+)
+COLLECTOR_UP = Recorded(
+    "specwatch:collector:up",
+    "1 for a collector that answers; 0 for one that did, and is still a scrape target.",
+    _TARGET,
+)
+MONITOR_UP = Recorded("specwatch:monitor:up", "The same for each monitor.", _TARGET)
+ENGINE_UP = Recorded("specwatch:engine:up", "The same for each engine.", _TARGET)
+FINDING_OPEN = Recorded(
+    "specwatch:finding:open",
+    "1 for each open finding. It stays while the monitor is away.",
+    ("deployment", "id", "verdict", "severity"),
+)
+
+SLO_BUDGET = Recorded(
+    "specwatch:slo_budget:ratio",
+    "The share of requests that may be bad: 1 less the target.",
+    ("slo", "objective"),
+)
+SLO_REQUESTS = Recorded("specwatch:slo_requests:increase5m", "Requests that an SLO judged.", _SLO)
+SLO_BAD_REQUESTS = Recorded("specwatch:slo_bad_requests:increase5m", "Those that missed it.", _SLO)
+SLO_BAD_RATIO = {
+    window: Recorded(
+        f"specwatch:slo_bad_requests:ratio{window}", f"Their share over {window}.", _SLO
+    )
+    for window in BURN_WINDOWS
+}
+SLO_BURNING = Recorded(
+    "specwatch:slo_burning:ratio",
+    "The share of bad requests, only while the budget burns at a `fast` or `slow` pace.",
+    (*_SLO, "pace"),
+)
+SLO_BUDGET_LEFT = Recorded(
+    "specwatch:slo_budget_left:ratio", "The period's error budget left; under 0, overspent.", _SLO
+)
+SLO_FLOOR = Recorded(
+    "specwatch:slo_acceptance_length:floor", "A floor on acceptance length.", ("slo", "objective")
+)
+SLO_ACCEPTANCE_LENGTH = Recorded(
+    "specwatch:slo_acceptance_length:mean30m", "The acceptance length that it is held to.", _SLO
+)
+SLO_BLIND = Recorded(
+    "specwatch:slo_without_data:info", "1 for an SLO with traffic to judge and no series.", _SLO
+)
+
+VLLM_MODEL_LABEL = "model_name"
+VLLM_RUNNING = "vllm:num_requests_running"
+VLLM_FINISHED = "vllm:request_success_total"
+VLLM_HISTOGRAMS = {
+    collector.TIME_TO_FIRST_TOKEN: "vllm:time_to_first_token_seconds",
+    collector.TIME_PER_OUTPUT_TOKEN: "vllm:request_time_per_output_token_seconds",
+    collector.REQUEST_DURATION: "vllm:e2e_request_latency_seconds",
+    collector.QUEUE_WAIT: "vllm:request_queue_time_seconds",
+}
