@@ -1,4 +1,4 @@
-"""The metrics of the monitor."""
+"""The metrics of the monitor. All monitors on one database export the same gauges."""
 
 from specwatch.catalogue.metric import Counter, Gauge
 
@@ -56,9 +56,24 @@ DETECTOR_BACKLOG = Gauge(
     "Committed records that the detector has not yet seen.",
     _DEPLOYMENT,
 )
+DETECTOR_LAG = Gauge(
+    "specwatch_detector_lag_seconds",
+    "How long the oldest of those has waited. It rises while a detector is stuck or has no owner.",
+    _DEPLOYMENT,
+)
+DETECTOR_ERRORS = Counter(
+    "specwatch_detector_errors_total",
+    "Faults in the detector. Each skips one record, or delays all; the log has the cause.",
+    _DEPLOYMENT,
+)
 COLLECTOR_LAST_SEEN = Gauge(
     "specwatch_collector_last_seen_timestamp_seconds",
-    "When a replica's collector last reported. One that said goodbye has no series.",
+    "When a replica's collector last reported. The series ends at a goodbye, or an hour later.",
     (*_DEPLOYMENT, "replica"),
 )
-STORE_UP = Gauge("specwatch_store_up", "1 if the last write to the database worked.", ())
+COLLECTOR_CLOCK_SKEW = Gauge(
+    "specwatch_collector_clock_skew_seconds",
+    "A collector's clock less the monitor's. Past 10 s, the monitor corrects its records' times.",
+    (*_DEPLOYMENT, "replica"),
+)
+STORE_UP = Gauge("specwatch_store_up", "0 while writes to the database fail or hang, else 1.", ())
