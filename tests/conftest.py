@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.processes import Processes
+from tests.support.vllm import vllm  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
