@@ -1,17 +1,65 @@
-"""Coarse features of a prompt, from which neither its text nor its tokens can be had back."""
+"""Coarse features of a prompt, from which neither its text nor its tokens can be had back.
+
+A vector holds a few dozen levels from 0 to 16: sizes, and the shares that classes of characters
+or tokens have. It says nothing of their order, and does not depend on the key. Only a bounded
+sample of a prompt is read, so a huge one costs no more than a long one.
+
+What a kind means is frozen, because baselines outlive releases. A new definition is a new kind.
+"""
 
 import hashlib
-from typing import Annotated
+import string
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from math import sqrt
+from typing import Annotated, Any
 
 import msgspec
 
+TEXT_KIND = "text-1"
+TOKEN_KIND = "token-1"
+TOP_LEVEL = 16
+
+_SAMPLE_CHARS = 1024
+_PREFIX_CHARS = 256
+_PREFIX_TOKENS = 64
+_MAX_MESSAGES = 16
+_MAX_PARTS = 16
+_REPETITION_ITEMS = 256
+_TOKEN_BUCKETS = 31
+
+# Classes of UTF-8 bytes. A character beyond ASCII is classed by its first byte.
+_CHARACTER_CLASSES = {
+    "capitals": string.ascii_uppercase.encode(),
+    "digits": string.digits.encode(),
+    "spaces": b" \t",
+    "lines": b"\n",
+    "stops": b".,?!",
+    "brackets": b"()[]{}<>",
+    "symbols": b"=+*/\\^|&#@~`_;:",
+    "quotes": b'"',
+    "accents": bytes(range(0xC3, 0xCE)),
+    "alphabets": bytes(range(0xCE, 0xE2)),
+    "ideographs": bytes(range(0xE3, 0xEE)),
+}
+TEXT_FIELDS = ("size", "turns", "tools", *_CHARACTER_CLASSES)
+"""What each place of a `text-1` vector stands for."""
+_CLASS_OF_BYTE = bytes(
+    next((n for n, members in enumerate(_CHARACTER_CLASSES.values()) if byte in members), 255)
+    for byte in range(256)
+)
+_UNCLASSED = bytes(byte for byte in range(256) if _CLASS_OF_BYTE[byte] == 255)
+_CLASS_NUMBERS = range(len(_CHARACTER_CLASSES))
+
 _Short = Annotated[str, msgspec.Meta(max_length=32)]
+_Level = Annotated[int, msgspec.Meta(ge=-(2**15), le=2**15)]
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Features(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: _Short
     """Source and version, such as `text-1` or `token-1`. Kinds never mix in a baseline."""
-    vector: Annotated[tuple[int, ...], msgspec.Meta(max_length=256)] = ()
+    vector: Annotated[tuple[_Level, ...], msgspec.Meta(max_length=256)] = ()
     prompt_hash: _Short | None = None
     prefix_hash: _Short | None = None
     """Of the system prompt, or of the first tokens."""
@@ -21,4 +69,100 @@ def keyed_hash(data: bytes, key: bytes | None) -> str | None:
     """A short name for `data` that only the fleet can compute; None while there is no key."""
     if key is None:
         return None
-    return hashlib.blake2b(data, key=hashlib.sha256(key).digest(), digest_size=8).hexdigest()
+    hasher = _keyed_hasher(key).copy()
+    hasher.update(data)
+    return hasher.hexdigest()
+
+
+def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = False) -> Features:
+    """Reduce a prompt, or a list of chat messages, to features. Odd shapes count as no text.
+
+    >>> text_features("What is 12 * 12?", None).vector
+    (5, 0, 0, 4, 8, 8, 0, 4, 0, 4, 0, 0, 0, 0)
+    """
+    if isinstance(prompt, str):
+        prefix = prompt[:_PREFIX_CHARS] if len(prompt) > 2 * _PREFIX_CHARS else ""
+        latest, turns, history = prompt, 1, ""
+    else:
+        prefix, latest, history = _read_chat(prompt)
+        turns = len(prompt) - bool(prefix)
+    sample = _ends(latest)
+    data = sample.encode(errors="replace")
+    count = data.translate(_CLASS_OF_BYTE, _UNCLASSED).count
+    scale = TOP_LEVEL**2 / (len(sample) or 1)
+    return Features(
+        kind=TEXT_KIND,
+        vector=(
+            min(TOP_LEVEL, len(latest).bit_length()),
+            min(TOP_LEVEL, 2 * max(0, turns - 1).bit_length()),
+            TOP_LEVEL // 2 if tools else 0,
+            *[int(sqrt(count(number) * scale) + 0.5) for number in _CLASS_NUMBERS],
+        ),
+        prompt_hash=keyed_hash(
+            f"{len(latest)} {turns} {prefix}{history}".encode(errors="replace") + data, key
+        ),
+        prefix_hash=keyed_hash(prefix.encode(errors="replace"), key) if prefix else None,
+    )
+
+
+def token_features(
+    head: Sequence[int], tail: Sequence[int], prompt_tokens: int, key: bytes | None
+) -> Features:
+    """Reduce the first and the last token ids of a prompt to features."""
+    counts = [0] * _TOKEN_BUCKETS
+    for token in tail:
+        counts[token % _TOKEN_BUCKETS] += 1
+    scale = TOP_LEVEL**2 / max(len(tail), _TOKEN_BUCKETS)
+    has_prefix = prompt_tokens > _PREFIX_TOKENS
+    return Features(
+        kind=TOKEN_KIND,
+        vector=(
+            min(TOP_LEVEL, prompt_tokens.bit_length()),
+            *[int(sqrt(count * scale) + 0.5) for count in counts],
+        ),
+        prompt_hash=keyed_hash(_encode((prompt_tokens, head, tail)), key),
+        prefix_hash=keyed_hash(_encode(head[:_PREFIX_TOKENS]), key) if has_prefix else None,
+    )
+
+
+def repetition(items: Sequence[Hashable]) -> float:
+    """The share of repeated 4-grams among the last tokens or words of an output.
+
+    >>> repetition("a b c d a b c d".split())
+    0.2
+    """
+    last = items[-_REPETITION_ITEMS:]
+    if len(last) < 4:
+        return 0.0
+    distinct = len(set(zip(last, last[1:], last[2:], last[3:], strict=False)))
+    return round(1 - distinct / (len(last) - 3), 3)
+
+
+@lru_cache(maxsize=4)
+def _keyed_hasher(key: bytes) -> hashlib.blake2b:
+    return hashlib.blake2b(key=hashlib.sha256(key).digest(), digest_size=8)
+
+
+def _ends(text: str) -> str:
+    half = _SAMPLE_CHARS // 2
+    return text if len(text) <= _SAMPLE_CHARS else text[:half] + text[-half:]
+
+
+def _read_chat(messages: list[Any]) -> tuple[str, str, str]:
+    """The start of the system prompt, the last message, and a trace of the turns before it."""
+    if not messages:
+        return "", "", ""
+    first = messages[0]
+    is_system = isinstance(first, dict) and first.get("role") in ("system", "developer")
+    prefix = _text_of(first)[:_PREFIX_CHARS] if is_system else ""
+    earlier = [_text_of(message)[-64:] for message in messages[-_MAX_MESSAGES:-1]]
+    return prefix, _text_of(messages[-1]), "".join(earlier)
+
+
+def _text_of(message: object) -> str:
+    content = message.get("content") if isinstance(message, dict) else message
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    parts = [part.get("text") if isinstance(part, dict) else part for part in content[-_MAX_PARTS:]]
+    texts = [part for part in parts if isinstance(part, str)]
+    return texts[0] if len(texts) == 1 else "\n".join(map(_ends, texts))

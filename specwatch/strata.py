@@ -1,0 +1,208 @@
+"""Compare two sets of requests like for like, without a baseline.
+
+`stratum` puts a request with those that should accept alike. Keep one `Sums` for each stratum and
+side, in memory or in a table, and give both sides to `compare`.
+
+>>> before = {"code": Sums(50, 45.0, 40.6), "prose": Sums(50, 25.0, 12.6)}
+>>> after = {"code": Sums(10, 9.0, 8.12), "prose": Sums(90, 45.0, 22.7)}
+>>> comparison = compare(before, after)
+>>> round(comparison.like_for_like.value, 2), round(comparison.mix, 2)
+(0.0, -0.16)
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from math import sqrt
+
+import msgspec
+
+from specwatch.acceptance import length_at
+from specwatch.features import TEXT_FIELDS, TEXT_KIND, Features
+from specwatch.finding import Estimate
+from specwatch.record import Record
+
+Z_95 = 1.96
+_SHRINKAGE_REQUESTS = 10
+_MIN_DEGREES_OF_FREEDOM = 8
+
+
+class Sums(msgspec.Struct):
+    """The alphas of one stratum's requests. Every field may be added up, in SQL too."""
+
+    requests: int = 0
+    alpha: float = 0.0
+    alpha_squared: float = 0.0
+
+    def add(self, alpha: float) -> None:
+        self.requests += 1
+        self.alpha += alpha
+        self.alpha_squared += alpha * alpha
+
+    def merge(self, other: "Sums") -> None:
+        self.requests += other.requests
+        self.alpha += other.alpha
+        self.alpha_squared += other.alpha_squared
+
+    @property
+    def mean(self) -> float:
+        return self.alpha / self.requests
+
+    @property
+    def scatter(self) -> float:
+        """The sum of squared distances from the mean."""
+        return max(0.0, self.alpha_squared - self.alpha * self.mean)
+
+
+class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+    """How the second set differs from the first. `like_for_like` and `mix` add up to all of it."""
+
+    alpha_before: float
+    alpha_after: float
+    like_for_like: Estimate
+    """The change of alpha among requests of the same stratum."""
+    standard_error: float
+    """Of `like_for_like`, for tests at another level than 95%."""
+    mix: float
+    """The rest of the change, which comes from the mix of traffic."""
+    expected_alpha: float
+    """The first set's alpha at the mix that `like_for_like` is weighted by."""
+    matched_before: int
+    matched_after: int
+    """Requests in strata that both sets have. Only those are compared."""
+
+    def length_change_ratio(self, k: int) -> Estimate:
+        return length_change_ratio(self.expected_alpha, self.like_for_like, k)
+
+
+def request_alpha(record: Record) -> float | None:
+    """A request's alpha; None without verify steps. Bare totals give the alpha that fits them."""
+    totals = record.tally()
+    if totals is None or not totals.drafted:
+        return None
+    if totals.rejections is not None:
+        return totals.alpha
+    # Each step puts out one token beyond those accepted.
+    steps = totals.steps or max(0, (record.output_tokens or 0) - totals.accepted)
+    k = totals.drafted / steps if steps else record.k or 1
+    return _alpha_at_rate(totals.accepted / totals.drafted, k)
+
+
+def stratum(record: Record) -> str:
+    """A readable and lasting name, such as `code, T 0.7, out 65-128, in 0-512`."""
+    return f"{record.workload or _look(record.features)}, {conditions(record)}"
+
+
+def conditions(record: Record) -> str:
+    """The part of a stratum that does not depend on what the prompt is about."""
+    output, prompt = record.output_tokens, record.prompt_tokens
+    return _name_conditions(
+        record.temperature,
+        None if output is None else max(0, output - 1).bit_length(),
+        None if prompt is None else max(0, prompt - 1).bit_length(),
+        record.structured,
+        record.adapter,
+    )
+
+
+def compare(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Comparison | None:
+    """None if the sets share too little. Each stratum weighs as much as its smaller side allows."""
+    pairs = [
+        (sums, after[name])
+        for name, sums in before.items()
+        if sums.requests and name in after and after[name].requests
+    ]
+    freedom = sum(a.requests + b.requests - 2 for a, b in pairs)
+    if freedom < _MIN_DEGREES_OF_FREEDOM:
+        return None
+    pooled = sum(a.scatter + b.scatter for a, b in pairs) / freedom
+    total = change = variance = expected = 0.0
+    for a, b in pairs:
+        weight = a.requests * b.requests / (a.requests + b.requests)
+        total += weight
+        change += weight * (b.mean - a.mean)
+        expected += weight * a.mean
+        variance += weight**2 * (_variance_of_mean(a, pooled) + _variance_of_mean(b, pooled))
+    change, error = change / total, sqrt(variance) / total
+    reach = error * (Z_95 + 2.4 / freedom + 3 / freedom**2)  # Student's t, to within 0.01
+    alpha_before, alpha_after = _mean(before), _mean(after)
+    return Comparison(
+        alpha_before=alpha_before,
+        alpha_after=alpha_after,
+        like_for_like=Estimate(change, change - reach, change + reach),
+        standard_error=error,
+        mix=alpha_after - alpha_before - change,
+        expected_alpha=expected / total,
+        matched_before=sum(a.requests for a, _ in pairs),
+        matched_after=sum(b.requests for _, b in pairs),
+    )
+
+
+def length_change_ratio(alpha: float, change: Estimate, k: int) -> Estimate:
+    """What a change of alpha does to acceptance length at k tokens a step: -0.2 is a fifth less."""
+    before = length_at(alpha, k)
+    moved = (min(1.0, max(0.0, alpha + by)) for by in (change.value, change.low, change.high))
+    return Estimate(*(length_at(after, k) / before - 1 for after in moved))
+
+
+def _mean(strata: Mapping[str, Sums]) -> float:
+    return sum(s.alpha for s in strata.values()) / sum(s.requests for s in strata.values())
+
+
+def _variance_of_mean(sums: Sums, pooled: float) -> float:
+    shrunk = sums.scatter + _SHRINKAGE_REQUESTS * pooled
+    return shrunk / (sums.requests - 1 + _SHRINKAGE_REQUESTS) / sums.requests
+
+
+@lru_cache(maxsize=4096)
+def _name_conditions(
+    temperature: float | None,
+    output_bits: int | None,
+    prompt_bits: int | None,
+    structured: bool,
+    adapter: str | None,
+) -> str:
+    parts = ["T default" if temperature is None else f"T {abs(min(temperature, 2)):.1f}"]
+    if output_bits is not None:
+        parts.append(f"out {_band(output_bits, 3, 11)}")
+    if prompt_bits is not None:
+        parts.append(f"in {_band(prompt_bits, 9, 18)}")
+    if structured:
+        parts.append("structured")
+    if adapter:
+        parts.append(f"adapter {adapter}")
+    return ", ".join(parts)
+
+
+def _band(bits: int, lowest: int, highest: int) -> str:
+    """Bands end at powers of two, where limits usually lie. The outer two are open."""
+    if bits <= lowest:
+        return f"0-{2**lowest}"
+    return f"{2 ** (highest - 1) + 1}+" if bits >= highest else f"{2 ** (bits - 1) + 1}-{2**bits}"
+
+
+def _look(features: Features | None) -> str:
+    """A crude class of the prompt, for requests without a label."""
+    if features is None or features.kind != TEXT_KIND or len(features.vector) != len(TEXT_FIELDS):
+        return "unlabelled"
+    level = dict(zip(TEXT_FIELDS, features.vector, strict=True))
+    if level["tools"]:
+        return "~tools"
+    if max(level["alphabets"], level["ideographs"]) >= 6:
+        return "~non-latin"
+    if level["brackets"] + level["symbols"] >= 5:
+        return "~code"
+    return "~numbers" if level["digits"] >= 2 else "~prose"
+
+
+def _alpha_at_rate(rate: float, k: float) -> float:
+    """Solve alpha + alpha**2 + ... + alpha**k = rate * k, by bisection."""
+    if k <= 1 or rate in (0, 1):
+        return rate
+    low, high = rate, 1.0
+    for _ in range(14):
+        alpha = (low + high) / 2
+        if alpha * (1 - alpha**k) < rate * k * (1 - alpha):
+            low = alpha
+        else:
+            high = alpha
+    return (low + high) / 2
