@@ -38,12 +38,34 @@ class ResponseStats(msgspec.Struct, frozen=True, kw_only=True):
     """An acceptance length that comes without counts."""
 
 
+class Description(msgspec.Struct, frozen=True, kw_only=True):
+    """What a server says about itself."""
+
+    engine: str | None = None
+    version: str | None = None
+    model: str | None = None
+    target: str | None = None
+    draft: str | None = None
+    method: str | None = None
+    k: int | None = None
+
+
+class _Version(msgspec.Struct):
+    version: str
+
+
+def _read_version(body: bytes) -> Description:
+    return Description(version=msgspec.json.decode(body, type=_Version).version)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
     name: str
     title: str
     owner: str
     """How `owned_by` starts in `/v1/models`."""
+    info_path: str = "/version"
+    read_info: Callable[[bytes], Description] = _read_version
 
     metrics_path: str = "/metrics"
     prefix: str
@@ -52,6 +74,8 @@ class Dialect:
     """The counters and gauges that `read_metrics` uses, without the prefix and `_total`."""
     histograms: tuple[str, ...] = ()
     read_metrics: Callable[[Family], Sample]
+    shows_progress: bool = False
+    """Tokens and running requests are current at every step, so a stall can be seen."""
     metrics_hint: str
     """What makes the engine export its speculation counters."""
 
@@ -60,6 +84,7 @@ class Dialect:
     """What a request must carry for its response to have stats."""
     added_response_keys: tuple[str, ...] = ()
     """The keys that `request_fields` add to a response."""
+    stats_have_steps: bool = False
     stats_hint: str
     """What makes the engine put speculation stats into responses."""
 

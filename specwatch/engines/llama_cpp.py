@@ -3,7 +3,7 @@
 import msgspec
 
 from specwatch.acceptance import Totals
-from specwatch.engines.dialect import Dialect, ResponseFields, ResponseStats
+from specwatch.engines.dialect import Description, Dialect, ResponseFields, ResponseStats
 from specwatch.engines.sample import Sample
 from specwatch.engines.series import Family
 from specwatch.record import Count
@@ -33,6 +33,10 @@ def _read_metrics(family: Family) -> Sample:
     )
 
 
+class _Props(msgspec.Struct):
+    build_info: str | None = None
+
+
 class _Timings(msgspec.Struct):
     predicted_n: Count
     draft_n: Count | None = None
@@ -52,6 +56,8 @@ DIALECT = Dialect(
     name=NAME,
     title="llama.cpp",
     owner="llamacpp",
+    info_path="/props",
+    read_info=lambda body: Description(version=msgspec.json.decode(body, type=_Props).build_info),
     prefix="llamacpp",
     counters=(
         "spec_decode_num_drafts",

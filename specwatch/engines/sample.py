@@ -50,6 +50,9 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens: int | None = None
     decode_tokens: int | None = None
     """Tokens from decode steps, counted as they are made; so not a request's first token."""
+    finished_tokens: int | None = None
+    finished_steps: int | None = None
+    """Of finished requests only, where `output_tokens` and `steps` count running ones too."""
     requests: Mapping[Outcome, int] | None = None
     running: int | None = None
     waiting: int | None = None
@@ -67,10 +70,13 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def totals(self) -> Totals | None:
-        if self.drafted is None or self.accepted is None:
+        drafted = self.drafted
+        if drafted is None and self.steps is not None and self.k:
+            drafted = max(self.steps * self.k, self.accepted or 0)
+        if drafted is None or self.accepted is None or self.accepted > drafted:
             return None
         return totals_of_counts(
-            self.steps, self.drafted, self.accepted, self.position_accepted, self.position_drafted
+            self.steps, drafted, self.accepted, self.position_accepted, self.position_drafted
         )
 
 

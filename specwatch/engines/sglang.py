@@ -3,6 +3,7 @@
 import msgspec
 
 from specwatch.engines.dialect import (
+    Description,
     Dialect,
     ResponseFields,
     ResponseStats,
@@ -11,7 +12,7 @@ from specwatch.engines.dialect import (
 )
 from specwatch.engines.sample import Sample
 from specwatch.engines.series import Family
-from specwatch.record import MAX_K, Count
+from specwatch.record import MAX_K, Count, StepTokens
 
 NAME = "sglang"
 
@@ -31,12 +32,12 @@ def _read_metrics(family: Family) -> Sample:
         speculation=_speculates(family, length, steps, decode_tokens),
         k=k,
         steps=steps,
-        drafted=steps * k if steps is not None and k else None,
         # A verify step makes its accepted tokens and one more.
         accepted=None if steps is None else max(0, (decode_tokens or 0) - steps),
         gauge_length=length if length >= 1 else None,
         output_tokens=family.count("generation_tokens"),
         decode_tokens=decode_tokens,
+        finished_steps=family.count("spec_verify_calls"),
         requests=None if finished is None else {"ok": finished},
         # With priority scheduling the total has an empty priority, beside its parts.
         running=family.count("num_running_reqs", priority=""),
@@ -78,6 +79,25 @@ def ks_of_gauges(length: float, rate: float, rounding: float) -> set[int]:
         if 1 <= k <= MAX_K
         and abs(rate * (k + bonus) - (length - 1 + bonus)) <= rounding * (k + bonus + 1)
     }
+
+
+class _ServerInfo(msgspec.Struct):
+    version: str | None = None
+    model_path: str | None = None
+    speculative_algorithm: str | None = None
+    speculative_draft_model_path: str | None = None
+    speculative_num_draft_tokens: StepTokens | None = None
+
+
+def _read_info(body: bytes) -> Description:
+    info = msgspec.json.decode(body, type=_ServerInfo)
+    return Description(
+        version=info.version,
+        target=info.model_path,
+        draft=info.speculative_draft_model_path,
+        method=info.speculative_algorithm and info.speculative_algorithm.lower(),
+        k=(info.speculative_num_draft_tokens or 1) - 1 or None,
+    )
 
 
 class _Details(msgspec.Struct):
@@ -123,6 +143,8 @@ DIALECT = Dialect(
     name=NAME,
     title="SGLang",
     owner="sglang",
+    info_path="/get_server_info",
+    read_info=_read_info,
     prefix="sglang",
     rank_label="dp_rank",
     counters=(
@@ -131,6 +153,7 @@ DIALECT = Dialect(
         "spec_num_draft_tokens",
         "realtime_spec_verify_calls",
         "realtime_tokens",
+        "spec_verify_calls",
         "generation_tokens",
         "num_requests",
         "num_running_reqs",
@@ -147,5 +170,6 @@ DIALECT = Dialect(
     read_response=_read_response,
     request_fields={"return_spec_tokens_details": True},
     added_response_keys=("sglext",),
+    stats_have_steps=True,
     stats_hint='send "return_spec_tokens_details": true to SGLang 1.0 or newer',
 )

@@ -17,34 +17,27 @@ NAME = "tensorrt-llm"
 
 def _read_metrics(family: Family) -> Sample:
     config = family.labels("speculative_config_info")
-    drafted_at = family.positions("spec_decode_drafted_tokens", "token_position")
-    accepted_at = None
-    steps = None
+    drafted = family.count("spec_decode_num_draft_tokens")
+    # A dead draft has no series of accepted tokens at all.
+    accepted = None if drafted is None else family.count("spec_decode_num_accepted_tokens") or 0
+    drafted_at = family.positions("spec_decode_drafted_tokens", "token_position") or ()
+    k = len(drafted_at)
+    accepted_at = (family.positions("spec_decode_accepted_tokens", "token_position", k) or ())[:k]
     if drafted_at:
-        # These count a request when it ends and the plain totals count each iteration, so the
-        # two are never mixed.
-        k = len(drafted_at)
-        accepted_at = (family.positions("spec_decode_accepted_tokens", "token_position", k) or ())[
-            :k
-        ]
-        steps = drafted_at[0]
-        drafted: int | None = sum(drafted_at)
-        accepted: int | None = sum(accepted_at)
-    else:
-        drafted = family.count("spec_decode_num_draft_tokens")
-        # A dead draft has no series of accepted tokens at all.
-        accepted = None if drafted is None else family.count("spec_decode_num_accepted_tokens") or 0
+        # Positions count a request when it ends, and the totals count each iteration. Only the
+        # positions give steps, and the two must not be mixed.
+        drafted, accepted = sum(drafted_at), sum(accepted_at)
     return Sample(
         engine=NAME,
         speculation=bool(config or drafted),
-        method=config.get("spec_method"),
+        method=config.get("spec_method", "").lower() or None,
         draft=config.get("spec_draft_model"),
-        k=len(drafted_at) if drafted_at else None,
-        steps=steps,
+        k=k or None,
+        steps=drafted_at[0] if drafted_at else None,
         drafted=drafted,
         accepted=accepted,
-        position_drafted=drafted_at,
-        position_accepted=accepted_at,
+        position_drafted=drafted_at or None,
+        position_accepted=accepted_at or None,
         output_tokens=family.count("generation_tokens"),
         requests=outcomes(family.by("request_success", "finished_reason")),
         running=family.count("num_requests_running"),

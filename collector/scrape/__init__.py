@@ -1,0 +1,1 @@
+"""The source that needs nothing in the engine: its own counters."""

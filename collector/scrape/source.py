@@ -1,0 +1,216 @@
+"""Reads the engine's counters: as the only source, or to measure the coverage of the others."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import aiohttp
+
+from specwatch.acceptance import Totals
+from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.scrape.coverage import Coverage
+from specwatch.collector.state import UNKNOWN_MODEL, Identity, Load
+from specwatch.collector.tasks import in_background
+from specwatch.engines.client import EngineClient, EngineDown, NoMetrics
+from specwatch.engines.dialect import Description
+from specwatch.engines.dialects import DIALECTS
+from specwatch.engines.export import WindowMetrics
+from specwatch.engines.replica import ScrapedReplica, why_unwatched
+from specwatch.engines.sample import Sample
+from specwatch.engines.windows import increase, record_of
+from specwatch.errors import CannotTell
+from specwatch.tap_messages import PULSE_INTERVAL_S
+
+log = logging.getLogger(__name__)
+RETRY_S = 0.5
+SETTLE_S = 3 * PULSE_INTERVAL_S
+"""Steps that the engine has counted take this long to reach us from the tap."""
+CATCH_UP_TRIES, CATCH_UP_PAUSE_S = 10, 0.05
+MAX_RANKS = 1024
+
+
+class ScrapeSource:
+    def __init__(self, upstream: str, pipeline: Pipeline, session: aiohttp.ClientSession) -> None:
+        self._pipeline = pipeline
+        self._state = pipeline.state
+        self._settings = pipeline.settings
+        self._client = EngineClient(session, upstream, self._settings.upstream_token)
+        self._only_source = self._state.source == "scrape"
+        self._metrics = WindowMetrics()
+        if self._only_source:
+            pipeline.registry.register(self._metrics)  # type: ignore[arg-type]
+        self._coverage = Coverage(sees_unfinished=bool(self._settings.tap))
+        self._seen_at_last_scrape = 0
+        self._replicas: dict[str, ScrapedReplica] = {}
+        self._scraping = asyncio.Lock()
+        self._last_warning: str | None = None
+        self.description: Description | None = None
+        """What the engine last said that it is; None until it has answered."""
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with in_background("the scraper", self._run):
+            yield
+
+    async def scrape(self) -> None:
+        """Read the counters once, and pass on what they show."""
+        async with self._scraping:
+            with contextlib.suppress(CannotTell):
+                self._take(await self._read())
+        if not self._only_source:
+            await asyncio.sleep(SETTLE_S)
+            self._state.coverage = self._coverage.ratio(self._steps_seen())
+
+    async def measure(self, send: Callable[[], Awaitable[int]]) -> Totals:
+        """The counts of the one request that `send` makes. It returns that request's tokens.
+
+        Raises CannotTell if the counters do not show this request alone.
+        """
+        async with self._scraping:
+            before = await self._read()
+            self._take(before)
+            if all(sample.running or sample.waiting for sample in before):
+                raise CannotTell("the engine is serving other requests, which counters mix in")
+            output_tokens = await send()
+            for _ in range(CATCH_UP_TRIES):
+                after = await self._read()
+                windows = [increase(*pair) for pair in zip(before, after, strict=False)]
+                if sum(window.output_tokens or 0 for window in windows) >= output_tokens:
+                    break
+                await asyncio.sleep(CATCH_UP_PAUSE_S)
+            totals = _totals_of_lone_request(windows, output_tokens)
+            self._take(after, is_traffic=False)
+            return totals
+
+    async def _run(self) -> None:
+        interval_s = self._settings.scrape.interval_s
+        while True:
+            await self.scrape()
+            await asyncio.sleep(interval_s if self._state.engine_up else self._retry_s(interval_s))
+
+    def _retry_s(self, interval_s: float) -> float:
+        """Requests wait for the model's name, and a server that answers need not be hurried."""
+        return interval_s if self.description else min(RETRY_S, interval_s)
+
+    async def _read(self) -> list[Sample]:
+        try:
+            self.description = await self._client.describe()
+            samples = await self._client.samples()
+            self.description = await self._client.describe()
+        except EngineDown as error:
+            self._lose_sight(str(error), engine_up=False)
+            raise
+        except NoMetrics as error:
+            # Where counters are the only source, an engine without them must not look healthy.
+            self._lose_sight(str(error), engine_up=not self._only_source)
+            if self.description and self.description.model:
+                self._identify(self._state.replica_name(), None)
+            raise
+        if self._state.engine_up is False:
+            log.info("reading the counters of %s", self._client.name)
+            self._last_warning = None
+        self._state.engine_up = True
+        return samples[:MAX_RANKS]
+
+    def _lose_sight(self, cause: str, engine_up: bool) -> None:
+        self._warn(cause)
+        self._state.engine_up = engine_up
+        self._coverage.clear()
+        if self._only_source:
+            self._state.loads.clear()
+        else:
+            self._replicas.clear()  # what happens meanwhile is no part of the coverage
+
+    def _take(self, samples: list[Sample], is_traffic: bool = True) -> None:
+        windows: dict[str, Sample] = {}
+        by_replica = {self._state.replica_name(sample.rank): sample for sample in samples}
+        for name, sample in by_replica.items():
+            self._identify(name, sample)
+            if window := self._advance(name, sample):
+                windows[name] = window
+        self._forget_all_but(by_replica)
+
+        restarted = any(replica.restarted for replica in self._replicas.values())
+        if restarted:
+            log.info("the engine has restarted")
+            self._client.forget()
+        if not self._only_source:
+            self._measure_coverage(list(windows.values()), restarted)
+        elif is_traffic:
+            for name, window in windows.items():
+                self._count(name, window)
+
+    def _advance(self, name: str, sample: Sample) -> Sample | None:
+        now, window = time.monotonic(), None
+        if replica := self._replicas.get(name):
+            window = replica.advance(sample, now)
+        else:
+            replica = self._replicas[name] = ScrapedReplica(sample, now, self._settings.scrape.k)
+        if self._only_source:
+            self._state.loads[name] = Load(sample.running, sample.waiting, None, replica.stalled_s)
+            if window is None:  # series start at 0, so that `rate()` sees the first window
+                self._metrics.add((self._state.deployment, name), increase(sample, sample))
+        return window
+
+    def _forget_all_but(self, present: dict[str, Sample]) -> None:
+        for name in self._replicas.keys() - present.keys():
+            del self._replicas[name]
+            if self._only_source:
+                self._state.loads.pop(name, None)
+                self._state.identities.pop(name, None)
+                self._metrics.remove((self._state.deployment, name))
+
+    def _identify(self, replica: str, sample: Sample | None) -> None:
+        told = self.description or Description()
+        model = (sample and sample.model) or told.model or UNKNOWN_MODEL
+        if self._settings.tap:  # it knows more
+            self._state.model = self._state.model or model
+            return
+        if not self._only_source:  # the relay cannot tell which rank served a request
+            replica = self._state.replica_name()
+        draft = told.draft or (sample.draft if sample else None)
+        method = told.method or (sample.method if sample else None)
+        self._pipeline.identify(replica, Identity(model, told.target, draft, method, told.version))
+
+    def _count(self, replica: str, window: Sample) -> None:
+        self._metrics.add((self._state.deployment, replica), window)
+        if cause := why_unwatched(window):
+            self._warn(f"cannot see acceptance on {self._client.name}: {cause}")
+        if record := record_of(window, time.time(), self._state.model or UNKNOWN_MODEL):
+            record.replica = replica
+            self._pipeline.ship(self._pipeline.stamp(record))
+
+    def _measure_coverage(self, windows: list[Sample], restarted: bool) -> None:
+        """Steps of requests that died with the engine are on neither side, so start afresh."""
+        if restarted:
+            self._coverage.clear()
+        elif windows and (self._settings.tap or DIALECTS[windows[0].engine].stats_have_steps):
+            self._coverage.add(time.monotonic(), self._seen_at_last_scrape, windows)
+        self._seen_at_last_scrape = self._steps_seen()
+
+    def _steps_seen(self) -> int:
+        unfinished = self._pipeline.unfinished_verify_steps.values()
+        return self._pipeline.verify_steps_seen + sum(unfinished)
+
+    def _warn(self, message: str) -> None:
+        if message != self._last_warning:
+            log.warning("%s", message)
+        self._last_warning = message
+
+
+def _totals_of_lone_request(windows: list[Sample], output_tokens: int) -> Totals:
+    active = [window for window in windows if window.steps or window.drafted]
+    if any(window.estimated for window in windows) or not any(w.totals for w in windows):
+        raise CannotTell("the engine has no speculation counters, or only gauges")
+    alone = (
+        len(active) <= 1
+        and sum(window.output_tokens or 0 for window in windows) == output_tokens
+        and sum(window.finished or 0 for window in windows) <= 1
+        # Engines that count output tokens at a request's end would not show a running one.
+        and all((window.decode_tokens or 0) <= output_tokens + (window.k or 0) for window in active)
+    )
+    if not alone:
+        raise CannotTell("other requests ran at the same time, which counters mix in")
+    return (active[0].totals if active else None) or Totals(steps=0, drafted=0, accepted=0)

@@ -1,0 +1,48 @@
+"""One replica as its counters show it, from one sample to the next."""
+
+import msgspec
+
+from specwatch.engines.dialects import DIALECTS
+from specwatch.engines.sample import Sample
+from specwatch.engines.windows import Windows
+
+
+class ScrapedReplica:
+    def __init__(self, sample: Sample, at: float, k: int | None = None) -> None:
+        """`k` stands in where the engine's metrics do not give it."""
+        self._k = k
+        self._windows = Windows()
+        self._progress_at = at
+        self.sample = sample
+        self.seen_at = at
+        self.advance(sample, at)
+
+    @property
+    def restarted(self) -> bool:
+        return self._windows.restarted
+
+    @property
+    def stalled_s(self) -> float | None:
+        """How long it has had requests without making a token."""
+        if not DIALECTS[self.sample.engine].shows_progress or self.sample.output_tokens is None:
+            return None
+        return self.seen_at - self._progress_at
+
+    def advance(self, sample: Sample, at: float) -> Sample | None:
+        """Return the window that ends with this sample, if there is one."""
+        sample = msgspec.structs.replace(sample, k=sample.k or self._k)
+        had_work = self.sample.running or self.sample.waiting
+        has_work = sample.running or sample.waiting
+        if not (had_work and has_work) or sample.output_tokens != self.sample.output_tokens:
+            self._progress_at = at
+        self.sample, self.seen_at = sample, at
+        return self._windows.advance(sample)
+
+
+def why_unwatched(window: Sample) -> str | None:
+    """Say why a window in which tokens were made tells nothing about acceptance."""
+    if not (window.output_tokens or window.decode_tokens) or window.totals:
+        return None
+    if window.speculation and (window.steps is not None or window.caveats) and not window.k:
+        return "its metrics do not say how many tokens it drafts a step; set scrape.k"
+    return f"it has no speculation counters; {DIALECTS[window.engine].metrics_hint}"
