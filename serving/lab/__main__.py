@@ -1,0 +1,83 @@
+"""`python -m specwatch.serving.lab`."""
+
+import asyncio
+import logging
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from specwatch.errors import BadInput
+from specwatch.serving.lab.experiments import EXPERIMENTS
+from specwatch.serving.lab.runner import run_experiments
+from specwatch.serving.lab.training.documents import DEFAULT_ROOTS
+from specwatch.serving.lab.workspace import Workspace
+
+_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+def main() -> None:
+    """Test Specwatch on a real vLLM, with models that train in three minutes on one GPU."""
+    logging.basicConfig(level="INFO", format="%(asctime)s %(name)s: %(message)s", datefmt="%X")
+
+
+@main.command(epilog="Example: python -m specwatch.serving.lab train models")
+@click.argument("models", type=_FOLDER)
+@click.option(
+    "--root",
+    "roots",
+    multiple=True,
+    type=_FOLDER,
+    help="Take text from this folder.  [default: Python's libraries, C headers, /usr/share]",
+)
+@click.option("--tiny", is_flag=True, help="Train useless models on a CPU, to try the plumbing.")
+def train(models: Path, roots: tuple[Path, ...], tiny: bool) -> None:
+    """Train the target, its EAGLE-3 head and later versions of the target into MODELS."""
+    try:
+        from specwatch.serving.lab.training.recipe import FULL, TINY, train_all
+    except ModuleNotFoundError as error:
+        raise click.UsageError(f"training needs {error.name}; install specwatch[vllm]") from None
+    try:
+        train_all(Workspace(models), TINY if tiny else FULL, roots or DEFAULT_ROOTS)
+    except BadInput as error:
+        raise click.UsageError(str(error)) from None
+
+
+@main.command(epilog="Example: python -m specwatch.serving.lab run models skew gate --out results")
+@click.argument("models", type=_FOLDER)
+@click.argument("experiments", nargs=-1, required=True, type=click.Choice(list(EXPERIMENTS)))
+@click.option("--out", required=True, type=_FOLDER, help="Where results and logs go.")
+@click.option("--vllm", metavar="COMMAND", help="Stands for `vllm`.  [default: this Python's]")
+def run(models: Path, experiments: tuple[str, ...], out: Path, vllm: str | None) -> None:
+    """Run experiments on MODELS, side by side.
+
+    Exit status: 0 every check held, 1 one did not, 3 an experiment did not finish.
+    """
+    workspace = Workspace(models)
+    try:
+        workspace.require(workspace.training_report)
+    except BadInput as error:
+        raise click.UsageError(str(error)) from None
+    command = shlex.split(vllm) if vllm else [sys.executable, "-m", "vllm.entrypoints.cli.main"]
+    chosen = {name: EXPERIMENTS[name] for name in experiments}
+    # The servers have process groups of their own, so only an orderly end stops them.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    results = asyncio.run(run_experiments(chosen, workspace, out, command))
+
+    status = 0
+    for name, result in results.items():
+        if result is None:
+            click.echo(f"????  {name}: did not finish; its logs are in {out / name}")
+            status = 3
+            continue
+        for check, held in result.checks.items():
+            click.echo(f"{'ok  ' if held else 'FAIL'}  {name}: {check}")
+            status = max(status, int(not held))
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m specwatch.serving.lab")

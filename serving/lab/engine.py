@@ -1,0 +1,86 @@
+"""Start vLLM on one of the lab's targets."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from specwatch.serving.lab.lab import Lab
+from specwatch.serving.lab.padding import pad_target
+from specwatch.serving.lab.server import HOST, Server, free_port, serving
+
+MODEL = "lab"
+K = 3
+PADDED_PARAMETERS = 6e9
+_ENVIRONMENT = {
+    "DO_NOT_TRACK": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": HOST,
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "2",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    target: str = "v1"
+    speculation: Mapping[str, object] | None
+    padded: bool = False
+    max_batch: int = 128
+    flags: Sequence[str] = ()
+
+
+def eagle3(lab: Lab, head: str = "v1") -> dict[str, object]:
+    folder = lab.workspace.require(lab.workspace.head(head))
+    return {"method": "eagle3", "model": str(folder), "num_speculative_tokens": K}
+
+
+class Engine:
+    """Keeps its port, its tap's socket and its target's path from one start to the next."""
+
+    def __init__(self, lab: Lab, name: str) -> None:
+        self.name = name
+        self.tap = lab.sockets / f"{name}.sock"
+        self._port = free_port()
+        self.server = Server(f"http://{HOST}:{self._port}", lab.http)
+        self._lab = lab
+        self._target = lab.scratch / name / "target"
+
+    @contextlib.asynccontextmanager
+    async def running(self, setup: Setup) -> AsyncIterator[None]:
+        self._put_target_in_place(setup)
+        command = [*self._lab.vllm, "serve", str(self._target), *self._flags(setup)]
+        env = os.environ | _ENVIRONMENT | {"SPECWATCH_TAP": str(self.tap)}
+        log = self._lab.results / f"vllm-{self.name}.log"
+        async with serving(self.server, "/health", command, env, log):
+            self._lab.log.info("%s serves %s", self.name, setup.target)
+            yield
+
+    def _put_target_in_place(self, setup: Setup) -> None:
+        source = self._lab.workspace.require(self._lab.workspace.target(setup.target))
+        shutil.rmtree(self._target, ignore_errors=True)
+        if setup.padded:
+            pad_target(source, self._target, PADDED_PARAMETERS)
+        else:
+            shutil.copytree(source, self._target, copy_function=os.link)
+
+    def _flags(self, setup: Setup) -> list[str]:
+        flags = {
+            "served-model-name": MODEL,
+            "host": HOST,
+            "port": self._port,
+            "worker-cls": "specwatch.serving.lab.loopback_worker.LoopbackWorker",
+            "max-num-seqs": setup.max_batch,
+            "max-num-batched-tokens": max(2048, 32 * setup.max_batch),
+            # With the cache's size given, vLLM does not profile the GPU, so it can share it.
+            "kv-cache-memory-bytes": setup.max_batch * 32 * 2**20,
+            "gpu-memory-utilization": 0.05,
+        }
+        if setup.speculation:
+            flags["speculative-config"] = json.dumps(setup.speculation)
+        words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+        return [*words, "--disable-uvicorn-access-log", *setup.flags]

@@ -1,0 +1,16 @@
+"""One experiment a file: an async function from a `Lab` to a `Result`."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from specwatch.serving.lab.experiments import gate, overhead, skew
+from specwatch.serving.lab.lab import Lab, Result
+
+Experiment = Callable[[Lab], Awaitable[Result]]
+
+EXPERIMENTS: dict[str, Experiment] = {
+    "skew": partial(skew.run, labelled=True),
+    "skew-unlabelled": partial(skew.run, labelled=False),
+    "gate": gate.run,
+    "overhead": overhead.run,
+}

@@ -1,0 +1,56 @@
+"""Does `specwatch gate` stop a skewed canary, and let an equal one through?"""
+
+import time
+from typing import Any
+
+import msgspec
+
+from specwatch.serving.lab.engine import Setup, eagle3
+from specwatch.serving.lab.fleet import fleet
+from specwatch.serving.lab.lab import Lab, Result
+from specwatch.serving.lab.sidecar import specwatch
+
+_CANARIES = {"v2-strong": 1, "v1": 0}
+"""The target of each canary, and the exit status that it deserves."""
+
+
+class Gated(msgspec.Struct, frozen=True, kw_only=True):
+    canary: str
+    status: int
+    seconds: float
+    report: Any
+
+
+class GateResult(Result, frozen=True, kw_only=True):
+    gates: list[Gated]
+
+
+async def run(lab: Lab) -> GateResult:
+    targets = {"stable": "v1"} | {f"canary-{target}": target for target in _CANARIES}
+    setups = {
+        name: Setup(target=target, speculation=eagle3(lab), max_batch=32)
+        for name, target in targets.items()
+    }
+    gates = []
+    async with fleet(lab, setups) as replicas:
+        for target in _CANARIES:
+            stable, canary = (
+                replicas[n].sidecar.server.url for n in ("stable", f"canary-{target}")
+            )
+            began = time.monotonic()
+            output = await specwatch(lab, "gate", "--stable", stable, "--canary", canary, "--json")
+            gates.append(
+                Gated(
+                    canary=target,
+                    status=output.status,
+                    seconds=round(time.monotonic() - began, 1),
+                    report=msgspec.json.decode(output.stdout or b"null"),
+                )
+            )
+    checks = {
+        f"{gate.canary} beside v1 exits with {_CANARIES[gate.canary]}": (
+            gate.status == _CANARIES[gate.canary]
+        )
+        for gate in gates
+    }
+    return GateResult(checks=checks, gates=gates)

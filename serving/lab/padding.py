@@ -1,0 +1,66 @@
+"""Widen a target's MLPs with zeros: the same function, at a large model's cost in memory traffic.
+
+Serving the small target is bound by vLLM's Python, which hides what speculation is for. The copy
+is a sparse file, so it takes a second to write and little disk.
+"""
+
+import json
+import math
+import shutil
+import struct
+from pathlib import Path
+
+from specwatch.errors import BadInput
+
+_HEADER_SIZE = struct.Struct("<Q")
+_BYTES_PER_WEIGHT = 2
+_WIDTH_STEP = 2048
+_WIDENED_AXIS = {"gate_proj": 0, "up_proj": 0, "down_proj": 1}
+
+
+def pad_target(source: Path, destination: Path, parameters: float) -> None:
+    """Copy a 16-bit checkpoint, giving its MLPs at least this many parameters."""
+    config = json.loads((source / "config.json").read_text())
+    per_unit = len(_WIDENED_AXIS) * config["hidden_size"] * config["num_hidden_layers"]
+    width = math.ceil(parameters / per_unit / _WIDTH_STEP) * _WIDTH_STEP
+    if width < config["intermediate_size"]:
+        raise BadInput(f"{source} already has more than {parameters:,.0f} parameters")
+    shutil.copytree(
+        source, destination, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True
+    )
+    config["intermediate_size"] = width
+    (destination / "config.json").write_text(json.dumps(config, indent=2))
+    _write_widened(source / "model.safetensors", destination / "model.safetensors", width)
+
+
+def _write_widened(source: Path, destination: Path, width: int) -> None:
+    with source.open("rb") as file:
+        (header_size,) = _HEADER_SIZE.unpack(file.read(_HEADER_SIZE.size))
+        header = json.loads(file.read(header_size))
+        body = memoryview(file.read())
+
+    pieces: list[tuple[int, memoryview]] = []
+    end = 0
+    for name, entry in header.items():
+        if name == "__metadata__":
+            continue
+        weights = body[slice(*entry["data_offsets"])]
+        axis = _WIDENED_AXIS.get(name.split(".")[-2])
+        # New rows follow the old ones; new columns leave a gap after every row.
+        runs = entry["shape"][0] if axis == 1 else 1
+        if axis is not None:
+            entry["shape"][axis] = width
+        size = math.prod(entry["shape"]) * _BYTES_PER_WEIGHT
+        old, new = len(weights) // runs, size // runs
+        pieces += [(end + run * new, weights[run * old :][:old]) for run in range(runs)]
+        entry["data_offsets"] = [end, end + size]
+        end += size
+
+    text = json.dumps(header)
+    aligned = text.ljust(math.ceil(len(text) / 8) * 8).encode()
+    with destination.open("wb") as file:
+        start = file.write(_HEADER_SIZE.pack(len(aligned)) + aligned)
+        file.truncate(start + end)
+        for offset, piece in pieces:
+            file.seek(start + offset)
+            file.write(piece)

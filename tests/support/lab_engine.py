@@ -1,0 +1,22 @@
+"""Takes the lab's `vllm serve` command line, and starts the replay engine in its place."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+parser = argparse.ArgumentParser()
+parser.add_argument("serve")
+parser.add_argument("target", type=Path)
+for flag in ("--host", "--port", "--served-model-name"):
+    parser.add_argument(flag, required=True)
+given, _ = parser.parse_known_args()
+
+version = json.loads((given.target / "config.json").read_text())["replays"]
+command = [
+    *(sys.executable, "-m", "specwatch.serving.replay", "--listen", f"{given.host}:{given.port}"),
+    *("--model", given.served_model_name, "--target", version, "--seed", "1"),
+    *("--step-ms", "1", "--step-ms-per-request", "0"),
+]
+os.execv(sys.executable, command)
