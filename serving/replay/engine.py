@@ -151,6 +151,7 @@ class Engine:
         if reason == "abort":
             return  # vLLM keeps no stats of a request whose client left.
         self.metrics.finished[reason].inc()
+        self.metrics.request_tokens.observe(generation.output_tokens)
         self.metrics.duration_s.observe(now - generation.arrived_at)
         self.metrics.queue_s.observe(generation.since_arrival_s(generation.scheduled_at) or 0)
         if generation.first_token_at is not None and generation.output_tokens > 1:

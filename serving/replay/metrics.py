@@ -22,6 +22,7 @@ _TOKEN_S = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.
 _TOKEN_TAIL_S = (20, 40, 80)
 _REQUEST_S = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960)
 _REQUEST_TAIL_S = (1920, 7680)
+_TOKENS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000)
 _FINISH_REASONS = ("stop", "length", "abort", "error")
 
 
@@ -45,6 +46,7 @@ class EngineMetrics:
         self.per_token_s = self._histogram("request_time_per_output_token_seconds", token_s)
         self.duration_s = self._histogram("e2e_request_latency_seconds", request_s)
         self.queue_s = self._histogram("request_queue_time_seconds", request_s)
+        self.request_tokens = self._histogram("request_generation_tokens", _TOKENS)
 
         positions = [str(position) for position in range(K)]
         self._drafts = self._counter("spec_decode_num_drafts")

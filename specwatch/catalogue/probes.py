@@ -6,7 +6,7 @@ _POD = ("deployment",)
 
 PROBES = Counter(
     "specwatch_probes_total",
-    "Probes sent: `measured`, `unmeasured` (answered, acceptance unknown) or `failed`.",
+    "Probes sent: `ok` or `failed`.",
     (*_POD, "result"),
 )
 PROBE_VERIFY_STEPS = Counter("specwatch_probe_verify_steps_total", "Verify steps of probes.", _POD)

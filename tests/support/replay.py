@@ -1,11 +1,16 @@
 """Start replay engines, change them while they run, and send them traffic."""
 
 import asyncio
+import contextlib
 import json
 import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+from specwatch.network import Address, bound_address, listen_on
+from specwatch.serving.replay.controls import Controls
+from specwatch.serving.replay.engine import Engine
+from specwatch.serving.replay.server import ReplayServer
 from specwatch.serving.replay.traffic import Traffic, send_traffic
 from tests.support.processes import free_port, get, wait_until
 
@@ -43,6 +48,25 @@ class ReplayEngine:
 
     def send(self, requests, **traffic):
         return send(self.url, requests, **traffic)
+
+
+@contextlib.asynccontextmanager
+async def replay_in_loop(tap=None, api_key=None, seed=0, **controls):
+    """An engine in the test's own event loop, whose steps take no time: (server, URL)."""
+    controls = Controls(**{"step_ms": 0, "step_ms_per_request": 0} | controls)
+    server = ReplayServer(Engine("replay", controls, seed), tap and str(tap), api_key)
+    listener = listen_on(Address("127.0.0.1", 0), "replay")
+    async with server.serving(listener):
+        yield server, bound_address(listener).url
+
+
+async def eventually(condition, what, timeout_s=60):
+    """`wait_until` for a test that must keep its event loop running."""
+    for _ in range(timeout_s * 100):
+        if value := condition():
+            return value
+        await asyncio.sleep(0.01)
+    raise AssertionError(f"waited {timeout_s} s for {what}")
 
 
 def send(urls, requests, **traffic):

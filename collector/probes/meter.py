@@ -1,0 +1,117 @@
+"""Learn a probe's acceptance from the best source there is: tap, response, or counters."""
+
+import asyncio
+import secrets
+
+from specwatch.catalogue import probes as catalogue
+from specwatch.collector.pipeline import Observation, Pipeline
+from specwatch.collector.probes.prompts import Prompt
+from specwatch.collector.probes.sender import ProbeSender, Unmeasured
+from specwatch.collector.scrape.source import ScrapeSource
+from specwatch.engines.responses import stats_hint
+from specwatch.errors import CannotTell
+from specwatch.record import Record
+
+_TAP_DELAY_S = 5.0
+_MAX_TICKETS = 256
+
+
+class ProbeMeter:
+    def __init__(self, pipeline: Pipeline, sender: ProbeSender, scraper: ScrapeSource) -> None:
+        self._pipeline, self._sender, self._scraper = pipeline, sender, scraper
+        self._tickets: dict[str, asyncio.Future[Record]] = {}
+        self._has_stats: bool | None = None
+        self._sent = catalogue.PROBES.create(pipeline.registry)
+        self._steps = catalogue.PROBE_VERIFY_STEPS.create(pipeline.registry)
+        self._drafted = catalogue.PROBE_DRAFT_TOKENS.create(pipeline.registry)
+        self._accepted = catalogue.PROBE_ACCEPTED_TOKENS.create(pipeline.registry)
+        pipeline.claim_probe = self._claim
+
+    async def measure(self, prompt: Prompt) -> Record:
+        """Raises Unmeasured, or CannotTell if no further probe would fare better."""
+        if self._pipeline.state.taps_connected:
+            record = await self._from_tap(prompt)
+        elif self._has_stats:
+            record = await self._from_response(prompt)
+        else:
+            record = await self._from_counters(prompt)
+        totals = record.tally()
+        if totals is None or not totals.drafted:
+            raise Unmeasured("the engine drafted no tokens for the probes; is speculation off?")
+        deployment = self._pipeline.state.deployment
+        self._steps.labels(deployment).inc(totals.steps or 0)
+        self._drafted.labels(deployment).inc(totals.drafted)
+        self._accepted.labels(deployment).inc(totals.accepted)
+        return self._pipeline.stamp(record)
+
+    async def _from_tap(self, prompt: Prompt) -> Record:
+        ticket, arrival = self._new_ticket()
+        record = await self._send(prompt, ticket)
+        await asyncio.wait([arrival], timeout=_TAP_DELAY_S)
+        if not arrival.done():
+            raise Unmeasured("the tap did not report the probes; is --upstream the tapped engine?")
+        seen = arrival.result()
+        record.replica, record.k, record.totals = seen.replica, seen.k, None
+        record.accepted, record.drafted = seen.accepted, seen.drafted
+        return record
+
+    async def _from_response(self, prompt: Prompt) -> Record:
+        return await self._scraper.exclude(lambda: self._send(prompt))
+
+    async def _from_counters(self, prompt: Prompt) -> Record:
+        """Until a response has shown whether it has stats, this is the way that cannot pollute."""
+        answers: list[Record] = []
+        failures: list[CannotTell] = []
+
+        async def send() -> int:
+            try:
+                answers.append(await self._send(prompt))
+            except CannotTell as error:
+                failures.append(error)
+                raise
+            return answers[0].output_tokens or 0
+
+        try:
+            totals = await self._scraper.measure(send)
+        except CannotTell as error:
+            if failures:
+                raise
+            if not answers and self._has_stats is None:
+                answers.append(await self._from_response(prompt))
+            if not self._has_stats:
+                raise Unmeasured(self._advice(error)) from None
+        if not self._has_stats:
+            answers[0].totals = totals
+        return answers[0]
+
+    def _advice(self, cause: CannotTell) -> str:
+        engine = self._scraper.description and self._scraper.description.engine
+        return f"{cause}; use the tap, or {stats_hint(engine)}"
+
+    async def _send(self, prompt: Prompt, ticket: str | None = None) -> Record:
+        if self._scraper.description is None:
+            raise CannotTell(f"{self._sender.name} has not answered yet")
+        if self._pipeline.settings.tap and ticket is None:
+            ticket, _ = self._new_ticket()  # the tap may connect before the probe ends
+        result = "failed"
+        try:
+            record = await self._sender.send(prompt, self._scraper.description, ticket)
+            result = "ok"
+        finally:
+            self._sent.labels(self._pipeline.state.deployment, result).inc()
+        self._has_stats = record.tally() is not None
+        return record
+
+    def _new_ticket(self) -> tuple[str, asyncio.Future[Record]]:
+        """A secret that works once, so no client can pass its requests off as probes."""
+        ticket = secrets.token_hex(16)
+        self._tickets[ticket] = asyncio.get_running_loop().create_future()
+        if len(self._tickets) > _MAX_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
+        return ticket, self._tickets[ticket]
+
+    def _claim(self, observation: Observation) -> bool:
+        arrival = self._tickets.pop(observation.probe_token or "", None)
+        if arrival is not None:
+            arrival.set_result(observation.record)
+        return arrival is not None

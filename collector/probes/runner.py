@@ -1,0 +1,162 @@
+"""When a collector probes: on a schedule, on a change of identity, on an order, and for a gate."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+from specwatch.catalogue import probes as catalogue
+from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.probes.budget import Budget
+from specwatch.collector.probes.meter import ProbeMeter
+from specwatch.collector.probes.prompts import Prompt, load_prompts
+from specwatch.collector.probes.rounds import Report, run_round
+from specwatch.collector.probes.sender import ProbeSender
+from specwatch.collector.scrape.source import ScrapeSource
+from specwatch.collector.state import Identity
+from specwatch.collector.tasks import in_background
+from specwatch.errors import CannotTell
+from specwatch.ingest import Order
+from specwatch.record import Record
+from specwatch.strata import Sums, request_alpha, stratum
+
+log = logging.getLogger(__name__)
+PATIENCE_S, GATE_PATIENCE_S = 600.0, 20.0
+"""How long a probe waits for the engine's queue to empty."""
+_RETRY_S = 300.0
+_POLL_S = 0.25
+_QUEUED_S = 0.1
+"""A request that has waited less is only waiting for the next step."""
+_LIVE_REQUESTS, _LIVE_S = 2000, 900.0
+
+
+class ProbeRunner:
+    def __init__(self, upstream: str, pipeline: Pipeline) -> None:
+        self._upstream, self._pipeline, self._state = upstream, pipeline, pipeline.state
+        self._settings = pipeline.settings.probes
+        self._prompts = load_prompts(self._settings.prompts)
+        self._budget = Budget(self._settings.max_per_hour)
+        self._usable = catalogue.PROBES_USABLE.create(pipeline.registry)
+        self._meter: ProbeMeter | None = None
+        self._one_at_a_time = asyncio.Lock()
+        self._wanted = asyncio.Event()
+        self._identities: dict[str, Identity] = {}
+        self._changes = 0
+        self._live: deque[tuple[float, str, float]] = deque(maxlen=_LIVE_REQUESTS)
+        self._for_gate: asyncio.Task[Report] | None = None
+        self._last_problem: str | None = None
+
+    @contextlib.asynccontextmanager
+    async def running(
+        self, session: aiohttp.ClientSession, scraper: ScrapeSource
+    ) -> AsyncIterator[None]:
+        if not self._settings.enabled:
+            yield
+            return
+        pipeline = self._pipeline
+        sender = ProbeSender(session, self._upstream, pipeline.settings.upstream_token)
+        self._meter = ProbeMeter(pipeline, sender, scraper)
+        self._identities = self._state.identities.copy()
+        pipeline.on_identity_change.append(self._note_identity)
+        pipeline.on_order.append(self._obey)
+        pipeline.on_traffic.append(self._note_traffic)
+        try:
+            async with in_background("probing", self._probe_forever):
+                yield
+        finally:
+            self._meter = None
+
+    async def report(self) -> Report:
+        """A fresh round without pauses. Gates that ask at the same time share it."""
+        if self._for_gate is None or self._for_gate.done():
+            self._for_gate = asyncio.create_task(self._round(for_gate=True))
+        report = await asyncio.shield(self._for_gate)
+        live: dict[str, Sums] = defaultdict(Sums)
+        for ts, name, alpha in self._live:
+            if ts > time.time() - _LIVE_S:
+                live[name].add(alpha)
+        return Report(probes=report.probes, problem=report.problem, live=dict(live))
+
+    async def _probe_forever(self) -> None:
+        # The jitter keeps the replicas of one rollout from probing in step.
+        wait_s = self._settings.first_round_s * random.uniform(1, 1.5)
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), wait_s)
+            changes = self._changes
+            report = await self._round(for_gate=False)
+            if changes == self._changes:  # this round answers the orders that came meanwhile
+                self._wanted.clear()
+                self._say(report.problem)
+            wait_s = self._settings.interval_s * random.uniform(0.9, 1.1)
+            if report.problem:
+                wait_s = min(wait_s, _RETRY_S)
+
+    async def _round(self, for_gate: bool) -> Report:
+        """Records leave together, when the round's size is known."""
+        changes, unshipped = self._changes, self._pipeline.unfinished_verify_steps
+        key = f"probes for_gate={for_gate}"
+
+        async def measure(prompt: Prompt) -> Record:
+            if not for_gate:
+                await asyncio.sleep(
+                    max(self._settings.pause_s, self._budget.take(time.monotonic()))
+                )
+            await self._yield_to_traffic(GATE_PATIENCE_S if for_gate else PATIENCE_S)
+            async with self._one_at_a_time:
+                if self._meter is None:
+                    raise CannotTell("this collector sends no probes; set `probes.enabled`")
+                if changes != self._changes:
+                    raise CannotTell("the engine's identity changed during the round")
+                record = await self._meter.measure(prompt)
+            totals = record.tally()
+            unshipped[key] = unshipped.get(key, 0) + ((totals and totals.steps) or 0)
+            return record
+
+        try:
+            report = await run_round(self._prompts, measure)
+        finally:
+            unshipped.pop(key, None)
+        for record in report.probes:
+            self._pipeline.ship(record)
+        return report
+
+    async def _yield_to_traffic(self, patience_s: float) -> None:
+        deadline = time.monotonic() + patience_s
+        while self._has_queue():
+            if time.monotonic() > deadline:
+                raise CannotTell(f"the engine has had a queue for {patience_s:.0f} s")
+            await asyncio.sleep(_POLL_S)
+
+    def _has_queue(self) -> bool:
+        loads = (load.aged() for load in self._state.loads.values() if load.waiting)
+        return any(load.longest_wait_s is None or load.longest_wait_s > _QUEUED_S for load in loads)
+
+    def _say(self, problem: str | None) -> None:
+        self._usable.labels(self._state.deployment).set(problem is None)
+        if problem and problem != self._last_problem:
+            log.warning("probes cannot be used: %s", problem)
+        elif self._last_problem and not problem:
+            log.info("probes work again")
+        self._last_problem = problem
+
+    def _note_identity(self) -> None:
+        """Learning of a replica for the first time is no change."""
+        before, self._identities = self._identities, self._state.identities.copy()
+        if any(before.get(name, now) != now for name, now in self._identities.items()):
+            self._changes += 1
+            self._live.clear()
+            self._wanted.set()
+
+    def _obey(self, order: Order) -> None:
+        if order.kind == "run_probes":
+            self._wanted.set()
+
+    def _note_traffic(self, record: Record) -> None:
+        if record.outcome in ("ok", None) and (alpha := request_alpha(record)) is not None:
+            self._live.append((record.ts, stratum(record), alpha))

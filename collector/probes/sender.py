@@ -1,0 +1,110 @@
+"""Send one probe to an engine. Its output stops here: only a fingerprint goes on."""
+
+import hashlib
+import re
+import time
+
+import aiohttp
+import msgspec
+
+from specwatch.collector.probes.prompts import Prompt
+from specwatch.engines.client import describe_error, read_body
+from specwatch.engines.dialect import Description
+from specwatch.engines.responses import read_response, request_fields
+from specwatch.errors import CannotTell
+from specwatch.features import repetition
+from specwatch.network import without_credentials
+from specwatch.record import Probe, Record
+
+TIMEOUT_S = 60
+_MAX_RESPONSE_BYTES = 2**20
+_FINGERPRINT_CHARS = 64
+"""About 16 tokens: other weights change most outputs by then, and rounding few."""
+_PIECE = re.compile(r"\w{1,4}|\S")
+
+
+class Unmeasured(CannotTell):
+    """This probe gave no acceptance, but the next one may."""
+
+
+class _Message(msgspec.Struct):
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    content: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    text: str | None = None
+    message: _Message = msgspec.field(default_factory=_Message)
+
+    def output(self) -> str:
+        said = self.message
+        return self.text or (said.reasoning or said.reasoning_content or "") + (said.content or "")
+
+
+class _Completion(msgspec.Struct):
+    choices: list[_Choice]
+
+
+class ProbeSender:
+    def __init__(self, session: aiohttp.ClientSession, url: str, token: str | None) -> None:
+        self._session = session
+        self._url = url
+        self.name = without_credentials(url)
+        self._headers = {"Authorization": f"Bearer {token}"} if token and url == self.name else {}
+
+    async def send(self, prompt: Prompt, engine: Description, ticket: str | None = None) -> Record:
+        """`ticket` comes back through the tap. The record has counts if the response had."""
+        body = {**prompt.body, **request_fields(engine.engine)}
+        if engine.model:
+            body["model"] = engine.model
+        if ticket:
+            body["vllm_xargs"] = {"specwatch_probe": ticket}
+        answer = await self._post(prompt.path, body)
+        try:
+            stats = read_response(answer)
+            output = msgspec.json.decode(answer, type=_Completion).choices[0].output()
+        except (ValueError, IndexError, RecursionError, msgspec.DecodeError):
+            raise CannotTell(f"{self.name}{prompt.path} did not answer with a completion") from None
+        return Record(
+            ts=round(time.time(), 3),
+            model=engine.model or "",
+            k=stats.k,
+            accepted=stats.accepted,
+            drafted=stats.drafted,
+            totals=stats.totals if stats.accepted is None else None,
+            temperature=0.0,
+            prompt_tokens=stats.prompt_tokens,
+            output_tokens=stats.output_tokens,
+            repetition=repetition(_PIECE.findall(output)),
+            outcome="ok",
+            probe=Probe(prompt=prompt.name, round="", round_size=0, fingerprint=_hash(output)),
+        )
+
+    async def _post(self, path: str, body: dict[str, object]) -> bytes:
+        """An engine's error may quote the prompt, so only its status is passed on."""
+        try:
+            async with self._session.post(
+                self._url + path,
+                json=body,
+                headers=self._headers,
+                timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
+                allow_redirects=False,
+            ) as response:
+                if response.status == 200:
+                    return await read_body(response, _MAX_RESPONSE_BYTES)
+                cause = f"status {response.status}"
+                if response.status in (400, 413, 422):
+                    raise Unmeasured(f"the engine refused a prompt with {cause}; is it too long?")
+                if response.status in (401, 403):
+                    cause += "; set SPECWATCH_UPSTREAM_TOKEN to the engine's API key"
+        except TimeoutError:
+            cause = f"no answer in {TIMEOUT_S} s"
+        except (aiohttp.ClientError, ValueError) as error:
+            cause = describe_error(error)
+        raise CannotTell(f"cannot probe {self.name}{path}: {cause}")
+
+
+def _hash(output: str) -> str | None:
+    start = output[:_FINGERPRINT_CHARS].encode(errors="replace")
+    return hashlib.sha256(start).hexdigest()[:16] if start else None
