@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from specwatch.catalogue.metric import Metric
-from specwatch.catalogue.rules import VLLM_MODEL_LABEL, Recorded
-from specwatch.settings.alerting import AlertingSettings
+from specwatch.catalogue.rules import Recorded
+from specwatch.settings.model import Settings
 
 _REGEX_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$]")
 
@@ -35,24 +35,29 @@ def at_edge(edge: float) -> str:
     return one_of("le", dict.fromkeys((f"{edge:g}", str(float(edge)))))
 
 
-def model_as_deployment(expression: str) -> str:
-    """Give an engine's own series the deployment's default name: the served model's."""
-    return f'label_replace({expression}, "deployment", "$1", "{VLLM_MODEL_LABEL}", "(.*)")'
-
-
 @dataclass(frozen=True)
 class Scope:
     """Selects the series of one installation, so that several can share a Prometheus."""
 
-    settings: AlertingSettings
+    settings: Settings
 
     def __call__(self, metric: Metric | str, *matchers: str) -> str:
+        alerting = self.settings.alerting
         if isinstance(metric, Recorded) or metric == "ALERTS":
-            own = [one_of(name, [value]) for name, value in self.settings.labels.items()]
+            own = [one_of(name, [value]) for name, value in alerting.labels.items()]
+        elif str(metric).startswith("vllm:"):
+            own = [self.settings.scrape.selector.strip()]
         else:
-            own = [self.settings.selector.strip()]
+            own = [alerting.selector.strip()]
         inside = ", ".join(filter(None, (*matchers, *own)))
         return f"{metric}{{{inside}}}" if inside else str(metric)
 
     def firing(self, *matchers: str) -> str:
         return self("ALERTS", *matchers, 'alertstate="firing"')
+
+    def with_deployment(self, expression: str) -> str:
+        """Label vLLM's own series with the deployment that the monitor takes them for."""
+        name = self.settings.deployment
+        value = quoted(name.replace("$", "$$") if name else "$1")
+        source = self.settings.scrape.deployment_label
+        return f'label_replace({expression}, "deployment", {value}, "{source}", "(.*)")'

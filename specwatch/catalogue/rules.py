@@ -62,7 +62,6 @@ SLO_BLIND = Recorded(
     "specwatch:slo_without_data:info", "1 for an SLO with traffic to judge and no series.", _SLO
 )
 
-VLLM_MODEL_LABEL = "model_name"
 VLLM_RUNNING = "vllm:num_requests_running"
 VLLM_FINISHED = "vllm:request_success_total"
 VLLM_HISTOGRAMS = {

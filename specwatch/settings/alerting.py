@@ -45,7 +45,7 @@ class Receiver(Section, frozen=True):
 
 class AlertingSettings(Section, frozen=True):
     selector: Annotated[
-        str, Meta(description='Matchers for the series that rules read: `namespace="llm"`.')
+        str, Meta(description='Matchers for Specwatch\'s series, such as `namespace="llm"`.')
     ] = ""
     labels: Annotated[
         dict[str, str], Meta(description="Added to every alert and recorded series.")

@@ -1,0 +1,276 @@
+"""Alerts for when Specwatch cannot see. Losing sight of a deployment pages; of a part, tickets."""
+
+from collections.abc import Iterator
+
+from specwatch.alerts import drift
+from specwatch.alerts.presence import MONITOR
+from specwatch.alerts.rule import DEPLOYMENT, THIS_DEPLOYMENT, Alert, examples, stays_under
+from specwatch.catalogue import collector, fleet, monitor, rules
+from specwatch.catalogue.metric import BUILD_INFO
+from specwatch.promql import Scope
+
+_MONITOR_FAULTS = ("SpecwatchMonitorDown", "SpecwatchStoreDown")
+_NO_RECORDS = (*_MONITOR_FAULTS, "SpecwatchCollectorsDown", "SpecwatchMonitorUnreachable")
+_SILENT_S = 120
+
+
+def pages(at: Scope) -> Iterator[Alert]:
+    yield Alert(
+        name="SpecwatchMonitorDown",
+        kind="blind",
+        severity="page",
+        per_deployment=False,
+        expr=f"""
+            group(
+              absent({at(BUILD_INFO, MONITOR)})
+              or max by (deployment) ({at(rules.MONITOR_UP)}) == 0
+            )
+            """,
+        wait="5m",
+        summary="Specwatch's monitor is down, so drift goes unseen",
+        description="Prometheus has not reached it for 5 minutes. Serving is not affected, and "
+        "collectors keep their records on disk. Read its log and start it again.",
+    )
+    yield Alert(
+        name="SpecwatchStoreDown",
+        kind="blind",
+        severity="page",
+        per_deployment=False,
+        expr=f"max({at(monitor.STORE_UP)}) == 0",
+        wait="5m",
+        summary="Specwatch cannot write to its database, so drift goes unseen",
+        description="Writes have failed for 5 minutes. Serving is not affected, and collectors "
+        "keep their records on disk. The monitor's log has the database's error.",
+    )
+    # A lone engine that restarts takes its series with it, so this waits for longer than that.
+    minutes = at.settings.alerting.restart_minutes + 2
+    yield Alert(
+        name="SpecwatchPrometheusUnreadable",
+        kind="blind",
+        severity="page",
+        per_deployment=False,
+        expr=f"max({at(fleet.PROMETHEUS_UP)}) == 0",
+        wait=f"{minutes}m",
+        explained_by=("SpecwatchEnginesDown",),
+        summary="Specwatch gets no engine counters from Prometheus, so drift goes unseen",
+        description=f"For {minutes} minutes the monitor's queries have failed or found nothing. "
+        "Its log says which.",
+    )
+    yield _collectors_down(at)
+    yield Alert(
+        name="SpecwatchMonitorUnreachable",
+        kind="blind",
+        severity="page",
+        expr=f"""
+            avg by (deployment) ({at(collector.MONITOR_REACHABLE)}) <= 0.5
+            and on () {at(BUILD_INFO, MONITOR)}
+            unless on () max({at(monitor.STORE_UP)}) == 0
+            """,
+        wait="10m",
+        explained_by=_MONITOR_FAULTS,
+        summary=f"{DEPLOYMENT}: records do not reach the monitor, so drift goes unseen",
+        description="The monitor is up, but for 10 minutes it has taken nothing from "
+        + examples(f"{at(collector.MONITOR_REACHABLE, THIS_DEPLOYMENT)} == 0", "instance")
+        + ". A collector's log says why: look for a wrong URL or token.",
+    )
+    yield Alert(
+        name="SpecwatchDetectorBehind",
+        kind="blind",
+        severity="page",
+        expr=f"min by (deployment) ({at(monitor.DETECTOR_LAG)}) > 300",
+        wait="15m",  # it catches up on the spools after an outage
+        explained_by=_NO_RECORDS,
+        summary=f"{DEPLOYMENT}: the detector has fallen behind, so drift goes unseen",
+        description="Records have waited {{ $value | humanizeDuration }} to be judged. "
+        "Read the monitor's log, and see whether it or its database is short of CPU.",
+    )
+
+
+def _collectors_down(at: Scope) -> Alert:
+    def silent(*matchers: str) -> str:
+        return f"time() - {at(monitor.COLLECTOR_LAST_SEEN, *matchers)}"
+
+    down_here = (
+        f"{at(rules.COLLECTOR_UP, THIS_DEPLOYMENT)} == 0 or on (deployment) label_replace("
+        f'{silent(THIS_DEPLOYMENT)} > {_SILENT_S}, "instance", "$1", "replica", "(.*)")'
+    )
+    return Alert(
+        name="SpecwatchCollectorsDown",
+        kind="blind",
+        severity="page",
+        # The second half is for collectors that left Prometheus's list without saying goodbye.
+        # Under `specwatch up` the collector is the monitor too, which has its own alert.
+        expr=f"""
+            avg by (deployment) (
+              {at(rules.COLLECTOR_UP)} unless on (job, instance) {at(rules.MONITOR_UP)}
+            ) <= 0.5
+            or min by (deployment) ({silent()}) > {_SILENT_S}
+            unless on (deployment) {at(rules.COLLECTOR_UP)} == 1
+            """,
+        wait="6m",  # after SpecwatchMonitorDown, for when one host had both
+        explained_by=_MONITOR_FAULTS,
+        summary=f"{DEPLOYMENT}: half of the collectors or more are down, so it is not watched",
+        description=f"No answer for 6 minutes from {examples(down_here, 'instance')}. "
+        "First see whether the engines still serve: a relay takes its traffic down with it.",
+    )
+
+
+def tickets(at: Scope) -> Iterator[Alert]:
+    yield from _lost_records(at)
+    yield from _unjudged_traffic(at)
+
+
+def _lost_records(at: Scope) -> Iterator[Alert]:
+    def cut_off(*matchers: str) -> str:
+        return "\nor ".join(
+            stays_under(at(series, *matchers), 0.5, "30m")
+            for series in (rules.COLLECTOR_UP, collector.MONITOR_REACHABLE)
+        )
+
+    yield Alert(
+        name="SpecwatchSomeCollectorsDown",
+        kind="blind",
+        severity="ticket",
+        expr=f"group by (deployment) (\n{cut_off()}\n)",
+        keep="15m",
+        explained_by=_NO_RECORDS,
+        aftermath="30m",
+        summary=f"{DEPLOYMENT}: a replica is not watched",
+        description="Down, or cut off from the monitor, for most of the last 30 minutes: "
+        f"{examples(cut_off(THIS_DEPLOYMENT), 'instance')}. Read its collector's log.",
+    )
+
+    def untapped(*matchers: str) -> str:
+        return (
+            f"max_over_time({at(collector.TAP_CONNECTED, *matchers)}[10m]) == 0\n"
+            f"and min_over_time({at(collector.ENGINE_UP, *matchers)}[10m]) == 1\n"
+            f"and {at(collector.ENGINE_UP, *matchers)} offset 10m"
+        )
+
+    yield Alert(
+        name="SpecwatchTapDisconnected",
+        kind="blind",
+        severity="ticket",
+        expr=f"group by (deployment) (\n{untapped()}\n)",
+        summary=f"{DEPLOYMENT}: an engine serves, but its tap is silent",
+        description=f"For 10 minutes, on {examples(untapped(THIS_DEPLOYMENT), 'instance')}. "
+        "Search the engine's log for `specwatch`: the tap says why it turned itself off.",
+    )
+
+    def uncovered(*matchers: str) -> str:
+        return stays_under(at(collector.COVERAGE, *matchers), 0.8, "30m")
+
+    yield Alert(
+        name="SpecwatchCoverageLow",
+        kind="blind",
+        severity="ticket",
+        expr=f"min by (deployment) ({uncovered()})",
+        wait="10m",
+        keep="15m",
+        explained_by=("SpecwatchTapDisconnected", "SpecwatchRecordsDropped"),
+        aftermath="30m",
+        summary=f"{DEPLOYMENT}: much of an engine's work goes unseen",
+        description="As little as {{ $value | humanizePercentage }} of verify steps were seen over "
+        f"30 minutes, on {examples(uncovered(THIS_DEPLOYMENT), 'instance')}. "
+        "Look for clients that go around the relay.",
+    )
+
+    def dropped(*matchers: str) -> str:
+        return f"increase({at(collector.RECORDS_DROPPED, *matchers)}[15m])"
+
+    yield Alert(
+        name="SpecwatchRecordsDropped",
+        kind="blind",
+        severity="ticket",
+        expr=f"""
+            sum by (deployment) ({dropped()}) >= 10
+            unless sum by (deployment) ({dropped()})
+              < 0.01 * sum by (deployment) (increase({at(collector.REQUESTS)}[15m]))
+            """,
+        wait="20m",  # longer than the window, so one burst at a restart is not enough
+        keep="15m",
+        explained_by=(*_NO_RECORDS, "SpecwatchSomeCollectorsDown", "SpecwatchCoverageLow"),
+        summary=f"{DEPLOYMENT}: records are being lost",
+        description='{{ $value | printf "%.0f" }} in 15 minutes, for the reason '
+        f"{examples(f'{dropped(THIS_DEPLOYMENT)} > 0', 'reason')}, on "
+        f"{examples(f'{dropped(THIS_DEPLOYMENT)} > 0', 'instance')}. Read the collector's log.",
+    )
+
+
+def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
+    yield Alert(
+        name="SpecwatchDetectorErrors",
+        kind="blind",
+        severity="ticket",
+        expr=f"sum by (deployment) (increase({at(monitor.DETECTOR_ERRORS)}[1h])) > 0",
+        wait="30m",
+        explained_by=(*_MONITOR_FAULTS, "SpecwatchDetectorBehind"),
+        aftermath="1h",
+        summary=f"{DEPLOYMENT}: the detector failed on some records",
+        description="It happened within the last hour, and is a bug in Specwatch. "
+        "The monitor's log has the traceback.",
+    )
+    yield Alert(
+        name="SpecwatchTrafficUnscored",
+        kind="blind",
+        severity="ticket",
+        expr=f"max by (deployment) ({at(monitor.UNSCORED)}) > 0.5",
+        wait="1h",
+        keep="30m",
+        explained_by=tuple(map(drift.alert_name, ("baseline_outdated", "unexplained"))),
+        summary=f"{DEPLOYMENT}: most traffic is unlike the baseline's, so drift in it goes unseen",
+        description="For an hour, {{ $value | humanizePercentage }} of requests were not scored. "
+        "If this traffic is here to stay and is healthy, run `specwatch baseline reset`.",
+    )
+    yield Alert(
+        name="SpecwatchSloWithoutData",
+        kind="blind",
+        severity="ticket",
+        expr=f"group by (deployment) ({at(rules.SLO_BLIND)})",
+        wait="30m",
+        keep="30m",
+        explained_by=(*_NO_RECORDS, "SpecwatchTapDisconnected", "SpecwatchPrometheusUnreadable"),
+        summary=f"{DEPLOYMENT}: an SLO has no series, so it can never fire",
+        description=f"No data for {examples(at(rules.SLO_BLIND, THIS_DEPLOYMENT), 'slo')}. "
+        "See that Prometheus scrapes the collectors, and that the tap or the relay is on.",
+    )
+    progress = at(monitor.BASELINE_PROGRESS)
+    yield Alert(
+        name="SpecwatchBaselineNotLearned",
+        kind="blind",
+        severity="ticket",
+        expr=f"""
+            max by (deployment) ({progress}) < 1
+            and on (deployment) last_over_time({progress}[1h] offset 1d)
+            unless on (deployment) max_over_time({progress}[1d]) >= 1
+            """,
+        keep="30m",
+        explained_by=(*_NO_RECORDS, "SpecwatchTapDisconnected", drift.alert_name("dead_draft")),
+        summary=f"{DEPLOYMENT}: there is still no baseline, so drift goes unseen",
+        description="After a day it is {{ $value | humanizePercentage }} learned. "
+        "See that speculation is on and that requests arrive.",
+    )
+    yield Alert(
+        name="SpecwatchNothingWatched",
+        kind="blind",
+        severity="ticket",
+        per_deployment=False,
+        expr=f"group(absent({at(rules.DEPLOYMENT)}))",
+        wait="1h",
+        explained_by=(*_NO_RECORDS, "SpecwatchPrometheusUnreadable"),
+        summary="Specwatch watches no deployment",
+        description="For an hour no collector has been seen. "
+        "See that collectors run, and that `alerting.selector` matches their series.",
+    )
+
+
+WATCHDOG = Alert(
+    name="SpecwatchWatchdog",
+    kind="watchdog",
+    severity="info",
+    per_deployment=False,
+    expr="vector(1)",
+    keep=None,
+    summary="Specwatch's rules are evaluated, and their alerts are delivered",
+    description="This always fires. Send it to a service that calls you when it stops.",
+)

@@ -1,0 +1,70 @@
+"""`specwatch generate`: Prometheus rules, Alertmanager routes and dashboards from the settings."""
+
+from pathlib import Path
+
+import click
+
+from specwatch.cli import options
+from specwatch.cli.output import plain, print_json
+from specwatch.errors import BadInput
+
+
+@click.command(
+    "generate", epilog="Example: specwatch generate --config specwatch.yaml --out monitoring"
+)
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="Where to write."
+)
+@click.option("--check", is_flag=True, help="Write nothing; exit with 1 if DIR is out of date.")
+@options.config
+@options.as_json
+@click.pass_context
+def command(ctx: click.Context, out: Path, check: bool, config: Path | None, as_json: bool) -> None:
+    """Write Prometheus rules, Alertmanager routes and Grafana dashboards.
+
+    They go to DIR/rules/, DIR/alertmanager.yml (or DIR/alertmanager-route.yml, to merge into your
+    own) and DIR/dashboards/. Other files in DIR are left alone.
+    """
+    from specwatch.alerts import files as alerts
+    from specwatch.settings.alerting import Receiver
+    from specwatch.settings.loading import load_settings
+
+    settings = load_settings(config)
+    files = {out / name: text for name, text in alerts.files(settings).items()}
+    stale = [path for path, text in files.items() if _read(path) != text]
+    if not check:
+        for path in stale:
+            _write(path, files[path])
+
+    if as_json:
+        changed = "stale" if check else "written"
+        print_json({"files": list(map(str, files)), changed: list(map(str, stale))})
+    else:
+        for path in stale:
+            click.echo(f"{'stale' if check else 'wrote'} {plain(str(path))}")
+        if not stale:
+            click.echo(f"{plain(str(out))} is up to date")
+    if check and stale:
+        click.echo("Run the command without --check to bring them up to date.", err=True)
+        ctx.exit(1)
+    if not check and settings.alerting.page == Receiver():
+        click.echo("alertmanager.yml sends pages to nobody until `alerting.page` is set.", err=True)
+
+
+def _read(path: Path) -> str | None:
+    """A checkout that turned the line ends to CRLF is not out of date."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError):
+        return None
+
+
+def _write(path: Path, text: str) -> None:
+    """A server that reloads meanwhile reads the old file or the new one, never half."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    except OSError as error:
+        raise BadInput(f"--out: cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,202 @@
+"""A made-up fleet, minute by minute, and `promtool test rules` on the generated rules."""
+
+import json
+import math
+import os
+import subprocess
+from dataclasses import dataclass, field
+
+from specwatch.alerts.rule_files import alerting_rules, recording_rules
+from specwatch.catalogue import collector, monitor, rules
+from specwatch.catalogue.metric import BUILD_INFO
+from specwatch.promql import quoted
+from specwatch.settings.slos import SloSettings
+
+REQUESTS_A_MINUTE = 600
+MONITOR = "monitor"
+
+
+@dataclass
+class _Series:
+    name: str
+    labels: dict
+    spans: list = field(default_factory=list)
+    """Start, end and value: a gauge's level, a counter's rise a minute, or None for no series."""
+
+
+def _at(spans, minute, default=None):
+    return next((value for start, end, value in spans[::-1] if start <= minute < end), default)
+
+
+class Fleet:
+    """Healthy until told otherwise. Each replica is a scrape target `pod-N`, beside `monitor`."""
+
+    def __init__(self, replicas=2, deployment="chat", sidecars=True, **target_labels):
+        self.deployment = deployment
+        self.pods = [f"pod-{n}" for n in range(replicas)]
+        self._target_labels = target_labels
+        self._series = {}
+        self._targets = {instance: [] for instance in (MONITOR, *self.pods)}
+        self.set(BUILD_INFO, 1, on=[MONITOR], role="monitor", deployment=None)
+        self.set(monitor.STORE_UP, 1, on=[MONITOR], deployment=None)
+        self.set(monitor.BASELINE_PROGRESS, 1, on=[MONITOR])
+        if sidecars:
+            self._add_collectors()
+        else:
+            self._add_vllm()
+
+    def _add_collectors(self):
+        for gauge in (collector.ENGINE_UP, collector.MONITOR_REACHABLE, collector.TAP_CONNECTED):
+            self.set(gauge, 1)
+        for pod in self.pods:
+            self.last_seen(pod, lambda minute: minute * 60)
+        self.traffic(REQUESTS_A_MINUTE)
+
+    def _add_vllm(self):
+        own = {"deployment": None, "model_name": self.deployment}
+        self.set(rules.VLLM_RUNNING, 4, **own)
+        self.set(rules.VLLM_FINISHED, REQUESTS_A_MINUTE, finished_reason="stop", **own)
+        self.set(rules.VLLM_FINISHED, 0, finished_reason="error", **own)
+        for slo in SloSettings().budgeted()[1:]:
+            name = rules.VLLM_HISTOGRAMS[slo.histogram]
+            self.set(f"{name}_count", REQUESTS_A_MINUTE, **own)
+            self.set(f"{name}_bucket", REQUESTS_A_MINUTE, le=str(slo.threshold_s), **own)
+        self.set(collector.VERIFY_STEPS, 1000, on=[MONITOR])
+        self.set(collector.ACCEPTED_TOKENS, 1500, on=[MONITOR])
+        self.set(collector.OUTPUT_TOKENS, 2500, on=[MONITOR])
+
+    def traffic(self, requests, start=0, end=math.inf, on=None):
+        """So many good requests a minute on each replica, at batch 2-4."""
+        when = {"start": start, "end": end, "on": on}
+        self.set(collector.REQUESTS, requests, outcome="ok", **when)
+        self.set(collector.VERIFY_STEPS, 10 * requests, batch="2-4", **when)
+        self.set(collector.ACCEPTED_TOKENS, 15 * requests, batch="2-4", **when)
+        for slo in SloSettings().budgeted()[1:]:
+            self.set(f"{slo.histogram}_count", requests, batch="2-4", **when)
+            self.in_time(slo.name, requests, **when)
+
+    def in_time(self, indicator, requests, start=0, end=math.inf, on=None):
+        """Only so many requests a minute meet this indicator's default threshold."""
+        slo = next(slo for slo in SloSettings().budgeted() if slo.name == indicator)
+        edge = str(slo.threshold_s)
+        self.set(f"{slo.histogram}_bucket", requests, start, end, on, batch="2-4", le=edge)
+
+    def last_seen(self, pod, value, start=0):
+        self.set(monitor.COLLECTOR_LAST_SEEN, value, start, on=[MONITOR], replica=pod)
+
+    def finding(self, verdict, severity, start, end=math.inf):
+        labels = {"id": "f1", "verdict": verdict, "severity": severity}
+        self.set(monitor.FINDING, 1, start, end, [MONITOR], **labels)
+
+    def set(self, metric, value, start=0, end=math.inf, on=None, **labels):
+        """The later call wins. `on` lists targets, by default every pod."""
+        for instance in on or self.pods:
+            every = {"deployment": self.deployment, "instance": instance} | labels
+            if "replica" in getattr(metric, "labels", ()):
+                every.setdefault("replica", instance)
+            every = {name: text for name, text in every.items() if text is not None}
+            key = (str(metric), *sorted(every.items()))
+            self._series.setdefault(key, _Series(str(metric), every)).spans.append(
+                (start, end, value)
+            )
+
+    def down(self, instances, start, end=math.inf):
+        """Still listed by Prometheus, but not answering."""
+        for instance in instances:
+            self._targets[instance].append((start, end, 0))
+
+    def gone(self, instances, start, end=math.inf):
+        """Not listed by Prometheus."""
+        for instance in instances:
+            self._targets[instance].append((start, end, None))
+
+    def input_series(self, minutes):
+        up = {
+            instance: [_at(spans, minute, 1) for minute in range(minutes + 1)]
+            for instance, spans in self._targets.items()
+        }
+        for instance, values in up.items():
+            yield self._written("up", {"instance": instance}, values)
+        for series in self._series.values():
+            values, total = [], 0
+            for minute, answers in enumerate(up[series.labels["instance"]]):
+                value = _at(series.spans, minute) if answers else None
+                value = value(minute) if callable(value) else value
+                if series.name.endswith(("_total", "_count", "_bucket")):
+                    total = 0 if value is None else total + value
+                    value = None if value is None else math.floor(total)
+                values.append(value)
+            yield self._written(series.name, series.labels, values)
+
+    def _written(self, name, labels, values):
+        labels = labels | {"job": "specwatch"} | self._target_labels
+        words = [
+            str(value) if value is not None else "_" if before is None else "stale"
+            for before, value in zip([None, *values], values, strict=False)
+        ]
+        return {"series": name + _braced(labels), "values": " ".join(words)}
+
+
+def _braced(labels):
+    return "{" + ",".join(f"{name}={quoted(text)}" for name, text in labels.items()) + "}"
+
+
+def check_rules(promtool, folder, settings, fleets, firing, says, step):
+    """`firing` maps a minute to every alert but the watchdog that fires then, less `Specwatch`.
+
+    `says` is how the first of them describes itself, up to the part that never varies.
+    """
+    groups = recording_rules(settings)["groups"] + alerting_rules(settings)["groups"]
+    (folder / "rules.yml").write_text(json.dumps({"groups": groups}))
+    case = {
+        "interval": "1m",
+        "input_series": [each for fleet in fleets for each in fleet.input_series(max(firing))],
+        "promql_expr_test": [_exactly(minute, names) for minute, names in firing.items()],
+    }
+    if says is not None:
+        minute, (name, *_) = next((minute, names) for minute, names in firing.items() if names)
+        rule = next(rule for rule in groups[-1]["rules"] if rule["alert"] == f"Specwatch{name}")
+        case["alert_rule_test"] = [_rendered(rule, minute, fleets[0].deployment, **says)]
+    test = {
+        "rule_files": ["rules.yml"],
+        "evaluation_interval": step,
+        "group_eval_order": [group["name"] for group in groups],
+        "tests": [case],
+    }
+    (folder / "test.yml").write_text(json.dumps(test))
+    done = subprocess.run(
+        [promtool, "test", "rules", "test.yml"],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        env=os.environ | {"GOGC": "800", "GOMAXPROCS": "1"},
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def _exactly(minute, names):
+    return {
+        "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+        "eval_time": f"{minute}m",
+        "exp_samples": [
+            {"labels": f'{{alertname="Specwatch{name}"}}', "value": 1}
+            for name in [*names, "Watchdog"]
+        ],
+    }
+
+
+def _rendered(rule, minute, name, text, **labels):
+    labels = {"deployment": name} | rule["labels"] | labels
+    annotations = {
+        key: template.replace("{{ $labels.deployment }}", name).replace(
+            "{{ $labels.id | urlquery }}", "f1"
+        )
+        for key, template in rule["annotations"].items()
+    }
+    annotations["description"] = text + rule["annotations"]["description"].rpartition("}}")[2]
+    labels = {key: value for key, value in labels.items() if value is not None}
+    return {
+        "alertname": rule["alert"],
+        "eval_time": f"{minute}m",
+        "exp_alerts": [{"exp_labels": labels, "exp_annotations": annotations}],
+    }
