@@ -5,18 +5,20 @@ import logging
 import signal
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
+from typing import TypeVar
 
 import uvloop
 
 log = logging.getLogger(__name__)
-Service = Callable[[asyncio.Event], Coroutine[None, None, None]]
+_T = TypeVar("_T")
+Service = Callable[[asyncio.Event], Coroutine[None, None, _T]]
 """Serves until the event is set."""
 
 
-def run_until_signalled(serve: Service) -> None:
+def run_until_signalled(serve: Service[_T]) -> _T:
     """The first signal sets the event that `serve` is given. A second one ends the process."""
 
-    async def main() -> None:
+    async def main() -> _T:
         stop = asyncio.Event()
         loop = asyncio.get_running_loop()
 
@@ -28,13 +30,16 @@ def run_until_signalled(serve: Service) -> None:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, on_signal, number)
-        await serve(stop)
+        return await serve(stop)
 
-    uvloop.run(main())
+    return uvloop.run(main())
 
 
 async def run_collector_beside(
-    admin: Service, collector: AbstractAsyncContextManager[None], banner: str, stop: asyncio.Event
+    admin: Service[None],
+    collector: AbstractAsyncContextManager[None],
+    banner: str,
+    stop: asyncio.Event,
 ) -> None:
     """The admin port outlives the collector, which needs it to drain and to ship its last batch."""
     collector_done = asyncio.Event()

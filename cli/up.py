@@ -35,6 +35,7 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
 
     from specwatch.admin.access import ALL_ROLES, Access
     from specwatch.admin.server import new_registry
+    from specwatch.alerts import runbooks
     from specwatch.cli.lifetime import run_collector_beside, run_until_signalled
     from specwatch.cli.output import start_logging
     from specwatch.collector.service import Collector
@@ -53,9 +54,14 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
     collector = Collector(msgspec.structs.replace(settings, monitor=url), registry, settings.db_url)
 
     async def monitor(done: asyncio.Event) -> None:
-        routes = collector.routes(access)
         await serve_monitor(
-            settings, registry, listener, done, extra_routes=routes, not_ready=collector.not_ready
+            settings,
+            registry,
+            listener,
+            done,
+            extra_routes=collector.routes(access),
+            not_ready=collector.not_ready,
+            runbooks=runbooks.as_html(),
         )
 
     async def serve(stop: asyncio.Event) -> None:

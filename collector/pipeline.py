@@ -43,7 +43,9 @@ class Pipeline:
         self.registry = registry
         self.state = PodState(settings)
         registry.register(self.state)
-        self.metrics = TrafficMetrics(registry)
+        # With counters alone, the scraper exports the same names from the engine's own histograms.
+        counters_alone = self.state.source == "scrape"
+        self.metrics = TrafficMetrics(CollectorRegistry() if counters_alone else registry)
         self.spool: Spool | None = None
         self.hash_key = settings.hash_key.encode() if settings.hash_key else None
 
@@ -54,6 +56,7 @@ class Pipeline:
         self.claim_probe: Callable[[Observation], bool] = lambda observation: False
         """Returns True if the observation is of one of our probes, and so is no traffic."""
         self.trace: Callable[[Observation], Exemplar | None] = lambda observation: None
+        self.on_traffic: list[Callable[[Record], None]] = []
         self.on_identity_change: list[Callable[[], None]] = []
         self.on_order: list[Callable[[Order], None]] = []
 
@@ -83,6 +86,8 @@ class Pipeline:
         record = self.stamp(observation.record)
         self.metrics.count_request(record, self.trace(observation))
         self.ship(record)
+        for callback in self.on_traffic:
+            callback(record)
 
     def stamp(self, record: Record) -> Record:
         """Give a record its id and its place, and the identity that its source left out."""

@@ -10,9 +10,14 @@ from starlette.routing import Route
 
 from specwatch.admin.access import Access
 from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.probes.route import probes_route
+from specwatch.collector.probes.runner import ProbeRunner
+from specwatch.collector.relay.source import RelaySource
+from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.collector.shipper import Shipper
 from specwatch.collector.spool import Spool
 from specwatch.collector.tap_receiver import TapReceiver
+from specwatch.collector.telemetry.environment import exports
 from specwatch.errors import BadInput
 from specwatch.network import parse_engine_url, parse_url
 from specwatch.settings.model import Settings
@@ -30,15 +35,19 @@ class Collector:
         self._monitor = settings.monitor and parse_url(settings.monitor, "--monitor")
         self._spool_name = spool_name
         self._pipeline = Pipeline(settings, registry)
+        self._probes = ProbeRunner(self._upstream, self._pipeline)
+        self._relay = RelaySource(self._upstream, self._pipeline) if settings.listen else None
         self._phase: str | None = "starting"
 
     def not_ready(self) -> str | None:
         """Neither the engine nor the monitor counts: our readiness must not spread their faults."""
+        if self._phase is None and self._relay and not self._relay.up:
+            return "the relay is restarting"
         return self._phase
 
     def routes(self, access: Access) -> list[Route]:
         """The collector's own routes on the admin port."""
-        return []
+        return [probes_route(self._probes, access)]
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -47,6 +56,10 @@ class Collector:
             session = await stack.enter_async_context(aiohttp.ClientSession())
             if self._monitor:
                 await self._start_shipping(stack, session, self._monitor)
+            if exports("traces") or exports("metrics"):
+                from specwatch.collector.telemetry.exporter import Telemetry  # slow and large
+
+                await stack.enter_async_context(Telemetry(self._pipeline).running())
             stack.callback(self._pipeline.release_held)
             await self._start_sources(stack, session)
             self._phase = None
@@ -71,7 +84,15 @@ class Collector:
     async def _start_sources(
         self, stack: contextlib.AsyncExitStack, session: aiohttp.ClientSession
     ) -> None:
-        settings, pipeline = self._settings, self._pipeline
-        if settings.tap:
-            receiver = TapReceiver(Path(settings.tap), pipeline, pipeline.emit)
+        """The relay starts last, so that it drains while the others still watch."""
+        pipeline, relay = self._pipeline, self._relay
+        scraper = ScrapeSource(self._upstream, pipeline, session)
+        await stack.enter_async_context(scraper.running())
+        if relay:
+            stack.callback(relay.flush)
+        if tap := self._settings.tap:
+            receiver = TapReceiver(Path(tap), pipeline, relay.add_tap if relay else pipeline.emit)
             await stack.enter_async_context(receiver.running())
+        await stack.enter_async_context(self._probes.running(session, scraper))
+        if relay:
+            await stack.enter_async_context(relay.running())

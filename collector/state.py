@@ -60,6 +60,10 @@ class PodState:
         sources = [name for name, on in (("tap", settings.tap), ("relay", settings.listen)) if on]
         self.source = "+".join(sources) or "scrape"
         self.model: str | None = None
+        self.engine: str | None = None
+        """The name of the engine's dialect."""
+        self.fingerprint: str | None = None
+        """The latest `system_fingerprint` of its responses."""
         self.identities: dict[str, Identity] = {}
         self.loads: dict[str, Load] = {}
         self.engine_up: bool | None = None

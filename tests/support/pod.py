@@ -13,9 +13,12 @@ from specwatch.settings.model import Settings
 from tests.support.processes import metric
 
 
+USUAL = {"replica": "pod-0", "tap": "unused.sock"}
+
+
 class Pod:
     def __init__(self, folder, **settings):
-        self.pipeline = Pipeline(Settings(**{"replica": "pod-0"} | settings), CollectorRegistry())
+        self.pipeline = Pipeline(Settings(**USUAL | settings), CollectorRegistry())
         self.spool = self.pipeline.spool = Spool(folder, "monitor", 2**24, self.pipeline.state)
         self._shipped = []
 
