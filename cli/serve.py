@@ -1,0 +1,203 @@
+"""`specwatch serve`: start an engine with its sidecar, from a profile."""
+
+import asyncio
+import shlex
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+import click
+import msgspec
+
+from specwatch.cli import options
+from specwatch.cli.check import print_report
+from specwatch.cli.output import plain, print_json, print_table, start_logging
+from specwatch.errors import BadInput, CannotTell
+from specwatch.network import Address, listen_on, parse_address
+from specwatch.serving.launch import engine_version, find_engine
+from specwatch.serving.preflight.compatibility import Report
+from specwatch.serving.preflight.memory import Fit
+from specwatch.serving.profiles.command import engine_command
+from specwatch.serving.profiles.plan import check_profile, estimate_memory
+from specwatch.serving.profiles.profile import (
+    Engine,
+    Method,
+    Profile,
+    built_in_profiles,
+    load_profile,
+)
+from specwatch.serving.supervisor import Launch, supervise
+from specwatch.settings.loading import load_settings
+from specwatch.settings.model import Settings
+
+_DRY_RUN_TAP = "/tmp/specwatch/tap.sock"
+
+
+@click.command(
+    "serve",
+    epilog=f"""\b
+Built-in profiles: {", ".join(built_in_profiles())}
+
+\b
+Examples:
+  specwatch serve qwen3-8b
+  specwatch serve llama-3.3-70b-fp8 --gpus 2 --dry-run
+  specwatch serve my-profile.yaml --method ngram -- --max-num-seqs 64""",
+)
+@click.argument("source", metavar="PROFILE")
+@click.argument("arguments", nargs=-1, metavar="[-- ENGINE ARGUMENTS]")
+@click.option("--dry-run", is_flag=True, help="Print the commands and the memory; start nothing.")
+@click.option("--engine", type=click.Choice(get_args(Engine), case_sensitive=False))
+@click.option("--method", type=click.Choice(get_args(Method), case_sensitive=False))
+@click.option("--draft", metavar="PATH", help="Another draft than the profile's.")
+@click.option("--k", type=int, metavar="N", help="Draft tokens a step.")
+@click.option("--gpus", type=int, metavar="N", help="The tensor-parallel size.")
+@click.option("--max-model-len", type=int, metavar="N", help="The longest request, in tokens.")
+@click.option(
+    "--address",
+    default="127.0.0.1:8000",
+    show_default=True,
+    metavar="HOST:PORT",
+    help="Where clients connect.",
+)
+@click.option("--engine-version", "version", metavar="X.Y", help="[default: the installed one]")
+@options.admin
+@options.monitor
+@options.config
+@options.as_json
+@click.pass_context
+def command(
+    ctx: click.Context,
+    source: str,
+    arguments: tuple[str, ...],
+    dry_run: bool,
+    address: str,
+    version: str | None,
+    admin: str | None,
+    monitor: str | None,
+    config: Path | None,
+    as_json: bool,
+    **overrides: str | int | None,
+) -> None:
+    """Check a profile's draft, then start its engine with the tap and the sidecar.
+
+    PROFILE is a YAML file or a built-in name; flags override it. The sidecar is `specwatch up`, or
+    `specwatch collect` if a monitor is set.
+    """
+    settings = load_settings(config, admin=admin, monitor=monitor)
+    profile = load_profile(source, **overrides)
+    profile = msgspec.structs.replace(profile, arguments=profile.arguments + arguments)
+    if profile.method == "p-eagle" and profile.engine == "vllm":
+        version = version or engine_version("vllm")
+    clients = parse_address(address, "--address")
+    with tempfile.TemporaryDirectory(prefix="specwatch-") as folder:
+        tap = settings.tap or (_DRY_RUN_TAP if dry_run else f"{folder}/tap.sock")
+        launch = _plan_launch(profile, settings, config, clients, tap, version)
+        report = check_profile(profile, download=not dry_run)
+        if dry_run:
+            _print_plan(profile, launch, report, version, as_json)
+        elif report:
+            print_report(report, err=True)
+        if report and report.verdict == "incompatible":
+            ctx.exit(1)
+        if not dry_run:
+            ctx.exit(_run(launch, clients, settings))
+
+
+def _plan_launch(
+    profile: Profile,
+    settings: Settings,
+    config: Path | None,
+    clients: Address,
+    tap: str,
+    version: str | None,
+) -> Launch:
+    """SGLang has no tap, so there the relay takes the clients' address."""
+    relayed = profile.engine == "sglang"
+    engine = Address("127.0.0.1", clients.port + 1) if relayed else clients
+    flags = {
+        "--upstream": engine.url,
+        "--listen": str(clients) if relayed else None,
+        "--tap": None if relayed else tap,
+        "--admin": settings.admin,
+        "--monitor": settings.monitor,
+        "--config": config and str(config),
+    }
+    sidecar = ["specwatch", "collect" if settings.monitor else "up"]
+    sidecar += [word for flag, value in flags.items() if value for word in (flag, value)]
+    environment = {} if relayed else {"SPECWATCH_TAP": tap}
+    return Launch(engine_command(profile, engine, version), environment, sidecar, relayed)
+
+
+def _run(launch: Launch, clients: Address, settings: Settings) -> int:
+    from dataclasses import replace
+
+    from specwatch.admin.access import ALL_ROLES, Access
+    from specwatch.cli.lifetime import run_until_signalled
+    from specwatch.network import COLLECTOR_ADMIN, MONITOR_ADMIN
+
+    launch = replace(
+        launch,
+        engine=[find_engine(launch.engine[0]), *launch.engine[1:]],
+        sidecar=[sys.executable, "-m", *launch.sidecar],
+    )
+    # Find what is wrong now, not after the minutes that a model takes to load.
+    default_admin = COLLECTOR_ADMIN if settings.monitor else MONITOR_ADMIN
+    admin = parse_address(settings.admin or default_admin, "--admin")
+    Access(settings, admin, ["admin"] if settings.monitor else ALL_ROLES)
+    listen_on(admin, "--admin").close()
+    listen_on(clients, "--address").close()
+
+    async def serve(stop: asyncio.Event) -> int | None:
+        return await supervise(launch, stop)
+
+    start_logging()
+    if (status := run_until_signalled(serve)) is None:
+        return 0
+    click.echo(f"specwatch: the engine exited with status {status}; its log is above", err=True)
+    return 1
+
+
+def _print_plan(
+    profile: Profile, launch: Launch, report: Report | None, version: str | None, as_json: bool
+) -> None:
+    notes = []
+    if profile.method == "p-eagle" and not version:
+        notes.append("P-EAGLE needs vLLM 0.33 or older. On later releases use DFlash instead.")
+    try:
+        fits = estimate_memory(profile)
+    except (CannotTell, BadInput) as error:
+        fits = []
+        notes.append(f"No memory estimate: {error}.")
+    if as_json:
+        commands = {"engine": launch.engine, "env": launch.engine_env, "sidecar": launch.sidecar}
+        print_json(commands | {"check": report, "memory": fits, "notes": notes})
+        return
+    variables = [f"{name}={shlex.quote(value)} " for name, value in launch.engine_env.items()]
+    _print_command("Engine", "".join(variables), launch.engine)
+    _print_command("Sidecar", "", launch.sidecar)
+    if fits:
+        click.secho(f"Estimated memory in GiB, on each of {profile.gpus} GPU(s)", bold=True)
+        print_table(
+            ("GPU", "usable", "weights", "overhead", "KV cache", "tokens", "full requests", "fits"),
+            [_memory_row(fit) for fit in fits],
+        )
+    if report:
+        click.secho("\nDraft", bold=True)
+        print_report(report)
+    for note in notes:
+        click.echo(f"\n{plain(note)}")
+
+
+def _memory_row(fit: Fit) -> tuple[object, ...]:
+    sizes = (fit.budget_gib, fit.weights_gib, fit.overhead_gib, fit.kv_cache_gib)
+    room = (f"{fit.kv_cache_tokens:,}", fit.full_requests, "yes" if fit.fits else "no")
+    return fit.gpu, *sizes, *room
+
+
+def _print_command(title: str, prefix: str, words: Sequence[str]) -> None:
+    click.secho(title, bold=True)
+    quoted = (("\\\n    " if w.startswith("--") else "") + plain(shlex.quote(w)) for w in words)
+    click.echo(f"  {prefix}{' '.join(quoted)}\n")

@@ -1,0 +1,91 @@
+"""Find and read a model's config.json: in a folder, as a file, or on the Hugging Face hub."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from specwatch.errors import BadInput, CannotTell
+
+MAX_CONFIG_BYTES = 16 * 2**20  # quantised models list every module, which takes a few MiB
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str | None
+    """The model's name, as far as its place or its config gives one."""
+    values: dict[str, Any]
+    folder: Path | None = None
+    """Where its weights may lie."""
+
+
+def is_hub_name(source: str) -> bool:
+    """A mistyped relative path is not sent to the hub if its first folder exists."""
+    looks_so = _HUB_NAME.fullmatch(source) and not source.endswith(".json")
+    return bool(looks_so) and not Path(source).parent.exists()
+
+
+def read_config(source: str, *, download: bool = True) -> Config:
+    """Raise CannotTell where the hub is out of reach, or not to be asked and nothing is cached."""
+    if is_hub_name(source):
+        return Config(source, _parse(_from_hub(source, download)))
+    path = Path(source).expanduser()
+    file = path / "config.json" if path.is_dir() else path
+    values = _parse(file)
+    folder = file.parent.resolve() if file.name == "config.json" else None
+    return Config(_local_name(folder, values), values, folder)
+
+
+def _local_name(folder: Path | None, values: dict[str, Any]) -> str | None:
+    for part in folder.parts if folder else ():
+        if part.startswith("models--"):  # the hub's cache
+            return part.removeprefix("models--").replace("--", "/")
+    stated = values.get("_name_or_path")
+    return stated if isinstance(stated, str) and stated else folder and folder.name
+
+
+def _parse(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {file}: {error.strerror}") from None
+    if len(data) > MAX_CONFIG_BYTES:
+        raise BadInput(f"{file} is larger than {MAX_CONFIG_BYTES // 2**20} MiB: it is no config")
+    if data.startswith(b"version https://git-lfs"):
+        raise BadInput(f"{file} is a Git LFS pointer; run `git lfs pull`")
+    try:
+        # The standard library, as Transformers uses it: it takes a BOM, UTF-16 and `Infinity`.
+        values = json.loads(data, object_pairs_hook=_lower_case_keys)
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise BadInput(f"{file} is not a model's config.json") from None
+    if not isinstance(values, dict):
+        raise BadInput(f"{file}: expected a JSON object")
+    return values
+
+
+def _lower_case_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key.strip().lower(): value for key, value in pairs}
+
+
+def _from_hub(name: str, download: bool) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, "config.json", local_files_only=not download))
+    except errors.GatedRepoError:
+        raise CannotTell(f"{name} is gated: accept its licence, and set HF_TOKEN") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise BadInput(f"{name} is no file or folder, and no model that the hub shows us") from None
+    except errors.RemoteEntryNotFoundError:
+        raise BadInput(f"{name} has no config.json") from None
+    except OSError:
+        if not download:
+            raise CannotTell(
+                f"{name} is not downloaded yet; `specwatch check` fetches its config"
+            ) from None
+        raise CannotTell(f"{name} is no file or folder, and the hub does not give it") from None

@@ -1,0 +1,85 @@
+"""A profile as the command line of vLLM or SGLang."""
+
+import json
+import re
+
+from specwatch.errors import BadInput
+from specwatch.network import Address
+from specwatch.serving.profiles.profile import Profile
+
+LAST_WITH_P_EAGLE = (0, 33)
+_NGRAM_WINDOW = {"prompt_lookup_min": 2, "prompt_lookup_max": 4}
+_SGLANG_ALGORITHMS = {"eagle3": "EAGLE3", "dflash": "DFLASH", "ngram": "NGRAM"}
+
+
+def engine_command(profile: Profile, address: Address, version: str | None = None) -> list[str]:
+    """`version` is the engine's, where it is known."""
+    command = _vllm(profile, version) if profile.engine == "vllm" else _sglang(profile)
+    flags = {
+        "--served-model-name": profile.name,
+        "--host": address.host,
+        "--port": address.port,
+        "--tensor-parallel-size": profile.gpus,
+        "--quantization": profile.quantization,
+    }
+    return [*command, *_words(flags), *profile.arguments]
+
+
+def speculative_config(profile: Profile, version: str | None = None) -> dict[str, object] | None:
+    """The value of vLLM's --speculative-config."""
+    if profile.method == "none":
+        return None
+    config: dict[str, object] = {"method": profile.method}
+    if profile.method == "p-eagle":
+        if version and _release(version) > LAST_WITH_P_EAGLE:
+            raise BadInput(
+                f"vLLM {version} cannot serve P-EAGLE, which ended with 0.33; "
+                "DFlash is the parallel drafter now: use --method dflash"
+            )
+        config = {"method": "eagle3", "parallel_drafting": True}
+    config |= {"model": profile.draft_model} if profile.draft_model else _NGRAM_WINDOW
+    config["num_speculative_tokens"] = profile.largest_k
+    if ranges := profile.k_ranges():
+        config["num_speculative_tokens_per_batch_size"] = ranges
+    return config
+
+
+def _vllm(profile: Profile, version: str | None) -> list[str]:
+    config = speculative_config(profile, version)
+    flags = {
+        "--speculative-config": config and json.dumps(config),
+        "--max-model-len": profile.max_model_len,
+        "--gpu-memory-utilization": profile.memory_share,
+        "--kv-cache-dtype": "fp8" if profile.kv_cache == "fp8" else None,
+    }
+    return ["vllm", "serve", profile.target, *_words(flags)]
+
+
+def _sglang(profile: Profile) -> list[str]:
+    if profile.method == "p-eagle":
+        raise BadInput("SGLang cannot serve P-EAGLE; for parallel drafting use --method dflash")
+    if profile.k_by_batch and profile.method != "none":
+        raise BadInput("`k_by_batch` is vLLM's; for SGLang give one --k")
+    k, is_eagle = profile.largest_k, profile.method == "eagle3"
+    flags = {
+        "--speculative-algorithm": _SGLANG_ALGORITHMS.get(profile.method),
+        "--speculative-draft-model-path": profile.draft_model,
+        # A chain, not a tree, so that acceptance means what it does on vLLM.
+        "--speculative-num-steps": k if is_eagle else None,
+        "--speculative-eagle-topk": 1 if is_eagle else None,
+        # SGLang counts the bonus token.
+        "--speculative-num-draft-tokens": None if profile.method == "none" else k + 1,
+        "--context-length": profile.max_model_len,
+        "--kv-cache-dtype": "fp8_e4m3" if profile.kv_cache == "fp8" else None,
+    }
+    return ["sglang", "serve", "--model-path", profile.target, "--enable-metrics", *_words(flags)]
+
+
+def _words(flags: dict[str, object] | dict[str, str | int | None]) -> list[str]:
+    return [str(word) for pair in flags.items() if pair[1] is not None for word in pair]
+
+
+def _release(version: str) -> tuple[int, int]:
+    if not (match := re.match(r"v?(\d+)\.(\d+)", version)):
+        raise BadInput(f"--engine-version: expected a release such as 0.33, not {version!r}")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,74 @@
+"""Put a profile through the preflight: is its draft compatible, and does it all fit?"""
+
+from dataclasses import replace
+
+from specwatch.errors import CannotTell
+from specwatch.serving.preflight import memory
+from specwatch.serving.preflight.compatibility import Problem, Report, check
+from specwatch.serving.preflight.configs import Config, read_config
+from specwatch.serving.preflight.shapes import Draft, Quantisation, Target, draft_of, target_of
+from specwatch.serving.profiles.profile import Profile
+
+_TYPICAL_DRAFT_LAYERS = {"eagle3": 1, "p-eagle": 4, "dflash": 5}
+
+
+def check_profile(profile: Profile, *, download: bool) -> Report | None:
+    """None for a method without a draft."""
+    if not profile.draft_model:
+        return None
+    try:
+        target = _target(profile, read_config(profile.target, download=download))
+        draft = draft_of(read_config(profile.draft_model, download=download))
+    except CannotTell as error:
+        return Report("unknown", [Problem("warning", f"cannot tell: {error}")])
+    report = check(target, draft, profile.max_model_len)
+    # A P-EAGLE head has an EAGLE-3 config, so those two cannot always be told apart.
+    if draft.method and (draft.method == "dflash") != (profile.method == "dflash"):
+        message = f"method: the draft is made for {draft.method}, not {profile.method}"
+        return Report("incompatible", [Problem("error", message), *report.problems])
+    return report
+
+
+def estimate_memory(profile: Profile) -> list[memory.Fit]:
+    """Downloads nothing: without local configs it uses the profile's, and a typical draft."""
+    try:
+        config = read_config(profile.target, download=False)
+    except CannotTell:
+        if not profile.target_config:
+            raise
+        config = Config(profile.target, profile.target_config)
+    target = _target(profile, config)
+    models = [memory.target_footprint(target.shape, target.quantisation)]
+    if profile.draft_model:
+        models.append(memory.draft_footprint(_draft(profile.draft_model, profile.method, target)))
+    if not (context := profile.max_model_len or target.shape.context):
+        raise CannotTell("neither the profile nor the config gives a context length")
+    return memory.fits(
+        target.shape,
+        models,
+        gpus=profile.gpus,
+        memory_share=profile.memory_share,
+        context=context,
+        cache_value_bytes=1 if profile.kv_cache == "fp8" else 2,
+    )
+
+
+def _target(profile: Profile, config: Config) -> Target:
+    target = target_of(config)
+    if profile.quantization and not target.quantisation:
+        return replace(target, quantisation=Quantisation(profile.quantization, bits=8))
+    return target
+
+
+def _draft(source: str, method: str, target: Target) -> Draft:
+    try:
+        return draft_of(read_config(source, download=False))
+    except CannotTell:
+        hidden_size = target.shape.hidden_size or 0
+        shape = replace(
+            target.shape,
+            layers=_TYPICAL_DRAFT_LAYERS[method],
+            mlp_size=4 * hidden_size,
+            windowed_layers=0,
+        )
+        return Draft(method, shape, hidden_size, None if method == "dflash" else 32_000)

@@ -1,0 +1,102 @@
+"""What a profile says, and how it is found and read."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from specwatch.errors import BadInput
+from specwatch.settings.section import Section
+from specwatch.settings.yaml_file import convert, read_yaml
+
+Engine = Literal["vllm", "sglang"]
+Method = Literal["eagle3", "p-eagle", "dflash", "ngram", "none"]
+DEFAULT_K = {"eagle3": 3, "p-eagle": 7, "dflash": 7, "ngram": 3, "none": 0}
+LARGEST_BATCH = 4096
+_BUILT_IN = Path(__file__).parent
+_BATCH_RANGE = re.compile(r"(\d{1,4})(?:-(\d{1,4})|(\+))?")
+_K = Annotated[int, Meta(ge=0, le=64)]
+
+
+class Profile(Section, frozen=True, kw_only=True):
+    """docs/serving.md describes each key."""
+
+    target: str
+    name: str | None = None
+    engine: Engine = "vllm"
+    method: Method = "eagle3"
+    draft: str | None = None
+    drafts: dict[Method, str] = {}
+    sglang_drafts: dict[Method, str] = {}
+    k: Annotated[int, Meta(ge=1, le=64)] | None = None
+    k_by_batch: dict[str, _K] = {}
+    max_model_len: Annotated[int, Meta(ge=1)] | None = None
+    gpus: Annotated[int, Meta(ge=1, le=64)] = 1
+    memory_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
+    quantization: Literal["fp8"] | None = None
+    kv_cache: Literal["auto", "fp8"] = "auto"
+    arguments: tuple[str, ...] = ()
+    target_config: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if self.method not in ("ngram", "none") and not self.draft_model:
+            others = ", ".join([*self._drafts, "ngram", "none"])
+            raise ValueError(
+                f"no {self.method} draft is named for {self.engine}; "
+                f"set `draft`, or use one of the methods {others}"
+            )
+        self.k_ranges()
+
+    @property
+    def draft_model(self) -> str | None:
+        if self.method in ("ngram", "none"):
+            return None
+        return self.draft or self._drafts.get(self.method)
+
+    @property
+    def _drafts(self) -> dict[Method, str]:
+        return (self.engine == "sglang" and self.sglang_drafts) or self.drafts
+
+    @property
+    def largest_k(self) -> int:
+        return max(self.k_by_batch.values(), default=0) or self.k or DEFAULT_K[self.method]
+
+    def k_ranges(self) -> list[tuple[int, int, int]]:
+        """`k_by_batch` as (first batch, last batch, k)."""
+        ranges = []
+        for text, k in self.k_by_batch.items():
+            if not (match := _BATCH_RANGE.fullmatch(text.replace(" ", ""))):
+                raise ValueError(f"`k_by_batch`: `{text}` is no range such as 1, 2-8 or 33+")
+            first, last, open_ended = match.groups()
+            ranges.append((int(first), LARGEST_BATCH if open_ended else int(last or first), k))
+        ranges.sort()
+        expected = 1
+        for first, last, _ in ranges:
+            if first != expected or last < first:
+                raise ValueError(f"`k_by_batch` has a gap or an overlap at batch {expected}")
+            expected = last + 1
+        return ranges
+
+
+def built_in_profiles() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.yaml"))
+
+
+def load_profile(source: str, **overrides: object) -> Profile:
+    """`source` is a file or a built-in name. An override that is None was not given."""
+    path = _BUILT_IN / f"{source.lower()}.yaml"
+    if source.lower() not in built_in_profiles() or Path(source).is_file():
+        path = Path(source).expanduser()
+        if not path.is_file():
+            raise BadInput(f"{source} is no file, and none of {', '.join(built_in_profiles())}")
+    values, origins = read_yaml(path, Profile)
+    origins[()] = source
+    given = {name: value for name, value in overrides.items() if value is not None}
+    if given.get("method") not in (None, values.get("method", "eagle3")):
+        for name in ("draft", "k", "k_by_batch"):
+            values.pop(name, None)  # they were meant for the profile's own method
+    if "k" in given:
+        values.pop("k_by_batch", None)
+    origins |= {(name,): f"--{name.replace('_', '-')}" for name in given}
+    return convert(values | given, Profile, origins)

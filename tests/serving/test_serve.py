@@ -1,0 +1,191 @@
+import json
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from specwatch.network import Address
+from specwatch.serving.preflight.configs import Config
+from specwatch.serving.preflight.memory import target_footprint
+from specwatch.serving.preflight.shapes import target_of
+from specwatch.serving.profiles.command import engine_command
+from specwatch.serving.profiles.profile import built_in_profiles, load_profile
+from tests.support.processes import SPECWATCH, free_port, get, metric, require, wait_until
+from tests.support.vllm import ENVIRONMENT
+
+HERE = Address("127.0.0.1", 8000)
+
+
+@pytest.fixture
+def plan(cli):
+    def dry_run(profile, *flags):
+        status, out, err = cli("serve", profile, "--dry-run", "--json", *flags)
+        assert status == 0, err
+        return json.loads(out)
+
+    return dry_run
+
+
+@pytest.fixture
+def profile(tmp_path):
+    def write(text):
+        (tmp_path / "profile.yaml").write_text(text)
+        return tmp_path / "profile.yaml"
+
+    return write
+
+
+def value(words, flag):
+    return words[words.index(flag) + 1]
+
+
+def speculation(planned):
+    return json.loads(value(planned["engine"], "--speculative-config"))
+
+
+def test_a_profile_becomes_an_engine_with_the_tap_and_a_sidecar_on_its_socket(plan):
+    planned = plan("qwen3-8b", "--", "--max-num-seqs", "64")
+    assert planned["engine"][:3] == ["vllm", "serve", "Qwen/Qwen3-8B"]
+    assert planned["engine"][-2:] == ["--max-num-seqs", "64"]
+    assert planned["env"]["SPECWATCH_TAP"] == value(planned["sidecar"], "--tap")
+    assert speculation(planned)["num_speculative_tokens"] == 3
+
+
+def test_sglang_is_watched_through_the_relay(plan):
+    planned = plan("gpt-oss-120b", "--engine", "sglang", "--k", 4, "--monitor", "127.0.0.1:1")
+    assert value(planned["engine"], "--speculative-num-draft-tokens") == "5"
+    assert value(planned["engine"], "--speculative-draft-model-path").startswith("lmsys/")
+    assert value(planned["sidecar"], "--listen") == "127.0.0.1:8000"
+    assert (planned["sidecar"][1], planned["env"]) == ("collect", {})
+
+
+def test_k_by_batch_size(plan, profile):
+    path = profile("target: a/b\ndraft: a/c\nk_by_batch: {2-8: 3, 1: 5, 9+: 0}")
+    config = speculation(plan(path))
+    assert config["num_speculative_tokens"] == 5
+    assert config["num_speculative_tokens_per_batch_size"] == [[1, 1, 5], [2, 8, 3], [9, 4096, 0]]
+    assert speculation(plan(path, "--method", "ngram"))["num_speculative_tokens"] == 3
+    assert "--speculative-config" not in plan(path, "--method", "none")["engine"]
+
+
+def test_p_eagle_runs_up_to_vllm_0_33_and_then_points_to_dflash(plan, cli):
+    flags = ("--method", "p-eagle", "--engine-version")
+    assert speculation(plan("gpt-oss-120b", *flags, "0.33.1"))["parallel_drafting"] is True
+    status, _, err = cli("serve", "gpt-oss-120b", "--dry-run", *flags, "0.34.0")
+    assert (status, "DFlash" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("target: a/b\nmetod: none", "profile.yaml:2: unknown key `metod`; did you mean `method`?"),
+        ("target: a/b\nmethod: eagel3", ":2: unknown value `eagel3` in `method`; did you mean"),
+        ("target: a/b", "no eagle3 draft is named for vllm"),
+        ("method: none", "missing required field `target`"),
+        ("target: a/b\nmethod: ngram\nk_by_batch: {1-4: 3, 6+: 1}", "an overlap at batch 5"),
+    ],
+)
+def test_a_wrong_profile_gets_one_clear_line(cli, profile, text, message):
+    status, _, err = cli("serve", profile(text), "--dry-run")
+    assert (status, err.count("\n")) == (2, 1)
+    assert message in err
+
+
+@pytest.mark.parametrize(
+    ("name", "billions"),
+    [("llama-3.3-70b-fp8", 70.6), ("qwen3-coder-30b-a3b", 30.5), ("gpt-oss-120b", 116.8)],
+)
+def test_the_profiles_shapes_give_the_published_parameter_counts(name, billions):
+    shape = target_of(Config(name, load_profile(name).target_config)).shape
+    assert target_footprint(shape, None).weights_bytes / 2e9 == pytest.approx(billions, abs=0.15)
+
+
+def test_memory_says_where_a_model_fits(plan):
+    def fits(*flags):
+        return {fit["gpu"]: fit["fits"] for fit in plan(*flags)["memory"]}
+
+    assert fits("llama-3.3-70b-fp8") == {"H100": False, "H200": True}
+    assert fits("llama-3.3-70b-fp8", "--gpus", 2) == {"H100": True, "H200": True}
+    assert fits("llama-3.3-70b-awq") == {"H100": True, "H200": True}
+
+
+def test_an_incompatible_draft_starts_nothing(cli, profile, tmp_path):
+    sizes = {"hidden_size": 8, "vocab_size": 8, "num_hidden_layers": 8}
+    (tmp_path / "target.json").write_text(json.dumps(sizes))
+    (tmp_path / "draft.json").write_text(json.dumps({"hidden_size": 4, "draft_vocab_size": 8}))
+    path = profile(f"target: {tmp_path}/target.json\ndraft: {tmp_path}/draft.json")
+    status, _, err = cli("serve", path)
+    assert (status, "error: hidden size" in err) == (1, True)
+
+
+@pytest.mark.servers
+def test_the_engine_outlives_its_sidecar_and_both_stop_together(processes, profile, tmp_path):
+    port, admin = free_port(), f"127.0.0.1:{free_port()}"
+    stand_in = tmp_path / "vllm"  # the replay engine, under vLLM's name
+    stand_in.write_text(
+        f"#!/bin/sh\nexec {sys.executable} -m specwatch.serving.replay "
+        f'--listen 127.0.0.1:{port} --tap "$SPECWATCH_TAP"\n'
+    )
+    stand_in.chmod(0o755)
+    serve = processes.start(
+        "serve",
+        *(*SPECWATCH, "serve", profile("target: a/b\nmethod: ngram")),
+        *("--address", f"127.0.0.1:{port}", "--admin", admin),
+        env={"PATH": f"{tmp_path}:{os.environ['PATH']}"},
+    )
+
+    def tapped():
+        return metric(get(f"http://{admin}/metrics"), "specwatch_tap_connected")
+
+    wait_until(tapped, "the tap")
+    children = psutil.Process(serve.pid).children()
+    [sidecar] = [child for child in children if "up" in child.cmdline()]
+    [engine] = [child for child in children if child != sidecar]
+    sidecar.kill()
+    wait_until(lambda: not sidecar.is_running(), "the sidecar to die")
+    wait_until(tapped, "a new sidecar")
+    assert engine.is_running()
+    children = psutil.Process(serve.pid).children(recursive=True)
+    serve.terminate()
+    assert serve.wait(60) == 0
+    assert [child for child in children if child.is_running()] == []
+
+
+PARSE = """
+import dataclasses, json, sys
+from vllm.config import SpeculativeConfig
+from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+parser = FlexibleArgumentParser()
+serve = ServeSubcommand()
+serve.subparser_init(parser.add_subparsers(dest="subparser"))
+fields = {field.name for field in dataclasses.fields(SpeculativeConfig)}
+for words in json.load(sys.stdin):
+    arguments = parser.parse_args(words[1:])
+    serve.validate(arguments)
+    assert set(arguments.speculative_config or ()) <= fields, words
+    print("parsed", arguments.model_tag)
+"""
+
+
+@pytest.mark.servers
+def test_every_built_in_profile_passes_vllms_own_argument_parser():
+    python = require(ENVIRONMENT / "bin" / "python", ".ci/install-vllm")
+    commands = [
+        engine_command(load_profile(name, method=method, **extra), HERE)
+        for name in built_in_profiles()
+        for method in (*load_profile(name).drafts, "ngram", "none")
+        for extra in ({}, {"k_by_batch": {"1": 4, "2+": 2}, "kv_cache": "fp8"})
+    ]
+    offline = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+    run = subprocess.run(
+        [python, "-c", PARSE],
+        input=json.dumps(commands),
+        capture_output=True,
+        text=True,
+        env=os.environ | offline,
+    )
+    assert run.stdout.count("parsed") == len(commands) > 30, run.stderr[-2000:]
