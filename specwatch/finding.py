@@ -50,7 +50,10 @@ class SegmentEvidence(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class PositionEvidence(msgspec.Struct, frozen=True, kw_only=True):
+    """Of the steps that reached a draft position, the share that passed it."""
+
     position: int
+    """From 0, as in the metrics."""
     expected_rate: float
     observed_rate: float
 
@@ -108,3 +111,30 @@ class DetectorStatus(msgspec.Struct, frozen=True, kw_only=True):
     expected_alpha: float | None = None
     """For the recent mix of traffic."""
     observed_alpha: float | None = None
+
+
+class BaselineSegment(msgspec.Struct, frozen=True, kw_only=True):
+    segment: str
+    requests: int
+    """Distinct ones; repeats of a prompt count once."""
+    alpha: float
+    deviation: float
+
+
+class BaselineSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """While the state is `learning`, only the counts are known."""
+
+    deployment: str
+    state: BaselineState
+    requests: int
+    needs: int
+    created_at: float | None = None
+    target: str | None = None
+    draft: str | None = None
+    method: str | None = None
+    engine_version: str | None = None
+    k: int | None = None
+    feature_kind: str | None = None
+    alpha: float | None = None
+    segments: tuple[BaselineSegment, ...] = ()
+    """Those that are scored, the largest first."""

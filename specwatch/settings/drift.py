@@ -35,4 +35,4 @@ class DriftSettings(Section, frozen=True):
     severities: Annotated[
         dict[Verdict, Severity],
         Meta(description="Overrides the severity of verdicts, such as `acceptance_drop: ticket`."),
-    ] = {}  # noqa: RUF012 (msgspec copies it)
+    ] = {}

@@ -1,0 +1,146 @@
+"""Merge testimonies by cause, and keep one finding open for each."""
+
+import hashlib
+from collections.abc import Sequence
+from operator import attrgetter
+
+import msgspec
+from msgspec.structs import replace
+
+from specwatch.drift.verdict import GRAVITY, next_command, summary_of, verdict_of
+from specwatch.drift.witness import Claim, Testimony
+from specwatch.finding import DEFAULT_SEVERITIES, Finding
+from specwatch.settings.drift import DriftSettings
+
+Cause = tuple[str, str]
+"""Which way acceptance went, and the new target, draft or method that it went with."""
+_WAYS: dict[Claim, str] = {
+    "fell": "down",
+    "dead": "down",
+    "rose": "up",
+    "degenerate": "up",
+    "mix_moved": "mix",
+    "incomparable": "unknown",
+}
+
+
+class Casebook(msgspec.Struct):
+    deployment: str
+    opened: int = 0
+    cases: dict[Cause, Finding] = {}
+
+    def reconcile(
+        self, by_witness: Sequence[Sequence[Testimony]], now: float, settings: DriftSettings
+    ) -> list[Finding]:
+        """Returns the findings that opened, resolved, or changed their verdict or replicas."""
+        causes = _by_cause(by_witness)
+        ended = {cause: old for cause, old in self.cases.items() if cause not in causes}
+        cases, news = {}, []
+        for cause, testimonies in causes.items():
+            old = self.cases.get(cause) or _take_over(ended, cause, testimonies)
+            new = _restate(old or self._open(now), testimonies, settings)
+            if old is None or (old.verdict, old.replicas) != (new.verdict, new.replicas):
+                news.append(new)
+            cases[cause] = new
+        self.cases = cases
+        return news + [
+            replace(old, state="resolved", resolved_at=max(now, old.opened_at))
+            for old in ended.values()
+        ]
+
+    def refreshed(
+        self, by_witness: Sequence[Sequence[Testimony]], settings: DriftSettings
+    ) -> list[Finding]:
+        """The open findings with the latest evidence. Only `reconcile` moves a verdict on."""
+        causes = _by_cause(by_witness)
+        return [
+            _restate(old, causes[cause], settings, keep_verdict=True) if cause in causes else old
+            for cause, old in self.cases.items()
+        ]
+
+    def _open(self, now: float) -> Finding:
+        """The id follows from the records alone, so feeding them again opens nothing twice."""
+        self.opened += 1
+        seed = msgspec.msgpack.encode((self.deployment, self.opened, float(now)))
+        return Finding(
+            id=hashlib.blake2b(seed, digest_size=6).hexdigest(),
+            deployment=self.deployment,
+            replicas=(),
+            verdict=GRAVITY[0],
+            severity="info",
+            state="open",
+            opened_at=now,
+            change_at=now,
+        )
+
+
+def _by_cause(by_witness: Sequence[Sequence[Testimony]]) -> dict[Cause, list[Testimony]]:
+    """Witnesses know different things, so two that name the same replicas mean the same cause."""
+    causes: dict[Cause, list[Testimony]] = {}
+    for testimonies in by_witness:
+        earlier = {cause: list(told) for cause, told in causes.items()}
+        for testimony in testimonies:
+            own = _cause_of(testimony)
+            related = (
+                cause
+                for cause, told in earlier.items()
+                if (cause[0] == own[0] or (own == ("unknown", "") and cause[0] in ("down", "up")))
+                and (cause[1] == own[1] or not (cause[1] and own[1]))
+                and _replicas(told).intersection(testimony.replicas)
+            )
+            causes.setdefault(next(related, own), []).append(testimony)
+    return causes
+
+
+def _cause_of(testimony: Testimony) -> Cause:
+    changes = (c for c in testimony.identity_changes if c.field not in ("k", "engine_version"))
+    return _WAYS[testimony.claim], ", ".join(sorted(f"{c.field} {c.after}" for c in changes))
+
+
+def _take_over(
+    ended: dict[Cause, Finding], cause: Cause, testimonies: Sequence[Testimony]
+) -> Finding | None:
+    """A cause that has only become better known keeps its finding."""
+    for (way, version), old in ended.items():
+        same_way = way == cause[0] or (way, version) == ("unknown", "")
+        if same_way and _replicas(testimonies).intersection(old.replicas):
+            return ended.pop((way, version))
+    return None
+
+
+def _replicas(testimonies: Sequence[Testimony]) -> set[str]:
+    return {replica for testimony in testimonies for replica in testimony.replicas}
+
+
+def _restate(
+    old: Finding,
+    testimonies: Sequence[Testimony],
+    settings: DriftSettings,
+    *,
+    keep_verdict: bool = False,
+) -> Finding:
+    seen = [*(c for t in testimonies for c in t.identity_changes), *old.identity_changes]
+    changes = tuple({change.field: change for change in reversed(seen)}.values())[::-1]
+    verdicts = [] if keep_verdict else [verdict_of(told, changes) for told in testimonies]
+    verdict = max([old.verdict, *verdicts], key=GRAVITY.index)
+    best = max(testimonies, key=lambda t: (t.like_for_like is not None, t.controlled, t.requests))
+    finding = replace(
+        old,
+        replicas=tuple(sorted(_replicas(testimonies))),
+        verdict=verdict,
+        severity=settings.severities.get(verdict, DEFAULT_SEVERITIES[verdict]),
+        change_at=min(old.change_at, *map(attrgetter("change_at"), testimonies)),
+        identity_changes=changes,
+        requests=best.requests,
+        expected_alpha=best.expected_alpha,
+        observed_alpha=best.observed_alpha,
+        like_for_like=best.like_for_like,
+        mix=best.mix,
+        length_change_ratio=best.length_change_ratio,
+        tokens_lost_per_s=best.tokens_lost_per_s,
+        segments=best.segments,
+        positions=best.positions,
+        timeline=best.timeline,
+    )
+    summary = summary_of(finding, [testimony.note for testimony in testimonies])
+    return replace(finding, summary=summary, next_command=next_command(finding))

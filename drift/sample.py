@@ -1,0 +1,144 @@
+"""A record, reduced to what the statistics need."""
+
+from collections import Counter
+from typing import NamedTuple
+from zlib import crc32
+
+import msgspec
+
+from specwatch.acceptance import Totals
+from specwatch.features import Features
+from specwatch.finding import IdentityChange
+from specwatch.record import Record
+from specwatch.strata import conditions, request_alpha
+
+MAX_DEPTH = 16
+UNNAMED_REPLICA = "default"
+_TELLING_STEPS = 6
+
+
+class Version(NamedTuple):
+    """What serves a request. k is no part of it, because alpha is compared at equal depth."""
+
+    target: str | None
+    draft: str | None
+    method: str | None
+    engine_version: str | None
+
+    def changes_from(self, old: "Version") -> tuple[IdentityChange, ...]:
+        """What is unknown on either side is no change."""
+        return tuple(
+            IdentityChange(field, before, after)
+            for field, before, after in zip(self._fields, old, self, strict=True)
+            if before != after and before is not None and after is not None
+        )
+
+
+class Sample(msgspec.Struct, array_like=True, gc=False):
+    ts: float
+    replica: str
+    version: Version
+    workload: str | None
+    features: Features | None
+    conditions: str
+    client: str | None
+    prompt: int | None
+    """Equal for requests that repeat one another."""
+    alpha: float
+    steps: int
+    k: int
+    """Tokens drafted in a usual step."""
+    reached: list[int]
+    """Steps that tried each draft position; empty where only totals are known."""
+    passed: list[int]
+    long_context: bool
+    loops: bool
+    """Nearly all was accepted, of an output that repeats itself and did not stop."""
+
+    def alpha_at(self, depth: int) -> float:
+        """The alpha that this request would have had with `depth` tokens a step."""
+        if depth >= len(self.passed):
+            return self.alpha
+        return sum(self.passed[:depth]) / sum(self.reached[:depth])
+
+
+def sample_of(record: Record) -> Sample | None:
+    """None for a request without a verify step."""
+    if record.accepted:
+        steps = bytes(record.accepted if (record.k or 256) < 256 else _capped(record.accepted))
+        k, reached, passed = _count_positions(steps, record.drafted, record.k or 0)
+        if not k:
+            return None
+        alpha, count = sum(passed) / sum(reached), len(steps)
+    elif record.totals is not None and (estimate := request_alpha(record)) is not None:
+        steps, alpha = b"", estimate
+        count, k, reached, passed = _read_totals(record.totals, record)
+    else:
+        return None
+    features = record.features
+    if features is not None and features.prompt_hash is not None:
+        prompt = crc32(features.prompt_hash.encode())
+    elif len(steps) >= _TELLING_STEPS and 0.1 < alpha < 1:
+        # Without a hash, a retry still shows as the very same steps. Dead and looping outputs
+        # have equal steps whatever the prompt.
+        prompt = crc32(steps, record.prompt_tokens or 0)
+    else:
+        prompt = None
+    return Sample(
+        record.ts,
+        record.replica or UNNAMED_REPLICA,
+        Version(record.target, record.draft, record.method, record.engine_version),
+        record.workload,
+        features,
+        conditions(record),
+        record.client,
+        prompt,
+        alpha,
+        count,
+        k,
+        reached,
+        passed,
+        (record.prompt_tokens or 0) > 4096,
+        alpha > 0.95 and (record.repetition or 0) > 0.85 and record.finish_reason != "stop",
+    )
+
+
+def _capped(steps: list[int]) -> list[int]:
+    return [min(tokens, MAX_DEPTH) for tokens in steps]
+
+
+def _count_positions(
+    steps: bytes, drafted: list[int] | None, k: int
+) -> tuple[int, list[int], list[int]]:
+    if drafted and drafted.count(drafted[0]) < len(drafted):
+        return _count_uneven_positions(steps, drafted)
+    k = drafted[0] if drafted else k
+    left = len(steps)
+    counts = [left]
+    for position in range(min(k, MAX_DEPTH)):
+        left -= steps.count(position)
+        counts.append(left)
+    return k, counts[:-1], counts[1:]
+
+
+def _count_uneven_positions(steps: bytes, drafted: list[int]) -> tuple[int, list[int], list[int]]:
+    k = round(sum(drafted) / (len(drafted) - drafted.count(0)))
+    depth = min(k, MAX_DEPTH)
+    reached, passed = [0] * depth, [0] * depth
+    for (accepted, offered), times in Counter(zip(steps, drafted, strict=True)).items():
+        for position in range(min(accepted + 1, offered, depth)):
+            reached[position] += times
+            passed[position] += times * (position < accepted)
+    return k, reached, passed
+
+
+def _read_totals(totals: Totals, record: Record) -> tuple[int, int, list[int], list[int]]:
+    steps = totals.steps or (record.output_tokens or 0) - totals.accepted
+    if not 0 < steps <= totals.drafted:
+        steps = max(1, totals.drafted // (record.k or 1))
+    k = min(256, round(totals.drafted / steps))
+    passed = list(totals.position_accepted or ())[:MAX_DEPTH]
+    reached = [steps, *passed[:-1]]
+    if totals.drafted != k * steps or not passed or any(map(int.__gt__, passed, reached)):
+        return steps, k, [], []
+    return steps, k, reached, passed
