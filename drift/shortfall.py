@@ -1,0 +1,121 @@
+"""Is a level, read in rounds of many requests, lastingly under what is expected of it?
+
+Three CUSUM tests (Page, 1954) look for a small, a middling and a large shortfall. One round may
+give at most a third of the evidence needed, so a burst of odd requests, or a round that caught only
+some replicas after a change of traffic, never raises the alarm by itself.
+
+>>> usual, low = Level(requests=100, alpha=0.7), Level(requests=100, alpha=0.5)
+>>> test, rules = Shortfall(), Rules(lambda level: level.alpha, least_gap=0.02, variance=0.06)
+>>> [test.update(ts, usual, low, rules) for ts in range(4)]
+[False, False, True, False]
+"""
+
+from collections.abc import Callable
+from math import log
+from typing import NamedTuple
+
+import msgspec
+
+_ALARM = 14.0
+"""A log-likelihood ratio that chance reaches in under one round in a million."""
+_RECOVERY = _ALARM / 2
+_MOST_A_ROUND = 1.01 / 3
+_SIZES = (2, 4, 8)
+"""Multiples of the least gap that matters. A CUSUM grows only with gaps over half its size."""
+_EVIDENCE_REQUESTS = 2000
+
+
+class Level(msgspec.Struct, frozen=True):
+    """Acceptance over some requests."""
+
+    requests: float = 0.0
+    alpha: float = 0.0
+    first: float = 0.0
+    """The rate at the first draft position. It shows skew less, but does not depend on k at all."""
+
+    def merged(self, other: "Level", memory: float = float("inf")) -> "Level":
+        """The mean of both, in which this one counts for at most `memory` requests."""
+        requests = min(self.requests, memory) + other.requests
+        share = other.requests / requests
+        return Level(
+            requests,
+            self.alpha + share * (other.alpha - self.alpha),
+            self.first + share * (other.first - self.first),
+        )
+
+    def without(self, part: "Level") -> "Level":
+        return self.merged(Level(-part.requests, part.alpha, part.first))
+
+
+class Rules(NamedTuple):
+    measure: Callable[[Level], float]
+    least_gap: float
+    variance: float
+    """Of one request."""
+    margin: float = 0.0
+    """How far traffic alone is known to move the measure."""
+    streams: int = 1
+    """How many such tests run side by side."""
+
+    def gap(self, expected: Level, observed: Level) -> float:
+        return self.measure(expected) - self.measure(observed) - self.margin
+
+
+class Run(msgspec.Struct):
+    """The rounds since a test last stood at 0."""
+
+    since: float
+    score: float = 0.0
+    requests: float = 0.0
+    expected: Level = Level()
+    observed: Level = Level()
+
+    def add(self, expected: Level, observed: Level) -> None:
+        self.requests += observed.requests
+        weighted = Level(observed.requests, expected.alpha, expected.first)
+        self.expected = self.expected.merged(weighted, _EVIDENCE_REQUESTS)
+        self.observed = self.observed.merged(observed, _EVIDENCE_REQUESTS)
+
+
+class Shortfall(msgspec.Struct):
+    runs: dict[int, Run] = {}
+    alarm: Run | None = None
+
+    @property
+    def suspicious(self) -> bool:
+        return self.alarm is not None or any(run.score > _ALARM / 4 for run in self.runs.values())
+
+    def update(self, since: float, expected: Level, observed: Level, rules: Rules) -> bool:
+        """Take a round that began at `since`. True if the alarm began or ended."""
+        if self.alarm:
+            return self._watch_for_recovery(self.alarm, expected, observed, rules)
+        threshold = _ALARM + log(rules.streams)
+        for multiple in _SIZES:
+            run = self.runs.pop(multiple, None) or Run(since)
+            evidence = _evidence(multiple * rules.least_gap, expected, observed, rules)
+            run.score += min(evidence, _MOST_A_ROUND * threshold)
+            run.add(expected, observed)
+            if run.score > 0:
+                self.runs[multiple] = run
+        certain = [run for run in self.runs.values() if run.score >= threshold]
+        if certain:
+            self.alarm, self.runs = certain[-1], {}
+            self.alarm.score = 0.0  # from here on, the evidence of recovery
+        return bool(certain)
+
+    def _watch_for_recovery(
+        self, alarm: Run, expected: Level, observed: Level, rules: Rules
+    ) -> bool:
+        size = max(rules.gap(alarm.expected, alarm.observed), _SIZES[0] * rules.least_gap)
+        evidence = -_evidence(size, expected, observed, rules)
+        alarm.score = max(0.0, alarm.score + min(evidence, _MOST_A_ROUND * _RECOVERY))
+        if alarm.score == 0:
+            alarm.add(expected, observed)
+        elif alarm.score >= _RECOVERY:
+            self.alarm = None
+        return self.alarm is None
+
+
+def _evidence(size: float, expected: Level, observed: Level, rules: Rules) -> float:
+    """The log-likelihood ratio of a shortfall of `size` against none."""
+    return observed.requests / rules.variance * size * (rules.gap(expected, observed) - size / 2)
