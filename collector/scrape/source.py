@@ -21,6 +21,7 @@ from specwatch.engines.replica import ScrapedReplica, why_unwatched
 from specwatch.engines.sample import Sample
 from specwatch.engines.windows import increase, record_of
 from specwatch.errors import CannotTell
+from specwatch.record import Record
 from specwatch.tap_messages import PULSE_INTERVAL_S
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ class ScrapeSource:
         self._seen_at_last_scrape = 0
         self._replicas: dict[str, ScrapedReplica] = {}
         self._scraping = asyncio.Lock()
+        self._fingerprint: str | None = None
         self._last_warning: str | None = None
         self.description: Description | None = None
         """What the engine last said that it is; None until it has answered."""
@@ -84,6 +86,16 @@ class ScrapeSource:
             self._take(after, is_traffic=False)
             return totals
 
+    async def exclude(self, send: Callable[[], Awaitable[Record]]) -> Record:
+        """Keep the one request that `send` makes, and returns the record of, out of the windows."""
+        if not self._only_source:
+            return await send()
+        async with self._scraping:
+            record = await send()
+            if len(self._replicas) == 1:  # among several ranks, we cannot tell which served it
+                next(iter(self._replicas.values())).discount(record)
+            return record
+
     async def _run(self) -> None:
         interval_s = self._settings.scrape.interval_s
         while True:
@@ -95,10 +107,13 @@ class ScrapeSource:
         return interval_s if self.description else min(RETRY_S, interval_s)
 
     async def _read(self) -> list[Sample]:
+        if self._state.fingerprint != self._fingerprint:  # responses show another configuration
+            self._fingerprint = self._state.fingerprint
+            self._client.forget()
         try:
-            self.description = await self._client.describe()
+            await self._describe()
             samples = await self._client.samples()
-            self.description = await self._client.describe()
+            await self._describe()  # an engine that hides its name is known by its counters
         except EngineDown as error:
             self._lose_sight(str(error), engine_up=False)
             raise
@@ -114,13 +129,17 @@ class ScrapeSource:
         self._state.engine_up = True
         return samples[:MAX_RANKS]
 
+    async def _describe(self) -> None:
+        self.description = await self._client.describe()
+        self._state.engine = self.description.engine or self._state.engine
+
     def _lose_sight(self, cause: str, engine_up: bool) -> None:
         self._warn(cause)
         self._state.engine_up = engine_up
         self._coverage.clear()
-        if self._only_source:
+        if not self._settings.tap:
             self._state.loads.clear()
-        else:
+        if not self._only_source:
             self._replicas.clear()  # what happens meanwhile is no part of the coverage
 
     def _take(self, samples: list[Sample], is_traffic: bool = True) -> None:
@@ -148,17 +167,18 @@ class ScrapeSource:
             window = replica.advance(sample, now)
         else:
             replica = self._replicas[name] = ScrapedReplica(sample, now, self._settings.scrape.k)
-        if self._only_source:
+        if not self._settings.tap:
             self._state.loads[name] = Load(sample.running, sample.waiting, None, replica.stalled_s)
-            if window is None:  # series start at 0, so that `rate()` sees the first window
-                self._metrics.add((self._state.deployment, name), increase(sample, sample))
+        if self._only_source and window is None:  # from 0, so that `rate()` sees the first window
+            self._metrics.add((self._state.deployment, name), increase(sample, sample))
         return window
 
     def _forget_all_but(self, present: dict[str, Sample]) -> None:
         for name in self._replicas.keys() - present.keys():
             del self._replicas[name]
-            if self._only_source:
+            if not self._settings.tap:
                 self._state.loads.pop(name, None)
+            if self._only_source:
                 self._state.identities.pop(name, None)
                 self._metrics.remove((self._state.deployment, name))
 

@@ -39,6 +39,8 @@ class _Props(msgspec.Struct):
 
 class _Timings(msgspec.Struct):
     predicted_n: Count
+    prompt_n: Count | None = None
+    cache_n: Count = 0
     draft_n: Count | None = None
     draft_n_accepted: Count = 0
 
@@ -49,7 +51,12 @@ def _read_response(fields: ResponseFields) -> ResponseStats | None:
     timings = msgspec.json.decode(fields["timings"], type=_Timings)
     # Steps stay unknown: a step for which nothing was drafted makes a token as well.
     totals = timings.draft_n and Totals(drafted=timings.draft_n, accepted=timings.draft_n_accepted)
-    return ResponseStats(engine=NAME, output_tokens=timings.predicted_n, totals=totals or None)
+    return ResponseStats(
+        engine=NAME,
+        prompt_tokens=None if timings.prompt_n is None else timings.prompt_n + timings.cache_n,
+        output_tokens=timings.predicted_n,
+        totals=totals or None,
+    )
 
 
 DIALECT = Dialect(

@@ -2,9 +2,11 @@
 
 import msgspec
 
+from specwatch.acceptance import Totals
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.sample import Sample
-from specwatch.engines.windows import Windows
+from specwatch.engines.windows import Windows, increase
+from specwatch.record import Record
 
 
 class ScrapedReplica:
@@ -12,6 +14,7 @@ class ScrapedReplica:
         """`k` stands in where the engine's metrics do not give it."""
         self._k = k
         self._windows = Windows()
+        self._no_traffic: list[Sample] = []
         self._progress_at = at
         self.sample = sample
         self.seen_at = at
@@ -36,7 +39,27 @@ class ScrapedReplica:
         if not (had_work and has_work) or sample.output_tokens != self.sample.output_tokens:
             self._progress_at = at
         self.sample, self.seen_at = sample, at
-        return self._windows.advance(sample)
+        window = self._windows.advance(sample)
+        while window and self._no_traffic:
+            window = increase(self._no_traffic.pop(), window)
+        return window
+
+    def discount(self, request: Record) -> None:
+        """Take a request that was no traffic out of the next window."""
+        totals = request.tally() or Totals(drafted=0, accepted=0)
+        position_drafted, position_accepted = request.positions()
+        self._no_traffic.append(
+            Sample(
+                engine=self.sample.engine,
+                steps=totals.steps,
+                drafted=totals.drafted,
+                accepted=totals.accepted,
+                position_drafted=tuple(position_drafted),
+                position_accepted=tuple(position_accepted),
+                output_tokens=request.output_tokens,
+                requests={"ok": 1},
+            )
+        )
 
 
 def why_unwatched(window: Sample) -> str | None:
