@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARTS := alerts cli collector dashboards drift monitor serving
 
-.PHONY: demo test quick lint types lock clean
+.PHONY: demo test quick lint types docs lock clean
 
 demo: .venv/runtime  ## the whole story on recorded traffic
 	@$(BIN)/specwatch demo $(ARGS)
 
 test: .venv/dev  ## every test; those whose server is missing skip
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 quick: .venv/dev  ## the tests that start no server
 	$(BIN)/pytest -m "not servers" $(ARGS)
@@ -24,7 +24,11 @@ types: .venv/dev
 	@for path in $(PARTS) $(filter-out %__pycache__,$(wildcard specwatch/*)); do \
 		link=build/view/specwatch/$${path#specwatch/}; \
 		[ -L $$link ] || ln -s ../../../$$path $$link; done
-	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict $(or $(ARGS),specwatch)
+	@for path in benchmarks docs; do [ -L build/view/$$path ] || ln -s ../../$$path build/view; done
+	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict $(or $(ARGS),specwatch benchmarks docs)
+
+docs: .venv/dev  ## rewrite the files that are made from the code
+	$(BIN)/python docs/reference.py
 
 lock: .venv/dev  ## pin every dependency in constraints.txt
 	$(BIN)/pip install --quiet uv

@@ -7,6 +7,7 @@ from specwatch.features import repetition, token_features
 from specwatch.record import Outcome, Record, fit_name
 from specwatch.tap_messages import Finished
 
+# vLLM aborts a request that reached a stop string, so the tap's `stop_or_abort` counts as ok.
 _OUTCOMES: dict[str, Outcome] = {"abort": "aborted", "error": "server_error"}
 
 

@@ -14,7 +14,6 @@ SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setup
 FOLDERS = SETUPTOOLS["package-dir"]
 PARTS = set(FOLDERS.values()) - {"specwatch"}
 MAY_USE = {"cli": PARTS, "monitor": {"drift"}}
-ABOVE_THE_PARTS = {"__main__.py", "api.py"}
 
 
 def imports(path):
@@ -33,7 +32,7 @@ def test_a_part_stands_only_on_the_floors_below_it(folder):
     found = [
         f"{path.relative_to(ROOT)} imports {name}"
         for path in (ROOT / folder).rglob("*.py")
-        if path.name not in ABOVE_THE_PARTS
+        if path != ROOT / "specwatch/__main__.py"
         for name in imports(path)
         if f"{name}.".startswith((*prefixes, "tests.", "benchmarks."))
     ]
