@@ -1,0 +1,112 @@
+"""What the relay needs to know of one event of a stream, or of one whole response.
+
+It reads the shapes of /v1/chat/completions, /v1/completions, /v1/responses and /v1/messages.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from specwatch.record import Outcome
+
+EVENT_END = re.compile(rb"\r?\n\r?\n|\r\r")
+DONE = b"[DONE]"
+Fields = dict[str, msgspec.Raw]
+"""The top level of a JSON object, with its values left as bytes."""
+UNREADABLE = (ValueError, RecursionError)
+"""What msgspec raises for bad JSON, bad UTF-8, a wrong type and deep nesting."""
+
+
+class _Message(msgspec.Struct):
+    content: Any = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    tool_calls: Any = None
+
+
+class _Choice(msgspec.Struct):
+    text: str | None = None
+    delta: _Message | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _Wrapped(msgspec.Struct):
+    id: str | None = None
+    usage: msgspec.Raw = msgspec.Raw()
+
+
+class Event(msgspec.Struct):
+    id: str | None = None
+    type: str | None = None
+    object: str | None = None
+    choices: list[_Choice] | None = None
+    usage: msgspec.Raw = msgspec.Raw()
+    system_fingerprint: msgspec.Raw = msgspec.Raw()
+    error: Any = None
+    code: Any = None
+    delta: Any = None
+    stop_reason: Any = None
+    response: _Wrapped | None = None
+    message: _Wrapped | str | None = None
+
+    @property
+    def response_id(self) -> str | None:
+        wrapped = self.response or self.message
+        return wrapped.id if isinstance(wrapped, _Wrapped) else self.id
+
+    @property
+    def has_usage(self) -> bool:
+        wrapped = self.response or self.message
+        usage = wrapped.usage if isinstance(wrapped, _Wrapped) else self.usage
+        return bytes(usage).startswith(b"{")
+
+    @property
+    def has_output(self) -> bool:
+        """False for a chunk that only names the role, which comes before the first token."""
+        if self.choices:
+            deltas = (choice.delta for choice in self.choices)
+            return bool(self.text) or any(delta.tool_calls for delta in deltas if delta)
+        return self.type == "content_block_delta" or (self.type or "").endswith(".delta")
+
+    @property
+    def text(self) -> str:
+        if self.choices:
+            choice = self.choices[0]
+            part = choice.delta or choice.message or _Message()
+            text = choice.text or part.content or part.reasoning or part.reasoning_content
+        else:
+            text = self.delta.get("text") if isinstance(self.delta, dict) else self.delta
+        return text if isinstance(text, str) else ""
+
+    @property
+    def finish_reasons(self) -> list[str]:
+        if self.choices:
+            return [choice.finish_reason for choice in self.choices if choice.finish_reason]
+        reason = self.delta.get("stop_reason") if isinstance(self.delta, dict) else self.stop_reason
+        if isinstance(reason, str):
+            return [{"end_turn": "stop", "max_tokens": "length"}.get(reason, reason)]
+        reason = {"response.completed": "stop", "response.incomplete": "length"}.get(
+            self.type or ""
+        )
+        return [reason] if reason else []
+
+    @property
+    def failure(self) -> Outcome | None:
+        """A stream has sent its status 200 long before it fails."""
+        if self.error or self.object == "error" or self.type in ("error", "response.failed"):
+            code = self.error.get("code") if isinstance(self.error, dict) else self.code
+            return "client_error" if isinstance(code, int) and 400 <= code < 500 else "server_error"
+        reasons = self.finish_reasons
+        return "server_error" if "error" in reasons else "aborted" if "abort" in reasons else None
+
+
+decode_event = msgspec.json.Decoder(Event).decode
+decode_fields = msgspec.json.Decoder(Fields).decode
+
+
+def data_of(event: bytes) -> bytes:
+    """The data of a server-sent event; empty for a comment."""
+    lines = (line[5:] for line in event.splitlines() if line.startswith(b"data:"))
+    return b"\n".join(lines).strip()

@@ -1,0 +1,179 @@
+"""Join the tap's view of a request with the relay's, so that it counts once.
+
+The tap gives acceptance, batch, queue wait and features; the relay gives latency, outcome and
+client. A view whose other half never comes is passed on alone.
+"""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+
+from specwatch.collector.pipeline import Observation, Sink
+from specwatch.collector.relay.records import Relayed
+from specwatch.record import Record
+
+WAIT_S = 2.0
+MAX_WAIT_S = 900.0
+MAX_WAITING = 10_000
+_MAX_CANDIDATES = 256
+_BROKEN = ""
+"""The key of a request that broke before a response named it, and of all that the tap saw break."""
+# vLLM's scheduler knows the response ID as [CHOICE_]ID[-PROMPT][-RANDOM].
+_CHOICE = re.compile(r"\A\d+_")
+_RANDOM = re.compile(r"-[0-9a-f]{8}\Z")
+_PROMPT = re.compile(r"(\A(?:cmpl-|resp_).*)[-_]\d+\Z")
+
+
+@dataclass(eq=False)
+class _Waiting:
+    observation: Observation
+    keys: set[str]
+    since: float
+
+    @property
+    def started_ts(self) -> float:
+        record = self.observation.record
+        return record.ts - (record.duration_s or 0)
+
+
+@dataclass
+class _Room:
+    """Views in their order of arrival, and by key. Dicts serve as ordered sets."""
+
+    everyone: dict[_Waiting, None] = field(default_factory=dict)
+    by_key: dict[str, dict[_Waiting, None]] = field(default_factory=dict)
+
+    def add(self, waiting: _Waiting) -> None:
+        self.everyone[waiting] = None
+        for key in waiting.keys:
+            self.by_key.setdefault(key, {})[waiting] = None
+
+    def remove(self, waiting: _Waiting) -> None:
+        del self.everyone[waiting]
+        for key in waiting.keys:
+            del self.by_key[key][waiting]
+            if not self.by_key[key]:
+                del self.by_key[key]
+
+    def nearest(self, to: _Waiting) -> list[_Waiting]:
+        """Clients choose ids, and may use one again. The likeliest began at the same time."""
+        found = {w for key in to.keys for w in islice(self.by_key.get(key, ()), _MAX_CANDIDATES)}
+        return sorted(found, key=lambda waiting: abs(waiting.started_ts - to.started_ts))
+
+
+class Join:
+    def __init__(self, emit: Sink, clock: Callable[[], float] = time.monotonic) -> None:
+        self._emit, self._clock = emit, clock
+        self._taps, self._relays = _Room(), _Room()
+
+    def add_tap(self, observation: Observation) -> None:
+        keys = _response_ids(observation.request_id or "")
+        if observation.record.outcome != "ok":
+            keys.add(_BROKEN)
+        tap = _Waiting(observation, keys, self._clock())
+        self._taps.add(tap)
+        for relay in self._relays.nearest(tap):
+            if self._join_if_sure(relay):
+                return
+        if len(self._taps.everyone) > MAX_WAITING:
+            self._give_up_on_tap(next(iter(self._taps.everyone)))
+
+    def add_relay(self, relayed: Relayed) -> None:
+        if relayed.request_id is None and relayed.record.outcome == "client_error":
+            self._emit(relayed)  # the scheduler never saw it
+            return
+        relay = _Waiting(relayed, {relayed.request_id or _BROKEN}, self._clock())
+        self._relays.add(relay)
+        if not self._join_if_sure(relay) and len(self._relays.everyone) > MAX_WAITING:
+            self._join_what_there_is(next(iter(self._relays.everyone)))
+
+    def expire(self, oldest_open_ts: float | None) -> None:
+        """`oldest_open_ts` is when the relay's oldest unfinished request began.
+
+        A tap's view waits for as long as it could belong to that: one choice of several may
+        finish minutes before the last, and a slow client long after the engine.
+        """
+        now = self._clock()
+        while (relay := next(iter(self._relays.everyone), None)) and now - relay.since >= WAIT_S:
+            self._join_what_there_is(relay)
+        for tap in list(self._taps.everyone):
+            awaited = oldest_open_ts is not None and oldest_open_ts <= tap.observation.record.ts
+            if now - tap.since < (MAX_WAIT_S if awaited else WAIT_S):
+                break
+            if not self._relays.nearest(tap):
+                self._give_up_on_tap(tap)
+
+    def flush(self) -> None:
+        for relay in list(self._relays.everyone):
+            self._join_what_there_is(relay)
+        for tap in list(self._taps.everyone):
+            self._give_up_on_tap(tap)
+
+    def _join_if_sure(self, relay: _Waiting) -> bool:
+        if _BROKEN in relay.keys:  # it gets what is left once the others have chosen
+            return False
+        record = relay.observation.record
+        taps = self._taps.nearest(relay)
+        if record.prompt_tokens and not record.choices:
+            taps = [t for t in taps if t.observation.record.prompt_tokens == record.prompt_tokens]
+        if len(taps) < (record.choices or 1):
+            return False
+        self._join(relay, taps)
+        return True
+
+    def _join_what_there_is(self, relay: _Waiting) -> None:
+        taps = self._taps.nearest(relay)
+        if _BROKEN in relay.keys:
+            taps = [tap for tap in taps if abs(tap.since - relay.since) < WAIT_S]
+        self._join(relay, taps)
+
+    def _join(self, relay: _Waiting, candidates: list[_Waiting]) -> None:
+        taps = candidates[: relay.observation.record.choices or 1]
+        self._relays.remove(relay)
+        for tap in taps:
+            self._taps.remove(tap)
+        if taps:
+            _merge(relay.observation.record, [tap.observation.record for tap in taps])
+        self._emit(relay.observation)
+
+    def _give_up_on_tap(self, tap: _Waiting) -> None:
+        self._taps.remove(tap)
+        self._emit(tap.observation)
+
+
+def _response_ids(scheduler_id: str) -> set[str]:
+    """Every id that the response may have had. The random part can be switched off.
+
+    >>> sorted(_response_ids("1_cmpl-x-0-5f3a9c01"))
+    ['cmpl-x', 'cmpl-x-0', 'cmpl-x-0-5f3a9c01']
+    """
+    whole = _CHOICE.sub("", scheduler_id)
+    forms = {whole, _RANDOM.sub("", whole)}
+    return (forms | {_PROMPT.sub(r"\1", form) for form in forms}) - {_BROKEN}
+
+
+def _merge(record: Record, taps: list[Record]) -> None:
+    """Put the tap's knowledge into the relay's record. `taps` has one record for each choice."""
+    first = taps[0]
+    record.source = "tap+relay"
+    record.batch, record.batch_estimated = first.batch, False
+    record.structured, record.features = first.structured, first.features
+    for name in ("replica", "adapter", "temperature", "repetition", "queue_wait_s", "k"):
+        if getattr(first, name) is not None:
+            setattr(record, name, getattr(first, name))
+    for name in ("workload", "finish_reason", "prompt_tokens"):
+        setattr(record, name, getattr(record, name) or getattr(first, name))
+    if record.first_token_s is None:  # a response that is not streamed shows no first token
+        record.first_token_s = first.first_token_s
+    record.output_tokens = sum(tap.output_tokens or 0 for tap in taps)
+    if first.accepted is not None:
+        record.totals = record.drafted = None
+        record.accepted = [tokens for tap in taps for tokens in tap.accepted or ()]
+        if any(tap.drafted for tap in taps):
+            record.drafted = [tokens for tap in taps for tokens in _drafted(tap)]
+
+
+def _drafted(record: Record) -> list[int]:
+    return record.drafted or [record.k or 0] * len(record.accepted or ())

@@ -1,0 +1,120 @@
+"""What the collector and the relay's process tell each other, over a private socket pair.
+
+Both ends are always of the same release, so this format is not versioned.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from specwatch.record import Outcome
+from specwatch.settings.relay import RelaySettings
+from specwatch.tap_messages import FRAME_HEADER
+
+Unobserved = Literal["no_stats", "unreadable", "too_large", "backlog", "fault"]
+_M = TypeVar("_M")
+
+
+class Ask(msgspec.Struct, frozen=True, kw_only=True):
+    """What the relay adds to a request so that the response has the engine's stats."""
+
+    usage: bool = False
+    """`stream_options.include_usage`, on streams."""
+    fields: dict[str, Any] = {}
+    response_keys: tuple[str, ...] = ()
+    """The keys of the response that `fields` bring about."""
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    """Sent at the start and on every change. Open requests stay with the upstream they have."""
+
+    upstream: str
+    ask: Ask
+    limits: RelaySettings
+    gap_buckets_s: tuple[float, ...]
+    tracing: bool = False
+
+
+class Trace(msgspec.Struct, frozen=True, kw_only=True):
+    """The ids of a request's span, which the engine was told before the span is made."""
+
+    trace_id: bytes
+    span_id: bytes
+    parent: str | None
+    """The client's `traceparent`."""
+
+
+class Begun(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
+    """A generation request went to the engine. Its `Ended` always follows."""
+
+    number: int
+    ts: float
+    path: str
+    choices: int = 1
+    body: bytes = b""
+    workload: bytes = b""
+    credential: bytes = b""
+    address: str = ""
+    trace: Trace | None = None
+
+
+class Gaps(msgspec.Struct, kw_only=True):
+    """The times between the chunks of one stream."""
+
+    counts: list[int]
+    """For each of `Config.gap_buckets_s`, and one more for the rest."""
+    total_s: float
+    longest_s: float
+
+
+class Ended(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
+    number: int
+    outcome: Outcome
+    duration_s: float
+    status: int | None = None
+    batch: int | None = None
+    first_token_s: float | None = None
+    gaps: Gaps | None = None
+    response_id: str | None = None
+    documents: list[bytes] = []
+    """JSON that may hold stats: a whole response, or the closing events of a stream."""
+    tail: bytes = b""
+    """The last chunks of a stream. The first may be cut."""
+    unobserved: Unobserved | None = None
+
+
+class Status(msgspec.Struct, tag=True, kw_only=True):
+    """Counts since the last status. The first one says that the relay takes requests."""
+
+    own_responses: dict[int, int] = {}
+    dropped: int = 0
+    """Requests that were not reported, because the collector had fallen behind."""
+    faults: int = 0
+
+
+Report = Begun | Ended | Status
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def frame(message: Config | Report) -> bytes:
+    body = _encode(message)
+    return FRAME_HEADER.pack(len(body)) + body
+
+
+class FrameReader(Generic[_M]):
+    def __init__(self, decoder: msgspec.msgpack.Decoder[_M]) -> None:
+        self._decode = decoder.decode
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[_M]:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= FRAME_HEADER.size:
+            end = FRAME_HEADER.size + FRAME_HEADER.unpack_from(buffer)[0]
+            if len(buffer) < end:
+                return
+            body = buffer[FRAME_HEADER.size : end]
+            del buffer[:end]
+            yield self._decode(body)

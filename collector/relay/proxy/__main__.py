@@ -1,0 +1,38 @@
+"""Started by the collector, with the descriptors of the listening socket and of its own end."""
+
+import contextlib
+import gc
+import logging
+import resource
+import signal
+import socket
+import sys
+import time
+
+import uvloop
+
+from specwatch.collector.relay.proxy.server import Proxy
+
+
+def main(listener_fd: str, collector_fd: str) -> None:
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
+    )
+    logging.getLogger("specwatch").setLevel(logging.INFO)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    _raise_file_limit()
+    gc.freeze()
+    listener, collector = (socket.socket(fileno=int(fd)) for fd in (listener_fd, collector_fd))
+    uvloop.run(Proxy().run(listener, collector))
+
+
+def _raise_file_limit() -> None:
+    """A stream takes two descriptors, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,264 @@
+"""One request on its way to the engine, and its response on the way back."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from specwatch.collector.relay.proxy import heads
+from specwatch.collector.relay.proxy.heads import Headers, Refusal, Request
+from specwatch.collector.relay.proxy.observation import Observation, generates
+from specwatch.collector.relay.proxy.upstream import UpstreamConnection
+from specwatch.record import Outcome
+
+if TYPE_CHECKING:
+    from specwatch.collector.relay.proxy.client import ClientConnection
+    from specwatch.collector.relay.proxy.server import Proxy
+
+# A request up to this size is kept until it is answered, so it may use an idle connection, which
+# the engine could be closing at that very moment. A larger one gets a new connection.
+SMALL_BYTES = 2**17
+MAX_GATHERED_BYTES = 128 * 2**20
+"""Of all the bodies that wait for their end together. Past it they are relayed unread."""
+LAST_EVENTS_WAIT_S = 1.0
+
+
+class Exchange:
+    def __init__(self, proxy: "Proxy", client: "ClientConnection", request: Request) -> None:
+        self.proxy, self.client, self._request = proxy, client, request
+        self.responding = False
+        self._upstream = proxy.upstream
+        self._write: Callable[[bytes], None] = client.transport.write
+        self._observation: Observation | None = None
+        self._connection: UpstreamConnection | None = None
+        self._pending: asyncio.Task[None] | asyncio.TimerHandle | None = None
+
+        self._generates = generates(request)
+        self._room = proxy.config.limits.max_read_mb * 2**20 if self._generates else SMALL_BYTES
+        self._expects_continue = request.headers.tokens(b"expect") == [b"100-continue"]
+        self._gathering = (request.length or 0) <= self._room and (
+            self._generates or not (request.chunked or self._expects_continue)
+        )
+        self._unsent: list[bytes] = []
+        self._gathered_bytes = 0
+        self._resend: bytes | None = None
+        self._has_turn = self._request_whole = self._dispatched = False
+        self._chunked = self._keep_alive = self._orphaned = False
+
+    @property
+    def congested(self) -> bool:
+        """More of the request's body would only pile up here."""
+        if self._connection:
+            return self._connection.full
+        return not self._request_whole and not (self._has_turn and self._gathering)
+
+    def regulate(self) -> None:
+        """Read from the engine only as fast as the client does."""
+        if self._connection and not self._connection.transport.is_closing():
+            transport = self._connection.transport
+            transport.pause_reading() if self.client.full else transport.resume_reading()
+
+    # The client's side
+
+    def take_turn(self) -> None:
+        if not self._has_turn:
+            self._has_turn = True
+            if self._gathering and self._expects_continue and not self._request.http_1_0:
+                self._request.headers.replace(b"expect", None)
+                self._write(heads.CONTINUE)
+            self._dispatch_when_ready()
+        self.regulate()
+
+    def request_continued(self, piece: bytes) -> None:
+        if self._dispatched:
+            self._forward(heads.chunk(piece) if self._request.chunked else piece)
+            return
+        self._unsent.append(piece)
+        self._gathered_bytes += len(piece)
+        self.proxy.gathered_bytes += len(piece)
+        if self._gathered_bytes > self._room or self.proxy.gathered_bytes > MAX_GATHERED_BYTES:
+            self._gathering = False
+            self._dispatch_when_ready()
+
+    def request_ended(self) -> None:
+        self._request_whole = True
+        if not self._dispatched:
+            self._dispatch_when_ready()
+        elif self._request.chunked:
+            self._forward(heads.chunk(b""))
+
+    def client_left(self) -> None:
+        self._orphaned, self._write = True, lambda data: None
+        if self._connection and self._observation and self._observation.finished:
+            # The GPU is done with it, and the stats are in the next event.
+            self._connection.transport.resume_reading()
+            self._pending = asyncio.get_running_loop().call_later(
+                LAST_EVENTS_WAIT_S, self._end, "aborted"
+            )
+        else:
+            self._end("aborted")
+
+    # The engine's side
+
+    def response_began(self, status: int, reason: bytes, headers: Headers) -> None:
+        connection, request, self._resend = self._connection, self._request, None
+        assert connection is not None
+        line = b"HTTP/1.1 %d %b\r\n" % (status, reason)
+        if status == 101:
+            self._open_tunnel(connection, line, headers)
+        elif status >= 200:
+            framing = self._choose_framing(connection, status, headers)
+            self._upstream.relocate(headers)
+            self.responding = True
+            self._write(b"%b%b%b\r\n" % (line, headers.end_to_end(), framing))
+            if request.method == b"HEAD":  # the parser would wait for the body that it announces
+                self.response_ended(Headers(), reusable=False)
+        elif not request.http_1_0:
+            self._write(b"%b%b\r\n" % (line, headers.end_to_end()))
+
+    def response_ended(self, trailers: Headers, *, reusable: bool) -> None:
+        connection = self._connection
+        if connection and reusable and self._request_whole and not connection.full:
+            self._connection = None
+            self._upstream.keep(connection)
+        self._end(None)
+        if self._chunked:
+            self._write(b"0\r\n%b\r\n" % trailers.end_to_end())
+        self._give_way(keep_alive=self._keep_alive)
+
+    def upstream_closed(self, unacknowledged_bytes: int) -> None:
+        """Send again only what the engine's kernel provably never received."""
+        if self._resend and unacknowledged_bytes >= len(self._resend):
+            self._unsent, self._resend, self._connection = [self._resend], None, None
+            self._pending = asyncio.create_task(self._connect())
+        else:
+            self.upstream_failed("The engine closed the connection without an answer.")
+
+    def upstream_failed(self, message: str) -> None:
+        """A response that has begun is left without its end, so the client sees that it broke."""
+        keep_alive = self._may_keep_alive() and not self.responding
+        self._end("server_error", None if self.responding else 502)
+        if not self.responding:
+            self.proxy.link.count_own_response(502)
+            refusal = Refusal(502, "upstream_unavailable", message)
+            with_body = self._request.method != b"HEAD"
+            self._write(refusal.response(close=not keep_alive, with_body=with_body))
+        self._give_way(keep_alive=keep_alive)
+
+    def _dispatch_when_ready(self) -> None:
+        if not self._has_turn or (self._gathering and not self._request_whole):
+            return
+        self._dispatched, self._upstream = True, self.proxy.upstream
+        request, body = self._request, self._take_gathered()
+        if self._generates:
+            body = self._observe(body)
+        if self._request_whole:
+            has_body = request.chunked or request.length is not None
+            framing = heads.content_length(len(body)) if has_body else b""
+        elif request.chunked:
+            framing, body = heads.CHUNKED, body and heads.chunk(body)
+        else:
+            framing = heads.content_length(request.length or 0)
+        message = self._upstream.head_for(request, framing) + body
+        self._unsent = [message]
+        if (
+            self._request_whole
+            and len(body) <= SMALL_BYTES
+            and (idle := self._upstream.take_idle())
+        ):
+            self._resend = message
+            self._use(idle)
+        else:
+            self._pending = asyncio.create_task(self._connect())
+
+    def _take_gathered(self) -> bytes:
+        body, self._unsent = b"".join(self._unsent), []
+        self.proxy.gathered_bytes -= self._gathered_bytes
+        self._gathered_bytes = 0
+        return body
+
+    def _observe(self, body: bytes) -> bytes:
+        try:
+            observation = Observation(self.proxy, self._upstream)
+            whole = body if self._request_whole else None
+            body = observation.begin(self._request, whole, self.client.address) or body
+            self._observation = observation
+        except Exception as error:
+            self.proxy.link.count_fault(error)
+        return body
+
+    async def _connect(self) -> None:
+        connection = await self._upstream.connect()
+        self._pending = None
+        if connection is None or connection.transport.is_closing():
+            self.upstream_failed("The engine cannot be reached.")
+        else:
+            self._use(connection)
+            self.client.regulate()
+
+    def _use(self, connection: UpstreamConnection) -> None:
+        self._connection, connection.exchange = connection, self
+        unsent, self._unsent = self._unsent, []
+        connection.transport.write(b"".join(unsent))
+
+    def _forward(self, data: bytes) -> None:
+        if self._connection is None:
+            self._unsent.append(data)
+        elif not self._connection.transport.is_closing():
+            self._connection.transport.write(data)
+
+    def _choose_framing(
+        self, connection: UpstreamConnection, status: int, headers: Headers
+    ) -> bytes:
+        """Set the body's way to the client, and return the headers that tell the client of it."""
+        request, length = self._request, headers.get(b"content-length")
+        send: Callable[[bytes], None] = self._send
+        if self._observation:
+            send, edits = self._observation.read_response(
+                status, headers, send, connection.opened_at
+            )
+            length = None if edits else length
+        connection.body_sink = send
+        open_ended = length is None and request.method != b"HEAD" and status not in (204, 304)
+        self._chunked = open_ended and not request.http_1_0
+        self._keep_alive = self._may_keep_alive()
+        framing = heads.CHUNKED if self._chunked else b""
+        if length is not None:
+            framing = heads.content_length(int(length))
+        return framing if self._keep_alive else framing + heads.CLOSE
+
+    def _send(self, piece: bytes) -> None:
+        self._write(b"%x\r\n%b\r\n" % (len(piece), piece) if self._chunked else piece)
+
+    def _may_keep_alive(self) -> bool:
+        request = self._request
+        wanted = request.keep_alive and not request.http_1_0
+        return wanted and self._request_whole and not self.proxy.draining
+
+    def _open_tunnel(self, connection: UpstreamConnection, line: bytes, headers: Headers) -> None:
+        if self._request.upgrade is None:
+            self.upstream_failed("The engine switched protocols unasked.")
+            return
+        self.responding = True
+        upgrade = heads.upgrade_to(headers.get(b"upgrade", b""))
+        self._write(b"%b%b%b\r\n" % (line, headers.end_to_end(), upgrade))
+        connection.tunnel_to(self._send)
+        self.client.tunnel = self._forward
+
+    def _end(self, broke: Outcome | None, status: int | None = None) -> None:
+        if self._pending:
+            self._pending.cancel()
+        if self._connection:
+            self._connection.close()
+        self._pending = self._connection = self._resend = None
+        self._take_gathered()
+        observation, self._observation = self._observation, None
+        if observation:
+            try:
+                observation.flush()
+                observation.end(broke, status)
+            except Exception as error:
+                self.proxy.link.count_fault(error)
+
+    def _give_way(self, *, keep_alive: bool) -> None:
+        if not self._orphaned:
+            self.client.served(keep_alive=keep_alive)

@@ -1,0 +1,106 @@
+"""The way to the collector. It never blocks: past a bounded backlog it drops and counts."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Callable
+from typing import cast
+
+import msgspec
+
+from specwatch.collector.relay.messages import Begun, Config, Ended, FrameReader, Status, frame
+
+MAX_BACKLOG_BYTES = 32 * 2**20
+# Reports travel in batches, so that the collector does not wake just as a request needs the CPU.
+FLUSH_DELAY_S = 0.05
+
+_log = logging.getLogger(__name__)
+
+
+class Link(asyncio.Protocol):
+    def __init__(self, configure: Callable[[Config], None], lost: Callable[[], None]) -> None:
+        self._configure, self._lost = configure, lost
+        self._reader = FrameReader(msgspec.msgpack.Decoder(Config))
+        self._transport: asyncio.Transport
+        self._batch = bytearray()
+        self._status: Status | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._logged: set[str] = set()
+        self.closed = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        for config in self._reader.feed(data):
+            self._configure(config)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+        self._lost()
+
+    def begin(self, begun: Begun) -> bool:
+        """False if there is no room, and then the request's end must not be reported either."""
+        if not self._has_room(len(begun.body)):
+            self.status().dropped += 1
+            return False
+        self._queue(begun)
+        return True
+
+    def end(self, ended: Ended) -> None:
+        """Always sent, as the collector waits for it; without its bulk if there is no room."""
+        if not self._has_room(len(ended.tail) + sum(map(len, ended.documents))):
+            ended.documents, ended.tail, ended.unobserved = [], b"", "backlog"
+        self._queue(ended)
+
+    def status(self) -> Status:
+        """The counts that go with the next batch."""
+        self._flush_soon()
+        self._status = self._status or Status()
+        return self._status
+
+    def count_own_response(self, status: int) -> None:
+        counts = self.status().own_responses
+        counts[status] = counts.get(status, 0) + 1
+
+    def count_fault(self, error: BaseException) -> None:
+        self.status().faults += 1
+        if (where := describe_fault(error)) not in self._logged:
+            self._logged.add(where)
+            _log.error("relay: %s; please report this as a bug", where)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _has_room(self, size: int) -> bool:
+        if self._transport.is_closing():
+            return False
+        backlog = self._transport.get_write_buffer_size() + len(self._batch)
+        return backlog + size <= MAX_BACKLOG_BYTES or not backlog
+
+    def _queue(self, report: Begun | Ended) -> None:
+        self._batch += frame(report)
+        self._flush_soon()
+
+    def _flush_soon(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(FLUSH_DELAY_S, self._flush)
+
+    def _flush(self) -> None:
+        batch, self._batch, self._timer = self._batch, bytearray(), None
+        if self._transport.is_closing():
+            return
+        if self._status is not None and self._has_room(0):
+            batch += frame(self._status)
+            self._status = None
+        elif self._status is not None:
+            self._flush_soon()
+        self._transport.write(batch)
+
+
+def describe_fault(error: BaseException) -> str:
+    """Its type and place. Its message is left out, because that may quote a prompt."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{place}"

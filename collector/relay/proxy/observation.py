@@ -1,0 +1,173 @@
+"""What the relay learns of one request that generates text, from its start to its end."""
+
+import time
+import zlib
+from collections.abc import Callable
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from specwatch.collector.relay.events import UNREADABLE, decode_fields
+from specwatch.collector.relay.messages import Ask, Begun, Ended, Unobserved
+from specwatch.collector.relay.proxy.asking import NOTHING, add_ask, count_choices, is_streamed
+from specwatch.collector.relay.proxy.document import DocumentReader
+from specwatch.collector.relay.proxy.heads import Headers, Request
+from specwatch.collector.relay.proxy.stream import StreamReader
+from specwatch.collector.relay.proxy.upstream import Upstream
+from specwatch.record import Outcome
+
+if TYPE_CHECKING:
+    from specwatch.collector.relay.proxy.server import Proxy
+
+Send = Callable[[bytes], None]
+
+_PATHS = (b"/v1/chat/completions", b"/v1/completions", b"/v1/responses", b"/v1/messages")
+_ZLIB_CODINGS = (b"gzip", b"x-gzip", b"deflate")
+_ANY_ZLIB_HEADER = zlib.MAX_WBITS | 32
+_INFLATE_STEP_BYTES = 2**16
+
+
+def generates(request: Request) -> bool:
+    return request.method == b"POST" and _path(request) in _PATHS
+
+
+class Observation:
+    def __init__(self, proxy: "Proxy", upstream: Upstream) -> None:
+        self.link, self.config, self.upstream = proxy.link, proxy.config, upstream
+        self.started_at = monotonic()
+        self.asked = NOTHING
+        self.choices = 1
+        self._proxy = proxy
+        self._number: int | None = None
+        self._entered: tuple[float, float] | None = None
+        self._status: int | None = None
+        self._reader: StreamReader | DocumentReader | None = None
+        self._unobserved: Unobserved | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self._reader is not None and self._reader.finished
+
+    def begin(self, request: Request, body: bytes | None, address: str) -> bytes | None:
+        """Report the request, and return the body to send. None is a body too large to read."""
+        headers, sent, asked, streamed = request.headers, body, NOTHING, False
+        if body is None:
+            self._unobserved = "too_large"
+        else:
+            try:
+                fields = decode_fields(body)
+                self.choices, streamed = count_choices(fields), is_streamed(fields)
+                sent, asked = add_ask(body, fields, self._wanted(request))
+            except UNREADABLE:
+                self._unobserved = "unreadable"
+        begun = Begun(
+            number=next(self._proxy.numbers),
+            ts=time.time(),
+            path=_path(request).decode(),
+            choices=self.choices,
+            body=body or b"",
+            workload=headers.get(b"x-specwatch-workload", b""),
+            credential=headers.get(b"authorization") or headers.get(b"x-api-key", b""),
+            address=address,
+            trace=self._proxy.propagate(headers) if self._proxy.propagate else None,
+        )
+        if self.link.begin(begun):
+            self._number = begun.number
+        if not streamed:  # nothing tells when its queueing ends
+            self.decoding_began()
+        if sent != body:
+            self.asked = asked
+            _accept_only_readable_codings(headers)
+        return sent
+
+    def decoding_began(self) -> None:
+        self._entered = self._entered or self._proxy.batch.enter(self.choices)
+
+    def read_response(
+        self, status: int, headers: Headers, send: Send, connected_at: float
+    ) -> tuple[Send, bool]:
+        """Return what takes the body's pieces, and whether the body is edited on its way."""
+        self._status = status
+        if status != 200:
+            return send, False
+        coding = headers.get(b"content-encoding", b"identity").lower()
+        if coding != b"identity" and coding not in _ZLIB_CODINGS:
+            self._unobserved = "unreadable"
+            return send, False
+        is_stream = headers.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+        edits = bool(self.asked.response_keys) or (is_stream and self.asked.usage)
+        # A compressed body that needs no edit goes on as it is, and only a copy is unpacked.
+        copied = coding != b"identity" and not edits
+        output = (lambda piece: None) if copied else send
+        reader = self._reader = (
+            StreamReader(self, output, connected_at) if is_stream else DocumentReader(self, output)
+        )
+        if coding == b"identity":
+            return reader.feed, edits
+        if edits:
+            headers.replace(b"content-encoding", None)
+        return self._inflating(reader.feed, send if copied else None), edits
+
+    def flush(self) -> None:
+        if self._reader:
+            self._reader.flush()
+
+    def end(self, broke: Outcome | None, status: int | None = None) -> None:
+        """`broke` says who is to blame if the response did not arrive whole."""
+        reader, self._reader = self._reader, None
+        status = status or self._status
+        batch = self._entered and self._proxy.batch.leave(self.choices, self._entered)
+        if self._number is None:
+            return
+        ended = Ended(
+            number=self._number,
+            outcome=_outcome(status, broke),
+            duration_s=monotonic() - self.started_at,
+            status=status,
+            batch=batch,
+            unobserved=self._unobserved,
+        )
+        if reader:
+            reader.describe(ended)
+        self.link.end(ended)
+
+    def _wanted(self, request: Request) -> Ask:
+        if not _path(request).endswith(b"/completions"):
+            return NOTHING
+        if self.choices > 1:
+            # These have no stats, only token counts. And one choice may finish long before the
+            # usage brings the fingerprint that belongs on its last chunk.
+            return Ask(usage=self.config.ask.usage and self.upstream.fingerprint_at is not None)
+        return self.config.ask
+
+    def _inflating(self, feed: Send, send_original: Send | None) -> Send:
+        inflater = zlib.decompressobj(_ANY_ZLIB_HEADER)
+
+        def take(piece: bytes) -> None:
+            if send_original:
+                send_original(piece)
+            try:
+                while plain := inflater.decompress(piece, _INFLATE_STEP_BYTES):
+                    feed(plain)
+                    piece = inflater.unconsumed_tail
+            except zlib.error:
+                self._unobserved = "unreadable"
+
+        return take
+
+
+def _path(request: Request) -> bytes:
+    return request.target.partition(b"?")[0]
+
+
+def _outcome(status: int | None, broke: Outcome | None) -> Outcome:
+    if status and status >= 300:
+        return "server_error" if status >= 500 else "client_error"
+    return broke or "ok"
+
+
+def _accept_only_readable_codings(headers: Headers) -> None:
+    """The relay could not take its ask back out of a response in Brotli or Zstandard."""
+    offered = headers.tokens(b"accept-encoding")
+    known = [c for c in offered if c.partition(b";")[0].strip() in (b"identity", *_ZLIB_CODINGS)]
+    if known != offered:
+        headers.replace(b"accept-encoding", b", ".join(known) or b"identity")

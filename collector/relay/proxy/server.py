@@ -1,0 +1,104 @@
+"""The relay's process as a whole: it accepts clients until it is told to drain."""
+
+import asyncio
+import itertools
+import logging
+import signal
+import socket
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from specwatch.collector.relay.messages import Config, Trace
+from specwatch.collector.relay.proxy.batch import BatchEstimate
+from specwatch.collector.relay.proxy.client import ClientConnection
+from specwatch.collector.relay.proxy.heads import Headers
+from specwatch.collector.relay.proxy.link import Link
+from specwatch.collector.relay.proxy.upstream import IDLE_S, Upstream
+
+TICK_S = 0.5
+BACKLOG = 2048
+
+_log = logging.getLogger(__name__)
+
+
+class Proxy:
+    def __init__(self) -> None:
+        self.config: Config
+        self.upstream: Upstream
+        """Where the next request goes."""
+        self.propagate: Callable[[Headers], Trace] | None = None
+        self.link = Link(self._configure, self.drain)
+        self.clients: set[ClientConnection] = set()
+        self.batch = BatchEstimate()
+        self.numbers = itertools.count()
+        self.gathered_bytes = 0
+        self.draining = False
+        self._upstreams: dict[str, Upstream] = {}
+        self._changed = asyncio.Event()
+
+    async def run(self, listener: socket.socket, collector: socket.socket) -> None:
+        """Drains on a signal, and also when the collector is gone, so it is never an orphan."""
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(self._count_fault)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self.drain)
+        await loop.create_unix_connection(lambda: self.link, sock=collector)
+        await self._changed.wait()
+        if not self.draining:
+            server = await loop.create_server(
+                lambda: ClientConnection(self), sock=listener, backlog=BACKLOG
+            )
+            self.link.status()
+            while not self.draining:
+                await self._tick()
+            server.close()
+            await self._finish_requests()
+        self.link.close()
+        await self.link.closed.wait()
+
+    def drain(self) -> None:
+        self.draining = True
+        self._changed.set()
+
+    def forget(self, client: ClientConnection) -> None:
+        self.clients.discard(client)
+        if self.draining and not self.clients:
+            self._changed.set()
+
+    def _configure(self, config: Config) -> None:
+        if config.upstream not in self._upstreams:
+            self._upstreams[config.upstream] = Upstream(config.upstream, config.limits.ca_file)
+        if config.tracing and not self.propagate:
+            from specwatch.collector.relay.proxy.tracing import propagator
+
+            self.propagate = propagator()
+        self.config, self.upstream = config, self._upstreams[config.upstream]
+        self._changed.set()
+
+    async def _tick(self) -> None:
+        """One clock for every timeout is cheaper than a timer for every request."""
+        self._changed.clear()
+        now = monotonic()
+        for client in list(self.clients):
+            client.check_time(now)
+        for upstream in self._upstreams.values():
+            upstream.close_idle(IDLE_S)
+        timer = asyncio.get_running_loop().call_later(TICK_S, self._changed.set)
+        await self._changed.wait()
+        timer.cancel()
+
+    async def _finish_requests(self) -> None:
+        deadline = monotonic() + self.config.limits.drain_s
+        await asyncio.sleep(0)  # for connections that were accepted but are not yet made
+        while self.clients and monotonic() < deadline:
+            await self._tick()
+        if self.clients:
+            _log.warning("relay: `relay.drain_s` is over; cutting %d clients", len(self.clients))
+        for client in list(self.clients):
+            client.cut()
+
+    def _count_fault(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if error and not isinstance(error, OSError):
+            self.link.count_fault(error)

@@ -1,0 +1,184 @@
+"""The relay as one of the collector's sources: what its process reports becomes records."""
+
+import asyncio
+import contextlib
+import logging
+import ssl
+import time
+from collections.abc import AsyncIterator
+from math import inf
+
+from specwatch.catalogue.relay import CHUNK_GAP
+from specwatch.collector.pipeline import Observation, Pipeline
+from specwatch.collector.relay.join import Join
+from specwatch.collector.relay.messages import Ask, Begun, Config, Ended, Report, Status
+from specwatch.collector.relay.metrics import RelayMetrics
+from specwatch.collector.relay.proxy.link import describe_fault
+from specwatch.collector.relay.records import Relayed, close_request, open_request
+from specwatch.collector.relay.supervisor import Supervisor
+from specwatch.collector.tasks import in_background
+from specwatch.collector.telemetry.environment import exports
+from specwatch.engines import llama_cpp
+from specwatch.engines.responses import (
+    ResponseStats,
+    added_response_keys,
+    request_fields,
+    stats_hint,
+)
+from specwatch.errors import BadInput
+from specwatch.network import bound_address, listen_on, parse_address, without_credentials
+from specwatch.record import inconsistency
+
+log = logging.getLogger(__name__)
+REMIND_AFTER_S = 600.0
+JOIN_TICK_S = 0.25
+
+
+class RelaySource:
+    """With the tap on too, give `add_tap` to its receiver, and stop that before `flush`."""
+
+    def __init__(self, upstream: str, pipeline: Pipeline) -> None:
+        settings = pipeline.settings
+        self._address = parse_address(settings.listen or "", "--listen")
+        _check_certificates(settings.relay.ca_file)
+        self._upstream, self._pipeline, self._state = upstream, pipeline, pipeline.state
+        self._metrics = RelayMetrics(pipeline.state)
+        pipeline.registry.register(self._metrics)
+        self._join = Join(self._emit_joined)
+        self._open: dict[int, Relayed] = {}
+        self._engine_in_responses: str | None = None
+        self._tracing = exports("traces")
+        self._quiet_until: dict[str, float] = {}
+        self._supervisor = Supervisor(self._config(), self._take, self._lose_open_requests)
+        pipeline.on_identity_change.append(self._reconfigure)
+
+    @property
+    def up(self) -> bool:
+        return self._metrics.up
+
+    def route_to(self, upstream: str) -> None:
+        """Send new requests there. Open ones stay where they are."""
+        self._upstream = upstream
+        self._reconfigure()
+
+    def add_tap(self, observation: Observation) -> None:
+        self._join.add_tap(observation)
+
+    def flush(self) -> None:
+        """Pass on what still waits for its other half."""
+        self._join.flush()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        listener = listen_on(self._address, "--listen")
+        url = bound_address(listener).url
+        async with (
+            in_background("the join of tap and relay", self._expire_joins),
+            self._supervisor.running(listener),
+        ):
+            log.info("relaying %s to %s", url, without_credentials(self._upstream))
+            yield
+            if self._open:
+                log.info("draining %d open requests", len(self._open))
+
+    def _config(self) -> Config:
+        engine = self._state.engine or self._engine_in_responses
+        ask = Ask(
+            usage=engine != llama_cpp.NAME,  # it needs none, and would move `timings` into it
+            fields=dict(request_fields(engine)),
+            response_keys=added_response_keys(engine),
+        )
+        return Config(
+            upstream=without_credentials(self._upstream),
+            ask=ask,
+            limits=self._pipeline.settings.relay,
+            gap_buckets_s=CHUNK_GAP.buckets,
+            tracing=self._tracing,
+        )
+
+    def _reconfigure(self) -> None:
+        self._supervisor.configure(self._config())
+
+    def _take(self, report: Report) -> None:
+        try:
+            if isinstance(report, Begun):
+                self._open[report.number] = open_request(report, self._pipeline.hash_key)
+            elif isinstance(report, Status):
+                self._count(report)
+            elif relayed := self._open.pop(report.number, None):
+                self._finish(relayed, report)
+        except Exception as error:  # it must not end the process that carries the traffic
+            self._metrics.unobserved["fault"] += 1
+            self._warn(f"relay: {describe_fault(error)}; please report this as a bug")
+        self._metrics.open_requests = len(self._open)
+
+    def _count(self, status: Status) -> None:
+        self._metrics.up = True
+        self._metrics.own_responses.update(status.own_responses)
+        self._metrics.unobserved.update(backlog=status.dropped, fault=status.faults)
+
+    def _finish(self, relayed: Relayed, ended: Ended) -> None:
+        stats = close_request(relayed, ended)
+        record = relayed.record
+        record.model = self._state.model or stats.model or "?"
+        if inconsistency(record):
+            record.accepted = record.drafted = record.totals = None
+            relayed.unobserved = "unreadable"
+        if ended.gaps:
+            self._metrics.add_gaps(ended.gaps)
+        if relayed.unobserved:
+            self._metrics.unobserved[relayed.unobserved] += 1
+        self._learn(stats)
+        if self._state.taps_connected:
+            self._join.add_relay(relayed)
+        else:
+            self._explain_missing_stats(relayed, stats)
+            self._pipeline.emit(relayed)
+
+    def _learn(self, stats: ResponseStats) -> None:
+        self._state.fingerprint = stats.fingerprint or self._state.fingerprint
+        self._engine_in_responses = stats.engine or self._engine_in_responses
+        self._reconfigure()
+
+    def _explain_missing_stats(self, relayed: Relayed, stats: ResponseStats) -> None:
+        hint = stats_hint(self._state.engine or self._engine_in_responses)
+        message = f"responses have no speculation stats, so acceptance is unknown: {hint}"
+        if stats.totals:  # then the flag is set, and one that lacks them is no cause to name it
+            self._quiet_until[message] = time.monotonic() + REMIND_AFTER_S
+        elif relayed.unobserved == "no_stats" and relayed.gives_stats:
+            self._warn(message)
+        elif relayed.unobserved == "no_stats":
+            self._warn(
+                "engines give no speculation stats for n > 1, /v1/responses or /v1/messages, so "
+                "their acceptance is unknown: use the tap (--tap) to see them"
+            )
+
+    def _warn(self, message: str) -> None:
+        if time.monotonic() >= self._quiet_until.get(message, -inf):
+            self._quiet_until[message] = time.monotonic() + REMIND_AFTER_S
+            log.warning("%s", message)
+
+    def _lose_open_requests(self) -> None:
+        """Their clients saw them fail, and so must the availability objective."""
+        self._metrics.up = False
+        self._metrics.restarts += 1
+        for number, relayed in list(self._open.items()):
+            duration_s = max(0.0, time.time() - relayed.started_ts)
+            self._take(Ended(number=number, outcome="server_error", duration_s=duration_s))
+
+    def _emit_joined(self, observation: Observation) -> None:
+        self._metrics.joins[observation.record.source or ""] += 1
+        self._pipeline.emit(observation)
+
+    async def _expire_joins(self) -> None:
+        while self._pipeline.settings.tap:
+            await asyncio.sleep(JOIN_TICK_S)
+            self._join.expire(next((r.started_ts for r in self._open.values()), None))
+
+
+def _check_certificates(ca_file: str | None) -> None:
+    if ca_file:
+        try:
+            ssl.create_default_context(cafile=ca_file)
+        except OSError as error:
+            raise BadInput(f"`relay.ca_file`: cannot read {ca_file}: {error.strerror}") from None
