@@ -6,8 +6,9 @@ import secrets
 from specwatch.catalogue import probes as catalogue
 from specwatch.collector.pipeline import Observation, Pipeline
 from specwatch.collector.probes.prompts import Prompt
-from specwatch.collector.probes.sender import ProbeSender, Unmeasured
+from specwatch.collector.probes.sender import ProbeFailed, ProbeSender, Unmeasured
 from specwatch.collector.scrape.source import ScrapeSource
+from specwatch.engines.client import EngineDown
 from specwatch.engines.responses import stats_hint
 from specwatch.errors import CannotTell
 from specwatch.record import Record
@@ -32,7 +33,7 @@ class ProbeMeter:
         if self._pipeline.state.taps_connected:
             record = await self._from_tap(prompt)
         elif self._has_stats:
-            record = await self._from_response(prompt)
+            record = await self._scraper.exclude(lambda: self._send(prompt))
         else:
             record = await self._from_counters(prompt)
         totals = record.tally()
@@ -55,31 +56,26 @@ class ProbeMeter:
         record.accepted, record.drafted = seen.accepted, seen.drafted
         return record
 
-    async def _from_response(self, prompt: Prompt) -> Record:
-        return await self._scraper.exclude(lambda: self._send(prompt))
-
     async def _from_counters(self, prompt: Prompt) -> Record:
         """Until a response has shown whether it has stats, this is the way that cannot pollute."""
         answers: list[Record] = []
-        failures: list[CannotTell] = []
 
         async def send() -> int:
-            try:
-                answers.append(await self._send(prompt))
-            except CannotTell as error:
-                failures.append(error)
-                raise
+            answers.append(await self._send(prompt))
             return answers[0].output_tokens or 0
+
+        async def answer() -> Record:
+            return answers[0] if answers else await self._send(prompt)
 
         try:
             totals = await self._scraper.measure(send)
-        except CannotTell as error:
-            if failures:
-                raise
-            if not answers and self._has_stats is None:
-                answers.append(await self._from_response(prompt))
-            if not self._has_stats:
-                raise Unmeasured(self._advice(error)) from None
+        except (Unmeasured, ProbeFailed, EngineDown):
+            raise
+        except CannotTell as pollution:
+            record = None if self._has_stats is False else await self._scraper.exclude(answer)
+            if record is None or record.tally() is None:
+                raise Unmeasured(self._advice(pollution)) from None
+            return record
         if not self._has_stats:
             answers[0].totals = totals
         return answers[0]
@@ -90,7 +86,7 @@ class ProbeMeter:
 
     async def _send(self, prompt: Prompt, ticket: str | None = None) -> Record:
         if self._scraper.description is None:
-            raise CannotTell(f"{self._sender.name} has not answered yet")
+            raise ProbeFailed(f"{self._sender.name} has not answered yet")
         if self._pipeline.settings.tap and ticket is None:
             ticket, _ = self._new_ticket()  # the tap may connect before the probe ends
         result = "failed"

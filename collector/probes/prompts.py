@@ -22,6 +22,11 @@ class Prompt(msgspec.Struct, frozen=True):
     path: str
     body: dict[str, Any]
 
+    def as_chat(self) -> "Prompt":
+        if "messages" in self.body:
+            return self
+        return _prompt(_Line(messages=[{"role": "user", "content": self.body["prompt"]}]))
+
 
 class _Line(msgspec.Struct):
     prompt: str | None = None

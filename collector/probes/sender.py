@@ -27,6 +27,14 @@ class Unmeasured(CannotTell):
     """This probe gave no acceptance, but the next one may."""
 
 
+class ProbeFailed(CannotTell):
+    """The engine gave no answer, so the round ends."""
+
+
+class _NoSuchRoute(ProbeFailed):
+    pass
+
+
 class _Message(msgspec.Struct):
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -55,6 +63,12 @@ class ProbeSender:
 
     async def send(self, prompt: Prompt, engine: Description, ticket: str | None = None) -> Record:
         """`ticket` comes back through the tap. The record has counts if the response had."""
+        try:
+            return await self._send(prompt, engine, ticket)
+        except _NoSuchRoute:  # some gateways serve only chat
+            return await self._send(prompt.as_chat(), engine, ticket)
+
+    async def _send(self, prompt: Prompt, engine: Description, ticket: str | None) -> Record:
         body = {**prompt.body, **request_fields(engine.engine)}
         if engine.model:
             body["model"] = engine.model
@@ -65,7 +79,9 @@ class ProbeSender:
             stats = read_response(answer)
             output = msgspec.json.decode(answer, type=_Completion).choices[0].output()
         except (ValueError, IndexError, RecursionError, msgspec.DecodeError):
-            raise CannotTell(f"{self.name}{prompt.path} did not answer with a completion") from None
+            raise ProbeFailed(
+                f"{self.name}{prompt.path} did not answer with a completion"
+            ) from None
         return Record(
             ts=round(time.time(), 3),
             model=engine.model or "",
@@ -96,13 +112,15 @@ class ProbeSender:
                 cause = f"status {response.status}"
                 if response.status in (400, 413, 422):
                     raise Unmeasured(f"the engine refused a prompt with {cause}; is it too long?")
+                if response.status == 404:
+                    raise _NoSuchRoute(f"cannot probe {self.name}{path}: {cause}")
                 if response.status in (401, 403):
                     cause += "; set SPECWATCH_UPSTREAM_TOKEN to the engine's API key"
         except TimeoutError:
             cause = f"no answer in {TIMEOUT_S} s"
         except (aiohttp.ClientError, ValueError) as error:
             cause = describe_error(error)
-        raise CannotTell(f"cannot probe {self.name}{path}: {cause}")
+        raise ProbeFailed(f"cannot probe {self.name}{path}: {cause}")
 
 
 def _hash(output: str) -> str | None:

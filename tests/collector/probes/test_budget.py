@@ -1,0 +1,19 @@
+import pytest
+
+from specwatch.collector.probes.budget import Budget
+
+
+@pytest.mark.parametrize("per_hour", [2, 40, 256])
+def test_a_sender_that_never_rests_stays_under_the_cap_in_every_hour(per_hour):
+    budget, now, sent = Budget(per_hour), 0.0, []
+    while now < 5 * 3600:
+        now += budget.take(now)
+        sent.append(now)
+    busiest = max(sum(start <= at < start + 3599.9 for at in sent) for start in sent)
+    assert per_hour - 1 <= busiest <= per_hour
+
+
+def test_two_rounds_may_go_at_once_after_a_rest():
+    budget = Budget(256)
+    assert [budget.take(now=7) for _ in range(64)] == [0] * 64
+    assert budget.take(now=7) > 0

@@ -1,0 +1,171 @@
+"""A real collector, with a replay engine in the same event loop."""
+
+import asyncio
+import contextlib
+
+import aiohttp
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+
+from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.probes import runner as runner_module
+from specwatch.collector.probes.runner import ProbeRunner
+from specwatch.collector.scrape.source import ScrapeSource
+from specwatch.collector.tap_receiver import TapReceiver
+from specwatch.engines.metrics import read_metrics
+from specwatch.ingest import Order
+from specwatch.serving.replay.recording import Ask
+from specwatch.serving.replay.traffic import Traffic, send_traffic
+from specwatch.settings.model import Settings
+from specwatch.settings.probes import ProbeSettings
+from tests.support.probes import Rounds
+from tests.support.processes import metric
+from tests.support.replay import eventually, replay_in_loop
+
+
+class Pod:
+    def __init__(self, server, url, tap, probes):
+        self.server, self.url, self.shipped = server, url, []
+        probes = ProbeSettings(**{"pause_s": 0, "max_per_hour": 100_000} | probes)
+        self.pipeline = Pipeline(Settings(tap=tap and str(tap), probes=probes), CollectorRegistry())
+        self.pipeline.spool = self
+        self.runner = ProbeRunner(url, self.pipeline)
+
+    def append(self, record):
+        self.shipped.append(record)
+
+    def probes(self):
+        return [record for record in self.shipped if record.probe]
+
+    def metric(self, name):
+        return metric(generate_latest(self.pipeline.registry).decode(), f"specwatch_{name}")
+
+    def order(self):
+        for obey in self.pipeline.on_order:
+            obey(Order("run_probes"))
+
+    def occupy(self):
+        """Start a request that outlasts the test."""
+        ask = Ask(request_id="", prompt="", prompt_ids=[], max_tokens=30_000, ignore_eos=True)
+        return self.server.engine.submit(ask)
+
+
+@pytest.fixture
+def pod(tmp_path):
+    @contextlib.asynccontextmanager
+    async def start(source, probes=None, **controls):
+        tap = tmp_path / "tap" if source == "tap" else None
+        async with contextlib.AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            engine = replay_in_loop(tap, **{"stats": source == "stats", "noise": 0} | controls)
+            pod = Pod(*await enter(engine), tap, probes or {})
+            session = pod.session = await enter(aiohttp.ClientSession())
+            pod.scraper = ScrapeSource(pod.url, pod.pipeline, session)
+            if tap:
+                await enter(TapReceiver(tap, pod.pipeline, pod.pipeline.emit).running())
+                await eventually(lambda: pod.pipeline.state.taps_connected, "the tap")
+            await pod.scraper.scrape()
+            await enter(pod.runner.running(session, pod.scraper))
+            yield pod
+
+    return start
+
+
+@pytest.mark.parametrize("source", ["tap", "stats", "counters"])
+async def test_every_source_measures_the_probes_exactly_and_none_counts_as_traffic(pod, source):
+    async with pod(source) as pod:
+        report = await pod.runner.report()
+        await pod.scraper.scrape()
+        [engine] = read_metrics(pod.server.engine.metrics.page(speculates=True))
+
+    assert report.problem is None
+    played = Rounds().play(noise=0)
+    assert [r.tally().alpha for r in report.probes] == [r.tally().alpha for r in played]
+    assert pod.shipped == report.probes
+    assert {(r.probe.round_size, r.target) for r in report.probes} == {(32, "v1")}
+    assert pod.metric("probe_verify_steps_total") == engine.steps == pod.pipeline.verify_steps_seen
+    assert not pod.metric("requests_total")
+    assert not pod.metric("verify_steps_total")
+
+
+async def test_counters_that_other_traffic_pollutes_are_not_used_and_it_says_so(pod, caplog):
+    async with pod("counters", {"first_round_s": 0.2}, step_ms=2) as pod:
+        pod.occupy()
+        await eventually(lambda: pod.metric("probes_usable") == 0, "the round to give up")
+    assert not pod.probes()
+    assert pod.metric("probes_total") == 1
+    assert "probes cannot be used: the engine is serving other requests" in caplog.text
+
+
+async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
+    async with pod("stats") as pod:
+        traffic = send_traffic([pod.url], Traffic(requests=200, concurrency=2))
+        report, _ = await asyncio.gather(pod.runner.report(), traffic)
+        await pod.scraper.scrape()
+        [engine] = read_metrics(pod.server.engine.metrics.page(speculates=True))
+    assert len(report.probes) == 32
+    assert pod.metric("verify_steps_total") + pod.metric("probe_verify_steps_total") == engine.steps
+    assert pod.metric("requests_total") == 200
+
+
+async def test_no_probe_joins_a_queue(pod, monkeypatch):
+    monkeypatch.setattr(runner_module, "GATE_PATIENCE_S", 0.3)
+    async with pod("tap", max_batch=1, step_ms=5) as pod:
+        pod.occupy(), pod.occupy()
+        loads = pod.pipeline.state.loads.values()
+        await eventually(lambda: any(load.longest_wait_s > 0.1 for load in loads), "a queue")
+        report = await pod.runner.report()
+    assert "has had a queue" in report.problem
+    assert pod.metric("probes_total") is None
+
+
+async def test_a_client_cannot_pass_off_its_request_as_a_probe_even_with_a_used_ticket(pod):
+    async with pod("tap", {"first_round_s": 0}) as pod:
+        tickets, tell_tap = [], pod.server.engine.on_finish
+        pod.server.engine.on_finish = lambda g: (tickets.append(g.ask.probe), tell_tap(g))
+        await eventually(lambda: len(tickets) >= 2, "a probe to be claimed")
+        for ticket in (tickets[0], "1", ""):
+            body = {"prompt": "Hello", "vllm_xargs": {"specwatch_probe": ticket}}
+            await (await pod.session.post(f"{pod.url}/v1/completions", json=body)).read()
+        await eventually(lambda: pod.metric("requests_total") == 3, "three requests of traffic")
+
+
+async def test_an_order_and_a_new_target_each_start_a_round(pod):
+    async with pod("stats") as pod:
+        pod.order()
+        await eventually(pod.probes, "the ordered round")
+        assert pod.metric("probes_usable") == 1
+        pod.server.control(target="v2-strong")
+        pod.scraper._client.forget()  # as after the restart that a real engine would need
+        await pod.scraper.scrape()
+        await eventually(lambda: len(pod.probes()) == 64, "a second round")
+    assert [record.target for record in pod.probes()] == ["v1"] * 32 + ["v2-strong"] * 32
+
+
+async def test_an_engine_that_does_not_speculate_is_asked_only_a_few_times(pod):
+    async with pod("tap", draft="none") as pod:
+        report = await pod.runner.report()
+    assert "is speculation off?" in report.problem
+    assert pod.metric("probes_total") == 4
+
+
+async def test_an_engine_that_fails_ends_the_round_at_once(pod):
+    async with pod("counters", error_rate=1) as pod:
+        assert "status 500" in (await pod.runner.report()).problem
+    assert pod.metric("probes_total") == 1
+
+
+async def test_probes_that_are_switched_off_are_not_sent_for_a_gate_either(pod):
+    async with pod("stats", {"enabled": False}) as pod:
+        assert "probes.enabled" in (await pod.runner.report()).problem
+
+
+async def test_a_report_has_the_recent_traffic_of_the_present_version_only(pod):
+    async with pod("tap", {"pause_s": 3600}, draft="none") as pod:
+        for draft, requests, total in (("dead", 10, 10), ("head-v1", 30, 40)):
+            pod.server.control(draft=draft)
+            await send_traffic([pod.url], Traffic(requests=requests))
+            await eventually(lambda n=total: pod.metric("requests_total") == n, "the records")
+        pod.server.control(error_rate=1)
+        report = await pod.runner.report()
+    assert sum(sums.requests for sums in report.live.values()) == 30
