@@ -70,6 +70,7 @@ Examples:
 @click.pass_context
 def command(
     ctx: click.Context,
+    /,
     source: str,
     arguments: tuple[str, ...],
     dry_run: bool,

@@ -75,7 +75,8 @@ def pages() -> dict[Path, str]:
 def _settings_tables(section: type, name: str) -> Iterator[str]:
     info = inspect.type_info(section)
     assert isinstance(info, inspect.StructType)
-    rows, inner = [], []
+    rows = []
+    inner: list[str] = []
     for field in info.fields:
         kind = without_wrappers(field.type)
         if isinstance(kind, inspect.StructType):

@@ -43,7 +43,9 @@ def _local_name(folder: Path | None, values: dict[str, Any]) -> str | None:
         if part.startswith("models--"):  # the hub's cache
             return part.removeprefix("models--").replace("--", "/")
     stated = values.get("_name_or_path")
-    return stated if isinstance(stated, str) and stated else folder and folder.name
+    if isinstance(stated, str) and stated:
+        return stated
+    return folder.name if folder else None
 
 
 def _parse(file: Path) -> dict[str, Any]:

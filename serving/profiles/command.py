@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 
 from specwatch.errors import BadInput
 from specwatch.network import Address
@@ -75,7 +76,7 @@ def _sglang(profile: Profile) -> list[str]:
     return ["sglang", "serve", "--model-path", profile.target, "--enable-metrics", *_words(flags)]
 
 
-def _words(flags: dict[str, object] | dict[str, str | int | None]) -> list[str]:
+def _words(flags: Mapping[str, object]) -> list[str]:
     return [str(word) for pair in flags.items() if pair[1] is not None for word in pair]
 
 
