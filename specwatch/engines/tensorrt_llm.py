@@ -32,7 +32,7 @@ def _read_metrics(family: Family) -> Sample:
         speculation=bool(config or drafted),
         method=config.get("spec_method", "").lower() or None,
         draft=config.get("spec_draft_model"),
-        k=k or None,
+        k=k or _configured_k(config.get("spec_num_tokens", "")),
         steps=drafted_at[0] if drafted_at else None,
         drafted=drafted,
         accepted=accepted,
@@ -47,6 +47,10 @@ def _read_metrics(family: Family) -> Sample:
         time_per_output_token=family.buckets("time_per_output_token_seconds"),
         duration=family.buckets("e2e_request_latency_seconds"),
     )
+
+
+def _configured_k(label: str) -> int | None:
+    return int(label) if label.isdecimal() and len(label) < 3 else None
 
 
 class _Choice(msgspec.Struct):

@@ -1,0 +1,1 @@
+"""Watch a whole fleet through a Prometheus that already scrapes its engines."""

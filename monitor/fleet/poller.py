@@ -1,0 +1,138 @@
+"""Read Prometheus on a fixed grid of times: first its history, then each window as it ends."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+
+import aiohttp
+from prometheus_client import Metric
+
+from specwatch.catalogue import fleet as catalogue
+from specwatch.errors import CannotTell
+from specwatch.ingest import IngestReply
+from specwatch.monitor.fleet.prometheus import Prometheus
+from specwatch.monitor.fleet.replicas import Replicas
+from specwatch.monitor.present import DeploymentState
+from specwatch.record import Record
+from specwatch.settings.model import Settings
+
+log = logging.getLogger(__name__)
+Ingest = Callable[[Sequence[Record]], Awaitable[IngestReply]]
+States = Callable[[], Sequence[DeploymentState]]
+
+_STEPS_A_QUERY = 40
+_RECORDS_A_POST = 5000
+_LIVE_STEPS = 4
+_RETRY_S = 5
+_COLLECTOR_SILENCE_S = 120
+_MAX_COMPLAINTS = 1000
+
+
+class FleetPoller:
+    """A prometheus_client collector too. Raises BadInput for bad settings."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._prometheus = Prometheus(settings.prometheus or "", settings.scrape)
+        self._step_s = settings.scrape.window_s
+        self._backfill_s = settings.scrape.backfill_hours * 3600
+        self._replicas = Replicas(settings)
+        self._read_until: int | None = None
+        self._stored_until: dict[str, float] = {}
+        self._complained: set[tuple[str, str]] = set()
+        self._up: bool | None = None
+        self.blindness: str | None = None
+        """Why no engine's counters are being read, while that is so."""
+
+    async def run(self, ingest: Ingest, states: States) -> None:
+        """Until cancelled."""
+        self._stored_until = {state.name: state.newest_ts or 0 for state in states()}
+        async with aiohttp.ClientSession() as session:
+            while True:
+                try:
+                    await self.catch_up(session, ingest, states)
+                except CannotTell as error:
+                    self._report(str(error))
+                except Exception:
+                    log.exception("reading Prometheus failed")
+                    self._report("reading Prometheus failed; see the log")
+                until_next_s = self._step_s - time.time() % self._step_s
+                await asyncio.sleep(until_next_s if self._up else min(until_next_s, _RETRY_S))
+
+    async def catch_up(
+        self, session: aiohttp.ClientSession, ingest: Ingest, states: States
+    ) -> None:
+        """Read every window that has ended. Raises CannotTell if Prometheus does not answer."""
+        # One window late, so that all series of a scrape have arrived, also by remote write.
+        latest = self._on_grid(time.time()) - self._step_s
+        start = self._on_grid(latest - self._backfill_s)
+        if self._read_until is not None:
+            start = max(start, self._read_until + self._step_s)
+        for first in range(start, latest + 1, _STEPS_A_QUERY * self._step_s):
+            times = range(first, latest + 1, self._step_s)[:_STEPS_A_QUERY]
+            body = await self._prometheus.fetch(session, times[0], times[-1])
+            with_collector = _with_collector(states())
+            records = await asyncio.to_thread(self._read, body, times, latest, with_collector)
+            self._read_until = times[-1]
+            self._complain()
+            for offset in range(0, len(records), _RECORDS_A_POST):
+                await _until_stored(ingest, records[offset : offset + _RECORDS_A_POST])
+
+    def collect(self) -> Iterator[Metric]:
+        yield catalogue.PROMETHEUS_UP.family({(): self._up})
+        yield catalogue.PROMETHEUS_READ_UNTIL.family({(): self._read_until})
+        yield from self._replicas.collect()
+
+    def _read(self, body: bytes, times: range, latest: int, skipped: set[str]) -> list[Record]:
+        by_time = self._prometheus.series_by_time(body)
+        records = []
+        for ts in times:
+            live = ts > latest - _LIVE_STEPS * self._step_s
+            records += self._replicas.read(ts, by_time.get(ts, []), skipped, live)
+        if times[-1] == latest:
+            lack = self._replicas.why_blind(by_time.get(latest, []))
+            self._report(lack and f"{self._prometheus.name} has {lack}")
+        # The detector has seen what an earlier run stored, and takes windows only in order.
+        return [r for r in records if r.ts > self._stored_until.get(r.deployment_name, 0)]
+
+    def _report(self, blindness: str | None) -> None:
+        if blindness:
+            self._replicas.lose_sight()
+            if blindness != self.blindness:
+                log.warning("blind to drift: %s", blindness)
+        elif not self._up:
+            log.info("reading engines' counters from %s", self._prometheus.name)
+        self.blindness, self._up = blindness, not blindness
+
+    def _complain(self) -> None:
+        for complaint in self._replicas.complaints.items() - self._complained:
+            if len(self._complained) < _MAX_COMPLAINTS:
+                self._complained.add(complaint)
+                log.warning("cannot see the acceptance of a replica of %r: %s", *complaint)
+        self._replicas.complaints.clear()
+
+    def _on_grid(self, ts: float) -> int:
+        return int(ts // self._step_s) * self._step_s
+
+
+def _with_collector(states: Sequence[DeploymentState]) -> set[str]:
+    """Pods that report for themselves, and must not count twice."""
+    recently = time.time() - _COLLECTOR_SILENCE_S
+    return {
+        replica.name.partition("/dp")[0]
+        for state in states
+        for replica in state.replicas
+        if replica.seen_at > recently
+    }
+
+
+async def _until_stored(ingest: Ingest, records: Sequence[Record]) -> None:
+    """Prometheus keeps what comes meanwhile, so a store that is down costs nothing."""
+    while True:
+        with contextlib.suppress(CannotTell):
+            reply = await ingest(records)
+            for cause in {refusal.cause for refusal in reply.refusals}:
+                log.warning("windows of counters were refused: %s", cause)
+            return
+        await asyncio.sleep(_RETRY_S)
