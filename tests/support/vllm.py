@@ -1,0 +1,128 @@
+"""The official vLLM wheel with a scripted model: real API server, scheduler, plugins and metrics.
+
+A start is slow, so tests share one server:
+
+    pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("vllm"), pytest.mark.timeout(900)]
+
+    def test_something(vllm):
+        vllm.complete("Hello", max_tokens=8, vllm_xargs={"scripted_alpha": 0.5})
+
+vllm_scripted/scripted_executor.py lists what a request can ask of the scripted model.
+"""
+
+import json
+import os
+import shutil
+import struct
+import tempfile
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import TOOLS, Processes, free_port, get, metric, require
+
+MODEL = "scripted"
+K = 3
+# Another release, installed the same way, can stand in for the pinned one.
+ENVIRONMENT = Path(os.environ.get("TEST_VLLM_ENVIRONMENT", TOOLS / "vllm"))
+EXTRA_ARGUMENTS = os.environ.get("TEST_VLLM_ARGUMENTS")
+DEFAULT_ARGUMENTS = "--per-request-spec-decode-metrics detailed"
+
+
+@dataclass
+class Vllm:
+    url: str
+    tap_socket: Path
+    """The tap keeps trying this path, so a test may listen on it at any time."""
+    log_path: Path
+
+    def post(self, path, body=None, headers=None):
+        """Return the open response."""
+        request = urllib.request.Request(
+            self.url + path,
+            json.dumps(body or {}).encode(),
+            {"Content-Type": "application/json", **(headers or {})},
+        )
+        return urllib.request.urlopen(request, timeout=120)
+
+    def complete(self, prompt, **fields):
+        with self.post("/v1/completions", {"model": MODEL, "prompt": prompt, **fields}) as response:
+            return json.load(response)
+
+    def counters(self):
+        """vLLM's own verify steps, drafted and accepted tokens since it started."""
+        page = get(f"{self.url}/metrics")
+        names = ("drafts", "draft_tokens", "accepted_tokens")
+        return tuple(int(metric(page, f"vllm:spec_decode_num_{name}_total")) for name in names)
+
+
+@pytest.fixture(scope="session")
+def vllm(tmp_path_factory):
+    """EAGLE-3 with k = 3 (2 in batches above 8), detailed per-request stats, tools and the tap."""
+    folder = tmp_path_factory.mktemp("vllm")
+    # The path of a Unix socket must be short.
+    with tempfile.TemporaryDirectory() as sockets, Processes(folder) as processes:
+        yield start_vllm(processes, Path(sockets) / "tap.sock")
+
+
+def start_vllm(processes, tap_socket):
+    program = require(ENVIRONMENT / "bin" / "vllm", ".ci/install-vllm")
+    target, draft = write_models(processes.folder)
+    speculation = {
+        "method": "eagle3",
+        "model": str(draft),
+        "num_speculative_tokens": K,
+        "num_speculative_tokens_per_batch_size": [[1, 8, K], [9, 64, K - 1]],
+    }
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    processes.start(
+        "vllm",
+        *(program, "serve", target, "--served-model-name", MODEL),
+        *("--host", "127.0.0.1", "--port", port),
+        *("--distributed-executor-backend", "scripted_executor.ScriptedExecutor"),
+        *("--speculative-config", json.dumps(speculation)),
+        *("--max-model-len", 2048, "--max-num-seqs", 32),
+        *("--enforce-eager", "--no-enable-prefix-caching", "--enable-per-request-metrics"),
+        *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
+        *(EXTRA_ARGUMENTS or DEFAULT_ARGUMENTS).split(),
+        env={
+            "SPECWATCH_TAP": tap_socket,
+            "VLLM_NO_USAGE_STATS": 1,
+            "DO_NOT_TRACK": 1,
+            "HF_HUB_OFFLINE": 1,
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "OMP_NUM_THREADS": 1,
+            "VLLM_CACHE_ROOT": ENVIRONMENT / "cache",
+            # A forked engine need not import vLLM again.
+            "VLLM_WORKER_MULTIPROC_METHOD": "fork",
+            # For the route that preempts running requests.
+            "VLLM_SERVER_DEV_MODE": 1,
+        },
+        cwd=processes.folder,
+        ready=f"{url}/health",
+        timeout_s=800,
+    )
+    return Vllm(url, tap_socket, processes.folder / "vllm.log")
+
+
+def write_models(folder):
+    """A target and an EAGLE-3 head, whose weights are never loaded."""
+    target, draft = folder / "target", folder / "draft"
+    shutil.copytree(TOOLS / "vllm" / "tokenizer", target)
+    config = json.loads((target / "config.json").read_text())
+    config |= {"architectures": ["LlamaForCausalLMEagle3"], "num_hidden_layers": 1}
+    draft.mkdir()
+    (draft / "config.json").write_text(json.dumps(config))
+    write_weights(target / "model.safetensors", b"target")
+    write_weights(draft / "model.safetensors", b"draft")
+    return target, draft
+
+
+def write_weights(path, data):
+    tensor = {"dtype": "U8", "shape": [len(data)], "data_offsets": [0, len(data)]}
+    header = json.dumps({"weight": tensor}).encode()
+    path.write_bytes(struct.pack("<Q", len(header)) + header + data)
