@@ -1,0 +1,183 @@
+"""All the code that runs on the engine's threads: it copies a few counts into the journal.
+
+Each hook calls vLLM's method exactly once, with the arguments it was given, and hands back that
+method's result or exception. Nothing else can leave a hook.
+"""
+
+from collections.abc import Callable
+from itertools import repeat
+from time import perf_counter
+from typing import Any
+
+from specwatch.serving.tap.journal import (
+    Admitted,
+    Arrived,
+    Journal,
+    Left,
+    Refused,
+    Stepped,
+    describe,
+)
+
+MAX_FAILED_STEPS = 20
+_NO_DRAFT = repeat(())
+
+
+class SchedulerHooks:
+    """Stands in front of three methods of one scheduler."""
+
+    def __init__(self, scheduler: Any, journal: Journal, turn_off: Callable[[str], None]) -> None:
+        self._scheduler = scheduler
+        self._journal = journal
+        self._turn_off = turn_off
+        self._schedule = scheduler.schedule
+        self._update_from_output = scheduler.update_from_output
+        self._free_request = scheduler._free_request
+        self._leaving: list[Left] | None = None
+        self._failed_steps = 0
+
+    def install(self) -> None:
+        # On the instance, so that the hooks also surround a subclass's overrides.
+        self._scheduler.schedule = self.schedule
+        self._scheduler.update_from_output = self.update_from_output
+        self._scheduler._free_request = self.free_request
+
+    def remove(self) -> None:
+        self._scheduler.schedule = self._schedule
+        self._scheduler.update_from_output = self._update_from_output
+        self._scheduler._free_request = self._free_request
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        plan = self._schedule(*args, **kwargs)
+        journal = self._journal
+        began = perf_counter()
+        try:
+            if new := plan.scheduled_new_reqs:
+                journal.events.append(Admitted(began, [request.req_id for request in new]))
+        except Exception as error:
+            journal.note_error(error)
+        journal.loop_busy_s += perf_counter() - began
+        return plan
+
+    def update_from_output(self, *args: Any, **kwargs: Any) -> Any:
+        began = perf_counter()
+        step = None
+        try:
+            # Beforehand, because vLLM trims the sampled tokens of a request that stops.
+            step = _count_tokens(*args)
+        except Exception as error:
+            self._fail_step(error)
+        leaving = self._leaving = []
+        paused = perf_counter()
+        try:
+            outputs = self._update_from_output(*args, **kwargs)
+        finally:
+            self._leaving = None
+        resumed = perf_counter()
+        journal = self._journal
+        try:
+            if step is not None:
+                step.at = resumed
+                _void_discarded(step, outputs)
+                journal.events.append(step)
+                self._failed_steps = 0
+        except Exception as error:
+            self._fail_step(error)
+        for left in leaving:
+            left.at = resumed
+            journal.events.append(left)
+        journal.loop_busy_s += paused - began + perf_counter() - resumed
+        return outputs
+
+    def free_request(self, *args: Any, **kwargs: Any) -> Any:
+        """Every request leaves the scheduler through here, whether it finished or was aborted."""
+        began = perf_counter()
+        journal = self._journal
+        try:
+            request = args[0]
+            left = Left(began, request.request_id, request.get_finished_reason())
+            if self._leaving is None:
+                journal.events.append(left)
+            else:
+                self._leaving.append(left)  # Its last step must reach the journal first.
+        except Exception as error:
+            journal.note_error(error)
+        journal.loop_busy_s += perf_counter() - began
+        return self._free_request(*args, **kwargs)
+
+    def _fail_step(self, error: Exception) -> None:
+        self._journal.note_error(error)
+        self._failed_steps += 1
+        if self._failed_steps == MAX_FAILED_STEPS:
+            self._turn_off(f"{MAX_FAILED_STEPS} steps in a row were unreadable ({describe(error)})")
+
+
+def _count_tokens(plan: Any, output: Any) -> Stepped | None:
+    batch = len(plan.num_scheduled_tokens)
+    if not batch:
+        return None
+    ids = tuple(output.req_ids)
+    # `map` keeps these loops in C. A pooling model samples nothing.
+    sampled = list(map(len, output.sampled_token_ids)) or [0] * len(ids)
+    slots = list(map(len, map(plan.scheduled_spec_decode_tokens.get, ids, _NO_DRAFT)))
+    # From 0.35 the worker says how many slots it filled. Before, the scheduler says how many
+    # drafts a grammar ruled out.
+    drafted = getattr(output, "num_drafted_tokens_per_req", None) or slots
+    if invalid := getattr(plan, "num_invalid_spec_tokens", None):
+        drafted = [count - invalid.get(id_, 0) for id_, count in zip(ids, slots, strict=True)]
+    return Stepped(0.0, batch, ids, sampled, slots, drafted)
+
+
+def _void_discarded(step: Stepped, outputs: Any) -> None:
+    """vLLM does not count tokens that it throws away, as after a preemption or a failed KV load.
+
+    Its rules for that change between releases, but the sign does not: the client gets nothing.
+    """
+    answered = [
+        output.request_id
+        for client in outputs.values()
+        for output in client.outputs
+        if output.new_token_ids
+    ]
+    if len(answered) < len(step.request_ids):
+        kept = set(answered)
+        step.sampled = [
+            count if id_ in kept else 0
+            for id_, count in zip(step.request_ids, step.sampled, strict=True)
+        ]
+
+
+def watch_arrivals(
+    preprocess: Callable[..., Any], journal_of: Callable[[Any], Journal | None]
+) -> Callable[..., Any]:
+    """Wrap the method that the engine's input thread calls, even while its loop hangs."""
+
+    def preprocess_add_request(core: Any, *args: Any, **kwargs: Any) -> Any:
+        result = preprocess(core, *args, **kwargs)
+        began = perf_counter()
+        if journal := journal_of(core):
+            try:
+                journal.events.append(Arrived(began, result[0]))
+            except Exception as error:
+                journal.note_error(error)
+            journal.input_busy_s += perf_counter() - began
+        return result
+
+    return preprocess_add_request
+
+
+def watch_refusals(
+    send_finish: Callable[..., Any], journal_of: Callable[[Any], Journal | None]
+) -> Callable[..., Any]:
+    """Without this, a request that never reached the scheduler would seem to wait for ever."""
+
+    def send_finish_outputs_to_client(core: Any, *args: Any, **kwargs: Any) -> Any:
+        if journal := journal_of(core):
+            try:
+                request_ids, _, reason, *_ = args
+                journal.events.extend([Refused(perf_counter(), id_, reason) for id_ in request_ids])
+            except Exception as error:
+                journal.note_error(error)
+        return send_finish(core, *args, **kwargs)
+
+    return send_finish_outputs_to_client

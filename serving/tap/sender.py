@@ -1,0 +1,116 @@
+"""The tap's end of the collector's socket. The replay engine speaks through it too."""
+
+import logging
+import socket
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from specwatch.tap_messages import Hello, Pulse, encode_frame
+
+MAX_BACKLOG_BYTES = 8 * 2**20
+WARNING_INTERVAL_S = 60.0
+
+# vLLM prints only the loggers under its own.
+log = logging.getLogger("vllm.specwatch")
+
+
+@dataclass(slots=True)
+class _Frame:
+    unsent: memoryview
+    requests: int
+
+
+class Sender:
+    """Sends pulses without ever waiting or raising, from one thread at a time.
+
+    A slow collector gets a bounded backlog. Past that, or with no collector, pulses are dropped
+    and their finished requests counted. Every pulse is a new attempt to connect.
+    """
+
+    def __init__(self, path: str, hello: Hello) -> None:
+        self.dropped_total = 0
+        self._path = path
+        self._hello = hello
+        self._socket: socket.socket | None = None
+        self._backlog: deque[_Frame] = deque()
+        self._backlog_bytes = 0
+        self._quiet_until = 0.0
+
+    @property
+    def connected(self) -> bool:
+        return self._socket is not None
+
+    def introduce(self, hello: Hello) -> None:
+        """Announce a new identity for the pulses that follow."""
+        self._hello = hello
+        if self.connected:
+            self._enqueue(encode_frame(hello))
+
+    def send(self, pulse: Pulse) -> None:
+        """Send `pulse`, after adding this sender's drops to its `dropped_total`."""
+        try:
+            connection = self._socket or self._connect()
+        except OSError as error:
+            self.dropped_total += len(pulse.finished)
+            self._warn(error.strerror or str(error))
+            return
+        pulse.dropped_total += self.dropped_total
+        frame = encode_frame(pulse)
+        if self._backlog_bytes + len(frame) <= MAX_BACKLOG_BYTES:
+            self._enqueue(frame, len(pulse.finished))
+        else:
+            self.dropped_total += len(pulse.finished)
+            self._warn("it reads too slowly")
+        self._flush(connection)
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+        self.dropped_total += sum(frame.requests for frame in self._backlog)
+        self._backlog.clear()
+        self._backlog_bytes = 0
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        try:
+            connection.setblocking(False)
+            connection.connect(self._path)
+        except OSError:
+            connection.close()
+            raise
+        self._socket = connection
+        self._enqueue(encode_frame(self._hello))
+        return connection
+
+    def _enqueue(self, frame: bytes, requests: int = 0) -> None:
+        self._backlog.append(_Frame(memoryview(frame), requests))
+        self._backlog_bytes += len(frame)
+
+    def _flush(self, connection: socket.socket) -> None:
+        try:
+            while self._backlog:
+                frame = self._backlog[0]
+                sent = connection.send(frame.unsent, socket.MSG_NOSIGNAL)
+                self._backlog_bytes -= sent
+                frame.unsent = frame.unsent[sent:]
+                if not frame.unsent:
+                    self._backlog.popleft()
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self.close()
+            self._warn(error.strerror or str(error))
+
+    def _warn(self, reason: str) -> None:
+        now = time.monotonic()
+        if now >= self._quiet_until:
+            self._quiet_until = now + WARNING_INTERVAL_S
+            log.warning(
+                "Specwatch tap: cannot report to the collector at %s: %s. Serving is unaffected; "
+                "%d requests have gone unreported so far.",
+                self._path,
+                reason,
+                self.dropped_total,
+            )

@@ -1,0 +1,217 @@
+"""The tap inside the official vLLM wheel, with a scripted model."""
+
+import contextlib
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.processes import SPECWATCH, free_port, get, metric, wait_until
+from tests.support.tap_listener import TapListener
+from tests.support.vllm import MODEL, K
+
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("vllm"), pytest.mark.timeout(900)]
+
+PERSON = json.dumps({"name": "a rather long name, in many tokens", "scores": [1, 2, 3, 4, 5, 6]})
+STRUCTURED = {"structured_outputs": {"json": {"type": "object"}}, "max_tokens": 100}
+
+
+@pytest.fixture
+def tap(vllm):
+    with TapListener(vllm.tap_socket) as listener:
+        listener.wait_for_pulse(lambda pulse: not pulse.running)
+        listener.messages[:] = listener.hellos
+        yield listener
+        assert listener.wait_for_pulse().errors_total == 0
+
+
+@contextlib.contextmanager
+def counts_like_vllm(vllm, tap):
+    """What the tap reports of the requests made in this block equals vLLM's own counters."""
+    before = vllm.counters()
+    yield
+    tap.wait_for_pulse(lambda pulse: not pulse.running and not pulse.waiting)
+    tap.wait_for_pulse()
+    accepted = [count for request in tap.finished for count in request.accepted]
+    drafted = [count for request in tap.finished for count in request.drafted]
+    counted = tuple(now - then for now, then in zip(vllm.counters(), before, strict=True))
+    assert (len(accepted), sum(drafted), sum(accepted)) == counted
+    assert all(counted)
+
+
+def stream(vllm, **fields):
+    """Start a long request and return its open response, once it is speculating."""
+    body = {"model": MODEL, "prompt": "Count", "max_tokens": 2000, "stream": True, **fields}
+    response = vllm.post("/v1/completions", body)
+    for _ in range(10):
+        response.readline()
+    return response
+
+
+def mixed_load(vllm, requests):
+    def send(number):
+        script = {"specwatch_workload": f"kind-{number % 2}", "scripted_alpha": number % 5 / 4}
+        fields = {"max_tokens": 20 + 3 * number}
+        if number % 3 == 0:
+            script["scripted_ragged"] = 1
+        if number % 4 == 1:
+            script["scripted_text"] = PERSON
+            fields = STRUCTURED
+        return vllm.complete(f"Request {number}", vllm_xargs=script, **fields)
+
+    with ThreadPoolExecutor(24) as pool:
+        return list(pool.map(send, range(requests)))
+
+
+def test_the_collectors_totals_equal_vllms_own(vllm, processes):
+    admin = f"127.0.0.1:{free_port()}"
+    command = ("collect", "--upstream", vllm.url, "--tap", vllm.tap_socket, "--admin", admin)
+    processes.start("collector", *SPECWATCH, *command, ready=f"http://{admin}/healthz")
+
+    def exported(name, **labels):
+        return metric(get(f"http://{admin}/metrics"), f"specwatch_{name}", **labels)
+
+    wait_until(lambda: exported("identity_info", source="tap", method="eagle3"), "the tap")
+    before = vllm.counters()
+    answers = mixed_load(vllm, 48)
+    wait_until(lambda: exported("requests_total") == 48, "every request")
+
+    names = ("verify_steps_total", "draft_tokens_total", "accepted_tokens_total")
+    counted = [now - then for now, then in zip(vllm.counters(), before, strict=True)]
+    assert [exported(name) for name in names] == counted
+    assert exported("output_tokens_total") == sum(a["usage"]["completion_tokens"] for a in answers)
+    assert exported("verify_steps_total", workload="kind-1") > 0
+
+
+def test_the_engine_introduces_itself(vllm, tap):
+    (hello,) = tap.hellos
+    assert (hello.model, hello.method, hello.k, hello.rank) == (MODEL, "eagle3", K, None)
+    assert hello.engine_version == json.loads(get(f"{vllm.url}/version"))["version"]
+    assert re.fullmatch("LlamaForCausalLM@[0-9a-f]{12}", hello.target)
+    assert re.fullmatch(r"\w*Eagle3\w*@[0-9a-f]{12}", hello.draft)
+    assert vllm.log_path.read_text().count("Specwatch tap is on") == 1
+
+
+def test_a_request_is_reported_as_its_client_saw_it(vllm, tap):
+    labels = {"specwatch_workload": "code", "specwatch_probe": "p7"}
+    prompt = list(range(100, 500))
+    answer = vllm.complete(
+        prompt, max_tokens=41, temperature=0.5, vllm_xargs=labels, return_token_ids=True
+    )
+    (request,) = tap.wait_for_finished(1)
+    assert request.request_id.startswith(answer["id"])
+    assert (request.workload, request.probe, request.temperature) == ("code", "p7", 0.5)
+    assert (request.prompt_tokens, request.output_tokens) == (400, 41)
+    assert (request.finish_reason, request.batch, request.structured) == ("length", 1, False)
+    assert (request.prompt_head, request.prompt_tail) == (prompt[:64], prompt[-256:])
+    assert request.output_tail == answer["choices"][0]["token_ids"]
+    assert 0 <= request.queue_wait_s < request.first_token_s < request.duration_s
+
+
+def test_each_step_equals_vllms_per_request_stats(vllm, tap):
+    answers = mixed_load(vllm, 24)
+    reported = {r.request_id.rsplit("-", 2)[0]: r for r in tap.wait_for_finished(24)}
+    for answer in answers:
+        stats, request = answer["metrics"]["speculative_decoding"], reported[answer["id"]]
+        assert request.accepted == stats["per_step_accepted"]
+        assert request.drafted == stats["per_step_drafted"]
+
+
+def test_k_by_batch_size_is_counted_like_vllm(vllm, tap):
+    with counts_like_vllm(vllm, tap):
+        vllm.complete("Alone", max_tokens=20)
+        vllm.complete("Together", n=16, max_tokens=400)
+    assert set(tap.finished[0].drafted) == {K}
+    assert K - 1 in tap.finished[-1].drafted
+    assert max(batch for pulse in tap.pulses for batch in pulse.step_batches) == 16
+
+
+def test_drafts_that_a_grammar_forbids_are_counted_like_vllm(vllm, tap):
+    with counts_like_vllm(vllm, tap):
+        script = {"scripted_text": PERSON, "scripted_alpha": 0.5}
+        answer = vllm.complete("A person", vllm_xargs=script, **STRUCTURED)
+    assert answer["choices"][0]["text"] == PERSON
+    assert tap.finished[0].structured
+
+
+def test_drafts_of_any_length_are_counted_like_vllm(vllm, tap):
+    with counts_like_vllm(vllm, tap):
+        vllm.complete("Ragged", max_tokens=100, vllm_xargs={"scripted_ragged": 1})
+
+
+def test_a_client_that_hangs_up_is_an_abort_and_its_steps_count(vllm, tap):
+    with counts_like_vllm(vllm, tap):
+        stream(vllm).close()
+        (request,) = tap.wait_for_finished(1)
+    assert request.finish_reason == "abort"
+
+
+def test_a_stop_string_is_not_called_an_abort(vllm, tap):
+    vllm.complete("Count", max_tokens=2000, stop=["five one"])
+    assert tap.wait_for_finished(1)[0].finish_reason == "stop_or_abort"
+
+
+def test_preempted_requests_are_counted_like_vllm(vllm, tap):
+    def preemptions():
+        return metric(get(f"{vllm.url}/metrics"), "vllm:num_preemptions_total")
+
+    before = preemptions()
+    with counts_like_vllm(vllm, tap), stream(vllm, n=4) as response:
+        for _ in range(3):
+            vllm.post("/reset_prefix_cache?reset_running_requests=true").close()
+        response.read()
+    assert preemptions() > before
+    assert [request.output_tokens for request in tap.finished] == [2000] * 4
+
+
+def test_arrivals_are_seen_while_the_engine_hangs(vllm, tap, tmp_path):
+    gate = tmp_path / "gate"
+    with ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(vllm.complete, "Hang", vllm_xargs={"scripted_hang_until": str(gate)})
+            tap.wait_for_pulse(lambda pulse: pulse.running == 1)
+            for _ in range(3):
+                pool.submit(vllm.complete, "Wait")
+            pulse = tap.wait_for_pulse(lambda pulse: pulse.waiting == 3)
+            later = tap.wait_for_pulse(lambda p: p.longest_wait_s > pulse.longest_wait_s + 0.5)
+            assert later.stalled_s >= later.longest_wait_s
+        finally:
+            gate.touch()
+    assert sum(request.queue_wait_s > 0.5 for request in tap.wait_for_finished(4)) >= 3
+    idle = tap.wait_for_pulse()
+    assert (idle.running, idle.waiting, idle.longest_wait_s, idle.stalled_s) == (0, 0, 0, 0)
+
+
+def test_a_request_that_a_paused_engine_refuses_does_not_wait_for_ever(vllm, tap):
+    vllm.post("/pause?mode=abort").close()
+    try:
+        with pytest.raises(OSError, match="503"):
+            vllm.complete("Refused")
+    finally:
+        vllm.post("/resume").close()
+    assert tap.wait_for_finished(1)[0].finish_reason == "error"
+    assert tap.wait_for_pulse().waiting == 0
+
+
+def test_vllm_serves_with_no_collector_and_the_tap_counts_what_it_dropped(vllm):
+    with TapListener(vllm.tap_socket) as first:
+        dropped = first.wait_for_pulse().dropped_total
+    vllm.complete("Nobody listens", n=5)
+    with TapListener(vllm.tap_socket) as second:
+        # The last of them may be reported in time for the new listener.
+        second.wait_for_pulse(lambda p: p.dropped_total + len(second.finished) == dropped + 5)
+    assert second.hellos == first.hellos
+
+
+def test_the_scripted_model_can_call_a_tool(vllm):
+    call = '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
+    body = {
+        "model": MODEL,
+        "messages": [{"role": "user", "content": "Is it cold?"}],
+        "tools": [{"type": "function", "function": {"name": "weather"}}],
+        "vllm_xargs": {"scripted_text": call},
+    }
+    with vllm.post("/v1/chat/completions", body) as response:
+        (choice,) = json.load(response)["choices"]
+    assert choice["message"]["tool_calls"][0]["function"]["name"] == "weather"
