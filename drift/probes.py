@@ -20,7 +20,6 @@ from math import sqrt
 from statistics import fmean, median, stdev
 
 import msgspec
-import numpy as np
 
 from specwatch.finding import Estimate
 from specwatch.record import Record
@@ -122,6 +121,8 @@ def sign_flip_p(differences: Sequence[float]) -> float:
     >>> sign_flip_p([-0.3, -0.2, 0.0, 0.1])
     0.25
     """
+    import numpy as np  # it takes a fifth of a second, and most detectors never see a probe
+
     steps = [round(difference * _GRID) for difference in differences]
     chances = np.zeros(sum(step for step in steps if step > 0) + 1)
     chances[0] = 1.0
