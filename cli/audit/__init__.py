@@ -1,0 +1,183 @@
+"""`specwatch audit`: what drifted, when, on which version, and who did what about it."""
+
+import sys
+from typing import Any
+
+import click
+from msgspec.structs import asdict
+
+from specwatch.cli import options
+from specwatch.cli.audit import common, text
+from specwatch.cli.output import plain, print_json, utc
+
+_MEASURES = (
+    "requests",
+    "drafted",
+    "accepted",
+    "acceptance_rate",
+    "acceptance_length",
+    "alpha",
+    "observed_alpha",
+    "expected_alpha",
+)
+_MORE = "Older ones were left out; raise --limit, or use --until."
+
+
+@click.group("audit", epilog="Example: specwatch audit findings --since 7d")
+def command() -> None:
+    """Query findings and the history of versions.
+
+    Each query reads the store (--db) or asks a monitor (--monitor), with the same result. With
+    neither, it reads the store that `specwatch up` keeps by default.
+    """
+
+
+@command.command(epilog="Example: specwatch audit findings --state open --monitor 127.0.0.1:8102")
+@click.option("--state", type=click.Choice(["open", "resolved"]), help="Only these.")
+@common.scope
+@common.limit
+@common.formats
+@common.source
+def findings(**flags: Any) -> None:
+    """List the findings that were open at some time in the span."""
+    from specwatch.monitor.audit.operations import FINDINGS
+
+    source, as_json, as_csv = common.take(flags)
+    answer = source.ask(FINDINGS, **flags)
+    if as_json:
+        return print_json(answer)
+    rows = [text.finding_row(finding) for finding in answer.findings]
+    common.print_rows(rows, text.FINDING_COLUMNS, as_csv, text.FINDING_DETAILS)
+    return common.note(_MORE if answer.more else None if rows else "No findings.")
+
+
+@command.command(epilog="Example: specwatch audit explain 3f9c")
+@click.argument("id")
+@common.formats
+@common.source
+def explain(**flags: Any) -> None:
+    """Show one finding with its evidence. The start of its ID is enough."""
+    from specwatch.monitor.audit.operations import FINDING
+
+    source, as_json, as_csv = common.take(flags)
+    finding = source.ask(FINDING, **flags)
+    if as_json:
+        print_json(finding)
+    elif as_csv:
+        common.print_rows([text.finding_row(finding)], text.FINDING_COLUMNS, as_csv)
+    else:
+        text.print_finding(finding)
+
+
+@command.command(epilog="Example: specwatch audit ack 3f9c --reason 'refitting the draft'")
+@click.argument("id")
+@common.signature
+@options.as_json
+@common.source
+def ack(**flags: Any) -> None:
+    """Acknowledge a finding. It stays open until acceptance is back, or the baseline is reset."""
+    from specwatch.monitor.audit.operations import ACKNOWLEDGE
+
+    source, as_json, _ = common.take(flags)
+    finding = source.ask(ACKNOWLEDGE, **flags)
+    if as_json:
+        return print_json(finding)
+    who, when = finding.acknowledged_by, utc(finding.acknowledged_at)
+    return click.echo(plain(f"{finding.verdict} {finding.id} was acknowledged by {who} at {when}."))
+
+
+@command.command(epilog="Example: specwatch audit versions --since 30d --csv")
+@common.scope
+@common.formats
+@common.source
+def versions(**flags: Any) -> None:
+    """List the targets and drafts that were served, with their acceptance.
+
+    Traffic moves these figures too. To judge one version against another, use `compare`.
+    """
+    from specwatch.monitor.audit.operations import VERSIONS
+
+    source, as_json, as_csv = common.take(flags)
+    answer = source.ask(VERSIONS, **flags)
+    if as_json:
+        return print_json(answer)
+    identity = ("deployment", "number", "target", "draft", "method", "engine_version")
+    columns = (*identity, "first_seen_at", "last_seen_at", *_MEASURES)
+    hidden = ("drafted", "accepted", "observed_alpha", "expected_alpha")
+    common.print_rows([asdict(version) for version in answer.versions], columns, as_csv, hidden)
+    return common.note(None if answer.versions else "No versions.")
+
+
+@command.command(epilog="Example: specwatch audit compare v1 v2")
+@click.argument("a")
+@click.argument("b")
+@common.scope
+@common.formats
+@common.source
+def compare(**flags: Any) -> None:
+    """Compare version B with A like for like, with 95% intervals.
+
+    Name each by its target, draft, method or engine version (the start is enough), as
+    TARGET,DRAFT, or by its number in `specwatch audit versions`.
+    """
+    from specwatch.monitor.audit.operations import COMPARE
+
+    source, as_json, as_csv = common.take(flags)
+    comparison = source.ask(COMPARE, **flags)
+    print_json(comparison) if as_json else text.print_comparison(comparison, as_csv)
+
+
+@command.command(epilog="Example: specwatch audit acceptance --by position --since 6h --step 30m")
+@click.option(
+    "--by",
+    type=click.Choice(["total", "workload", "position", "workload-position", "replica"]),
+    default="workload",
+    show_default=True,
+    help="What a row is about.",
+)
+@click.option("--step", metavar="DURATION", help="Such as 5m or 1d.  [default: up to 100 steps]")
+@common.scope
+@common.formats
+@common.source
+def acceptance(**flags: Any) -> None:
+    """Show acceptance over time."""
+    from specwatch.monitor.audit.operations import ACCEPTANCE
+
+    source, as_json, as_csv = common.take(flags)
+    answer = source.ask(ACCEPTANCE, **flags)
+    if as_json:
+        return print_json(answer)
+    labels = [] if flags["by"] == "total" else flags["by"].split("-")
+    measures = _MEASURES[1:4] if "position" in labels else _MEASURES
+    columns = ("deployment", "time", "step_s", *labels, *measures)
+    rows = [asdict(period) | {"time": period.ts} for period in answer.acceptance]
+    common.print_rows(rows, columns, as_csv, ("step_s", "accepted"))
+    return common.note(None if rows else "No speculation was recorded in that time.")
+
+
+@command.command(epilog="Example: specwatch audit log --since 30d")
+@common.scope
+@common.limit
+@common.formats
+@common.source
+def log(**flags: Any) -> None:
+    """Show who acknowledged a finding or replaced a baseline, when and why."""
+    from specwatch.monitor.audit.operations import LOG
+
+    source, as_json, as_csv = common.take(flags)
+    answer = source.ask(LOG, **flags)
+    if as_json:
+        return print_json(answer)
+    columns = ("done_at", "deployment", "action", "subject", "actor", "reason")
+    common.print_rows([asdict(action) for action in answer.log], columns, as_csv)
+    return common.note(_MORE if answer.more else None if answer.log else "Nothing was logged.")
+
+
+@command.command(epilog="Example: specwatch audit records --since 1h > hour.jsonl")
+@common.scope
+@common.source
+def records(**flags: Any) -> None:
+    """Print the raw records that are still kept, as JSON Lines that `specwatch replay` reads."""
+    source, _, _ = common.take(flags)
+    sys.stdout.buffer.writelines(source.records(**flags))
+    sys.stdout.buffer.flush()

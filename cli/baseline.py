@@ -1,0 +1,131 @@
+"""`specwatch baseline`: what healthy acceptance looks like for each deployment."""
+
+import json
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+import msgspec
+from msgspec.structs import asdict
+
+from specwatch.cli import options
+from specwatch.cli.audit import common
+from specwatch.cli.output import plain, print_json
+from specwatch.errors import BadInput
+from specwatch.ingest import MAX_BODY_BYTES
+
+if TYPE_CHECKING:
+    from specwatch.monitor.audit.messages import Baseline
+
+_COLUMNS = (
+    *("deployment", "state", "requests", "needs", "created_at", "target", "draft", "method"),
+    *("engine_version", "k", "feature_kind", "alpha"),
+)
+
+
+@click.group("baseline", epilog="Example: specwatch baseline show")
+def command() -> None:
+    """Show, reset, export or import a baseline.
+
+    Each works on the store (--db) or through a monitor (--monitor), also while a monitor runs on
+    that store. A baseline that is replaced is kept, and the change is in `specwatch audit log`.
+    """
+
+
+@command.command(epilog="Example: specwatch baseline show --deployment chat")
+@options.deployment
+@common.formats
+@common.source
+def show(**flags: Any) -> None:
+    """Show each deployment's baseline; for just one, also its segments and earlier baselines."""
+    from specwatch.monitor.audit.operations import BASELINES
+
+    source, as_json, as_csv = common.take(flags)
+    answer = source.ask(BASELINES, **flags)
+    if as_json:
+        return print_json(answer)
+    is_ready = all(baseline.state != "learning" for baseline in answer.baselines)
+    rows = [asdict(baseline) for baseline in answer.baselines]
+    common.print_rows(rows, _COLUMNS, as_csv, ("needs",) if is_ready else ())
+    if len(rows) == 1 and not as_csv:
+        _print_details(answer.baselines[0])
+    return common.note(None if rows else "No deployment has reported yet.")
+
+
+def _print_details(baseline: "Baseline") -> None:
+    if baseline.segments:
+        click.echo()
+        columns = baseline.segments[0].__struct_fields__
+        common.print_rows([asdict(segment) for segment in baseline.segments], columns, False)
+    if baseline.earlier:
+        click.echo("\nEarlier baselines, for `specwatch baseline export --id`:")
+        columns = baseline.earlier[0].__struct_fields__
+        common.print_rows([asdict(earlier) for earlier in baseline.earlier], columns, False)
+
+
+@command.command(epilog="Example: specwatch baseline reset --reason 'new draft head'")
+@options.deployment
+@common.signature
+@options.as_json
+@common.source
+def reset(**flags: Any) -> None:
+    """Accept what is served now as healthy, and learn a new baseline from it.
+
+    Open findings resolve. Until the new baseline is learned, only a dead draft is noticed.
+    """
+    from specwatch.monitor.audit.operations import RESET_BASELINE
+
+    source, as_json, _ = common.take(flags)
+    new = source.ask(RESET_BASELINE, **flags)
+    done = f"{new.deployment} learns a new baseline from its next {new.needs:,} requests."
+    print_json(new) if as_json else click.echo(plain(done))
+
+
+@command.command(epilog="Example: specwatch baseline export --deployment chat > chat.json")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), default="-")
+@options.deployment
+@click.option("--id", type=int, help="An earlier baseline, as `show` lists them.")
+@options.as_json
+@common.source
+def export(file: Path, **flags: Any) -> None:
+    """Write a baseline as JSON, to FILE or to standard output. It holds no text of any request."""
+    from specwatch.monitor.audit.operations import EXPORT_BASELINE
+
+    source, _, _ = common.take(flags)
+    document = msgspec.json.encode(source.ask(EXPORT_BASELINE, **flags))
+    if file == Path("-"):
+        click.echo(document)
+        return
+    try:
+        file.write_bytes(document + b"\n")
+    except OSError as error:
+        raise BadInput(f"cannot write {file}: {error.strerror}") from None
+
+
+@command.command(
+    "import", epilog="Example: specwatch baseline import chat.json --deployment chat-eu"
+)
+@click.argument("file", type=click.File("rb"), default="-")
+@click.option("--deployment", metavar="NAME", help="[default: the one that it was exported from]")
+@common.signature
+@options.as_json
+@common.source
+def import_(file: IO[bytes], **flags: Any) -> None:
+    """Pin an exported baseline, from FILE or from standard input. The deployment may be new."""
+    from specwatch.monitor.audit.operations import IMPORT_BASELINE
+
+    source, as_json, _ = common.take(flags)
+    new = source.ask(IMPORT_BASELINE, baseline=_read_export(file), **flags)
+    done = f"{new.deployment} now has the imported baseline of {new.requests:,} requests."
+    print_json(new) if as_json else click.echo(plain(done))
+
+
+def _read_export(file: IO[bytes]) -> dict[str, Any]:
+    data = file.read(MAX_BODY_BYTES + 1)
+    if len(data) > MAX_BODY_BYTES:
+        raise BadInput(f"the baseline is larger than {MAX_BODY_BYTES // 2**20} MiB")
+    try:
+        # A shell's `>` may have saved it with a BOM, or as UTF-16.
+        return msgspec.json.decode(data.decode(json.detect_encoding(data)), type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"this is not what `specwatch baseline export` writes: {error}") from None

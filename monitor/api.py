@@ -1,0 +1,146 @@
+"""The routes under /api/v1."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from specwatch.admin.access import Access
+from specwatch.errors import BadInput
+from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, IngestReply
+from specwatch.monitor import openapi
+from specwatch.monitor.audit.messages import Scope
+from specwatch.monitor.audit.operations import OPERATIONS, Operation, read_question
+from specwatch.monitor.audit.trail import raw_records
+from specwatch.monitor.intake import Intake
+from specwatch.monitor.posts import TooLarge
+from specwatch.monitor.store.collectors import Sender
+from specwatch.monitor.store.database import Store
+from specwatch.record import fit_name
+from specwatch.settings.model import Settings
+
+MAX_REPLICAS_A_POST = 1024
+_MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
+_BODY_TIMEOUT_S = 60
+
+
+class Api:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        access: Access,
+        intake: Intake,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._access = access
+        self._intake = intake
+        self._on_change = on_change
+        self._bytes_in_flight = 0
+
+    def router(self) -> APIRouter:
+        router = APIRouter()
+        router.add_api_route(RECORDS_PATH, self._post_records, **openapi.POST_RECORDS)
+        router.add_api_route(RECORDS_PATH, self._get_records, **openapi.GET_RECORDS)
+        for operation in OPERATIONS:
+            router.add_api_route(operation.path, self._serve(operation), **openapi.of(operation))
+        return router
+
+    async def _post_records(self, request: Request) -> Response:
+        self._access.check(request, "ingest")
+        sender = _sender(request)
+        async with self._body(request) as body:
+            reply: IngestReply = await self._intake.post(body, sender)
+        all_refused = reply.rejected and not (reply.accepted or reply.duplicates)
+        return _json(reply, 400 if all_refused else 200)
+
+    def _get_records(self, request: Request) -> Response:
+        self._access.check(request, "read")
+        chunks = raw_records(self._store, read_question(dict(request.query_params), Scope))
+        return StreamingResponse(chunks, media_type=openapi.JSON_LINES)
+
+    def _serve(self, operation: Operation[Any, Any]) -> Callable[[Request], Awaitable[Response]]:
+        def answer(request: Request, body: bytes) -> Response:
+            fields = {**request.query_params, **_json_object(body), **request.path_params}
+            question = read_question(fields, operation.question)
+            result = operation.ask(self._store, self._settings, question)
+            if operation.changes:
+                self._on_change()
+            return _json(result)
+
+        async def endpoint(request: Request) -> Response:
+            self._access.check(request, "admin" if operation.changes else "read")
+            async with self._body(request) as body:
+                return await run_in_threadpool(answer, request, body)
+
+        return endpoint
+
+    @contextlib.asynccontextmanager
+    async def _body(self, request: Request) -> AsyncIterator[bytes]:
+        """Bodies share a budget of memory: after an outage, all collectors come back at once."""
+        too_large = TooLarge(f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB; split it")
+        if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            raise too_large
+        chunks, size = [], 0
+        try:
+            try:
+                async with asyncio.timeout(_BODY_TIMEOUT_S):
+                    async for chunk in request.stream():
+                        chunks.append(chunk)
+                        size += len(chunk)
+                        self._bytes_in_flight += len(chunk)
+                        if size > MAX_BODY_BYTES:
+                            raise too_large
+                        if chunk and self._bytes_in_flight > _MAX_BYTES_IN_FLIGHT:
+                            raise HTTPException(503, "the monitor is busy", {"Retry-After": "1"})
+            except (TimeoutError, ClientDisconnect):
+                raise HTTPException(408, "the body did not arrive; nothing was stored") from None
+            body = b"".join(chunks)
+            chunks.clear()
+            yield body
+        finally:
+            self._bytes_in_flight -= size
+
+
+def _sender(request: Request) -> Sender | None:
+    query = request.query_params
+    if not (deployment := fit_name(query.get("deployment", ""))):
+        return None
+    replicas = tuple(map(fit_name, query.getlist("replica")))
+    if len(replicas) > MAX_REPLICAS_A_POST:
+        raise BadInput(f"a post may name at most {MAX_REPLICAS_A_POST} replicas")
+    return Sender(
+        deployment=deployment,
+        replicas=replicas,
+        collector=fit_name(query.get("collector", "")) or None,
+        leaving=query.get("leaving") == "1",
+        clock_skew_s=_clock_skew_s(query["sent_at"]) if "sent_at" in query else None,
+    )
+
+
+def _clock_skew_s(sent_at: str) -> float:
+    with contextlib.suppress(ValueError):
+        if math.isfinite(skew_s := float(sent_at) - time.time()):
+            return round(skew_s, 3)
+    raise BadInput("sent_at: expected Unix seconds")
+
+
+def _json_object(body: bytes) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(body or b"{}", type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise BadInput("the body is not a JSON object, or is nested too deeply") from None
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")

@@ -1,0 +1,181 @@
+"""The audit's questions and answers. Their fields are the API's parameters and its JSON."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from specwatch.errors import BadInput
+from specwatch.finding import BaselineSummary, Estimate, Finding
+
+_NO_NUL = r"^[^\x00]*$"  # PostgreSQL's text cannot hold one
+_Text = Annotated[str, Meta(max_length=1000, pattern=_NO_NUL)]
+_Limit = Annotated[int, Meta(ge=1, le=10_000, description="Only the newest so many.")]
+By = Literal["total", "workload", "position", "workload-position", "replica"]
+
+
+class NotFound(BadInput):
+    pass
+
+
+class Question(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class OfDeployment(Question, kw_only=True):
+    deployment: Annotated[_Text | None, Meta(description="Only this deployment.")] = None
+
+
+class Scope(OfDeployment, kw_only=True):
+    since: Annotated[_Text | None, Meta(description="Such as 2h, 2026-03-01 or Unix s.")] = None
+    until: Annotated[_Text | None, Meta(description="Likewise; a date includes its day.")] = None
+
+
+class FindingsQuestion(Scope, kw_only=True):
+    state: Literal["open", "resolved"] | None = None
+    limit: _Limit = 1000
+
+
+class FindingQuestion(Question, kw_only=True):
+    id: _Text
+
+
+class CompareQuestion(Scope, kw_only=True):
+    a: Annotated[_Text, Meta(description="A target, a draft, TARGET,DRAFT or a version's number.")]
+    b: Annotated[_Text, Meta(description="Likewise.")]
+
+
+class AcceptanceQuestion(Scope, kw_only=True):
+    by: By = "workload"
+    step: Annotated[_Text | None, Meta(description="Such as 5m; unset, 100 steps or so.")] = None
+
+
+class LogQuestion(Scope, kw_only=True):
+    limit: _Limit = 1000
+
+
+class ExportQuestion(OfDeployment, kw_only=True):
+    id: Annotated[
+        Annotated[int, Meta(ge=0, lt=2**31)] | None, Meta(description="An earlier baseline.")
+    ] = None
+
+
+class Change(Question, kw_only=True):
+    by: Annotated[_Text, Meta(description="Who does this, for the audit log.")] = "unknown"
+    reason: Annotated[_Text | None, Meta(description="Why, for the audit log.")] = None
+
+
+class Acknowledgement(Change, kw_only=True):
+    id: _Text
+
+
+class Reset(Change, kw_only=True):
+    deployment: Annotated[_Text | None, Meta(description="Needed if there are several.")] = None
+
+
+class Import(Reset, kw_only=True):
+    baseline: Annotated[dict[str, Any], Meta(description="What an export gave.")]
+
+
+class Findings(msgspec.Struct):
+    findings: list[Finding]
+    more: bool = False
+    """Whether older ones were left out."""
+
+
+class Measures(msgspec.Struct, kw_only=True):
+    requests: int | None = None
+    drafted: int = 0
+    accepted: int = 0
+    acceptance_rate: float | None = None
+    acceptance_length: float | None = None
+    alpha: float | None = None
+    observed_alpha: float | None = None
+    expected_alpha: float | None = None
+
+
+class Version(Measures, kw_only=True):
+    deployment: str
+    number: int
+    target: str | None
+    draft: str | None
+    method: str | None
+    engine_version: str | None
+    first_seen_at: float
+    last_seen_at: float
+
+
+class Versions(msgspec.Struct):
+    versions: list[Version]
+
+
+class Period(Measures, kw_only=True):
+    deployment: str
+    ts: int
+    step_s: int
+    workload: str | None = None
+    position: int | None = None
+    replica: str | None = None
+
+
+class Acceptance(msgspec.Struct):
+    acceptance: list[Period]
+
+
+class Side(Measures, kw_only=True):
+    name: str
+    versions: list[int]
+    compared_requests: int = 0
+    """Those that have their like on the other side."""
+
+
+class SegmentComparison(msgspec.Struct, kw_only=True):
+    segment: str
+    requests_a: int
+    requests_b: int
+    alpha_a: float
+    alpha_b: float
+    change: Estimate
+
+
+class Comparison(msgspec.Struct, kw_only=True):
+    deployment: str
+    a: Side
+    b: Side
+    verdict: Literal["worse", "better", "no_clear_difference"]
+    """Of B."""
+    like_for_like: Estimate
+    """B's alpha less A's, among requests of the same kind."""
+    length_change_ratio: Estimate | None
+    """What that does to acceptance length: -0.2 is a fifth less."""
+    mix: float
+    """The rest of the difference in requests' mean alpha, which their traffic explains."""
+    segments: list[SegmentComparison]
+
+
+class Action(msgspec.Struct, kw_only=True):
+    deployment: str
+    done_at: float
+    action: str
+    subject: str | None
+    actor: str
+    reason: str | None
+
+
+class Log(msgspec.Struct):
+    log: list[Action]
+    more: bool = False
+
+
+class EarlierBaseline(msgspec.Struct):
+    id: int
+    replaced_at: float
+    requests: int
+
+
+class Baseline(BaselineSummary, frozen=True, kw_only=True):
+    earlier: list[EarlierBaseline]
+
+
+class Baselines(msgspec.Struct):
+    baselines: list[Baseline]

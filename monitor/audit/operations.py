@@ -1,0 +1,139 @@
+"""Every audit operation, once. The API's routes and the commands are both made from this list."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from specwatch.errors import BadInput
+from specwatch.finding import Finding
+from specwatch.monitor.audit import baselines, compare, history, trail
+from specwatch.monitor.audit import messages as m
+from specwatch.monitor.store.database import Store
+from specwatch.settings.model import Settings
+
+Q = TypeVar("Q", bound=m.Question)
+A = TypeVar("A")
+
+
+@dataclass(frozen=True)
+class Operation(Generic[Q, A]):
+    path: str
+    summary: str
+    question: type[Q]
+    answer: type[A]
+    run: Callable[[sa.Connection, Q, Settings], A]
+
+    @property
+    def changes(self) -> bool:
+        return issubclass(self.question, m.Change)
+
+    def ask(self, store: Store, settings: Settings, question: Q) -> A:
+        with store.writing() if self.changes else store.reading() as db:
+            return self.run(db, question, settings)
+
+
+def read_question(fields: dict[str, Any], kind: type[Q]) -> Q:
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadInput(str(error).replace(" - at `$.", " at `")) from None
+
+
+def _plain(run: Callable[[sa.Connection, Q], A]) -> Callable[[sa.Connection, Q, Settings], A]:
+    return lambda db, question, _: run(db, question)
+
+
+FINDINGS = Operation(
+    "/api/v1/findings",
+    "Findings that were open at some time in the span, oldest first.",
+    m.FindingsQuestion,
+    m.Findings,
+    _plain(trail.list_findings),
+)
+FINDING = Operation(
+    "/api/v1/findings/{id}",
+    "One finding with its evidence.",
+    m.FindingQuestion,
+    Finding,
+    _plain(trail.find_finding),
+)
+ACKNOWLEDGE = Operation(
+    "/api/v1/findings/{id}/ack",
+    "Acknowledge a finding. It stays open until acceptance is back.",
+    m.Acknowledgement,
+    Finding,
+    _plain(trail.acknowledge),
+)
+VERSIONS = Operation(
+    "/api/v1/versions",
+    "The history of targets and drafts, with their acceptance.",
+    m.Scope,
+    m.Versions,
+    _plain(history.list_versions),
+)
+COMPARE = Operation(
+    "/api/v1/compare",
+    "Compare two versions like for like, with 95% intervals.",
+    m.CompareQuestion,
+    m.Comparison,
+    _plain(compare.compare),
+)
+ACCEPTANCE = Operation(
+    "/api/v1/acceptance",
+    "Acceptance over time, by workload, draft position or replica.",
+    m.AcceptanceQuestion,
+    m.Acceptance,
+    _plain(history.over_time),
+)
+LOG = Operation(
+    "/api/v1/log",
+    "Who acknowledged a finding or replaced a baseline, when and why.",
+    m.LogQuestion,
+    m.Log,
+    _plain(trail.read_log),
+)
+BASELINES = Operation(
+    "/api/v1/baselines",
+    "Each deployment's baseline, and those that it replaced.",
+    m.OfDeployment,
+    m.Baselines,
+    baselines.show,
+)
+EXPORT_BASELINE = Operation(
+    "/api/v1/baselines/export",
+    "A baseline as a document that can be imported.",
+    m.ExportQuestion,
+    dict[str, Any],
+    baselines.export,
+)
+RESET_BASELINE = Operation(
+    "/api/v1/baselines/reset",
+    "Learn a new baseline from the traffic to come. The old one is kept.",
+    m.Reset,
+    m.Baseline,
+    baselines.reset,
+)
+IMPORT_BASELINE = Operation(
+    "/api/v1/baselines/import",
+    "Replace a baseline by an exported one. The old one is kept.",
+    m.Import,
+    m.Baseline,
+    baselines.import_,
+)
+
+OPERATIONS: tuple[Operation[Any, Any], ...] = (
+    FINDINGS,
+    FINDING,
+    ACKNOWLEDGE,
+    VERSIONS,
+    COMPARE,
+    ACCEPTANCE,
+    LOG,
+    BASELINES,
+    EXPORT_BASELINE,
+    RESET_BASELINE,
+    IMPORT_BASELINE,
+)

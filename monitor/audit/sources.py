@@ -1,0 +1,100 @@
+"""Where a command's questions go: straight to the store, or to a monitor."""
+
+import contextlib
+import http.client
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import msgspec
+
+from specwatch.errors import BadInput, CannotTell
+from specwatch.ingest import RECORDS_PATH
+from specwatch.monitor.audit.messages import Scope
+from specwatch.monitor.audit.operations import A, Operation, Q, read_question
+from specwatch.monitor.audit.trail import raw_records
+from specwatch.monitor.store.database import Store
+from specwatch.network import Address, parse_url, without_credentials
+from specwatch.settings.model import Settings
+
+_TIMEOUT_S = 60
+
+
+class StoreSource:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def ask(self, operation: Operation[Q, A], **fields: object) -> A:
+        question = read_question(_given(fields), operation.question)
+        with Store.open(self._settings.db_url, create="baseline" in fields) as store:
+            return operation.ask(store, self._settings, question)
+
+    def records(self, **fields: object) -> Iterator[bytes]:
+        with Store.open(self._settings.db_url) as store:
+            yield from raw_records(store, read_question(_given(fields), Scope))
+
+
+class MonitorSource:
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._url = without_credentials(parse_url(url, "--monitor"))
+        self._settings = settings
+        is_local = Address(urlsplit(self._url).hostname or "", 0).is_loopback
+        proxies = urllib.request.ProxyHandler({} if is_local else None)
+        self._opener = urllib.request.build_opener(proxies)
+
+    def ask(self, operation: Operation[Q, A], **fields: object) -> A:
+        fields = _given(fields)
+        read_question(fields, operation.question)
+        path = operation.path
+        if "{id}" in path:
+            path = path.format(id=quote(str(fields.pop("id")), safe=""))
+        with self._request(path, fields, operation.changes) as response:
+            body = response.read()
+        try:
+            return msgspec.json.decode(body, type=operation.answer)
+        except msgspec.DecodeError:
+            raise CannotTell(f"{self._url} does not answer as a monitor does") from None
+
+    def records(self, **fields: object) -> Iterator[bytes]:
+        read_question(_given(fields), Scope)
+        with self._request(RECORDS_PATH, _given(fields), False) as response:
+            while chunk := response.read(2**16):
+                yield chunk
+
+    @contextlib.contextmanager
+    def _request(self, path: str, fields: dict[str, object], changes: bool) -> Iterator[Any]:
+        if changes:
+            headers = {"Content-Type": "application/json"}
+            request = urllib.request.Request(self._url + path, msgspec.json.encode(fields), headers)
+        else:
+            request = urllib.request.Request(f"{self._url}{path}?{urlencode(fields)}")
+        if token := self._settings.admin_token if changes else self._settings.read_token:
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        try:
+            with self._opener.open(request, timeout=_TIMEOUT_S) as response:
+                yield response
+        except urllib.error.HTTPError as error:
+            raise self._refusal(error, "ADMIN" if changes else "READ") from None
+        except (OSError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            raise CannotTell(f"cannot reach the monitor at {self._url}: {cause}") from None
+
+    def _refusal(self, error: urllib.error.HTTPError, role: str) -> Exception:
+        if error.code == 401:
+            return BadInput(f"{self._url} wants another token; set SPECWATCH_{role}_TOKEN")
+        try:
+            with error:
+                detail = msgspec.json.decode(error.read(), type=_Problem).detail
+        except msgspec.DecodeError:
+            return CannotTell(f"{self._url} answered {error.code}; is it a monitor?")
+        return CannotTell(detail) if error.code == 409 or error.code >= 500 else BadInput(detail)
+
+
+class _Problem(msgspec.Struct):
+    detail: str
+
+
+def _given(fields: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}

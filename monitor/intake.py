@@ -1,0 +1,149 @@
+"""Commit posts. Those that arrive together share a transaction, which makes ingest cheap."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import msgspec
+from prometheus_client import CollectorRegistry
+
+from specwatch.catalogue.monitor import RECORDS_INGESTED
+from specwatch.ingest import IngestReply, Order
+from specwatch.monitor.posts import MAX_REFUSALS, Part, Post, lines_of
+from specwatch.monitor.store import records
+from specwatch.monitor.store.collectors import Sender, check_in
+from specwatch.monitor.store.database import Store
+from specwatch.monitor.store.deployments import list_deployments, lock_deployment
+from specwatch.record import Record
+from specwatch.settings.store import StoreSettings
+
+_GATHER_S = 0.1
+"""Under load, the least time between two rounds of commits."""
+
+
+class _Outcome(NamedTuple):
+    accepted: int
+    orders: list[Order]
+
+
+class _Waiting(NamedTuple):
+    part: Part
+    sender: Sender | None
+    outcome: asyncio.Future[_Outcome | None]
+
+
+class Intake:
+    def __init__(
+        self,
+        store: Store,
+        settings: StoreSettings,
+        registry: CollectorRegistry,
+        hash_key: str,
+        on_records: Callable[[], None],
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._hash_key = hash_key
+        self._on_records = on_records
+        counter = RECORDS_INGESTED.create(registry)
+        self._counts = [counter.labels(result) for result in ("accepted", "duplicate", "rejected")]
+        self._waiting: dict[str, list[_Waiting]] = defaultdict(list)
+        self._arrived = asyncio.Event()
+        # One post is unpacked at a time, which bounds memory; more threads would not be faster.
+        self._reader = ThreadPoolExecutor(1, "specwatch-read")
+
+    async def post(self, body: bytes, sender: Sender | None) -> IngestReply:
+        """Return once the body's records are committed, or raise StoreUnavailable."""
+        post = Post(sender, time.time())
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(self._reader, lambda: post.read(lines_of(body)))
+        reply = await self._commit(post)
+        results = (reply.accepted, reply.duplicates, reply.rejected)
+        for counter, count in zip(self._counts, results, strict=True):
+            counter.inc(count)
+        return reply
+
+    async def ingest(self, batch: Sequence[Record]) -> IngestReply:
+        """Post records from inside this process. They pass the same checks."""
+        return await self.post(msgspec.json.Encoder().encode_lines(batch), None)
+
+    async def _commit(self, post: Post) -> IngestReply:
+        limit = self._settings.max_deployments
+        names = list(post.parts)
+        if len(names) > limit:  # a flood of names must not cost a transaction each
+            known = await asyncio.to_thread(self._known_names)
+            names = sorted(names, key=lambda name: name not in known)[:limit]
+        futures = [self._enqueue(name, post) for name in names]
+        outcomes = dict(zip(names, await asyncio.gather(*futures), strict=True))
+        reply = IngestReply(hash_key=self._hash_key)
+        for name, part in post.parts.items():
+            if outcome := outcomes.get(name):
+                reply.accepted += outcome.accepted
+                reply.duplicates += len(part.entries) - outcome.accepted
+                reply.orders += outcome.orders
+            else:
+                cause = f"the monitor has {limit} deployments; raise `store.max_deployments`"
+                post.refuse(part.first_lines, len(part.entries), cause)
+        reply.rejected = post.rejected
+        reply.refusals = sorted(post.refusals, key=lambda refusal: refusal.line)[:MAX_REFUSALS]
+        return reply
+
+    def _known_names(self) -> set[str]:
+        with self._store.reading() as db:
+            return {deployment.name for deployment in list_deployments(db)}
+
+    def _enqueue(self, name: str, post: Post) -> asyncio.Future[_Outcome | None]:
+        sender = post.sender if post.sender and post.sender.deployment == name else None
+        outcome = asyncio.get_running_loop().create_future()
+        self._waiting[name].append(_Waiting(post.parts[name], sender, outcome))
+        self._arrived.set()
+        return outcome
+
+    async def run(self) -> None:
+        """Commit what waits, until cancelled."""
+        try:
+            while True:
+                await self._arrived.wait()
+                self._arrived.clear()
+                taken, self._waiting = self._waiting, defaultdict(list)
+                for name, waiting in taken.items():
+                    await self._settle(name, waiting)
+                if self._waiting or any(len(waiting) > 1 for waiting in taken.values()):
+                    await asyncio.sleep(_GATHER_S)
+        finally:
+            self._reader.shutdown(wait=False, cancel_futures=True)
+
+    async def _settle(self, name: str, waiting: list[_Waiting]) -> None:
+        work = asyncio.ensure_future(asyncio.to_thread(self._write, name, waiting))
+        await asyncio.wait([work])
+        for index, (_, _, outcome) in enumerate(waiting):
+            if outcome.done():  # its request was cancelled
+                continue
+            if error := work.exception():
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(work.result()[index])
+
+    def _write(self, name: str, waiting: list[_Waiting]) -> Sequence[_Outcome | None]:
+        now = time.time()
+        senders = [each.sender for each in waiting if each.sender]
+        with self._store.writing() as db:
+            deployment = lock_deployment(db, name, now, self._settings.max_deployments)
+            if deployment is None:
+                return [None] * len(waiting)
+            accepted = records.append(db, deployment, [each.part.entries for each in waiting], now)
+            orders = check_in(db, deployment.id, senders, now, self._settings.max_replicas)
+        if any(accepted):
+            self._on_records()
+        return [
+            _Outcome(count, _orders_for(each.sender, orders))
+            for count, each in zip(accepted, waiting, strict=True)
+        ]
+
+
+def _orders_for(sender: Sender | None, orders: dict[str, list[Order]]) -> list[Order]:
+    replicas = sender.replicas if sender else ()
+    return list(dict.fromkeys(order for replica in replicas for order in orders.pop(replica, ())))

@@ -1,0 +1,155 @@
+"""The fleet as the store last showed it, and the gauges made from that.
+
+/metrics never waits for the database. While it is away the last picture stands, so no open finding
+is forgotten, and `specwatch_store_up` says that the picture is old.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+import sqlalchemy as sa
+from prometheus_client import Metric
+
+from specwatch.catalogue import monitor as catalogue
+from specwatch.finding import DetectorStatus, Finding
+from specwatch.monitor.store.collectors import FORGET_AFTER_S
+from specwatch.monitor.store.database import Store
+from specwatch.monitor.store.findings import IS_OPEN, read_findings
+from specwatch.monitor.store.schema import batches, collectors, deployments, detectors
+from specwatch.monitor.wording import what_changed, which_replicas
+from specwatch.settings.drift import DriftSettings
+
+_STALE_S = 30
+
+
+class Replica(msgspec.Struct, frozen=True):
+    name: str
+    seen_at: float
+    clock_skew_s: float | None
+
+
+class DeploymentState(msgspec.Struct, frozen=True, kw_only=True):
+    id: int
+    name: str
+    status: DetectorStatus
+    replicas: list[Replica]
+    findings: list[Finding]
+    """The open ones."""
+    backlog: int
+    waiting_since: float | None
+    received_at: float | None
+    newest_ts: float | None
+
+    def is_active(self, now: float) -> bool:
+        recent = now - (self.received_at or 0) < FORGET_AFTER_S
+        return bool(recent or self.replicas or self.backlog or self.findings)
+
+    def lag_s(self, now: float) -> float:
+        return max(0.0, now - (self.waiting_since or now))
+
+    @property
+    def progress_ratio(self) -> float:
+        if self.status.baseline != "learning":
+            return 1.0
+        return min(0.999, self.status.baseline_requests / max(1, self.status.baseline_needs))
+
+
+def read_states(db: sa.Connection, settings: DriftSettings) -> list[DeploymentState]:
+    replicas = defaultdict(list)
+    query = sa.select(*collectors.c["deployment_id", "replica", "seen_at", "clock_skew_s"])
+    for key, *fields in db.execute(
+        query.where(collectors.c.seen_at > time.time() - FORGET_AFTER_S)
+    ):
+        replicas[key].append(Replica(*fields))
+    findings = read_findings(db, IS_OPEN)
+    is_next = (batches.c.deployment_id == deployments.c.id) & (batches.c.first == detectors.c.seen)
+    query = (
+        sa.select(deployments, *detectors.c["seen", "status"], batches.c.received_at.label("since"))
+        .join_from(deployments, detectors, detectors.c.deployment_id == deployments.c.id)
+        .outerjoin(batches, is_next)
+    )
+    return [
+        DeploymentState(
+            id=row.id,
+            name=row.name,
+            status=_status(row.status, row.name, settings),
+            replicas=replicas[row.id],
+            findings=[finding for finding in findings if finding.deployment == row.name],
+            backlog=row.received - row.seen,
+            waiting_since=row.since,
+            received_at=row.received_at,
+            newest_ts=row.newest_ts,
+        )
+        for row in db.execute(query.order_by(deployments.c.name))
+    ]
+
+
+def _status(stored: bytes | None, name: str, settings: DriftSettings) -> DetectorStatus:
+    if stored:
+        return msgspec.msgpack.decode(stored, type=DetectorStatus)
+    needs = settings.baseline_requests
+    return DetectorStatus(
+        deployment=name, baseline="learning", baseline_requests=0, baseline_needs=needs
+    )
+
+
+class Present:
+    """A collector for prometheus_client."""
+
+    def __init__(self, store: Store, settings: DriftSettings) -> None:
+        self._store = store
+        self._settings = settings
+        self._one_at_a_time = threading.Lock()  # or an older picture could replace a newer
+        self.refresh()
+
+    def refresh(self) -> None:
+        with self._one_at_a_time, self._store.reading() as db:
+            self.states = read_states(db, self._settings)
+            self._read_at = time.monotonic()
+
+    def trouble(self) -> str | None:
+        if time.monotonic() - self._read_at > _STALE_S:
+            return f"the store has not been read for {_STALE_S} s"
+        return self._store.trouble()
+
+    def collect(self) -> Iterator[Metric]:
+        now = time.time()
+        states = [state for state in self.states if state.is_active(now)]
+        yield catalogue.STORE_UP.family({(): not self.trouble()})
+        yield from _detector_gauges({(state.name,): state for state in states}, now)
+        yield from _finding_gauges({(f.deployment, f.id): f for s in states for f in s.findings})
+        replicas = {(state.name, r.name): r for state in states for r in state.replicas}
+        yield catalogue.COLLECTOR_LAST_SEEN.family({k: r.seen_at for k, r in replicas.items()})
+        yield catalogue.COLLECTOR_CLOCK_SKEW.family(
+            {k: r.clock_skew_s for k, r in replicas.items()}
+        )
+
+
+def _detector_gauges(
+    states: dict[tuple[str, ...], DeploymentState], now: float
+) -> Iterator[Metric]:
+    statuses = {key: state.status for key, state in states.items()}
+    yield catalogue.DETECTOR_BACKLOG.family({k: s.backlog for k, s in states.items()})
+    yield catalogue.DETECTOR_LAG.family({k: s.lag_s(now) for k, s in states.items()})
+    yield catalogue.BASELINE_PROGRESS.family({k: s.progress_ratio for k, s in states.items()})
+    yield catalogue.BASELINE_STATE.family({(*k, s.baseline): 1 for k, s in statuses.items()})
+    yield catalogue.UNSCORED.family({k: s.unscored_ratio for k, s in statuses.items()})
+    yield catalogue.ALPHA_OBSERVED.family({k: s.observed_alpha for k, s in statuses.items()})
+    yield catalogue.ALPHA_EXPECTED.family({k: s.expected_alpha for k, s in statuses.items()})
+
+
+def _finding_gauges(findings: dict[tuple[str, ...], Finding]) -> Iterator[Metric]:
+    each = findings.items()
+    yield catalogue.FINDING.family({(*k, f.verdict, f.severity): 1 for k, f in each})
+    yield catalogue.FINDING_CHANGE_TIME.family({k: f.change_at for k, f in each})
+    yield catalogue.FINDING_LENGTH_CHANGE.family(
+        {k: f.length_change_ratio.value for k, f in each if f.length_change_ratio}
+    )
+    yield catalogue.FINDING_REPLICAS.family({k: len(f.replicas) for k, f in each})
+    yield catalogue.FINDING_DETAIL.family(
+        {(*k, what_changed(f), which_replicas(f)): 1 for k, f in each}
+    )
+    yield catalogue.FINDING_ACKNOWLEDGED.family({k: f.acknowledged_at is not None for k, f in each})

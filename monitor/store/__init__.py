@@ -1,0 +1,1 @@
+"""The database: SQLite or PostgreSQL, one kind of data a file."""

@@ -1,0 +1,1 @@
+"""Alembic migrations. A released one never changes; add another and raise `REVISION`."""

@@ -1,0 +1,176 @@
+"""Sum records by period, and add the sums to the stored ones.
+
+Traffic is cut one facet at a time, never by their product, so 200 replicas cost 200 rows an hour.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+import sqlalchemy as sa
+
+from specwatch.acceptance import Totals
+from specwatch.catalogue.labels import MAX_POSITIONS, MAX_WORKLOADS, BoundedValues
+from specwatch.monitor.store.database import upsert
+from specwatch.monitor.store.schema import ACCEPTANCE_SUMS, acceptance, positions
+from specwatch.monitor.store.service import ServiceCounts, add_service
+from specwatch.record import Record
+from specwatch.strata import request_alpha, stratum
+
+SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86_400
+PERIODS = (MINUTE, HOUR, DAY)
+MAX_SEGMENTS = 500
+
+Facet = Literal["total", "workload", "replica", "segment"]
+WIDTHS: dict[Facet, tuple[int, ...]] = {
+    "total": (SECOND,),
+    "workload": PERIODS,
+    "replica": (HOUR, DAY),
+    "segment": (HOUR, DAY),
+}
+
+_Sums = tuple[float, ...]
+"""In the order of ACCEPTANCE_SUMS."""
+
+
+class Rollup:
+    """What one deployment's records add up to since its last checkpoint."""
+
+    def __init__(self, db: sa.Connection, deployment_id: int, max_replicas: int) -> None:
+        self._deployment_id = deployment_id
+        self._max_replicas = max_replicas
+        self._cells: dict[Facet, dict[tuple[int, int, str], list[_Sums]]] = {
+            facet: defaultdict(list) for facet in WIDTHS
+        }
+        self._positions: dict[tuple[int, str], _Positions] = defaultdict(_Positions)
+        self._service: dict[int, ServiceCounts] = defaultdict(ServiceCounts)
+        self._resume_day(db)
+
+    def _start_day(self, day: int) -> None:
+        """Names are bounded for each day, so that a flood crowds out no name for good."""
+        self._day = day
+        self._names: dict[Facet, BoundedValues] = {
+            "workload": BoundedValues(MAX_WORKLOADS),
+            "replica": BoundedValues(self._max_replicas),
+            "segment": BoundedValues(MAX_SEGMENTS),
+        }
+
+    def _resume_day(self, db: sa.Connection) -> None:
+        days = {"deployment_id": self._deployment_id, "width_s": DAY}
+        newest = sa.select(sa.func.max(acceptance.c.ts)).filter_by(**days, facet="workload")
+        self._start_day(db.scalar(newest) or 0)
+        for facet, names in self._names.items():
+            query = sa.select(acceptance.c.name).filter_by(**days, facet=facet, ts=self._day)
+            for name in db.scalars(query):
+                names.label(name)
+
+    def count_service(self, record: Record, totals: Totals | None) -> None:
+        self._service[int(record.ts) // MINUTE * MINUTE].count(record, totals)
+
+    def count_acceptance(
+        self, record: Record, totals: Totals, version: int, expected: float | None
+    ) -> None:
+        """`expected` is the baseline's alpha for it, if the detector scored the record."""
+        second = int(record.ts)
+        minute, hour = second - second % MINUTE, second - second % HOUR
+        if second >= self._day + DAY:
+            self._start_day(second - second % DAY)
+        cells, names, sums = self._cells, self._names, _sums_of(record, totals, expected)
+        workload = names["workload"].label(record.workload)
+        cells["total"][second, version, ""].append(sums)
+        cells["workload"][minute, version, workload].append(sums)
+        cells["replica"][hour, version, names["replica"].label(record.replica)].append(sums)
+        cells["segment"][hour, version, names["segment"].label(stratum(record))].append(sums)
+        self._positions[minute, workload].count(record)
+
+    def flush(self, db: sa.Connection) -> None:
+        rows = [row for facet in WIDTHS for row in self._acceptance_rows(facet)]
+        upsert(db, acceptance, rows, add=True)
+        upsert(db, positions, list(self._position_rows()), add=True)
+        for width_s in PERIODS if self._service else ():
+            periods: dict[int, ServiceCounts] = defaultdict(ServiceCounts)
+            for ts, counts in self._service.items():
+                periods[ts - ts % width_s].absorb(counts)
+            add_service(db, self._deployment_id, width_s, periods)
+        for pending in (*self._cells.values(), self._positions, self._service):
+            pending.clear()
+
+    def _acceptance_rows(self, facet: Facet) -> Iterable[dict[str, object]]:
+        cells = {key: _add_up(sums) for key, sums in self._cells[facet].items()}
+        for (width_s, ts, version, name), sums in _widen(cells, WIDTHS[facet]).items():
+            key = {"width_s": width_s, "facet": facet, "ts": ts, "version": version, "name": name}
+            counts = dict(zip(ACCEPTANCE_SUMS, sums, strict=True))
+            yield {"deployment_id": self._deployment_id, **key, **counts}
+
+    def _position_rows(self) -> Iterable[dict[str, object]]:
+        cells: dict[tuple[int, int, str], _Sums] = {
+            (ts, position, workload): sums
+            for (ts, workload), counts in self._positions.items()
+            for position, sums in enumerate(counts.sums())
+        }
+        for (width_s, ts, position, workload), (drafted, accepted) in _widen(
+            cells, PERIODS
+        ).items():
+            key = {"width_s": width_s, "ts": ts, "workload": workload, "position": position}
+            counts = {"drafted": drafted, "accepted": accepted}
+            yield {"deployment_id": self._deployment_id, **key, **counts}
+
+
+def _sums_of(record: Record, totals: Totals, expected: float | None) -> _Sums:
+    is_window = record.source == "scrape"
+    accepted, steps, rejections = totals.accepted, totals.steps, totals.rejections
+    alpha = totals.alpha if rejections is not None else request_alpha(record)
+    return (
+        (record.requests or 0) if is_window else 1,
+        totals.drafted,
+        accepted,
+        *((0, 0) if steps is None else (steps, accepted)),
+        *((0, 0) if rejections is None else (accepted + rejections, accepted)),
+        *((0, 0, 0) if alpha is None or is_window else (1, alpha, alpha * alpha)),
+        *((0, 0, 0) if alpha is None or expected is None else (1, alpha, expected)),
+    )
+
+
+def _add_up(sums: list[_Sums]) -> _Sums:
+    return tuple(float(sum(column)) for column in zip(*sums, strict=True))
+
+
+def _widen(
+    cells: dict[tuple[int, int, str], _Sums], widths: tuple[int, ...]
+) -> dict[tuple[int, int, int, str], _Sums]:
+    wide = defaultdict(list)
+    for (ts, number, name), sums in cells.items():
+        for width_s in widths:
+            wide[width_s, ts - ts % width_s, number, name].append(sums)
+    return {key: _add_up(sums) for key, sums in wide.items()}
+
+
+class _Positions:
+    """Keeps steps as they come and counts them all at once, ten times faster than one by one."""
+
+    def __init__(self) -> None:
+        self._steps = array("H"), array("H")
+        self._totals = np.zeros((2, MAX_POSITIONS))
+
+    def count(self, record: Record) -> None:
+        if record.accepted:
+            drafted, accepted = self._steps
+            accepted.fromlist(record.accepted)
+            if record.drafted:
+                drafted.fromlist(record.drafted)
+            else:
+                drafted.extend(array("H", [record.k or 0]) * len(record.accepted))
+        else:
+            for totals, counts in zip(self._totals, record.positions(), strict=True):
+                totals[: len(counts)] += counts[:MAX_POSITIONS]
+
+    def sums(self) -> list[_Sums]:
+        """Tokens drafted and accepted at each position that was drafted at all."""
+        reached = self._totals.copy()
+        for totals, steps in zip(reached, self._steps, strict=True):
+            exactly = np.bincount(np.minimum(steps, MAX_POSITIONS), minlength=MAX_POSITIONS + 1)
+            totals += exactly[:0:-1].cumsum()[::-1]
+        deepest = len(np.trim_zeros(reached[0], "b"))
+        return [tuple(pair) for pair in reached.T[:deepest].tolist()]

@@ -1,0 +1,96 @@
+"""How requests were served in one period: outcomes, latency and tokens a step, by batch bucket."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from math import inf
+from typing import TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from specwatch.acceptance import Totals
+from specwatch.catalogue import collector as catalogue
+from specwatch.catalogue.labels import batch_bucket
+from specwatch.catalogue.metric import Histogram
+from specwatch.monitor.store.database import upsert
+from specwatch.monitor.store.schema import service
+from specwatch.record import Record
+
+_Key = TypeVar("_Key")
+
+
+class ServiceCounts(msgspec.Struct):
+    outcomes: dict[str, float] = {}
+    latency: dict[str, dict[str, dict[float, float]]] = {}
+    """By histogram, batch bucket and upper edge, so that old rows outlive a change of buckets."""
+    steps: dict[str, float] = {}
+    accepted: dict[str, float] = {}
+
+    def count(self, record: Record, totals: Totals | None) -> None:
+        """By the same rules as the collector's metrics, so that pages and Prometheus agree."""
+        batch = batch_bucket(record.batch)
+        if totals and totals.steps:
+            self.steps[batch] = self.steps.get(batch, 0) + totals.steps
+            self.accepted[batch] = self.accepted.get(batch, 0) + totals.accepted
+        if record.source == "scrape":
+            return
+        outcome = record.outcome or "ok"
+        self.outcomes[outcome] = self.outcomes.get(outcome, 0) + 1
+        self._observe(catalogue.QUEUE_WAIT, batch, record.queue_wait_s)
+        self._observe(catalogue.TIME_TO_FIRST_TOKEN, batch, record.first_token_s)
+        if outcome == "ok":
+            self._observe(catalogue.TIME_PER_OUTPUT_TOKEN, batch, record.time_per_output_token_s)
+            self._observe(catalogue.REQUEST_DURATION, batch, record.duration_s)
+
+    def _observe(self, histogram: Histogram, batch: str, seconds: float | None) -> None:
+        if seconds is not None:
+            edges = histogram.buckets
+            edge = edges[bisect_left(edges, seconds)] if seconds <= edges[-1] else inf
+            buckets = self.latency.setdefault(histogram.name, {}).setdefault(batch, {})
+            buckets[edge] = buckets.get(edge, 0) + 1
+
+    def absorb(self, other: "ServiceCounts") -> None:
+        self.outcomes = _sum(self.outcomes, other.outcomes)
+        self.steps = _sum(self.steps, other.steps)
+        self.accepted = _sum(self.accepted, other.accepted)
+        for name, by_batch in other.latency.items():
+            ours = self.latency.setdefault(name, {})
+            for batch, buckets in by_batch.items():
+                ours[batch] = _sum(ours.get(batch, {}), buckets)
+
+    def buckets(self, histogram: Histogram, batches: Iterable[str] = ()) -> dict[float, float]:
+        """Requests by upper edge, in rising order, in these batch buckets or in all."""
+        by_batch = self.latency.get(histogram.name, {})
+        total: dict[float, float] = {}
+        for batch in batches or by_batch:
+            total = _sum(total, by_batch.get(batch, {}))
+        return dict(sorted(total.items()))
+
+
+def _sum(a: dict[_Key, float], b: dict[_Key, float]) -> dict[_Key, float]:
+    return a | {key: a.get(key, 0) + count for key, count in b.items()}
+
+
+_decode = msgspec.msgpack.Decoder(ServiceCounts).decode
+
+
+def add_service(
+    db: sa.Connection, deployment_id: int, width_s: int, periods: dict[int, ServiceCounts]
+) -> None:
+    """Only a checkpoint calls this, so nobody else writes between the read and the write."""
+    place = {"deployment_id": deployment_id, "width_s": width_s}
+    query = sa.select(service.c.ts, service.c.counts).filter_by(**place)
+    for ts, stored in db.execute(query.where(service.c.ts.in_(periods))):
+        periods[ts].absorb(_decode(stored))
+    rows = [{**place, "ts": ts, "counts": msgspec.msgpack.encode(c)} for ts, c in periods.items()]
+    upsert(db, service, rows)
+
+
+def read_service(
+    db: sa.Connection, deployment_id: int, width_s: int, since: float
+) -> ServiceCounts:
+    query = sa.select(service.c.counts).filter_by(deployment_id=deployment_id, width_s=width_s)
+    total = ServiceCounts()
+    for stored in db.scalars(query.where(service.c.ts > int(since) - width_s)):
+        total.absorb(_decode(stored))
+    return total

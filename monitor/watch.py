@@ -1,0 +1,158 @@
+"""One deployment's detector, fed from the store and saved to it.
+
+A checkpoint commits rollups, versions, findings and the number of records seen, all or nothing,
+and only on top of the revision that it started from. So after a crash, a hand-over or a change of
+baseline, whoever goes on counts each record once. The detector's snapshot is large and is saved
+less often; the records since are fed to it again.
+"""
+
+import logging
+import time
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import sqlalchemy as sa
+
+from specwatch.drift.detector import Detector
+from specwatch.finding import Finding
+from specwatch.ingest import Order
+from specwatch.monitor.store.collectors import give_order
+from specwatch.monitor.store.deployments import Deployment
+from specwatch.monitor.store.findings import save_findings
+from specwatch.monitor.store.records import read_batches
+from specwatch.monitor.store.rollups import Rollup
+from specwatch.monitor.store.schema import detectors
+from specwatch.monitor.store.versions import VersionHistory
+from specwatch.record import Record
+from specwatch.settings.model import Settings
+
+log = logging.getLogger(__name__)
+SNAPSHOT_EVERY_S = 20.0
+SNAPSHOT_EVERY_RECORDS = 50_000
+RESTART_S = 300.0
+"""A replica that is back within this time keeps what the detector knew of it."""
+
+
+class Superseded(Exception):
+    """Someone else has saved this detector since it was loaded. Load it again."""
+
+
+class Watch:
+    """After an error in `checkpoint`, or a rollback, a Watch is spent: make a new one."""
+
+    def __init__(
+        self, db: sa.Connection, deployment: Deployment, settings: Settings, *, live: bool = True
+    ) -> None:
+        self.deployment = deployment
+        self.detector = Detector(deployment.name, settings.drift, live=live)
+        self.errors = 0
+        self.changed: dict[str, Finding] = {}
+        """Findings that opened, changed or resolved since the last checkpoint."""
+        self._row = detectors.c.deployment_id == deployment.id
+        stored = db.execute(sa.select(detectors).where(self._row)).one()
+        self.seen: int = stored.seen
+        self.saved: int = stored.seen
+        self._revision: int = stored.revision
+        self._snapshot: bytes | None = stored.snapshot
+        self._snapshot_seen: int = stored.snapshot_seen
+        self._snapshot_at = time.monotonic()
+        self._ordered: set[tuple[str, str]] = set()
+        self._probed: set[str] = set()
+        self._reported_at: dict[str, float] = {}
+        self._forgot = False
+        self._rollup = Rollup(db, deployment.id, settings.store.max_replicas)
+        self._versions = VersionHistory(db, deployment.id)
+
+    def restore(self, db: sa.Connection) -> None:
+        """Bring the detector to the last checkpoint. BadInput if its snapshot is unreadable."""
+        if self._snapshot:
+            self.detector.restore(self._snapshot)
+            self._snapshot = None
+        position = self._snapshot_seen
+        while position < self.seen and (batches := read_batches(db, self.deployment.id, position)):
+            for batch in batches:
+                if batch.first < self.seen:
+                    for record in batch.records():
+                        self._judge(record)
+                position = batch.first + batch.size
+
+    def feed(self, records: Sequence[Record]) -> None:
+        """The records of whole batches, from the one that starts at `seen`."""
+        for record in records:
+            expected = self._judge(record)
+            if record.probe:
+                self._probed.add(record.replica or "")
+                continue
+            totals = record.tally()
+            self._rollup.count_service(record, totals)
+            if totals and totals.drafted:
+                version = self._versions.number_of(record)
+                self._rollup.count_acceptance(record, totals, version, expected)
+        self.seen += len(records)
+
+    def _judge(self, record: Record) -> float | None:
+        try:
+            if changed := self.detector.update(record):
+                self.note(changed)
+        except Exception:  # one odd record must not blind the deployment for good
+            if not self.errors:
+                log.exception("the detector of %r skipped a record", self.deployment.name)
+            self.errors += 1
+            return None
+        return self.detector.expected_alpha
+
+    def expect(self, replicas: Iterable[str], now: float) -> None:
+        """These have a collector. One that has had none for a while is forgotten."""
+        self._reported_at.update(dict.fromkeys(replicas, now))
+        for replica, reported_at in list(self._reported_at.items()):
+            if now - reported_at > RESTART_S:
+                del self._reported_at[replica]
+                self.note(self.detector.forget(replica, now))
+                self._forgot = True
+
+    def note(self, findings: Iterable[Finding]) -> None:
+        self.changed.update((finding.id, finding) for finding in findings)
+
+    @property
+    def snapshot_is_due(self) -> bool:
+        behind = self.seen - self._snapshot_seen
+        is_old = time.monotonic() - self._snapshot_at > SNAPSHOT_EVERY_S
+        is_stale = is_old and (behind or self._forgot)
+        return bool(self.changed or behind >= SNAPSHOT_EVERY_RECORDS or is_stale)
+
+    def checkpoint(self, db: sa.Connection, *, snapshot: bool = False) -> list[Finding]:
+        """Return the findings that opened, changed or resolved."""
+        values = {
+            "revision": self._revision + 1,
+            "seen": self.seen,
+            "status": msgspec.msgpack.encode(self.detector.status()),
+        }
+        if snapshot or self.snapshot_is_due:
+            values |= {"snapshot": self.detector.snapshot(), "snapshot_seen": self.seen}
+            self._snapshot_seen, self._snapshot_at = self.seen, time.monotonic()
+            self._forgot = False
+        ours = detectors.update().where(self._row, detectors.c.revision == self._revision)
+        if not db.execute(ours.values(values)).rowcount:
+            raise Superseded
+        self._rollup.flush(db)
+        self._versions.flush(db)
+        changed, self.changed = self.changed, {}
+        refreshed = {finding.id: finding for finding in self.detector.open_findings()}
+        save_findings(db, self.deployment.id, (changed | refreshed).values())
+        self._order_probes(db)
+        self._revision += 1
+        self.saved = self.seen
+        return list(changed.values())
+
+    def _order_probes(self, db: sa.Connection) -> None:
+        wanted: set[tuple[str, str]] = set()
+        for finding in self.detector.probes_wanted():
+            wanted.update((finding.id, replica) for replica in finding.replicas)
+            if new := [
+                name for name in finding.replicas if (finding.id, name) not in self._ordered
+            ]:
+                give_order(db, self.deployment.id, new, Order("run_probes", finding.verdict))
+        self._ordered = wanted
+        if again := list(filter(self.detector.wants_round, self._probed)):
+            give_order(db, self.deployment.id, again, Order("run_probes", "to confirm"))
+        self._probed.clear()

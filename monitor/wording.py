@@ -1,0 +1,22 @@
+"""How a finding's parts are put into words, alike in pages, metrics, SQL and the terminal."""
+
+from specwatch.finding import Estimate, Finding
+
+
+def what_changed(finding: Finding) -> str:
+    """Such as `target v1 -> v2`."""
+    return ", ".join(
+        f"{change.field} {change.before or 'unknown'} -> {change.after or 'unknown'}"
+        for change in finding.identity_changes
+    )
+
+
+def which_replicas(finding: Finding, named: int = 2) -> str:
+    """Such as `pod-0, pod-1 and 198 more`."""
+    more = len(finding.replicas) - named
+    return ", ".join(finding.replicas[:named]) + (f" and {more} more" if more > 0 else "")
+
+
+def interval(estimate: Estimate, form: str) -> str:
+    """Such as `-21.0% (95%: -24.1% to -17.8%)`."""
+    return f"{estimate.value:{form}} (95%: {estimate.low:{form}} to {estimate.high:{form}})"

@@ -1,0 +1,168 @@
+"""The thread that runs the detectors of the deployments that this monitor owns."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry
+
+from specwatch.catalogue.monitor import DETECTOR_ERRORS
+from specwatch.monitor.present import Present
+from specwatch.monitor.store import ownership
+from specwatch.monitor.store.database import Store, StoreUnavailable
+from specwatch.monitor.store.deployments import Deployment, list_deployments
+from specwatch.monitor.store.records import read_batches
+from specwatch.monitor.watch import Superseded, Watch
+from specwatch.settings.model import Settings
+
+log = logging.getLogger(__name__)
+TICK_S = 1.0
+_PAUSE_S = 0.1
+"""Between rounds, so that records are read in batches worth a query."""
+_RETRY_S = 10.0
+_CHECKPOINT_SHARE = 0.05
+"""Of a core. Checkpoints come each tick, or as seldom as this takes."""
+_MAX_UNSAVED_RECORDS = 50_000
+
+
+class Worker:
+    def __init__(
+        self,
+        name: str,
+        store: Store,
+        settings: Settings,
+        registry: CollectorRegistry,
+        present: Present,
+    ) -> None:
+        self._name = name
+        self._store = store
+        self._settings = settings
+        self._present = present
+        self._errors = DETECTOR_ERRORS.create(registry)
+        self._watches: dict[int, Watch] = {}
+        self._owned: set[int] = set()
+        self._retry_at: dict[int, float] = {}
+        self._renew_at = self._checkpoint_at = 0.0
+        self._woken = threading.Event()
+
+    def wake(self) -> None:
+        """There are new records. Those that other monitors commit wait for the next tick."""
+        self._woken.set()
+
+    def run(self, stop: threading.Event) -> None:
+        failing = False
+        while not stop.is_set():
+            try:
+                behind = self.round()
+            except StoreUnavailable as error:
+                if not failing:
+                    log.error("%s", error)
+                failing, behind = True, False
+            else:
+                if failing:
+                    log.info("the store is back")
+                failing = False
+            if not behind and not stop.wait(_PAUSE_S):
+                self._woken.wait(TICK_S / 2)
+        with contextlib.suppress(StoreUnavailable):
+            self._hand_over()
+
+    def round(self) -> bool:
+        """Give each deployment one short turn. Return whether any has more records waiting."""
+        self._woken.clear()
+        self._renew()
+        with self._store.reading() as db:
+            deployments = list_deployments(db)
+        behind = False
+        for deployment in deployments:
+            if deployment.id in self._owned:
+                behind |= self._turn(deployment)
+                self._renew()
+        self._checkpoints()
+        return behind
+
+    def _renew(self) -> None:
+        if time.monotonic() < self._renew_at:
+            return
+        with self._store.writing() as db:
+            self._owned = ownership.renew(db, self._name, time.time())
+        self._renew_at = time.monotonic() + TICK_S
+        for key in self._watches.keys() - self._owned:
+            del self._watches[key]
+        for state in self._present.states:
+            if (watch := self._watches.get(state.id)) and not state.backlog:
+                with self._contained(watch.deployment):
+                    watch.expect((replica.name for replica in state.replicas), time.time())
+
+    def _turn(self, deployment: Deployment) -> bool:
+        errors = self._errors.labels(deployment.name)
+        if time.monotonic() < self._retry_at.get(deployment.id, 0):
+            return False
+        with self._contained(deployment):
+            watch = self._watches.get(deployment.id) or self._load(deployment)
+            if watch.seen >= deployment.received:
+                return False
+            with self._store.reading() as db:
+                batches = read_batches(db, deployment.id, watch.seen)
+            if not batches or batches[0].first != watch.seen:
+                raise Superseded  # they were judged by another, and have expired since
+            before = watch.errors
+            for batch in batches:
+                watch.feed(batch.records())
+            errors.inc(watch.errors - before)
+            return watch.seen < deployment.received
+        return False
+
+    def _load(self, deployment: Deployment) -> Watch:
+        with self._store.reading() as db:
+            watch = Watch(db, deployment, self._settings)
+            watch.restore(db)
+        self._watches[deployment.id] = watch
+        return watch
+
+    def _checkpoints(self) -> None:
+        unsaved = sum(watch.seen - watch.saved for watch in self._watches.values())
+        on_time = time.monotonic() >= self._checkpoint_at or unsaved >= _MAX_UNSAVED_RECORDS
+        due = [
+            watch
+            for watch in self._watches.values()
+            if watch.snapshot_is_due or (on_time and watch.seen > watch.saved)
+        ]
+        started_s = time.thread_time()
+        for watch in due:
+            self._checkpoint(watch)
+        if due and on_time:
+            cost_s = time.thread_time() - started_s
+            self._checkpoint_at = time.monotonic() + max(TICK_S, cost_s / _CHECKPOINT_SHARE)
+
+    def _checkpoint(self, watch: Watch, *, snapshot: bool = False) -> None:
+        with self._contained(watch.deployment):
+            with self._store.writing() as db:
+                changed = watch.checkpoint(db, snapshot=snapshot)
+            for each in changed:
+                what = f"{each.verdict} {each.id} of {each.deployment!r}"
+                log.info("%s is %s: %r", what, each.state, each.summary)
+            if changed:
+                self._present.refresh()
+
+    @contextlib.contextmanager
+    def _contained(self, deployment: Deployment) -> Iterator[None]:
+        """Whatever goes wrong, the watch starts again from the store, and the others go on."""
+        try:
+            yield
+        except Exception as error:
+            self._watches.pop(deployment.id, None)
+            if isinstance(error, StoreUnavailable):
+                raise
+            if not isinstance(error, Superseded):
+                log.exception("the detector of %r is stuck", deployment.name)
+                self._errors.labels(deployment.name).inc()
+                self._retry_at[deployment.id] = time.monotonic() + _RETRY_S
+
+    def _hand_over(self) -> None:
+        for watch in list(self._watches.values()):
+            self._checkpoint(watch, snapshot=True)
+        with self._store.writing() as db:
+            ownership.resign(db, self._name)
