@@ -48,7 +48,7 @@ class Engine:
         self.running: dict[Generation, None] = {}
         self.progressed_at = time.monotonic()
         self.on_step: Callable[[int, float], None] = lambda batch, duration_s: None
-        self.on_finish: Callable[[Generation], None] = lambda generation: None
+        self.on_finish: list[Callable[[Generation], None]] = []
         self._rng = random.Random(seed)
         self._recording = Recording(self._rng)
         self._wake = asyncio.Event()
@@ -147,7 +147,8 @@ class Engine:
         self.waiting.pop(generation, None)
         self.running.pop(generation, None)
         generation.progress.set()
-        self.on_finish(generation)
+        for callback in self.on_finish:
+            callback(generation)
         if reason == "abort":
             return  # vLLM keeps no stats of a request whose client left.
         self.metrics.finished[reason].inc()

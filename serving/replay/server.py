@@ -42,8 +42,6 @@ class ReplayServer:
                 for generation in (*self.engine.waiting, *self.engine.running):
                     self.engine.abort(generation)
             await runner.cleanup()
-            if self.tap:
-                self.tap.flush()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,7 +1,6 @@
 """Tell a collector what the tap in a real vLLM would tell it."""
 
 import asyncio
-import contextlib
 import secrets
 import time
 
@@ -9,52 +8,39 @@ from specwatch import tap_messages
 from specwatch.serving.replay.engine import VERSION, Engine, Generation
 from specwatch.serving.replay.recording import K
 from specwatch.serving.replay.text import token_id
-from specwatch.tap_messages import Finished, Hello, Pulse, encode_frame
-
-_MAX_BACKLOG = 2000
-"""Finished requests, and steps, that wait for a collector that is away or slow."""
+from specwatch.serving.tap.sender import Sender
+from specwatch.tap_messages import Finished, Hello, Pulse
 
 
 class ReplayTap:
     def __init__(self, engine: Engine, socket_path: str) -> None:
         self._engine = engine
-        self._socket_path = socket_path
         self._process = secrets.token_hex(8)
         self._pulse = Pulse()
-        self._dropped_total = 0
-        self._writer: asyncio.StreamWriter | None = None
-        self._greeted: Hello | None = None
-        engine.on_step, engine.on_finish = self._add_step, self._add_finished
+        self._introduced = self._hello()
+        self._sender = Sender(socket_path, self._introduced)
+        engine.on_step = self._add_step
+        engine.on_finish.append(self._add_finished)
 
     @property
     def connected(self) -> bool:
-        return self._writer is not None and not self._writer.is_closing()
+        return self._sender.connected
 
     async def run(self) -> None:
-        while True:
-            with contextlib.suppress(OSError):
-                await self._stay_connected()
-            await asyncio.sleep(tap_messages.PULSE_INTERVAL_S)
+        try:
+            while True:
+                self.flush()
+                await asyncio.sleep(tap_messages.PULSE_INTERVAL_S)
+        finally:
+            self.flush()
+            self._sender.close()
 
     def flush(self) -> None:
         """Call it before a change of identity too, so that requests keep the one they ran under."""
-        if self._writer is None or not self.connected:
-            return
-        if (hello := self._hello()) != self._greeted:
-            self._writer.write(encode_frame(hello))
-            self._greeted = hello
-        self._writer.write(encode_frame(self._take_pulse()))
-
-    async def _stay_connected(self) -> None:
-        reader, self._writer = await asyncio.open_unix_connection(self._socket_path)
-        self._greeted = None
-        try:
-            while not reader.at_eof():
-                self.flush()
-                await self._writer.drain()
-                await asyncio.sleep(tap_messages.PULSE_INTERVAL_S)
-        finally:
-            self._writer.close()
+        if (hello := self._hello()) != self._introduced:
+            self._introduced = hello
+            self._sender.introduce(hello)
+        self._sender.send(self._take_pulse())
 
     def _hello(self) -> Hello:
         reported = self._engine.reported
@@ -77,19 +63,14 @@ class ReplayTap:
         if engine.waiting or engine.running:
             pulse.stalled_s = now - engine.progressed_at
         pulse.unfinished_verify_steps = sum(len(running.accepted) for running in engine.running)
-        pulse.dropped_total = self._dropped_total
         return pulse
 
     def _add_step(self, batch: int, duration_s: float) -> None:
-        if len(self._pulse.step_batches) < _MAX_BACKLOG:
-            self._pulse.step_batches.append(batch)
-            self._pulse.step_durations_s.append(duration_s)
+        self._pulse.step_batches.append(batch)
+        self._pulse.step_durations_s.append(duration_s)
 
     def _add_finished(self, generation: Generation) -> None:
-        if len(self._pulse.finished) < _MAX_BACKLOG:
-            self._pulse.finished.append(_finished(generation))
-        else:
-            self._dropped_total += 1
+        self._pulse.finished.append(_finished(generation))
 
 
 def _finished(generation: Generation) -> Finished:

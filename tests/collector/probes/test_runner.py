@@ -121,8 +121,8 @@ async def test_no_probe_joins_a_queue(pod, monkeypatch):
 
 async def test_a_client_cannot_pass_off_its_request_as_a_probe_even_with_a_used_ticket(pod):
     async with pod("tap", {"first_round_s": 0}) as pod:
-        tickets, tell_tap = [], pod.server.engine.on_finish
-        pod.server.engine.on_finish = lambda g: (tickets.append(g.ask.probe), tell_tap(g))
+        tickets = []
+        pod.server.engine.on_finish.append(lambda done: tickets.append(done.ask.probe))
         await eventually(lambda: len(tickets) >= 2, "a probe to be claimed")
         for ticket in (tickets[0], "1", ""):
             body = {"prompt": "Hello", "vllm_xargs": {"specwatch_probe": ticket}}

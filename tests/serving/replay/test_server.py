@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import json
 import subprocess
 
@@ -10,8 +9,8 @@ import pytest
 from specwatch.engines.metrics import read_metrics
 from specwatch.engines.responses import read_response
 from specwatch.serving.replay.traffic import Traffic, send_traffic
-from specwatch.tap_messages import FRAME_HEADER, Hello, Pulse, decode_message
 from tests.support.replay import TRAFFIC, ReplayEngine, eventually, replay_in_loop
+from tests.support.tap_listener import TapListener
 
 CHAT = {"messages": [{"role": "user", "content": "Tell a story."}], "temperature": 0}
 
@@ -23,22 +22,9 @@ async def http():
 
 
 @pytest.fixture
-async def heard(tmp_path):
-    """The messages that arrive at tmp_path/tap."""
-    messages = []
-
-    async def listen(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
-            while True:
-                (size,) = FRAME_HEADER.unpack(await reader.readexactly(FRAME_HEADER.size))
-                messages.append(decode_message(await reader.readexactly(size)))
-
-    async with await asyncio.start_unix_server(listen, tmp_path / "tap"):
-        yield messages
-
-
-def finished(messages):
-    return [one for message in messages if isinstance(message, Pulse) for one in message.finished]
+def heard(tmp_path):
+    with TapListener(tmp_path / "tap") as listener:
+        yield listener
 
 
 async def sample(http, url):
@@ -71,9 +57,9 @@ async def test_counters_stats_and_tap_tell_of_the_same_steps(http, heard, tmp_pa
             await (await http.post(f"{url}/v1/chat/completions", json=CHAT)).read()
         )
         await send_traffic([url], Traffic(requests=50, stream=True))
-        await eventually(lambda: len(finished(heard)) == 51, "all requests at the tap")
+        await eventually(lambda: len(heard.finished) == 51, "all requests at the tap")
         counters = await sample(http, url)
-    requests = finished(heard)
+    requests = heard.finished
     assert requests[0].accepted == stats.accepted
     assert counters.steps == sum(len(request.accepted) for request in requests)
     assert counters.accepted == sum(sum(request.accepted) for request in requests)
@@ -93,13 +79,14 @@ async def test_a_stream_has_stats_only_when_it_asks_for_usage(http):
 async def test_requests_beyond_the_batch_wait_and_a_hang_ages_them(http, heard, tmp_path):
     async with replay_in_loop(tap=tmp_path / "tap", max_batch=4, hang=True) as (server, url):
         sending = asyncio.create_task(send_traffic([url], Traffic(requests=10, concurrency=10)))
-        await eventually(lambda: heard and getattr(heard[-1], "waiting", 0) == 10, "the queue")
-        await eventually(lambda: min(heard[-1].longest_wait_s, heard[-1].stalled_s) > 0.2, "age")
+        await eventually(lambda: any(pulse.waiting == 10 for pulse in heard.pulses), "the queue")
+        await eventually(lambda: heard.pulses[-1].longest_wait_s > 0.2, "the queue to age")
+        await eventually(lambda: heard.pulses[-1].stalled_s > 0.2, "the stall to show")
         assert (await sample(http, url)).waiting == 10
         server.control(hang=False)
         assert (await sending).ok == 10
-        await eventually(lambda: len(finished(heard)) == 10, "all requests at the tap")
-    assert max(batch for pulse in heard[1:] for batch in pulse.step_batches) == 4
+        await eventually(lambda: len(heard.finished) == 10, "all requests at the tap")
+    assert max(batch for pulse in heard.pulses for batch in pulse.step_batches) == 4
 
 
 async def test_a_client_that_leaves_aborts_its_request(http, heard, tmp_path):
@@ -108,14 +95,14 @@ async def test_a_client_that_leaves_aborts_its_request(http, heard, tmp_path):
         response = await http.post(f"{url}/v1/chat/completions", json=body)
         await response.content.readline()
         response.close()
-        await eventually(lambda: finished(heard), "the abort")
-        assert finished(heard)[0].finish_reason == "abort"
+        await eventually(lambda: heard.finished, "the abort")
+        assert heard.finished[0].finish_reason == "abort"
         assert not server.engine.running
 
 
 async def test_a_new_target_is_announced_unless_it_is_silent(http, heard, tmp_path):
     def targets():
-        return [message.target for message in heard if isinstance(message, Hello)]
+        return [hello.target for hello in heard.hellos]
 
     async with replay_in_loop(tap=tmp_path / "tap") as (_, url):
         await eventually(targets, "the first hello")
