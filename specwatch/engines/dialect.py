@@ -38,6 +38,16 @@ class ResponseStats(msgspec.Struct, frozen=True, kw_only=True):
     """An acceptance length that comes without counts."""
 
 
+class LogLine(msgspec.Struct, frozen=True):
+    """What one line of an engine's log says."""
+
+    sample: Sample
+    cumulative: bool = False
+    """Its counts are since the engine started, not since the line before."""
+    possible_k: frozenset[int] = frozenset()
+    cut_off: bool = False
+
+
 class Description(msgspec.Struct, frozen=True, kw_only=True):
     """What a server says about itself."""
 
@@ -84,9 +94,12 @@ class Dialect:
     """What a request must carry for its response to have stats."""
     added_response_keys: tuple[str, ...] = ()
     """The keys that `request_fields` add to a response."""
+    stats_have_counts: bool = True
     stats_have_steps: bool = False
     stats_hint: str
     """What makes the engine put speculation stats into responses."""
+
+    read_log_line: Callable[[str], LogLine | None]
 
 
 def outcomes(by_finish_reason: Mapping[str, int]) -> dict[Outcome, int] | None:

@@ -1,9 +1,11 @@
 """llama.cpp's `llama-server`. New builds have vLLM's speculation counters; b9222 has none."""
 
+import re
+
 import msgspec
 
 from specwatch.acceptance import Totals
-from specwatch.engines.dialect import Description, Dialect, ResponseFields, ResponseStats
+from specwatch.engines.dialect import Description, Dialect, LogLine, ResponseFields, ResponseStats
 from specwatch.engines.sample import Sample
 from specwatch.engines.series import Family
 from specwatch.record import Count
@@ -21,7 +23,7 @@ def _read_metrics(family: Family) -> Sample:
         waiting=family.count("requests_deferred"),
     )
     if drafted is None:
-        caveat = "This build of llama-server has no speculation counters; its responses have them."
+        caveat = "This build of llama-server counts speculation only in its log and responses."
         return msgspec.structs.replace(sample, caveats=(caveat,))
     return msgspec.structs.replace(
         sample,
@@ -59,6 +61,22 @@ def _read_response(fields: ResponseFields) -> ResponseStats | None:
     )
 
 
+_ACCEPTANCE_LINE = re.compile(
+    r"draft acceptance (?:rate )?= *[\d.]+ \( *(\d{1,15}) accepted / *(\d{1,15}) generated\)"
+    r"(?:, mean len = *(\d{1,3}\.\d\d))?"
+)
+
+
+def _read_log_line(line: str) -> LogLine | None:
+    if not (match := _ACCEPTANCE_LINE.search(line)):
+        return LogLine(Sample(engine=NAME)) if "slot print_timing" in line else None
+    accepted, drafted, length = int(match[1]), int(match[2]), float(match[3] or 0)
+    steps = round(accepted / (length - 1)) if length > 1 else None
+    return LogLine(
+        Sample(engine=NAME, speculation=True, steps=steps, drafted=drafted, accepted=accepted)
+    )
+
+
 DIALECT = Dialect(
     name=NAME,
     title="llama.cpp",
@@ -78,5 +96,6 @@ DIALECT = Dialect(
     read_metrics=_read_metrics,
     metrics_hint="start a recent llama-server with --metrics and --spec-type",
     read_response=_read_response,
-    stats_hint="start llama-server with --spec-type; a request that drafted nothing has no stats",
+    stats_hint="start llama-server with --spec-type",
+    read_log_line=_read_log_line,
 )

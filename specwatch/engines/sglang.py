@@ -1,10 +1,13 @@
 """SGLang, from 0.4 to 1.0. Before 1.0 it has gauges of acceptance but no counters."""
 
+import re
+
 import msgspec
 
 from specwatch.engines.dialect import (
     Description,
     Dialect,
+    LogLine,
     ResponseFields,
     ResponseStats,
     StepHistogram,
@@ -15,6 +18,9 @@ from specwatch.engines.series import Family
 from specwatch.record import MAX_K, Count, StepTokens
 
 NAME = "sglang"
+_LEAST_RATE = 1e-6
+_DECODE_LINE = re.compile(r"Decode batch[^#]{0,40}#running-req: (\d{1,9}),")
+_FIGURE = re.compile(r", (accept len|accept rate|#queue-req): (\d{1,9}(?:\.\d\d)?)(?![.\d])")
 
 
 def _read_metrics(family: Family) -> Sample:
@@ -22,15 +28,16 @@ def _read_metrics(family: Family) -> Sample:
     steps = family.count("realtime_spec_verify_calls")
     decode_tokens = family.count("realtime_tokens", mode="decode")
     tree_size = family.count("spec_num_draft_tokens") or 0  # with its root, which is no draft
-    k = tree_size - 1 if 1 < tree_size <= MAX_K else None
-    k = k or k_of_gauges(length, family.value("spec_accept_rate") or 0)
+    possible_k = _possible_k(length, family.value("spec_accept_rate") or 0, rounding=1e-6)
+    if 1 < tree_size <= MAX_K:
+        possible_k = frozenset({tree_size - 1})
     if decode_tokens is None:
         steps = None
     finished = family.count("num_requests")
     return Sample(
         engine=NAME,
         speculation=_speculates(family, length, steps, decode_tokens),
-        k=k,
+        k=min(possible_k) if len(possible_k) == 1 else None,
         steps=steps,
         # A verify step makes its accepted tokens and one more.
         accepted=None if steps is None else max(0, (decode_tokens or 0) - steps),
@@ -57,28 +64,39 @@ def _speculates(
     return False if "spec_accept_length" in family or decode_tokens else None
 
 
-def k_of_gauges(length: float, rate: float, rounding: float = 1e-6) -> int | None:
-    """The k that makes an acceptance length and a rate agree, if only one does.
+def _possible_k(length: float, rate: float, rounding: float) -> frozenset[int]:
+    """The values of k at which an acceptance length and a rate agree.
 
-    Up to 0.5.10 the rate counts the bonus token, and nothing in the metrics names the version.
+    Up to 0.5.10 the rate counts the bonus token, and nothing beside it names the version.
 
-    >>> k_of_gauges(2.8, 0.6), k_of_gauges(2.8, 0.7), k_of_gauges(1.0, 0.25)
-    (3, 3, 3)
+    >>> [set(_possible_k(*gauges, 1e-6)) for gauges in ((2.8, 0.6), (2.8, 0.7), (1.0, 0.25))]
+    [{3}, {3}, {3}]
     """
-    fitting = ks_of_gauges(length, rate, rounding)
-    return fitting.pop() if len(fitting) == 1 else None
-
-
-def ks_of_gauges(length: float, rate: float, rounding: float) -> set[int]:
-    if length < 1 or rate <= 0:
-        return set()
+    if length < 1 or rate < _LEAST_RATE:
+        return frozenset()
     candidates = ((round((length - 1) / rate), 0), (round(length / rate) - 1, 1))
-    return {
+    return frozenset(
         k
         for k, bonus in candidates
         if 1 <= k <= MAX_K
         and abs(rate * (k + bonus) - (length - 1 + bonus)) <= rounding * (k + bonus + 1)
-    }
+    )
+
+
+def _read_log_line(line: str) -> LogLine | None:
+    if not (match := _DECODE_LINE.search(line)):
+        return None
+    figures = {name: float(value) for name, value in _FIGURE.findall(line)}
+    length, waiting = figures.get("accept len"), figures.get("#queue-req")
+    sample = Sample(
+        engine=NAME,
+        speculation=True if length else None,
+        gauge_length=length if length and length >= 1 else None,
+        running=int(match[1]),
+        waiting=None if waiting is None else int(waiting),
+    )
+    possible_k = _possible_k(length or 0, figures.get("accept rate", 0), rounding=0.005)
+    return LogLine(sample, possible_k=possible_k)
 
 
 class _ServerInfo(msgspec.Struct):
@@ -171,5 +189,6 @@ DIALECT = Dialect(
     request_fields={"return_spec_tokens_details": True},
     added_response_keys=("sglext",),
     stats_have_steps=True,
-    stats_hint='send "return_spec_tokens_details": true to SGLang 1.0 or newer',
+    stats_hint="run SGLang 1.0 or newer, which gives them on return_spec_tokens_details",
+    read_log_line=_read_log_line,
 )

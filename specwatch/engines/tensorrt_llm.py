@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from specwatch.engines.dialect import Dialect, ResponseFields, ResponseStats, outcomes
+from specwatch.engines.dialect import Dialect, LogLine, ResponseFields, ResponseStats, outcomes
 from specwatch.engines.sample import Sample
 from specwatch.engines.series import Family
 
@@ -63,6 +63,11 @@ def _read_response(fields: ResponseFields) -> ResponseStats | None:
     return ResponseStats(engine=NAME, gauge_length=length) if length else None
 
 
+def _read_log_line(line: str) -> LogLine | None:
+    """Its log has no acceptance."""
+    return LogLine(Sample(engine=NAME)) if "[TRT-LLM]" in line else None
+
+
 DIALECT = Dialect(
     name=NAME,
     title="TensorRT-LLM",
@@ -89,5 +94,7 @@ DIALECT = Dialect(
     read_metrics=_read_metrics,
     metrics_hint="set return_perf_metrics and enable_iter_perf_stats in trtllm-serve's options",
     read_response=_read_response,
+    stats_have_counts=False,
     stats_hint="TensorRT-LLM puts no counts into responses, so read its counters instead",
+    read_log_line=_read_log_line,
 )

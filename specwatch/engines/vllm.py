@@ -1,5 +1,6 @@
 """vLLM, from the V0 engine of 0.7 to 0.35, with the Python or the Rust front end."""
 
+import re
 from typing import Annotated
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from specwatch.acceptance import by_position, totals_of_steps
 from specwatch.engines.dialect import (
     Dialect,
+    LogLine,
     ResponseFields,
     ResponseStats,
     StepHistogram,
@@ -119,6 +121,62 @@ def _could_be_steps(accepted: list[int], drafted: list[int]) -> bool:
     return len(accepted) == len(drafted) and all(map(int.__le__, accepted, drafted))
 
 
+_N = r"(\d{1,15})"
+_COUNTS_LINE = re.compile(
+    rf"Accepted: {_N} tokens, Drafted: {_N} tokens, (?:Verified: \d+ tokens, )?"
+    r"Per-position acceptance rate: (\d\.\d{3}(?:, \d\.\d{3})*)(, A)?"
+)
+_V0_LINE = re.compile(
+    rf"Number of speculative tokens: {_N}, Number of accepted tokens: \d+, "
+    rf"Number of draft tokens: {_N}, Number of emitted tokens: {_N}\."
+)
+_LOAD_LINE = re.compile(rf"Running: {_N} reqs, (?:Swapped: \d+ reqs, )?(?:Waiting|Pending): {_N} ")
+_CONFIG_LINE = re.compile(r"SpeculativeConfig\(method='([^']*)', model=(?:'([^']*)'|None)")
+
+
+def _read_log_line(line: str) -> LogLine | None:
+    if "SpecDecoding metrics" in line:
+        # Up to 0.8.5 the line ends with the positions, and has no throughputs.
+        match = _COUNTS_LINE.search(line)
+        if match and (match[4] or "throughput" not in line):
+            rates = [float(rate) for rate in match[3].split(",")]
+            return LogLine(_logged_counts(int(match[1]), int(match[2]), rates))
+        return LogLine(Sample(engine=NAME, speculation=True), cut_off=True)
+    if (match := _V0_LINE.search(line)) and int(match[1]):
+        k, drafted, emitted = map(int, match.groups())
+        steps = drafted // k
+        sample = Sample(engine=NAME, speculation=True, k=k, steps=steps, drafted=drafted)
+        accepted = max(0, emitted - steps)  # its own count has matches after a rejection
+        return LogLine(msgspec.structs.replace(sample, accepted=accepted), cumulative=True)
+    if match := _LOAD_LINE.search(line):
+        return LogLine(Sample(engine=NAME, running=int(match[1]), waiting=int(match[2])))
+    if match := _CONFIG_LINE.search(line):
+        return LogLine(Sample(engine=NAME, speculation=True, method=match[1], draft=match[2]))
+    return None
+
+
+def _logged_counts(accepted: int, drafted: int, rates: list[float]) -> Sample:
+    """Steps are not logged. They are drafted / k, if that agrees with the rates.
+
+    The logged length is no help: it has two decimals, and in 0.8.5 it lacks the bonus token.
+    """
+    k, accepted_a_step = len(rates), sum(rates)
+    steps = round(drafted / k)
+    rounding = 0.0005 * k * steps
+    k_varied = accepted_a_step > 0 and abs(accepted_a_step * steps - accepted) > rounding
+    if k_varied:
+        steps = round(accepted / accepted_a_step)
+    return Sample(
+        engine=NAME,
+        speculation=True,
+        k=k,
+        steps=steps,
+        drafted=drafted,
+        accepted=accepted,
+        position_accepted=tuple(round(rate * steps) for rate in rates),
+    )
+
+
 _V0_ONLY = (
     "spec_decode_efficiency",
     "spec_decode_draft_acceptance_rate",
@@ -160,4 +218,5 @@ DIALECT = Dialect(
     read_response=_read_response,
     stats_have_steps=True,
     stats_hint="start vLLM 0.29 or newer with --per-request-spec-decode-metrics detailed",
+    read_log_line=_read_log_line,
 )
