@@ -18,7 +18,7 @@ from specwatch.record import Probe, Record
 
 TIMEOUT_S = 60
 _MAX_RESPONSE_BYTES = 2**20
-_FINGERPRINT_CHARS = 64
+FINGERPRINT_CHARS = 64
 """About 16 tokens: other weights change most outputs by then, and rounding few."""
 _PIECE = re.compile(r"\w{1,4}|\S")
 
@@ -124,5 +124,5 @@ class ProbeSender:
 
 
 def _hash(output: str) -> str | None:
-    start = output[:_FINGERPRINT_CHARS].encode(errors="replace")
+    start = output[:FINGERPRINT_CHARS].encode(errors="replace")
     return hashlib.sha256(start).hexdigest()[:16] if start else None

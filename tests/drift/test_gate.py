@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.probe_rounds import BUILT_IN, Rounds
 from specwatch.drift.gate import compare_live, decide, pair_probes
 from specwatch.strata import Sums
-from tests.support.probes import BUILT_IN, Rounds
 
 
 def gate(rounds, live=None, max_loss=0.05, **canary):
@@ -16,7 +16,7 @@ def verdicts(**canary):
     """Of 100 runs, each on other recorded prompts."""
     rounds, seen = Rounds(), Counter()
     for run in range(100):
-        rounds.prompts = [f"{prompt} {run}" for prompt in BUILT_IN]
+        rounds.use_other_rows(run)
         seen[gate(rounds, **canary).verdict] += 1
     return seen
 

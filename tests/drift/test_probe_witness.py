@@ -1,9 +1,9 @@
 import pytest
 
+from benchmarks.probe_rounds import Rounds
 from specwatch.drift.probe_witness import ProbeWitness
 from specwatch.finding import IdentityChange
 from specwatch.settings.drift import DriftSettings
-from tests.support.probes import Rounds
 
 SILENT = {"target": "v1", "draft": "head-v1"}
 

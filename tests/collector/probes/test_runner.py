@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
+from benchmarks.probe_rounds import Rounds
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.probes import runner as runner_module
 from specwatch.collector.probes.runner import ProbeRunner
@@ -18,7 +19,6 @@ from specwatch.serving.replay.recording import Ask
 from specwatch.serving.replay.traffic import Traffic, send_traffic
 from specwatch.settings.model import Settings
 from specwatch.settings.probes import ProbeSettings
-from tests.support.probes import Rounds
 from tests.support.processes import metric
 from tests.support.replay import eventually, replay_in_loop
 
