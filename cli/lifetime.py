@@ -1,6 +1,7 @@
 """Run a long-lived command until SIGTERM or Ctrl-C."""
 
 import asyncio
+import contextlib
 import logging
 import signal
 from collections.abc import Callable, Coroutine
@@ -33,6 +34,20 @@ def run_until_signalled(serve: Service[_T]) -> _T:
         return await serve(stop)
 
     return uvloop.run(main())
+
+
+def run_until_interrupted(work: Coroutine[None, None, None]) -> None:
+    """Run `work` to its end, or cancel it at the first signal and let it clean up."""
+
+    async def serve(stop: asyncio.Event) -> None:
+        working, stopping = asyncio.create_task(work), asyncio.create_task(stop.wait())
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        working.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await working
+
+    run_until_signalled(serve)
 
 
 async def run_collector_beside(

@@ -1,10 +1,18 @@
 """`specwatch up`: a collector and a monitor in one process, on one admin port."""
 
+import asyncio
+import socket
 from pathlib import Path
 
 import click
+import msgspec
 
 from specwatch.cli import options
+from specwatch.cli.lifetime import run_collector_beside, run_until_signalled
+from specwatch.cli.output import start_logging
+from specwatch.network import MONITOR_ADMIN, bound_address, listen_on, parse_address
+from specwatch.settings.loading import load_settings
+from specwatch.settings.model import Settings
 
 
 @click.command(
@@ -29,29 +37,28 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
     With neither --tap nor --listen it reads the engine's counters only. Pages, API and /metrics
     are on the admin port, 127.0.0.1:8102 by default.
     """
-    import asyncio
-
-    import msgspec
-
     from specwatch.admin.access import ALL_ROLES, Access
-    from specwatch.admin.server import new_registry
-    from specwatch.alerts import runbooks
-    from specwatch.cli.lifetime import run_collector_beside, run_until_signalled
-    from specwatch.cli.output import start_logging
-    from specwatch.collector.service import Collector
-    from specwatch.monitor.server import serve_monitor
-    from specwatch.network import MONITOR_ADMIN, bound_address, listen_on, parse_address
-    from specwatch.settings.loading import load_settings
 
     settings = load_settings(config, **flags)
     start_logging()
     address = parse_address(settings.admin or MONITOR_ADMIN, "--admin")
-    access = Access(settings, address, ALL_ROLES)
+    Access(settings, address, ALL_ROLES)  # refuses an open port before it is ever bound
     listener = listen_on(address, "--admin")
-    url = bound_address(listener).url
+    run_until_signalled(lambda stop: serve_together(settings, listener, stop))
+
+
+async def serve_together(settings: Settings, listener: socket.socket, stop: asyncio.Event) -> None:
+    from specwatch.admin.access import ALL_ROLES, Access
+    from specwatch.admin.server import new_registry
+    from specwatch.alerts import runbooks
+    from specwatch.collector.service import Collector
+    from specwatch.monitor.server import serve_monitor
+
+    address = bound_address(listener)
     registry = new_registry("collector", "monitor")
     # Records take the same way as in a fleet: through the spool and the ingest route.
-    collector = Collector(msgspec.structs.replace(settings, monitor=url), registry, settings.db_url)
+    shipping_here = msgspec.structs.replace(settings, monitor=address.url)
+    collector = Collector(shipping_here, registry, spool_name=settings.db_url)
 
     async def monitor(done: asyncio.Event) -> None:
         await serve_monitor(
@@ -59,13 +66,10 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
             registry,
             listener,
             done,
-            extra_routes=collector.routes(access),
+            extra_routes=collector.routes(Access(settings, address, ALL_ROLES)),
             not_ready=collector.not_ready,
             runbooks=runbooks.as_html(),
         )
 
-    async def serve(stop: asyncio.Event) -> None:
-        banner = f"pages, API and metrics are at {url}"
-        await run_collector_beside(monitor, collector.running(), banner, stop)
-
-    run_until_signalled(serve)
+    banner = f"pages, API and metrics are at {address.url}"
+    await run_collector_beside(monitor, collector.running(), banner, stop)
