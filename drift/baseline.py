@@ -15,12 +15,12 @@ import msgspec
 from specwatch.drift.kinds import Kinds, find_kinds
 from specwatch.drift.sample import MAX_DEPTH, Sample, Version
 from specwatch.finding import BaselineSegment
+from specwatch.strata import UNLABELLED
 
 CLIP = 2.0
 """Scores are in standard deviations, and no request counts for more than this."""
-UNLABELLED = "unlabelled"
 MAX_SEGMENTS = 2048
-_MIN_REQUESTS = 5
+_MIN_REQUESTS = 4
 _GROWN_REQUESTS = 300
 _FULL_REQUESTS = 5000
 _SHRINKAGE_REQUESTS = 10
@@ -49,6 +49,8 @@ class Moments(msgspec.Struct, array_like=True, gc=False):
 
 class Segment(msgspec.Struct, array_like=True):
     by_depth: Annotated[list[Moments], msgspec.Meta(min_length=1, max_length=MAX_DEPTH)]
+    ease: Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)] = 0.0
+    """The sum of the samples'."""
     newcomer: bool = True
     """It was unknown when the baseline was made, so it may grow in a pinned one."""
 
@@ -63,6 +65,7 @@ class Expectation(NamedTuple):
     deviation: float
     offset: float
     requests: int
+    ease: float
 
     def score(self, alpha: float) -> float:
         """How far `alpha` falls short. On the baseline's own requests the mean is zero."""
@@ -102,7 +105,7 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
             return False
         if sample.features is None:
             return not self.featureless
-        return sample.features.kind != self.kinds.feature_kind
+        return not self.kinds.fits(sample.features)
 
     def segment_of(self, sample: Sample) -> str | None:
         """None for a prompt that is unlike any kind that the baseline knows."""
@@ -110,7 +113,7 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
             return f"{sample.workload}, {sample.conditions}"
         if self.kinds is None or sample.features is None:
             return f"{UNLABELLED}, {sample.conditions}"
-        kind = self.kinds.name_of(sample.features)
+        kind = self.kinds.name_of(sample.features) if self.kinds.fits(sample.features) else None
         return kind and f"{kind}, {sample.conditions}"
 
     def expectation(self, segment: str, k: int) -> Expectation | None:
@@ -153,7 +156,7 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
         self._make_room(Counter(name for name, _ in placed))
         placed = [(name, sample) for name, sample in placed if name in self.segments]
         for name, sample in placed:
-            _add(self.segments[name].by_depth, sample)
+            _add(self.segments[name], sample)
         self._forget_expectations()
         for name, sample in placed:
             self._add_clipping(name, sample)
@@ -195,7 +198,8 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
             shrunk = moments.scatter + _SHRINKAGE_REQUESTS * self._deviation**2
             deviation = max(_MIN_DEVIATION, sqrt(shrunk / (count - 1 + _SHRINKAGE_REQUESTS)))
             mean, offset = min(1.0, moments.alpha / count), moments.clipping / count
-            expectations.append(Expectation(depth, mean, deviation, offset, count))
+            ease = segment.ease / segment.requests
+            expectations.append(Expectation(depth, mean, deviation, offset, count, ease))
         return expectations
 
 
@@ -241,8 +245,9 @@ def _majority(names: Sequence[str | None]) -> str | None:
     return next((name for name, n in known.most_common(1) if n >= known.total() / 3), None)
 
 
-def _add(by_depth: list[Moments], sample: Sample) -> None:
-    depth = min(sample.k, MAX_DEPTH)
+def _add(segment: Segment, sample: Sample) -> None:
+    by_depth, depth = segment.by_depth, min(sample.k, MAX_DEPTH)
+    segment.ease += sample.ease
     by_depth.extend(Moments() for _ in range(depth - len(by_depth)))
     for position in range(depth):
         moments, alpha = by_depth[position], sample.alpha_at(position + 1)

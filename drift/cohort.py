@@ -9,13 +9,14 @@ from operator import attrgetter
 
 import msgspec
 
-from specwatch.drift.baseline import UNLABELLED, Baseline
+from specwatch.drift.baseline import Baseline
 from specwatch.drift.evidence import affected_replicas, with_evidence
 from specwatch.drift.sample import Sample, Version
 from specwatch.drift.sequential import EDetector
 from specwatch.drift.watch import RISE, Observation, Rules, Shift, Streak, Watch
 from specwatch.drift.witness import Claim, Testimony
 from specwatch.finding import IdentityChange
+from specwatch.strata import UNLABELLED
 
 _NEW_VERSION_LEVEL = 0.002
 """The time of a change of version is known, so it gets a one-off test at this level besides."""
@@ -39,6 +40,8 @@ class Cohort(msgspec.Struct):
     unscored: Streak = msgspec.field(default_factory=Streak)
     proven_at: int | None = None
     """The number of the request with which this version had shown itself healthy."""
+    trial_score: float = 0.0
+    """The mean score until then."""
     culprits: set[str] = set()
     """Replicas that fell by themselves. They stay named until the whole cohort is well."""
 
@@ -86,8 +89,10 @@ class Cohort(msgspec.Struct):
                 changed |= not self._fallen()
         if changed and not self._fallen():
             self.culprits.clear()
-        if self.proven_at is None and whole.scored >= _PROVEN_AFTER and not whole.alarmed:
-            self.proven_at = seen.number
+        if self.proven_at is None:
+            self.trial_score += (seen.score - self.trial_score) / whole.scored
+            if whole.scored >= _PROVEN_AFTER and not whole.alarmed:
+                self.proven_at = seen.number
         return (
             changed
             or _is_due(whole)
@@ -169,7 +174,12 @@ class Cohort(msgspec.Struct):
         affected = [seen for seen in recent if seen.replica in names] or recent
         run = [seen for seen in affected if seen.number >= since]
         unlabelled = sum(seen.segment.startswith(UNLABELLED) for seen in run)
-        came_later = self.proven_at is not None and since > self.proven_at
+        came_later = (
+            self.proven_at is not None
+            and since > self.proven_at
+            and self.trial_score < shift.recovered_under / 2
+            and not self.refitted
+        )
         testimony = Testimony(
             claim=claim,
             controlled=unlabelled <= len(run) / 2,

@@ -229,18 +229,21 @@ def _observe(
     alpha = sample.alpha_at(expected.depth)
     # Features sort traffic less surely than labels do, so more of a shift hides within a segment.
     leak = 0.1 if sample.workload else 0.4
+    kinds, features = baseline.kinds, sample.features
     return Observation(
         number,
         sample.ts,
         sample.replica,
         segment,
         sample.prompt,
+        kinds.strange_prefix(features) if kinds and features and not sample.workload else None,
         alpha,
         expected.alpha,
         expected.deviation,
         expected.score(alpha),
         expected.requests,
-        leak * (baseline.alpha - expected.alpha) / baseline.deviation,
+        leak * (baseline.alpha - expected.alpha) / baseline.deviation
+        + 0.4 * (expected.ease - sample.ease),
         sample.steps,
         sample.k,
         sample.reached,

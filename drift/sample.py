@@ -1,6 +1,7 @@
 """A record, reduced to what the statistics need."""
 
 from collections import Counter
+from math import log2
 from typing import NamedTuple
 from zlib import crc32
 
@@ -51,6 +52,8 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     reached: list[int]
     """Steps that tried each draft position; empty where only totals are known."""
     passed: list[int]
+    ease: float
+    """In doublings, how long the output and how short the context is. Both raise acceptance."""
     long_context: bool
     loops: bool
     """Nearly all was accepted, of an output that repeats itself and did not stop."""
@@ -84,6 +87,7 @@ def sample_of(record: Record) -> Sample | None:
         prompt = crc32(steps, record.prompt_tokens or 0)
     else:
         prompt = None
+    context = record.prompt_tokens or 0
     return Sample(
         record.ts,
         record.replica or UNNAMED_REPLICA,
@@ -98,7 +102,8 @@ def sample_of(record: Record) -> Sample | None:
         k,
         reached,
         passed,
-        (record.prompt_tokens or 0) > 4096,
+        log2((record.output_tokens or 1) / (context if context > 512 else 512)),
+        context > 4096,
         alpha > 0.95 and (record.repetition or 0) > 0.85 and record.finish_reason != "stop",
     )
 

@@ -9,14 +9,14 @@ nonparametric framework for sequential change detection" (arXiv 2203.03532).
 >>> max(detector.bet(value) for value in [1, -1.2] * 500) < 1000
 True
 >>> next(n for n in range(1, 100) if detector.bet(1.5) > 1e6)
-31
+24
 """
 
 from collections.abc import Sequence
 
 import msgspec
 
-LARGEST_LOSS = 2.75
+LARGEST_LOSS = 1.95
 """Lower values count as minus this, so that no bet can lose all."""
 
 
@@ -40,10 +40,10 @@ class EDetector(msgspec.Struct, array_like=True, gc=False):
         """Returns the wealth."""
         if value < -LARGEST_LOSS:
             value = -LARGEST_LOSS
-        self.tiny = tiny = (self.tiny + 1) * (1 + 0.08 * value)
-        self.small = small = (self.small + 1) * (1 + 0.16 * value)
-        self.medium = medium = (self.medium + 1) * (1 + 0.25 * value)
-        self.large = large = (self.large + 1) * (1 + 0.36 * value)
+        self.tiny = tiny = (self.tiny + 1) * (1 + 0.1 * value)
+        self.small = small = (self.small + 1) * (1 + 0.2 * value)
+        self.medium = medium = (self.medium + 1) * (1 + 0.33 * value)
+        self.large = large = (self.large + 1) * (1 + 0.5 * value)
         return (tiny + small + medium + large) / 4
 
     def limit(self, wealth: float) -> None:

@@ -1,7 +1,7 @@
 """Watch one stream of scored requests, a version's or a replica's, for a lasting shift."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import sqrt
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,9 +13,9 @@ from specwatch.drift.sequential import EDetector, change_point
 
 FALL, RISE = 1, -1
 _REVIEW_EVERY = 32
-_FIRST_MARGIN = 0.3
+_FIRST_MARGIN = 0.12
 _LEAST_MARGIN = 0.08
-_MARGIN_ERRORS = 2.4
+_PREFIX_VARIANCE = 0.1
 _LONGEST_RUN = 8
 """In memories: how much of a suspicious stream is kept as evidence."""
 
@@ -28,6 +28,7 @@ class Observation(msgspec.Struct, array_like=True, gc=False):
     replica: str
     segment: str
     prompt: int | None
+    strange_prefix: str | None
     alpha: float
     expected: float
     deviation: float
@@ -36,7 +37,7 @@ class Observation(msgspec.Struct, array_like=True, gc=False):
     learned_from: int
     """Baseline requests behind `expected`."""
     tilt: float
-    """How much of this segment's lead or lag on the baseline's mix may recur inside it."""
+    """The score that a shift of traffic *within* the segment may have added."""
     steps: int
     k: int
     reached: list[int]
@@ -53,32 +54,34 @@ class Rules(NamedTuple):
     """Recent requests from which the margin is worked out."""
 
 
-_SEGMENT, _PROMPT, _TILT = (
-    attrgetter("segment", "learned_from"),
-    attrgetter("prompt"),
-    attrgetter("tilt"),
-)
+_SEGMENT, _TILT = attrgetter("segment", "learned_from"), attrgetter("tilt")
+_PROMPT, _STRANGE_PREFIX = attrgetter("prompt"), attrgetter("strange_prefix")
 
 
 def systematic_error(run: Sequence[Observation]) -> float:
     """The error of a mean score that more requests of the same sort would not average away.
 
-    It has two parts: the baseline knows each segment from so many requests, and traffic that
-    repeats its prompts is a small sample however long it goes on. Both are estimated from pairs
-    of requests, which is unbiased also for a short run.
+    The baseline knows each segment from only so many requests; traffic that repeats its prompts
+    is a small sample however long it goes on; and a new system prompt has a level of its own.
+    Each is estimated from pairs of requests, which is unbiased also for a short run.
     """
     if len(run) < 2:
         return sqrt(1 / run[0].learned_from)
     pairs = sum(n * (n - 1) / known for (_, known), n in Counter(map(_SEGMENT, run)).items())
-    prompts = Counter(map(_PROMPT, run))
-    if len(prompts) < len(run):
-        pairs += sum(n * (n - 1) for prompt, n in prompts.items() if n > 1 and prompt is not None)
+    pairs += _equal_pairs(map(_PROMPT, run))
+    pairs += _equal_pairs(map(_STRANGE_PREFIX, run)) * _PREFIX_VARIANCE
     return sqrt(pairs / (len(run) * (len(run) - 1)))
+
+
+def _equal_pairs(values: Iterable[object]) -> int:
+    return sum(n * (n - 1) for n in Counter(filter(None, values)).values() if n > 1)
 
 
 def margins(run: Sequence[Observation], caution: float) -> tuple[float, float]:
     """The mean scores, downward and upward, that healthy traffic like this could keep up."""
-    margin = caution * max(_LEAST_MARGIN, _MARGIN_ERRORS * systematic_error(run))
+    error = systematic_error(run)
+    # A margin of many errors would leave a deployment with few distinct prompts all but blind.
+    margin = caution * max(_LEAST_MARGIN, min(2.4 * error, _LEAST_MARGIN + 1.45 * error))
     tilt = sum(map(_TILT, run)) / len(run)
     return margin + min(0.4, max(0, tilt - 0.04)), margin + 0.1 + min(0.4, max(0, -tilt - 0.04))
 

@@ -22,6 +22,7 @@ from specwatch.finding import Estimate
 from specwatch.record import Record
 
 Z_95 = 1.96
+UNLABELLED = "unlabelled"
 _SHRINKAGE_REQUESTS = 10
 _MIN_DEGREES_OF_FREEDOM = 8
 
@@ -89,7 +90,21 @@ def request_alpha(record: Record) -> float | None:
 
 def stratum(record: Record) -> str:
     """A readable and lasting name, such as `code, T 0.7, out 65-128, in 0-512`."""
-    return f"{record.workload or _look(record.features)}, {conditions(record)}"
+    return f"{record.workload or look(record.features) or UNLABELLED}, {conditions(record)}"
+
+
+def look(features: Features | None) -> str | None:
+    """A crude class of a prompt's text. The `~` tells it from a label."""
+    if features is None or features.kind != TEXT_KIND or len(features.vector) != len(TEXT_FIELDS):
+        return None
+    level = dict(zip(TEXT_FIELDS, features.vector, strict=True))
+    if level["tools"]:
+        return "~tools"
+    if max(level["alphabets"], level["ideographs"]) >= 6:
+        return "~non-latin"
+    if level["brackets"] + level["symbols"] >= 3 and level["lines"]:
+        return "~code"
+    return "~numbers" if level["digits"] >= 2 else "~prose"
 
 
 def conditions(record: Record) -> str:
@@ -178,20 +193,6 @@ def _band(bits: int, lowest: int, highest: int) -> str:
     if bits <= lowest:
         return f"0-{2**lowest}"
     return f"{2 ** (highest - 1) + 1}+" if bits >= highest else f"{2 ** (bits - 1) + 1}-{2**bits}"
-
-
-def _look(features: Features | None) -> str:
-    """A crude class of the prompt, for requests without a label."""
-    if features is None or features.kind != TEXT_KIND or len(features.vector) != len(TEXT_FIELDS):
-        return "unlabelled"
-    level = dict(zip(TEXT_FIELDS, features.vector, strict=True))
-    if level["tools"]:
-        return "~tools"
-    if max(level["alphabets"], level["ideographs"]) >= 6:
-        return "~non-latin"
-    if level["brackets"] + level["symbols"] >= 5:
-        return "~code"
-    return "~numbers" if level["digits"] >= 2 else "~prose"
 
 
 def _alpha_at_rate(rate: float, k: float) -> float:
