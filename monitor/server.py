@@ -21,6 +21,7 @@ from specwatch.monitor.intake import Intake
 from specwatch.monitor.present import Present
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.retention import prune
+from specwatch.monitor.web.pages import Pages
 from specwatch.monitor.worker import TICK_S, Worker
 from specwatch.network import bound_address
 from specwatch.settings.model import Settings
@@ -54,7 +55,13 @@ async def serve_monitor(
         hash_key = settings.hash_key or await asyncio.to_thread(store.hash_key)
         intake = Intake(store, settings.store, registry, hash_key, worker.wake)
         routes = [*open_routes(registry, lambda: present.trouble() or not_ready()), *extra_routes]
-        app = create_app(routes, Api(store, settings, access, intake, present.refresh).router())
+        api = Api(store, settings, access, intake, present.refresh)
+
+        def trouble() -> str | None:
+            return present.trouble() or (fleet.blindness if fleet else None)
+
+        pages = Pages(store, settings, access, runbooks, trouble)
+        app = create_app(routes, api.router(), pages.router())
 
         done = threading.Event()
         threads = [

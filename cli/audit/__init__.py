@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from specwatch.cli import options
 from specwatch.cli.audit import common, text
-from specwatch.cli.output import plain, print_json, utc
+from specwatch.cli.output import print_json
 
 _MEASURES = (
     "requests",
@@ -66,7 +66,7 @@ def explain(**flags: Any) -> None:
     elif as_csv:
         common.print_rows([text.finding_row(finding)], text.FINDING_COLUMNS, as_csv)
     else:
-        text.print_finding(finding)
+        text.explain(finding)
 
 
 @command.command(epilog="Example: specwatch audit ack 3f9c --reason 'refitting the draft'")
@@ -80,10 +80,7 @@ def ack(**flags: Any) -> None:
 
     source, as_json, _ = common.take(flags)
     finding = source.ask(ACKNOWLEDGE, **flags)
-    if as_json:
-        return print_json(finding)
-    who, when = finding.acknowledged_by, utc(finding.acknowledged_at)
-    return click.echo(plain(f"{finding.verdict} {finding.id} was acknowledged by {who} at {when}."))
+    print_json(finding) if as_json else click.echo(text.acknowledgement(finding))
 
 
 @command.command(epilog="Example: specwatch audit versions --since 30d --csv")

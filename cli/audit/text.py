@@ -7,9 +7,10 @@ import click
 from msgspec.structs import asdict
 
 from specwatch.cli.audit.common import Row, print_rows
+from specwatch.cli.finding_text import print_finding
 from specwatch.cli.output import plain, utc
 from specwatch.finding import Finding
-from specwatch.monitor.wording import interval, what_changed, which_replicas
+from specwatch.monitor.wording import interval, what_changed
 
 if TYPE_CHECKING:
     from specwatch.monitor.audit.messages import Comparison
@@ -39,34 +40,20 @@ def finding_row(finding: Finding) -> Row:
     }
 
 
-def print_finding(finding: Finding) -> None:
-    title = f"{finding.verdict} on {finding.deployment} ({finding.severity}, {finding.state})"
-    click.echo(f"{click.style(plain(title), bold=True)}\n{plain(finding.summary)}\n")
-    acknowledged = f"{utc(finding.acknowledged_at)} by {finding.acknowledged_by}"
-    observed, expected = finding.observed_alpha, finding.expected_alpha
-    against = "" if expected is None else f", against {expected:.3f} expected"
-    length, lost = finding.length_change_ratio, finding.tokens_lost_per_s
-    _print_facts(
-        ("Id", finding.id),
-        ("Change began", utc(finding.change_at)),
-        ("Opened", utc(finding.opened_at)),
-        ("Resolved", utc(finding.resolved_at)),
-        ("Acknowledged", finding.acknowledged_at and acknowledged),
-        ("What changed", what_changed(finding) or "no known version"),
-        ("Replicas", which_replicas(finding, named=10)),
-        ("Requests", finding.requests and f"{finding.requests:,}"),
-        ("Alpha", observed is not None and f"{observed:.3f}{against}"),
-        ("  like for like", finding.like_for_like and interval(finding.like_for_like, "+.3f")),
-        ("  from the mix", finding.mix is not None and f"{finding.mix:+.3f}"),
-        ("Acceptance length", length and interval(length, "+.1%")),
-        ("Tokens lost", lost and f"{lost:,.0f} a second"),
-    )
-    for evidence in (finding.segments, finding.positions):
-        if evidence:
-            click.echo()
-            print_rows([asdict(each) for each in evidence], evidence[0].__struct_fields__, False)
-    if finding.next_command:
-        click.echo(f"\nNext: {plain(finding.next_command)}")
+def explain(finding: Finding) -> None:
+    """`print_finding` is brief; this adds the acknowledgement and every segment."""
+    print_finding(finding)
+    if finding.acknowledged_at:
+        click.echo(f"\n{acknowledgement(finding)}")
+    if finding.segments:
+        click.echo()
+        columns = finding.segments[0].__struct_fields__
+        print_rows([asdict(segment) for segment in finding.segments], columns, False)
+
+
+def acknowledgement(finding: Finding) -> str:
+    who, when = finding.acknowledged_by, utc(finding.acknowledged_at)
+    return plain(f"{finding.verdict} {finding.id} was acknowledged by {who} at {when}.")
 
 
 def print_comparison(comparison: "Comparison", as_csv: bool) -> None:

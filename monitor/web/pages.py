@@ -1,0 +1,163 @@
+"""The routes of the pages. Every link is relative, so they also work under a proxy's path."""
+
+import shlex
+import time
+from collections.abc import Callable, Mapping
+from importlib import resources
+
+import jinja2
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+
+from specwatch import __version__
+from specwatch.admin.access import Access
+from specwatch.errors import BadInput, CannotTell
+from specwatch.finding import Finding
+from specwatch.monitor import openapi
+from specwatch.monitor.app import status_of
+from specwatch.monitor.audit.messages import FindingQuestion, NotFound
+from specwatch.monitor.audit.operations import read_question
+from specwatch.monitor.audit.trail import find_finding
+from specwatch.monitor.present import read_states
+from specwatch.monitor.store.database import Store
+from specwatch.monitor.web import formats
+from specwatch.monitor.web.charts import Mark, Point, Scale, Timeline
+from specwatch.monitor.web.health import BY_URGENCY, health_of
+from specwatch.monitor.web.overview import RANGES_S, read_overview
+from specwatch.settings.model import Settings
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_ASSETS = {"style.css": "text/css", "icon.svg": "image/svg+xml"}
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(formats.FILTERS)
+_templates.globals.update(version=__version__, Scale=Scale)
+
+
+class Pages:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        access: Access,
+        runbooks: Mapping[str, str],
+        trouble: Callable[[], str | None],
+    ) -> None:
+        """`trouble` says why the whole monitor is blind, while it is."""
+        self._store = store
+        self._settings = settings
+        self._access = access
+        self._runbooks = runbooks
+        self._trouble = trouble
+
+    def router(self) -> APIRouter:
+        router = APIRouter(include_in_schema=False)
+        for path, page in {
+            "/": self._overview,
+            "/findings/{id}": self._finding,
+            "/runbooks": self._runbook_index,
+            "/runbooks/{name}": self._runbook,
+            "/docs": _api_reference,
+            "/openapi.json": lambda request: JSONResponse(openapi.complete(request.app)),
+            "/assets/{name}": _asset,
+        }.items():
+            router.add_api_route(path, _with_error_page(page))
+        return router
+
+    def _overview(self, request: Request) -> Response:
+        self._access.check(request, "read")
+        now, name = time.time(), request.query_params.get("deployment")
+        shown_range = request.query_params.get("range", "1h")
+        if shown_range not in RANGES_S:
+            raise BadInput(f"range: use one of {', '.join(RANGES_S)}")
+        with self._store.reading() as db:
+            trouble = self._trouble()
+            states = read_states(db, self._settings.drift)
+            fleet = [(state, health_of(state, now, trouble)) for state in states]
+            fleet.sort(key=lambda pair: (BY_URGENCY.index(pair[1].tone), not pair[0].received_at))
+            chosen = [pair for pair in fleet if name in (None, pair[0].name)]
+            if name is not None and not chosen:
+                raise NotFound(f"There is no deployment {name!r}.")
+            if not chosen:
+                return _render(request, "empty.html", trouble=trouble)
+            state, health = chosen[0]
+            view = read_overview(db, state, self._settings.slos, RANGES_S[shown_range])
+        shown = {"state": state, "health": health, "view": view, "fleet": fleet, "now": now}
+        ranges = {"ranges": RANGES_S, "shown_range": shown_range}
+        days = self._settings.slos.period_days
+        return _render(request, "overview.html", **shown, **ranges, period_days=days)
+
+    def _finding(self, request: Request) -> Response:
+        self._access.check(request, "read")
+        with self._store.reading() as db:
+            finding = find_finding(db, read_question(request.path_params, FindingQuestion))
+        alert = "Specwatch" + finding.verdict.title().replace("_", "")
+        runbook = alert if alert in self._runbooks else None
+        shown = {"timeline": _timeline(finding), "commands": _commands(finding), "runbook": runbook}
+        return _render(request, "finding.html", finding=finding, **shown)
+
+    def _runbook_index(self, request: Request) -> Response:
+        return _render(request, "runbooks.html", names=list(self._runbooks))
+
+    def _runbook(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        if name not in self._runbooks:
+            raise NotFound(f"There is no runbook {name!r}.")
+        return _render(request, "runbook.html", name=name, html=self._runbooks[name])
+
+
+def _timeline(finding: Finding) -> Timeline | None:
+    points = [Point(p.ts, p.requests, p.observed_alpha, p.expected_alpha) for p in finding.timeline]
+    return Timeline(points, [Mark(finding.change_at, "change began")]) if points else None
+
+
+def _commands(finding: Finding) -> list[str]:
+    commands = [finding.next_command] if finding.next_command else []
+    for change in finding.identity_changes[:1]:
+        if change.before and change.after and change.field != "k":
+            compare = ("specwatch", "audit", "compare", change.before, change.after)
+            commands.append(shlex.join((*compare, f"--deployment={finding.deployment}")))
+    if finding.state == "open" and finding.severity != "info" and not finding.acknowledged_at:
+        commands.append(f"specwatch audit ack {finding.id} --reason '...'")
+    return commands
+
+
+def _api_reference(request: Request) -> Response:
+    return _render(request, "api.html", api=openapi.complete(request.app))
+
+
+def _asset(request: Request) -> Response:
+    name = request.path_params["name"]
+    if name not in _ASSETS:
+        raise NotFound("There is no such file.")
+    content = (resources.files(__package__) / "assets" / name).read_bytes()
+    return Response(content, 200, _HEADERS | {"Cache-Control": "max-age=3600"}, _ASSETS[name])
+
+
+def _with_error_page(page: Callable[[Request], Response]) -> Callable[[Request], Response]:
+    def endpoint(request: Request) -> Response:
+        try:
+            return page(request)
+        except (BadInput, CannotTell) as error:
+            status = status_of(error)
+            return _render(request, "error.html", status, message=str(error), is_down=status >= 500)
+
+    return endpoint
+
+
+def _render(request: Request, template: str, status: int = 200, **values: object) -> Response:
+    root = "../" * (request.scope["path"].count("/") - 1) or "./"
+    page = _templates.get_template(template).render(root=root, **values)
+    return HTMLResponse(page, status, _HEADERS)
