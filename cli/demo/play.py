@@ -1,0 +1,117 @@
+"""The demo from start to end: the story, what to try next, and serving on."""
+
+import asyncio
+import logging
+import os
+import shlex
+import shutil
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import click
+
+from specwatch.cli.demo.screen import Screen
+from specwatch.cli.demo.stage import Stage, set_stage
+from specwatch.cli.demo.story import Story, WentOtherwise
+from specwatch.cli.lifetime import run_until_signalled
+from specwatch.cli.output import start_logging, utc
+from specwatch.collector.tasks import in_background
+from specwatch.finding import Finding
+from specwatch.serving.replay.controls import Controls
+from specwatch.serving.replay.traffic import Traffic, send_traffic
+from specwatch.serving.tap.sender import log as tap_log
+
+_INTERRUPTED = 130
+_LIGHT_TRAFFIC = Traffic(rate=20)
+_COLOURS = {"page": "red", "ticket": "yellow", "info": "blue"}
+
+
+def play(listener: socket.socket, exit_after: bool) -> int:
+    """Return the exit status."""
+    start_logging(logging.WARNING)
+    tap_log.setLevel(logging.ERROR)  # the engine starts before its collector, and ends after it
+    screen = Screen()
+    screen.title(
+        "Specwatch demo: did the draft stop matching, or did only the traffic change?",
+        "The engine is a replay of vLLM with EAGLE-3, recorded on a GPU; no model runs.\n"
+        "The collector, the monitor and their verdicts are real.",
+    )
+    told = asyncio.Event()
+
+    async def perform(stage: Stage) -> None:
+        page = await Story(stage, screen).tell()
+        told.set()
+        if exit_after:
+            screen.heading("A shift of traffic did not page, and a new target did.")
+            screen.to_copy("Without --exit it goes on serving, with pages to look at.", "dim")
+        else:
+            _invite(stage, screen, page)
+            await _serve_on(stage, screen)
+
+    async def until_stopped(stop: asyncio.Event) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
+        async with set_stage(listener, stop) as stage:
+            performance = asyncio.create_task(perform(stage))
+            performance.add_done_callback(lambda _: stop.set())
+            await stop.wait()
+            performance.cancel()
+            await asyncio.wait([performance])
+        if not performance.cancelled():
+            performance.result()
+
+    try:
+        run_until_signalled(until_stopped)
+    except WentOtherwise as error:
+        click.echo(f"specwatch: the demo did not go as it should: {error}", err=True)
+        return 1
+    return 0 if told.is_set() else _INTERRUPTED
+
+
+def _invite(stage: Stage, screen: Screen, page: Finding) -> None:
+    specwatch, monitor = _own_command(), f"--monitor {stage.monitor_url}"
+    screen.heading("Look")
+    screen.to_copy(f"{stage.monitor_url}/", "cyan underline")
+    screen.to_copy(f"{stage.monitor_url}/findings/{page.id}", "cyan underline")
+    screen.heading("Try, in another terminal")
+    screen.to_copy(f"{specwatch} audit explain {page.id} {monitor}")
+    screen.to_copy(f"{specwatch} audit compare v1 v2-strong {monitor}")
+    screen.to_copy(f"""curl -s {stage.engine_url}/replay -d '{{"target": "v1"}}'  # roll back""")
+    screen.heading("Serving light traffic. Findings appear here; Ctrl-C stops.")
+
+
+async def _serve_on(stage: Stage, screen: Screen) -> None:
+    async def traffic() -> None:
+        await send_traffic([stage.engine_url], _LIGHT_TRAFFIC)
+
+    usual = Controls()
+    stage.server.control(step_ms=usual.step_ms, step_ms_per_request=usual.step_ms_per_request)
+    shown = {(f.id, f.verdict, f.state) for f in await stage.findings()}
+    async with in_background("the demo's traffic", traffic):
+        while True:
+            await asyncio.sleep(1)
+            for finding in await stage.findings():
+                if (news := (finding.id, finding.verdict, finding.state)) not in shown:
+                    shown.add(news)
+                    _announce(screen, finding)
+
+
+def _announce(screen: Screen, finding: Finding) -> None:
+    words = f"{finding.verdict} {finding.id}"
+    if finding.resolved_at is None:
+        badge, colour = finding.severity.upper(), _COLOURS[finding.severity]
+        screen.fact(utc(finding.opened_at).split()[1], words, badge, colour)
+        screen.quote(finding.summary)
+    else:
+        screen.fact(utc(finding.resolved_at).split()[1], words, "resolved", "green")
+
+
+def _own_command() -> str:
+    """After `make demo`, `specwatch` is in a virtual environment that is not on the path."""
+    script = Path(sys.executable).with_name("specwatch")
+    if shutil.which("specwatch") or not script.exists():
+        return "specwatch"
+    return shlex.quote(
+        os.path.relpath(script) if script.is_relative_to(Path.cwd()) else str(script)
+    )
