@@ -46,7 +46,6 @@ class RelaySource:
         pipeline.registry.register(self._metrics)
         self._join = Join(self._emit_joined)
         self._open: dict[int, Relayed] = {}
-        self._engine_in_responses: str | None = None
         self._tracing = exports("traces")
         self._quiet_until: dict[str, float] = {}
         self._supervisor = Supervisor(self._config(), self._take, self._lose_open_requests)
@@ -82,7 +81,7 @@ class RelaySource:
                 log.info("draining %d open requests", len(self._open))
 
     def _config(self) -> Config:
-        engine = self._state.engine or self._engine_in_responses
+        engine = self._state.engine
         ask = Ask(
             usage=engine != llama_cpp.NAME,  # it needs none, and would move `timings` into it
             fields=dict(request_fields(engine)),
@@ -137,11 +136,11 @@ class RelaySource:
 
     def _learn(self, stats: ResponseStats) -> None:
         self._state.fingerprint = stats.fingerprint or self._state.fingerprint
-        self._engine_in_responses = stats.engine or self._engine_in_responses
+        self._state.engine = self._state.engine or stats.engine
         self._reconfigure()
 
     def _explain_missing_stats(self, relayed: Relayed, stats: ResponseStats) -> None:
-        hint = stats_hint(self._state.engine or self._engine_in_responses)
+        hint = stats_hint(self._state.engine)
         message = f"responses have no speculation stats, so acceptance is unknown: {hint}"
         if stats.totals:  # then the flag is set, and one that lacks them is no cause to name it
             self._quiet_until[message] = time.monotonic() + REMIND_AFTER_S

@@ -30,6 +30,8 @@ def is_streamed(request: Fields) -> bool:
 
 def add_ask(body: bytes, request: Fields, wanted: Ask) -> tuple[bytes, Ask]:
     """Return the body to send, and the part of `wanted` that the client had not asked itself."""
+    if "messages" not in request and "prompt" not in request:
+        return body, NOTHING  # vLLM's refusal would describe the body, with our part in it
     # What a client asks with `return_*` comes under the same key, which could then not be hidden.
     shares_key = any(name.startswith("return_") for name in request)
     asked = NOTHING if shares_key else msgspec.structs.replace(wanted, usage=False)
@@ -40,7 +42,7 @@ def add_ask(body: bytes, request: Fields, wanted: Ask) -> tuple[bytes, Ask]:
             asked = msgspec.structs.replace(asked, usage=True)
         elif edited := _with_usage_in_options(body, bytes(request["stream_options"])):
             body, asked = edited, msgspec.structs.replace(asked, usage=True)
-    if additions and request:
+    if additions:
         end = body.rindex(b"}")
         body = b"%b,%b%b" % (body[:end], msgspec.json.encode(additions)[1:-1], body[end:])
     return body, asked

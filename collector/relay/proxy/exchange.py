@@ -187,13 +187,17 @@ class Exchange:
         return body
 
     async def _connect(self) -> None:
-        connection = await self._upstream.connect()
-        self._pending = None
-        if connection is None or connection.transport.is_closing():
+        task = asyncio.current_task()
+        if not await self._upstream.connect(self._connected) and self._pending is task:
             self.upstream_failed("The engine cannot be reached.")
-        else:
-            self._use(connection)
-            self.client.regulate()
+
+    def _connected(self, connection: UpstreamConnection) -> None:
+        if self._pending is None:  # the client left meanwhile
+            connection.close()
+            return
+        self._pending = None
+        self._use(connection)
+        self.client.regulate()
 
     def _use(self, connection: UpstreamConnection) -> None:
         self._connection, connection.exchange = connection, self

@@ -35,6 +35,11 @@ class Link(asyncio.Protocol):
         for config in self._reader.feed(data):
             self._configure(config)
 
+    def eof_received(self) -> bool:
+        """The collector is stopping, and still listens for the last reports."""
+        self._lost()
+        return True
+
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
         self._lost()

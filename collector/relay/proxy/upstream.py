@@ -77,28 +77,30 @@ class Upstream:
         while self._idle and self._idle[0][0] <= before:
             self._idle.popleft()[1].close()
 
-    async def connect(self) -> "UpstreamConnection | None":
+    async def connect(self, use: "Callable[[UpstreamConnection], None]") -> bool:
+        """`use` gets the connection before anything is read from it."""
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                _, connection = await asyncio.get_running_loop().create_connection(
-                    UpstreamConnection, *self._address, ssl=self._tls
+                await asyncio.get_running_loop().create_connection(
+                    lambda: UpstreamConnection(use), *self._address, ssl=self._tls
                 )
         except OSError as error:
             if self._reachable:
                 cause = str(error) or "timed out"
                 _log.warning("relay: cannot reach %s: %s", self._origin.decode(), cause)
             self._reachable = False
-            return None
+            return False
         if not self._reachable:
             _log.info("relay: %s answers again", self._origin.decode())
         self._reachable = True
-        return connection
+        return True
 
 
 class UpstreamConnection(asyncio.Protocol):
     """Parses responses for the exchange that holds it. The `on_*` methods are httptools'."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_made: "Callable[[UpstreamConnection], None]") -> None:
+        self._on_made = on_made
         self.transport: asyncio.Transport
         self.opened_at = monotonic()
         self.exchange: Exchange | None = None
@@ -126,6 +128,8 @@ class UpstreamConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._on_made(self)
+        del self._on_made  # the connection outlives its first exchange
 
     def data_received(self, data: bytes) -> None:
         try:

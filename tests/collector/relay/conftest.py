@@ -1,0 +1,1 @@
+from tests.support.relay import relay, rig  # noqa: F401

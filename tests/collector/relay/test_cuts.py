@@ -1,0 +1,191 @@
+"""However the network cuts a response, the client gets the same bytes and the record is the same.
+
+The proxy runs in this process on transports of paper, so that every cut really is one read.
+"""
+
+import asyncio
+import json
+from itertools import pairwise
+from unittest.mock import Mock
+
+import h11
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from specwatch.collector.relay.messages import Ask, Config, FrameReader, Report, frame
+from specwatch.collector.relay.proxy import stream
+from specwatch.collector.relay.proxy.client import ClientConnection
+from specwatch.collector.relay.proxy.server import Proxy
+from specwatch.collector.relay.proxy.upstream import UpstreamConnection
+from specwatch.collector.relay.records import close_request, open_request
+from specwatch.settings.relay import RelaySettings
+from tests.support.relay import CHAT, END, STREAM_HEAD, capture, chunked, events, post, reply
+
+TIMES = ("ts", "duration_s", "first_token_s", "chunk_gap_mean_s", "chunk_gap_max_s")
+PLAIN = CHAT | {"stream": True}
+WITH_USAGE = PLAIN | {"stream_options": {"include_usage": True}}
+VERSIONS = ["0.32", "0.35", "0.35-rust"]
+
+
+class Paper:
+    def __init__(self):
+        self.written = bytearray()
+        self.write = self.written.extend
+
+    def get_write_buffer_size(self):
+        return 0
+
+    def get_extra_info(self, name):
+        return Mock() if name == "socket" else None
+
+    def __getattr__(self, name):
+        return lambda *arguments: False
+
+
+def connected(protocol):
+    paper = Paper()
+    protocol.connection_made(paper)
+    return paper
+
+
+def play(request, reads):
+    """Return the body that the client gets, and the reports that the collector gets."""
+
+    async def in_loop():
+        proxy = Proxy()
+        to_collector = connected(proxy.link)
+        config = Config(
+            upstream="http://engine", ask=Ask(usage=True), limits=RelaySettings(), gap_buckets_s=()
+        )
+        proxy.link.data_received(frame(config))
+        engine = UpstreamConnection(proxy.upstream.keep)
+        connected(engine)
+        client = ClientConnection(proxy)
+        to_client = connected(client)
+        client.data_received(post(request))
+        for data in reads:
+            engine.data_received(data)
+        proxy.link.close()
+        reports = FrameReader(msgspec.msgpack.Decoder(Report)).feed(to_collector.written)
+        return body_of(to_client.written), list(reports)
+
+    return asyncio.run(in_loop())
+
+
+def relay(request, reads):
+    """Return the body, the record without its times, and the last report."""
+    body, (begun, ended) = play(request, reads)
+    relayed = open_request(begun, b"key")
+    close_request(relayed, ended)
+    return body, msgspec.structs.replace(relayed.record, **dict.fromkeys(TIMES)), ended
+
+
+def body_of(response):
+    http = h11.Connection(h11.CLIENT)
+    http.send(h11.Request(method="GET", target="/", headers=[("host", "x")]))
+    http.receive_data(response)
+    assert http.next_event().status_code == 200
+    body = b""
+    while not isinstance(event := http.next_event(), h11.EndOfMessage):
+        body += event.data
+    return body
+
+
+def cut(data, places):
+    edges = sorted({0, len(data), *(place % len(data) for place in places)})
+    return [data[start:end] for start, end in pairwise(edges)]
+
+
+def widened(body):
+    """The captures are ASCII, so some of their words become characters of two to four bytes."""
+    return body.replace(b" two", " é两🦊".encode()).replace(b" lazy", " 懒🐕".encode())
+
+
+def one_event_a_read(body, end=b"\n\n"):
+    return [STREAM_HEAD, *(chunked(event + end) for event in body.split(end)[:-1]), END]
+
+
+PLACES = st.lists(st.integers(0, 2**16), max_size=40)
+
+
+@pytest.mark.parametrize("request_", [PLAIN, WITH_USAGE], ids=["hidden", "asked"])
+@pytest.mark.parametrize("name", [*(f"{v}-usage" for v in VERSIONS), "0.35-n2", "0.35-completion"])
+@given(in_chunks=PLACES, in_reads=PLACES, inside=st.integers(1, 3), crlf=st.booleans())
+def test_cuts_change_nothing(name, request_, in_chunks, in_reads, inside, crlf):
+    end = b"\r\n\r\n" if crlf else b"\n\n"
+    body = widened(capture(f"vllm-{name}.sse")).replace(b"\n\n", end)
+    expected_body, expected_record, whole = relay(request_, one_event_a_read(body, end))
+    wire = STREAM_HEAD + chunked(*cut(body, [*in_chunks, body.index(b"\xf0") + inside])) + END
+
+    got_body, record, ended = relay(request_, cut(wire, in_reads))
+
+    assert got_body == expected_body
+    assert record == expected_record
+    assert ended.gaps.counts == whole.gaps.counts
+    assert record.outcome == "ok" and record.output_tokens > 0
+    assert request_ is PLAIN or got_body == body
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_client_that_did_not_ask_for_usage_sees_the_end_that_vllm_itself_would_send(version):
+    with_usage, direct = (events(f"vllm-{version}-{kind}.sse") for kind in ("usage", "plain"))
+    wire = STREAM_HEAD + chunked(*with_usage) + END
+
+    body, record, _ = relay(PLAIN, cut(wire, range(len(wire))))
+
+    # The two captures are of different requests, so they differ in their id and time.
+    ours, theirs = json.loads(with_usage[0][6:]), json.loads(direct[0][6:])
+    last = direct[-2].replace(theirs["id"].encode(), ours["id"].encode())
+    last = last.replace(b"%d" % theirs["created"], b"%d" % ours["created"])
+    assert body == b"".join([*with_usage[:-3], last, direct[-1]])
+    assert record.accepted in ([3, 3], [2, 2, 0, 0, 2, 2, 3])
+
+
+@given(PLACES)
+def test_cuts_change_nothing_in_a_response_that_is_one_document(places):
+    body = widened(capture("vllm-0.35-chat.json"))
+
+    got_body, record, _ = relay(CHAT, cut(reply(body), places))
+
+    assert got_body == body
+    assert record == relay(CHAT, [reply(body)])[1]
+    assert (record.tally().steps, record.tally().accepted) == (17, 14)
+
+
+@given(st.lists(st.binary() | st.sampled_from([b"\n\n", b"data: ", b"{}", b"[" * 9999])), PLACES)
+def test_what_cannot_be_parsed_is_relayed_as_it_is(pieces, places):
+    body = b"data: {broken\n\n" + b"".join(pieces)
+
+    got_body, record, ended = relay(PLAIN, [STREAM_HEAD + chunked(*cut(body, places)) + END])
+
+    assert got_body == body
+    assert (ended.unobserved, record.accepted) == ("unreadable", None)
+
+
+@given(PLACES)
+def test_an_event_over_the_limit_is_passed_on_and_the_rest_still_read(places):
+    large = b'data: {"choices":[{"text":"%b"}]}\n\n' % (b"a" * 5000)
+    body = large + capture("vllm-0.35-usage.sse")
+    pieces = cut(body, [*places, 4000])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stream, "MAX_EVENT_BYTES", 2000)
+        got_body, record, ended = relay(PLAIN, [STREAM_HEAD + chunked(*pieces) + END])
+
+    assert got_body == large + relay(PLAIN, one_event_a_read(capture("vllm-0.35-usage.sse")))[0]
+    assert (ended.unobserved, record.output_tokens) == ("too_large", 16)
+
+
+@pytest.mark.parametrize(
+    "place", ["stream.decode_event", "observation.add_ask", "observation.Ended"]
+)
+def test_a_bug_in_observing_does_not_touch_the_request_or_quote_it(monkeypatch, caplog, place):
+    body = capture("vllm-0.35-plain.sse")
+    fault = Mock(side_effect=KeyError("Count to five."))
+    monkeypatch.setattr(f"specwatch.collector.relay.proxy.{place}", fault)
+
+    assert play(PLAIN, one_event_a_read(body))[0] == body
+    assert "KeyError" in caplog.text
+    assert "five" not in caplog.text

@@ -1,0 +1,136 @@
+"""The relay's process lives and dies with its collector, and never waits for it."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+
+import h11
+import psutil
+import pytest
+
+from specwatch.errors import BadInput
+from specwatch.network import Address, listen_on
+from tests.support.pod import eventually
+from tests.support.processes import SPECWATCH, free_port, get, metric
+from tests.support.relay import CHAT, END, chunked, events, post, relay_process, reply
+
+*_, FINISH, USAGE, DONE = events()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def refuses_connections(rig):
+    while True:
+        try:
+            (await rig.client()).close()
+        except ConnectionError:
+            return True
+        await asyncio.sleep(0.01)
+
+
+@pytest.fixture
+async def collector(rig, processes):
+    """`specwatch collect`, whose monitor is down, in front of the rig's engine."""
+    await rig.start_engine(ignore_gets=True)
+    admin = f"127.0.0.1:{free_port()}"
+    rig.metrics = lambda: get(f"http://{admin}/metrics")
+    return await asyncio.to_thread(
+        processes.start,
+        "collector",
+        *(*SPECWATCH, "collect", "--upstream", rig.engine_host, "--admin", admin),
+        *("--listen", f"127.0.0.1:{rig.port}", "--deployment", "chat"),
+        *("--monitor", f"http://127.0.0.1:{free_port()}"),
+        ready=f"http://{admin}/readyz",
+    )
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+async def test_when_the_collector_ends_open_streams_finish_and_nothing_is_left(rig, collector, how):
+    child = relay_process(collector.pid)
+    client, engine = await rig.open_stream()
+
+    collector.send_signal(how)
+    assert await refuses_connections(rig)
+    engine.send(chunked(FINISH, USAGE, DONE) + END)
+
+    assert (await client.rest_of_body()).endswith(DONE)
+    assert await client.closed() == b""
+    await eventually(lambda: has_ended(child) and collector.poll() is not None)
+    assert collector.returncode == (0 if how == signal.SIGTERM else -how)
+
+
+@pytest.mark.servers
+async def test_a_frozen_collector_costs_records_and_no_request(rig, collector):
+    large = post(CHAT | {"padding": "a" * 2**22})
+
+    collector.send_signal(signal.SIGSTOP)
+    answers = [(await rig.exchange(large, reply(b"{}")))[1].body for _ in range(12)]
+    collector.send_signal(signal.SIGCONT)
+
+    def accounted_for():
+        page = rig.metrics()
+        dropped = metric(page, "specwatch_relay_unobserved_total", reason="backlog")
+        return dropped and dropped + (metric(page, "specwatch_requests_total") or 0) == 12
+
+    assert answers == [b"{}"] * 12
+    await eventually(accounted_for)
+
+
+async def test_a_stream_that_ends_while_draining_is_still_recorded(rig):
+    await rig.start(limits={"drain_s": 60})
+    _, engine = await rig.open_stream()
+
+    stopping = asyncio.create_task(rig.running.aclose())
+    assert await refuses_connections(rig)
+    engine.send(chunked(FINISH, USAGE, DONE) + END)
+    await stopping
+
+    assert (await rig.record()).output_tokens == 16
+
+
+async def test_a_stream_that_outlasts_the_drain_is_cut(relay):
+    client, engine = await relay.open_stream()
+
+    await relay.running.aclose()
+
+    with pytest.raises((h11.RemoteProtocolError, ConnectionResetError)):
+        await client.rest_of_body()
+    assert await engine.closed() == b""
+    assert (await relay.record()).outcome == "server_error"
+
+
+async def test_a_relay_that_dies_is_restarted_and_no_new_client_is_refused(relay):
+    await relay.open_stream()
+    await eventually(lambda: relay.pod.metric("relay_open_requests") == 1)
+
+    relay_process().kill()
+    assert (await relay.record()).outcome == "server_error"
+    _, answer = await relay.exchange(post(CHAT), reply(b"{}"))
+
+    assert answer.body == b"{}"
+    assert relay.pod.metric("relay_restarts_total") == 1
+    await eventually(lambda: relay.pod.metric("relay_up") == 1)
+
+
+async def test_a_port_in_use_is_named(rig):
+    taken = listen_on(Address("127.0.0.1", rig.port), "test")
+
+    with taken, pytest.raises(BadInput, match="--listen: cannot listen"):
+        await rig.start()
+
+
+def test_the_relays_process_imports_nothing_heavy():
+    program = "import sys, specwatch.collector.relay.proxy.__main__; print(*sys.modules)"
+
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+    heavy = {"aiohttp", "fastapi", "numpy", "opentelemetry", "prometheus_client", "yaml"}
+    assert "httptools" in modules
+    assert heavy.isdisjoint(modules)
