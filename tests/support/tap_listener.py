@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import tempfile
 import threading
 from pathlib import Path
 
@@ -67,3 +68,10 @@ class TapListener(contextlib.AbstractContextManager):
                 body = stream.read(size)
                 if len(body) == size:
                     self.messages.append(decode_message(body))
+
+
+@contextlib.contextmanager
+def socket_path():
+    """pytest's own folders can be too deep for the path of a Unix socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder) / "tap.sock"

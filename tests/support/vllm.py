@@ -14,7 +14,6 @@ import json
 import os
 import shutil
 import struct
-import tempfile
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.processes import TOOLS, Processes, free_port, get, metric, require
+from tests.support.tap_listener import socket_path
 
 MODEL = "scripted"
 K = 3
@@ -62,9 +62,8 @@ class Vllm:
 def vllm(tmp_path_factory):
     """EAGLE-3 with k = 3 (2 in batches above 8), detailed per-request stats, tools and the tap."""
     folder = tmp_path_factory.mktemp("vllm")
-    # The path of a Unix socket must be short.
-    with tempfile.TemporaryDirectory() as sockets, Processes(folder) as processes:
-        yield start_vllm(processes, Path(sockets) / "tap.sock")
+    with socket_path() as tap_socket, Processes(folder) as processes:
+        yield start_vllm(processes, tap_socket)
 
 
 def start_vllm(processes, tap_socket):

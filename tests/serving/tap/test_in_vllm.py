@@ -40,6 +40,11 @@ def counts_like_vllm(vllm, tap):
     assert all(counted)
 
 
+def skip_before(vllm, minor):
+    if int(json.loads(get(f"{vllm.url}/version"))["version"].split(".")[1]) < minor:
+        pytest.skip(f"new in vLLM 0.{minor}")
+
+
 def stream(vllm, **fields):
     """Start a long request and return its open response, once it is speculating."""
     body = {"model": MODEL, "prompt": "Count", "max_tokens": 2000, "stream": True, **fields}
@@ -110,6 +115,7 @@ def test_a_request_is_reported_as_its_client_saw_it(vllm, tap):
 
 
 def test_each_step_equals_vllms_per_request_stats(vllm, tap):
+    skip_before(vllm, 29)
     answers = mixed_load(vllm, 24)
     reported = {r.request_id.rsplit("-", 2)[0]: r for r in tap.wait_for_finished(24)}
     for answer in answers:
@@ -184,6 +190,7 @@ def test_arrivals_are_seen_while_the_engine_hangs(vllm, tap, tmp_path):
 
 
 def test_a_request_that_a_paused_engine_refuses_does_not_wait_for_ever(vllm, tap):
+    skip_before(vllm, 33)
     vllm.post("/pause?mode=abort").close()
     try:
         with pytest.raises(OSError, match="503"):

@@ -1,0 +1,217 @@
+"""From the engine's calls to pulses, on a clock that the test moves."""
+
+import pytest
+
+from specwatch.serving.tap import hooks, ledger
+from specwatch.serving.tap.journal import Journal
+from tests.support import fake_vllm
+from tests.support.fake_vllm import Request
+
+
+class Engine(fake_vllm.EngineCore):
+    preprocess_add_request = hooks.watch_arrivals(
+        fake_vllm.EngineCore.preprocess_add_request, lambda engine: engine.journal
+    )
+    _send_finish_outputs_to_client = hooks.watch_refusals(
+        fake_vllm.EngineCore._send_finish_outputs_to_client, lambda engine: engine.journal
+    )
+
+    def __init__(self):
+        super().__init__(fake_vllm.Scheduler(None))
+        self.now = 100.0
+        self.journal, self.ledger = Journal(), ledger.Ledger()
+        hooks.SchedulerHooks(self.scheduler, self.journal, pytest.fail).install()
+
+    def run(self, seconds, plan=None, **outcome):
+        plan = plan or self.scheduler.schedule()
+        self.now += seconds
+        self.step(plan=plan, **outcome)
+
+    def pulse(self):
+        while self.journal.events:
+            self.ledger.enter(self.journal.events.popleft())
+        assert self.journal.errors_total == 0
+        return self.ledger.take_pulse(self.now)
+
+    def abort(self, request_id="r"):
+        self.scheduler.finish(request_id, "abort")
+        return self.pulse().finished[-1]
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    engine = Engine()
+    monkeypatch.setattr(hooks, "perf_counter", lambda: engine.now)
+    return engine
+
+
+@pytest.fixture
+def decoding(engine):
+    engine.add(Request("r"))
+    engine.run(1)
+    return engine
+
+
+def test_times_count_from_arrival(engine):
+    engine.add(Request("r", max_tokens=3))
+    engine.now += 5
+    engine.run(2)
+    engine.run(1, accepted=1)
+    (request,) = engine.pulse().finished
+    assert (request.queue_wait_s, request.first_token_s, request.duration_s) == (5, 7, 8)
+
+
+def test_tokens_past_the_limit_still_count_as_accepted(engine):
+    engine.add(Request("r", max_tokens=2))
+    engine.run(1)
+    engine.run(1, accepted=3)
+    (request,) = engine.pulse().finished
+    assert (request.accepted, request.drafted, request.output_tokens) == ([3], [3], 2)
+
+
+def test_drafts_that_a_grammar_ruled_out_are_not_drafted(decoding):
+    for invalid in (1, 3):
+        plan = decoding.scheduler.schedule()
+        plan.num_invalid_spec_tokens = {"r": invalid}
+        decoding.run(1, plan)
+    assert decoding.abort().drafted == [2, 0]
+
+
+def test_the_workers_own_count_of_drafts_wins(decoding):
+    decoding.run(1, accepted=1, num_drafted_tokens_per_req=[2])
+    assert decoding.abort().drafted == [2]
+
+
+def test_a_step_without_a_draft_is_no_verify_step(decoding):
+    plan = decoding.scheduler.schedule()
+    plan.scheduled_spec_decode_tokens = {}
+    decoding.run(1, plan)
+    request = decoding.abort()
+    assert (request.accepted, request.output_tokens, request.batch) == ([], 2, 1)
+
+
+def test_tokens_that_the_scheduler_throws_away_do_not_count(decoding):
+    decoding.add(Request("other"))
+    decoding.scheduler.discarding = {"r"}
+    decoding.run(1, accepted=3)
+    decoding.scheduler.discarding = set()
+    decoding.run(1, accepted=1)
+    assert decoding.abort().accepted == [1]
+
+
+def test_a_requests_batch_is_the_mean_of_its_decode_steps(decoding):
+    decoding.run(1)
+    for number in range(6):
+        decoding.add(Request(f"other-{number}"))
+    decoding.run(1)
+    pulse = decoding.pulse()
+    assert (pulse.step_batches, pulse.running, pulse.unfinished_verify_steps) == ([1, 1, 7], 7, 2)
+    assert decoding.abort().batch == 4
+
+
+def test_idle_time_is_no_part_of_a_step(decoding):
+    decoding.scheduler.finish("r", "abort")
+    decoding.now += 60
+    decoding.add(Request("next"))
+    decoding.run(2)
+    assert decoding.pulse().step_durations_s == [1, 2]
+
+
+def test_drafting_between_steps_is_part_of_a_step(decoding):
+    decoding.now += 0.5
+    decoding.add(Request("newcomer"))
+    decoding.run(1)
+    assert decoding.pulse().step_durations_s == [1, 1.5]
+
+
+def test_overlapping_steps_do_not_share_their_time(engine):
+    engine.add(Request("r"))
+    first = engine.scheduler.schedule()
+    engine.now += 1
+    engine.add(Request("newcomer"))
+    second = engine.scheduler.schedule()
+    engine.run(2, first)
+    engine.run(4, second)
+    assert engine.pulse().step_durations_s == [3, 4]
+
+
+def test_a_step_whose_request_was_aborted_meanwhile_is_timed_but_not_credited(decoding):
+    decoding.abort()
+    decoding.now += 60
+    decoding.add(Request("brief"))
+    plan = decoding.scheduler.schedule()
+    assert decoding.abort("brief").first_token_s is None
+    decoding.run(2, plan)
+    assert decoding.pulse().step_durations_s == [2]
+
+
+def test_a_hang_shows_in_the_queue_and_as_a_stall(decoding):
+    decoding.now += 10
+    decoding.preprocess_add_request(Request("first"))
+    decoding.now += 5
+    decoding.preprocess_add_request(Request("second"))
+    pulse = decoding.pulse()
+    assert (pulse.running, pulse.waiting, pulse.longest_wait_s, pulse.stalled_s) == (1, 2, 5, 15)
+
+
+def test_an_idle_engine_is_not_stalled(decoding):
+    decoding.abort()
+    decoding.now += 60
+    assert decoding.pulse().stalled_s == 0
+    decoding.add(Request("next"))
+    decoding.now += 1
+    assert decoding.pulse().stalled_s == 1
+
+
+def test_a_streaming_session_is_one_request_and_may_rest(engine):
+    engine.add(Request("r")).resumable = True
+    engine.run(1)
+    engine.preprocess_add_request(Request("r"))
+    engine.now += 60
+    pulse = engine.pulse()
+    assert (pulse.running, pulse.waiting, pulse.stalled_s) == (1, 0, 0)
+
+
+def test_a_preempted_request_keeps_its_steps_and_its_first_wait(decoding):
+    decoding.run(1, accepted=2)
+    decoding.now += 30
+    decoding.scheduler.admitted.clear()
+    decoding.run(1, accepted=1)
+    request = decoding.abort()
+    assert (request.accepted, request.queue_wait_s) == ([2, 1], 0)
+
+
+def test_a_request_that_gives_up_in_the_queue_waited_all_its_life(engine):
+    engine.add(Request("r", stop=["\n"]))
+    engine.now += 9
+    request = engine.abort()
+    assert (request.finish_reason, request.queue_wait_s, request.batch) == ("abort", 9, None)
+
+
+def test_a_refusal_ends_the_wait_and_does_not_repeat_an_abort(decoding):
+    decoding.preprocess_add_request(Request("refused"))
+    decoding.scheduler.finish("r", "abort")
+    decoding._send_finish_outputs_to_client(["r", "refused"], 0, "error")
+    pulse = decoding.pulse()
+    assert [request.finish_reason for request in pulse.finished] == ["abort", "error"]
+    assert (pulse.waiting, pulse.dropped_total) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("label", "reported"),
+    [(7, "7"), ("", None), (["a"], None), ("x" * 10**6, "x" * 1024)],
+    ids=["number", "empty", "list", "huge"],
+)
+def test_any_label_is_safe(engine, label, reported):
+    engine.add(Request("r", specwatch_workload=label))
+    assert engine.abort().workload == reported
+
+
+def test_a_flood_of_arrivals_takes_bounded_memory(engine, monkeypatch):
+    monkeypatch.setattr(ledger, "MAX_OPEN_REQUESTS", 10)
+    for number in range(25):
+        engine.add(Request(str(number), max_tokens=1))
+    assert engine.pulse().waiting == 10
+    engine.run(1)
+    pulse = engine.pulse()
+    assert (len(pulse.finished), pulse.dropped_total) == (10, 15)
