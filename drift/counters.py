@@ -120,7 +120,7 @@ class CounterWitness:
         )
 
     def snapshot(self) -> bytes:
-        return msgspec.msgpack.encode(self._state, order="deterministic")
+        return msgspec.msgpack.encode(self._state)
 
     def restore(self, snapshot: bytes) -> None:
         self._state = msgspec.msgpack.decode(snapshot, type=_State)

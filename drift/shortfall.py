@@ -106,6 +106,8 @@ class Shortfall(msgspec.Struct):
     def _watch_for_recovery(
         self, alarm: Run, expected: Level, observed: Level, rules: Rules
     ) -> bool:
+        # With the whole margin, a fall that is just past it would come and go.
+        rules = rules._replace(margin=rules.margin / 4)
         size = max(rules.gap(alarm.expected, alarm.observed), _SIZES[0] * rules.least_gap)
         evidence = -_evidence(size, expected, observed, rules)
         alarm.score = max(0.0, alarm.score + min(evidence, _MOST_A_ROUND * _RECOVERY))
