@@ -1,0 +1,85 @@
+"""An arm as the user names it, and how its server is reached or started."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import aiohttp
+
+from specwatch.errors import BadInput, CannotTell
+from specwatch.network import (
+    Address,
+    bound_address,
+    listen_on,
+    parse_engine_url,
+    without_credentials,
+)
+from specwatch.serving.launch import child_process, engine_version, find_engine
+from specwatch.serving.profiles.command import engine_command
+from specwatch.serving.profiles.profile import Method, Profile, load_profile
+
+START_TIMEOUT_S = 3600  # it may download the weights first
+_HOST_AND_PORT = re.compile(r"[^/]+:\d+(/.*)?")
+
+
+@dataclass(frozen=True)
+class ArmSpec:
+    name: str
+    label: str
+    """Its URL or profile, as the report may show it."""
+    source: str | Profile
+
+
+def parse_arms(texts: tuple[str, ...]) -> list[ArmSpec]:
+    arms = [_parse_arm(text) for text in texts]
+    if len({arm.name for arm in arms}) < len(arms):
+        raise BadInput("--arm: two arms have the same name")
+    return arms
+
+
+def _parse_arm(text: str) -> ArmSpec:
+    name, _, source = (part.strip() for part in text.partition("="))
+    if not (name and source) or "://" in name:
+        raise BadInput("--arm: expected NAME=URL or NAME=PROFILE[:METHOD]")
+    if "://" in source or _HOST_AND_PORT.fullmatch(source):
+        url = parse_engine_url(source, f"--arm {name}")
+        return ArmSpec(name, without_credentials(url), url)
+    profile, _, method = source.rpartition(":")
+    if method not in get_args(Method):
+        return ArmSpec(name, source, load_profile(source))
+    return ArmSpec(name, source, load_profile(profile, method=method))
+
+
+@contextlib.asynccontextmanager
+async def reached(arm: ArmSpec, session: aiohttp.ClientSession, logs: Path) -> AsyncIterator[str]:
+    """Yield the arm's URL. An engine that is started from a profile stops afterwards."""
+    if isinstance(profile := arm.source, str):
+        yield profile
+        return
+    with listen_on(Address("127.0.0.1", 0), "--arm") as probe:
+        address = bound_address(probe)
+    version = engine_version(profile.engine) if profile.method == "p-eagle" else None
+    program, *arguments = engine_command(profile, address, version)
+    log_path = logs / f"engine-{re.sub(r'[^A-Za-z0-9.-]', '_', arm.name)}.log"
+    with log_path.open("wb") as log:
+        async with child_process([find_engine(program), *arguments], log=log) as engine:
+            for _ in range(2 * START_TIMEOUT_S):
+                if engine.returncode is not None:
+                    break
+                if await _is_healthy(session, address.url):
+                    yield address.url
+                    return
+                await asyncio.sleep(0.5)
+    raise CannotTell(f"arm {arm.name}: its engine did not start; see {log_path}")
+
+
+async def _is_healthy(session: aiohttp.ClientSession, url: str) -> bool:
+    try:
+        async with session.get(f"{url}/health", timeout=aiohttp.ClientTimeout(10)) as response:
+            return response.status == 200
+    except (aiohttp.ClientError, TimeoutError):
+        return False

@@ -1,0 +1,120 @@
+"""Say in words what a benchmark's figures mean, and what limits them."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from specwatch.finding import Estimate
+from specwatch.serving.bench.results import Cell, Results
+from specwatch.serving.bench.statistics import P99_SAMPLES
+
+GOAL = 2.5
+BUSY_GENERATOR = 0.8
+MIN_LAG_S, LAG_SHARE = 0.002, 0.01
+MUCH_LOOPING = 0.1
+FEW_ROUNDS = 3
+
+
+def conclude(results: Results) -> list[str]:
+    if len(results.arms) < 2:
+        return ["With one arm there is nothing to compare. Give a second with --arm."]
+    compared = [(cell, cell.speedup) for cell in results.cells if cell.speedup]
+    if not compared:
+        return ["No speed-up could be measured; see the warnings."]
+    lines = [
+        _verdict(arm.name, mine)
+        for arm in results.arms[1:]
+        if (mine := [(cell, speedup) for cell, speedup in compared if cell.arm == arm.name])
+    ]
+    cell, best = max(compared, key=lambda pair: pair[1].value)
+    if best.value < GOAL:
+        reached = "was not reached"
+    else:
+        reached = "was reached" if best.low >= GOAL else "was reached, though not beyond the noise"
+    return [
+        *lines,
+        f"{GOAL}× {reached}: the best against {results.arms[0].name} is {times(best)}, "
+        f"by {cell.arm} at {cell.load}.",
+    ]
+
+
+def times(estimate: Estimate) -> str:
+    return f"{estimate.value:.2f}× ({estimate.low:.2f}–{estimate.high:.2f})"
+
+
+def _verdict(arm: str, cells: list[tuple[Cell, Estimate]]) -> str:
+    """An arm pays or loses only where its whole interval says so."""
+    even = "breaks even, within the noise,"
+    groups: dict[str, list[str]] = {"pays": [], even: [], "loses": []}
+    for cell, speedup in cells:
+        word = "pays" if speedup.low > 1 else "loses" if speedup.high < 1 else even
+        groups[word].append(f"{cell.load} ({speedup.value:.2f}×)")
+    clauses = [f"{word} at {_listed(loads)}" for word, loads in groups.items() if loads]
+    sentences = [f"{arm} {'; it '.join(clauses)}."]
+    for (one, before), (two, after) in pairwise(cells):
+        if before.low > 1 > after.high:
+            sentences.append(f"It breaks even between {one.load} and {two.load}.")
+    if not groups[even] and not groups["loses"]:
+        sentences.append("Its break-even load is beyond those measured.")
+    if worse := [c.load for c, _ in cells if c.e2e_p99_ratio and c.e2e_p99_ratio.low > 1]:
+        sentences.append(f"Its p99 is worse than the baseline's at {_listed(worse)}.")
+    return " ".join(sentences)
+
+
+def warn(results: Results) -> list[str]:
+    warnings = [*_run_warnings(results), *_cell_warnings(results.cells)]
+    for cell in results.cells:
+        if cell.failures:
+            causes = "; ".join(f"{count} × {cause}" for cause, count in cell.errors.items())
+            warnings.append(
+                f"{cell.failures} of {cell.requests} requests failed for {_named([cell])}: {causes}"
+            )
+    return warnings
+
+
+def _run_warnings(results: Results) -> Iterator[str]:
+    if not results.complete:
+        yield "The benchmark stopped early. These are the cells that it finished."
+    if not results.interleaved:
+        yield "The arms ran one after another, so a change in the machine would look like theirs."
+    if uncontrolled := [arm.name for arm in results.arms if not arm.cache_isolated]:
+        yield (
+            f"The prefix cache of {_listed(uncontrolled)} could not be controlled. Every arm got "
+            "the same prompts in the same order; start each server afresh."
+        )
+
+
+def _cell_warnings(cells: list[Cell]) -> Iterator[str]:
+    checks = {
+        "The load generator was the bottleneck, or nearly: its core was over 80% busy": [
+            c for c in cells if c.generator_cpu_ratio > BUSY_GENERATOR
+        ],
+        "The load generator had to wait for a CPU, so the times include a busy machine": [
+            c for c in cells if c.generator_lag_s > max(MIN_LAG_S, LAG_SHARE * (c.e2e_p50_s or 0))
+        ],
+        "The server gave no `usage`, so tokens were not counted": [
+            c for c in cells if c.output_tokens is None and c.failures < c.requests
+        ],
+        "There were fewer requests than clients": [
+            c for c in cells if c.requests < (c.concurrency or 0)
+        ],
+        f"p99 has too few samples, under {P99_SAMPLES}, and is little more than the maximum": [
+            c for c in cells if c.p99_has_few_samples
+        ],
+        f"With under {FEW_ROUNDS} rounds the intervals are too narrow; raise --requests": [
+            c for c in cells if c.speedup and c.rounds < FEW_ROUNDS
+        ],
+        "Over a tenth of the outputs loop, which flatters acceptance": [
+            c for c in cells if (c.looping_ratio or 0) > MUCH_LOOPING
+        ],
+    }
+    for text, hit in checks.items():
+        if hit:
+            yield f"{text} ({'every cell' if len(hit) == len(cells) > 1 else _named(hit)})."
+
+
+def _named(cells: list[Cell]) -> str:
+    return ", ".join(f"{cell.arm} at {cell.load}" for cell in cells)
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

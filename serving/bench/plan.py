@@ -1,0 +1,47 @@
+"""What a benchmark is to do."""
+
+from dataclasses import dataclass
+
+from specwatch.serving.bench.prompts import Prompt
+
+MIN_DEFAULT_REQUESTS = 120
+DEFAULT_WAVES = 20
+MIN_WAVES_PER_ROUND = 4
+
+
+@dataclass(frozen=True)
+class Load:
+    """Clients that each wait for their answer, or else arrivals at a rate that waits for none."""
+
+    concurrency: int | None = None
+    rate: float | None = None
+
+    @property
+    def clients(self) -> int:
+        return self.concurrency or 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    prompts: list[Prompt]
+    loads: list[Load]
+    requests: int | None = None
+    rounds: int = 5
+    max_tokens: int = 256
+    temperature: float = 0.7
+    ignore_eos: bool = False
+    quality_prompts: int = 16
+    seed: int = 0
+    model: str | None = None
+    token: str | None = None
+    timeout_s: float = 600.0
+
+    def round_sizes(self, load: Load) -> list[int]:
+        """A round ends with clients running dry, so a short one would not be at its concurrency.
+
+        >>> Plan(prompts=[], loads=[], requests=100).round_sizes(Load(8))
+        [34, 33, 33]
+        """
+        requests = self.requests or max(MIN_DEFAULT_REQUESTS, DEFAULT_WAVES * load.clients)
+        rounds = max(1, min(self.rounds, requests // (MIN_WAVES_PER_ROUND * load.clients)))
+        return [requests // rounds + (n < requests % rounds) for n in range(rounds)]

@@ -1,0 +1,1 @@
+"""The benchmark's report: written once as a document, rendered as HTML and as Markdown."""

@@ -1,0 +1,185 @@
+"""Run the plan: every arm gets the same requests, in rounds that take turns."""
+
+import contextlib
+import random
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import aiohttp
+
+from specwatch import __version__
+from specwatch.errors import BadInput
+from specwatch.serving.bench import acceptance, statistics
+from specwatch.serving.bench.arms import ArmSpec, reached
+from specwatch.serving.bench.plan import Load, Plan
+from specwatch.serving.bench.prompts import Prompt
+from specwatch.serving.bench.results import Arm, Cell, Results
+from specwatch.serving.bench.rounds import Round, run_round
+from specwatch.serving.bench.server import Answer, Ask, Server
+
+MAX_WORKLOADS = 12
+MAX_WARM_UP = 256
+WORKLOAD_REQUESTS = 64
+_SIDE_LOAD = Load(concurrency=8)
+
+
+class Progress(Protocol):
+    def begin(self, what: str, requests: int) -> Callable[[], None]:
+        """Return what to call for each answer."""
+
+    def finished(self, cell: Cell) -> None: ...
+
+
+def empty_results(plan: Plan, gpu_hour_dollars: float | None, note: str | None) -> Results:
+    return Results(
+        specwatch_version=__version__,
+        started_at=time.time(),
+        prompts=len(plan.prompts),
+        max_tokens=plan.max_tokens,
+        temperature=plan.temperature,
+        ignore_eos=plan.ignore_eos,
+        seed=plan.seed,
+        gpu_hour_dollars=gpu_hour_dollars,
+        note=note,
+    )
+
+
+class Benchmark:
+    """Fills `results` as it goes, so that an interruption loses only the cells in progress."""
+
+    def __init__(self, plan: Plan, results: Results, progress: Progress) -> None:
+        self._plan = plan
+        self._results = results
+        self._progress = progress
+        self._prompts = random.Random(plan.seed).sample(plan.prompts, len(plan.prompts))
+        self._rounds: dict[tuple[str, Load], list[Round]] = {}
+        self._reference: list[Answer] = []
+
+    async def run(self, arms: Sequence[ArmSpec], logs: Path) -> None:
+        """Engines that we start each fill the GPU, so they cannot take turns."""
+        interleaved = self._results.interleaved = all(isinstance(a.source, str) for a in arms)
+        # vLLM closes a connection after 5 s of idleness, and a request must not race with that.
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+        async with aiohttp.ClientSession(connector=connector) as session:
+            for group in [arms] if interleaved else [[arm] for arm in arms]:
+                async with contextlib.AsyncExitStack() as stack:
+                    servers = []
+                    for arm in group:
+                        self._progress.begin(f"{arm.name}: connecting", 0)
+                        url = await stack.enter_async_context(reached(arm, session, logs))
+                        servers.append(await self._introduce(arm, url, session))
+                    await self._measure(servers)
+        self._results.complete = True
+
+    async def _introduce(self, arm: ArmSpec, url: str, session: aiohttp.ClientSession) -> Server:
+        server = Server(arm.name, url, self._plan, session)
+        await server.introduce()
+        self._results.arms.append(
+            Arm(
+                name=arm.name,
+                source=arm.label,
+                model=server.model,
+                engine=server.description.engine,
+                engine_version=server.description.version,
+                cache_isolated=server.isolates_cache,
+            )
+        )
+        return server
+
+    async def _measure(self, servers: list[Server]) -> None:
+        start = 0
+        for load in self._plan.loads:
+            for server in servers:
+                await self._warm_up(server, load)
+            for number, size in enumerate(self._plan.round_sizes(load)):
+                prompts = self._take(start, size)
+                turn = number % len(servers)  # no arm is always first
+                for server in servers[turn:] + servers[:turn]:
+                    what = f"round {number + 1} at {load.concurrency or f'{load.rate:g}/s'}"
+                    one = await self._send(server, prompts, load, what, seed=start)
+                    self._rounds.setdefault((server.name, load), []).append(one)
+                start += size
+            for server in servers:
+                self._finish_cell(server.name, load)
+        for server in servers:
+            arm = next(arm for arm in self._results.arms if arm.name == server.name)
+            await self._break_down_acceptance(server, arm)
+            await self._match_quality(server, arm)
+
+    async def _warm_up(self, server: Server, load: Load) -> None:
+        """With the last prompts, which the rounds reach last."""
+        count = min(MAX_WARM_UP, max(2, load.clients))
+        one = await self._send(server, self._take(-count, count), Load(load.clients), "warming up")
+        if all(answer.error for answer in one.answers) and not self._results.cells:
+            # A few failures may be chance, and a failing arm is a result worth having.
+            one = await self._send(server, self._take(0, 8), Load(1), "warming up")
+            if all(answer.error for answer in one.answers):
+                raise BadInput(f"arm {server.name} fails every request: {one.answers[0].error}")
+
+    def _finish_cell(self, arm: str, load: Load) -> None:
+        rounds, baseline = self._rounds[arm, load], self._results.arms[0].name
+        cell = statistics.summarise(arm, load, rounds)
+        if arm != baseline:
+            cell.speedup, cell.e2e_p99_ratio = statistics.compare(
+                self._rounds[baseline, load], rounds, load, self._plan.seed
+            )
+        self._results.cells.append(cell)
+        self._progress.finished(cell)
+
+    async def _break_down_acceptance(self, server: Server, arm: Arm) -> None:
+        """Counters know no workloads, so there each workload is run once more, alone."""
+        rounds = [one for load in self._plan.loads for one in self._rounds[arm.name, load]]
+        answers = [answer for one in rounds for answer in one.answers]
+        workloads = sorted(list(dict.fromkeys(a.workload for a in answers))[:MAX_WORKLOADS])
+        if acceptance.from_responses(answers):
+            arm.acceptance_from = "responses"
+        elif acceptance.from_counters(rounds):
+            arm.acceptance_from = "counters"
+        else:
+            return
+        for workload in workloads:
+            if arm.acceptance_from == "responses":
+                found = acceptance.from_responses(a for a in answers if a.workload == workload)
+            elif len(workloads) == 1:
+                found = acceptance.from_counters(rounds)
+            else:
+                prompts = [p for p in self._prompts if p.workload == workload][:WORKLOAD_REQUESTS]
+                load = Load(max(_SIDE_LOAD.clients, *(load.clients for load in self._plan.loads)))
+                found = acceptance.from_counters(
+                    [await self._send(server, prompts, load, workload)]
+                )
+            if found:
+                arm.acceptance_by_workload[workload] = found
+
+    async def _match_quality(self, server: Server, arm: Arm) -> None:
+        """The baseline answers twice, in other batches, which shows how much rounding explains."""
+        prompts = self._prompts[: self._plan.quality_prompts]
+        if not prompts:
+            return
+        if not self._reference:
+            first = await self._send(server, prompts, Load(2), "greedy reference", greedy=True)
+            self._reference = first.answers
+        again = await self._send(server, prompts, _SIDE_LOAD, "greedy outputs", greedy=True)
+        arm.agreement = statistics.agreement(self._reference, again.answers)
+
+    def _take(self, start: int, count: int) -> list[Prompt]:
+        return [self._prompts[n % len(self._prompts)] for n in range(start, start + count)]
+
+    async def _send(
+        self,
+        server: Server,
+        prompts: list[Prompt],
+        load: Load,
+        what: str,
+        *,
+        seed: int = 0,
+        greedy: bool = False,
+    ) -> Round:
+        """A round starts on a cold prefix cache, and so does each further pass over the prompts."""
+        salt, known = secrets.token_hex(8), len(self._prompts)
+        asks = [Ask(prompt, f"{salt}-{n // known}", greedy) for n, prompt in enumerate(prompts)]
+        on_answer = self._progress.begin(f"{server.name}: {what}", len(asks))
+        return await run_round(server, asks, load, self._plan.seed + seed, on_answer)

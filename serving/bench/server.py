@@ -1,0 +1,200 @@
+"""One arm's server, as a client: send it a request, and read its counters."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from specwatch.engines.client import EngineClient, EngineDown, NoMetrics, describe_error
+from specwatch.engines.dialect import Description
+from specwatch.engines.responses import ResponseStats, merge_stats, read_response, request_fields
+from specwatch.engines.sample import Sample
+from specwatch.errors import BadInput
+from specwatch.serving.bench.plan import Plan
+from specwatch.serving.bench.prompts import Prompt
+
+MAX_RESPONSE_BYTES = 64 * 2**20
+_CACHE_CONTROL = ("vllm", "sglang", "llama.cpp")
+
+
+@dataclass(frozen=True)
+class Ask:
+    prompt: Prompt
+    cache_salt: str
+    """Requests share a prefix cache only if they share this."""
+    greedy: bool = False
+
+
+@dataclass
+class Answer:
+    workload: str
+    first_token_s: float | None = None
+    duration_s: float = 0.0
+    error: str | None = None
+    stream: bytearray = field(default_factory=bytearray)
+    text: str = ""
+    stats: ResponseStats = field(default_factory=ResponseStats)
+
+    def read_stream(self) -> None:
+        """Parse what came. It is done between rounds, so that it takes no time from them."""
+        payloads, self.stream = _payloads(self.stream), bytearray()
+        events = [_event(payload) for payload in payloads]
+        self.text = "".join(event.text for event in events)
+        found = []
+        for payload in payloads[-4:]:
+            with contextlib.suppress(ValueError):
+                found.append(read_response(payload))
+        self.stats = merge_stats(found)
+        ended = b"[DONE]" in payloads[-1:] or any(event.finishes for event in events)
+        if self.error:
+            return
+        if failure := next((event.error for event in events if event.error), None):
+            self.error = f"the stream failed: {_brief(failure)}"
+        elif not ended:
+            self.error = "the stream was cut off" if events else "the answer was no stream"
+
+
+class _Choice(msgspec.Struct):
+    text: str | None = None
+    delta: dict[str, Any] | None = None
+    finish_reason: str | None = None
+
+
+class _Event(msgspec.Struct):
+    choices: list[_Choice] | None = None
+    error: Any = None
+
+    @property
+    def text(self) -> str:
+        choices = self.choices or ()
+        deltas = (c.delta.get(key) for c in choices if c.delta for key in _DELTA_KEYS)
+        return "".join(str(part) for part in (*(c.text for c in choices), *deltas) if part)
+
+    @property
+    def finishes(self) -> bool:
+        return any(choice.finish_reason for choice in self.choices or ())
+
+
+_DELTA_KEYS = ("reasoning", "reasoning_content", "content", "tool_calls")
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Server:
+    def __init__(self, name: str, url: str, plan: Plan, session: aiohttp.ClientSession) -> None:
+        self.name = name
+        self.url = url
+        self._plan = plan
+        self._session = session
+        self._client = EngineClient(session, url, plan.token)
+        self.description = Description()
+        self.model = plan.model or ""
+
+    @property
+    def isolates_cache(self) -> bool:
+        return self.description.engine in _CACHE_CONTROL
+
+    async def introduce(self) -> None:
+        try:
+            self.description = await self._client.describe()
+        except EngineDown as error:
+            raise EngineDown(f"arm {self.name}: {error}") from None
+        self.model = self.model or self.description.model or ""
+        if not self.model:
+            raise BadInput(
+                f"arm {self.name}: {self._client.name}/v1/models names no model; "
+                "give --model, and SPECWATCH_UPSTREAM_TOKEN if the server needs a key"
+            )
+
+    async def counters(self) -> list[Sample]:
+        """Empty where the server has none."""
+        try:
+            return await self._client.samples()
+        except (EngineDown, NoMetrics):
+            return []
+
+    async def ask(self, ask: Ask, due_at: float | None = None) -> Answer:
+        """Times count from `due_at`, so that a late generator hides no waiting."""
+        path = "completions" if isinstance(ask.prompt.content, str) else "chat/completions"
+        body, answer = msgspec.json.encode(self._body(ask)), Answer(ask.prompt.workload)
+        began = due_at or time.perf_counter()
+        try:
+            async with self._session.post(
+                f"{self.url}/v1/{path}",
+                data=body,
+                headers=self._headers(ask),
+                timeout=aiohttp.ClientTimeout(total=self._plan.timeout_s),
+            ) as response:
+                if response.status == 200:
+                    await _receive(response, answer, began)
+                else:
+                    refusal = _event(await response.content.read(4096)).error
+                    answer.error = f"status {response.status} {_brief(refusal or '')}".strip()
+        except TimeoutError:
+            answer.error = f"no end within {self._plan.timeout_s:g} s"
+        except (aiohttp.ClientError, ValueError) as error:
+            answer.error = describe_error(error)
+        answer.duration_s = time.perf_counter() - began
+        return answer
+
+    def _headers(self, ask: Ask) -> dict[str, str]:
+        headers = {
+            "Content-Type": "application/json",
+            "X-Specwatch-Workload": quote(ask.prompt.workload),
+        }
+        if self._plan.token and self.url == self._client.name:  # else the URL has a password
+            headers["Authorization"] = f"Bearer {self._plan.token}"
+        return headers
+
+    def _body(self, ask: Ask) -> dict[str, object]:
+        plan, engine, content = self._plan, self.description.engine, ask.prompt.content
+        body: dict[str, object] = {
+            "model": self.model,
+            "prompt" if isinstance(content, str) else "messages": content,
+            "max_tokens": plan.max_tokens,
+            "temperature": 0 if ask.greedy else plan.temperature,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            **request_fields(engine),
+        }
+        if plan.ignore_eos:
+            body["ignore_eos"] = True
+        if engine == "llama.cpp":
+            body["cache_prompt"] = False
+        elif self.isolates_cache:
+            body["cache_salt"] = ask.cache_salt
+        if engine == "vllm":
+            body["vllm_xargs"] = {"specwatch_workload": ask.prompt.workload}
+        return body
+
+
+async def _receive(response: aiohttp.ClientResponse, answer: Answer, began: float) -> None:
+    """Only until the first token is anything parsed. A chat's first chunk has just the role."""
+    stream, parsed = answer.stream, 0
+    async for chunk in response.content.iter_any():
+        stream += chunk
+        if answer.first_token_s is None:
+            arrived, complete = time.perf_counter(), stream.rfind(b"\n", parsed) + 1 or parsed
+            if any(_event(payload).text for payload in _payloads(stream[parsed:complete])):
+                answer.first_token_s = arrived - began
+            parsed = complete
+        if len(stream) > MAX_RESPONSE_BYTES:
+            raise ValueError(f"the stream is larger than {MAX_RESPONSE_BYTES // 2**20} MiB")
+
+
+def _payloads(stream: bytearray) -> list[bytes]:
+    return [line[5:].strip() for line in bytes(stream).splitlines() if line.startswith(b"data:")]
+
+
+def _event(payload: bytes) -> _Event:
+    try:
+        return _decode_event(payload)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return _Event()
+
+
+def _brief(error: object) -> str:
+    return str(error.get("message", "") if isinstance(error, dict) else error)[:120]

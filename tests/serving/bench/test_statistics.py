@@ -1,0 +1,107 @@
+import random
+
+import pytest
+
+from specwatch.engines.responses import ResponseStats
+from specwatch.finding import Estimate
+from specwatch.serving.bench import statistics
+from specwatch.serving.bench.conclusion import conclude, warn
+from specwatch.serving.bench.plan import Load, Plan
+from specwatch.serving.bench.results import Arm
+from specwatch.serving.bench.rounds import Round
+from specwatch.serving.bench.runner import empty_results
+from specwatch.serving.bench.server import Answer
+
+ONE = Load(concurrency=1)
+
+
+def answer(duration_s, tokens=101, **fields):
+    stats = ResponseStats(output_tokens=tokens, prompt_tokens=10)
+    return Answer("w", first_token_s=0.5, duration_s=duration_s, stats=stats, **fields)
+
+
+def one_client(answers):
+    return Round(answers, sum(a.duration_s for a in answers))
+
+
+def noisy_rounds(rng, seconds):
+    """The machine drifts by 10% from round to round, and requests differ by 20%."""
+    drifts = [rng.lognormvariate(0, 0.1) for _ in range(5)]
+    return [
+        one_client([answer(seconds * drift * rng.lognormvariate(0, 0.2)) for _ in range(20)])
+        for drift in drifts
+    ]
+
+
+def test_known_timings_give_known_figures_and_a_failure_earns_no_tokens():
+    answers = [answer(1.5), answer(1.5), answer(1.0, error="status 500")]
+    cell = statistics.summarise("a", ONE, [one_client(answers)])
+    assert (cell.requests, cell.failures, cell.errors) == (3, 1, {"status 500": 1})
+    assert cell.output_tokens_per_s == 202 / 4
+    assert (cell.ttft_p50_s, cell.tpot_p50_s, cell.e2e_p50_s) == (0.5, 0.01, 1.5)
+    assert cell.p99_has_few_samples
+
+
+def test_without_usage_no_token_is_guessed():
+    cell = statistics.summarise("a", ONE, [one_client([answer(1, tokens=None, text="a b c")])])
+    assert (cell.output_tokens_per_s, cell.tpot_p50_s, cell.e2e_p50_s) == (None, None, 1)
+
+
+def test_looping_output_is_flagged():
+    answers = [answer(1, text="and so on " * 20), answer(1, text="one two three four five")]
+    assert statistics.summarise("a", ONE, [one_client(answers)]).looping_ratio == 0.5
+
+
+def test_intervals_hold_the_true_speedup_although_the_machine_drifts(monkeypatch):
+    monkeypatch.setattr(statistics, "RESAMPLES", 100)
+    rng = random.Random(0)
+    speedups = [
+        statistics.compare(noisy_rounds(rng, 2), noisy_rounds(rng, 1), ONE, seed)[0]
+        for seed in range(40)
+    ]
+    assert sum(speedup.low <= 2 <= speedup.high for speedup in speedups) >= 34
+    assert all(speedup.low > 1.4 for speedup in speedups)
+
+
+def test_in_an_open_loop_the_speedup_is_of_latency():
+    slow, fast = (Round([answer(seconds)] * 10, 60) for seconds in (3, 1))
+    speedup, p99_ratio = statistics.compare([slow], [fast], Load(rate=1), 0)
+    assert (speedup.value, p99_ratio.value) == pytest.approx((3, 1 / 3))
+
+
+def test_agreement_counts_identical_outputs_and_shared_starts():
+    found = statistics.agreement(
+        [answer(1, text="abcd")] * 2, [answer(1, text="abcd"), answer(1, text="abxy")]
+    )
+    assert (found.identical_ratio, found.common_prefix_ratio) == (0.5, 0.75)
+
+
+def results_with(*speedups, **fields):
+    results = empty_results(Plan(prompts=[], loads=[]), None, None)
+    results.arms = [Arm(name=name, source="", model="m") for name in ("none", "eagle3")]
+    for clients, speedup in zip((1, 8, 32), speedups, strict=False):
+        cell = statistics.summarise("eagle3", Load(clients), [one_client([answer(1)])])
+        for name, value in (fields | {"speedup": Estimate(*speedup)}).items():
+            setattr(cell, name, value)
+        results.cells.append(cell)
+    return results
+
+
+def test_the_conclusion_says_where_it_pays_and_where_that_ends():
+    verdict, goal = conclude(results_with((2.7, 2.6, 2.8), (1.5, 1.4, 1.6), (0.8, 0.7, 0.9)))
+    assert "pays at 1 client (2.70×) and 8 clients (1.50×); it loses at 32 clients" in verdict
+    assert "breaks even between 8 clients and 32 clients" in verdict
+    assert goal.startswith("2.5× was reached: ")
+
+
+def test_a_gain_inside_the_noise_is_not_called_a_gain():
+    verdict, goal = conclude(results_with((1.1, 0.9, 1.3), e2e_p99_ratio=Estimate(1.2, 1.1, 1.3)))
+    assert ("pays" in verdict, "p99 is worse" in verdict) == (False, True)
+    assert goal.startswith("2.5× was not reached")
+
+
+def test_a_busy_load_generator_says_so():
+    def complains(share):
+        return "bottleneck" in " ".join(warn(results_with((1, 1, 1), generator_cpu_ratio=share)))
+
+    assert (complains(0.5), complains(0.95)) == (False, True)
