@@ -19,6 +19,7 @@ CATALOGUES = {
     "probes": "Probes",
     "monitor": "Monitor",
     "fleet": "Monitor with `--prometheus`",
+    "payoff": "Payoff",
     "metric": "Every process",
     "rules": "Recorded by the generated rules",
 }
@@ -90,7 +91,7 @@ def _settings_tables(section: type, name: str) -> Iterator[str]:
 
 
 def _default(value: object) -> str:
-    if value in (None, msgspec.NODEFAULT, (), ""):
+    if value in (None, msgspec.NODEFAULT, (), "", {}):
         return ""
     if isinstance(value, tuple) and isinstance(value[0], msgspec.Struct):
         return "see [SLOs](slos.md)"

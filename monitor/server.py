@@ -18,6 +18,7 @@ from specwatch.monitor.api import Api
 from specwatch.monitor.app import create_app
 from specwatch.monitor.fleet.poller import FleetPoller
 from specwatch.monitor.intake import Intake
+from specwatch.monitor.payoff.live import REFRESH_EVERY_S, LivePayoff
 from specwatch.monitor.present import Present
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.retention import prune
@@ -46,10 +47,12 @@ async def serve_monitor(
     address = bound_address(listener)
     access = Access(settings, address, ALL_ROLES)
     fleet = FleetPoller(settings) if settings.prometheus else None
+    payoff = LivePayoff(settings.payoff)
     with await _open_store(settings, stop) as store:
         # Open findings are read before /metrics first answers, or a restart would resolve them.
         present = await asyncio.to_thread(Present, store, settings.drift)
         registry.register(present)
+        registry.register(payoff)
         # A monitor that restarts has the same name, and so need not wait for its own lease to end.
         worker = Worker(f"{socket.gethostname()}/{address}", store, settings, registry, present)
         hash_key = settings.hash_key or await asyncio.to_thread(store.hash_key)
@@ -68,6 +71,11 @@ async def serve_monitor(
             _start(lambda: worker.run(done)),
             _start(lambda: _repeat(present.refresh, TICK_S, done)),
             _start(lambda: _repeat(lambda: _prune(store, settings), _PRUNE_EVERY_S, done)),
+            _start(
+                lambda: _repeat(
+                    lambda: payoff.refresh(store, present.states), REFRESH_EVERY_S, done
+                )
+            ),
         ]
         tasks = [asyncio.create_task(intake.run())]
         if fleet:

@@ -14,6 +14,7 @@ from specwatch.catalogue.labels import batch_bucket
 from specwatch.catalogue.metric import Histogram
 from specwatch.monitor.store.database import upsert
 from specwatch.monitor.store.schema import service
+from specwatch.monitor.store.timing import Timings, absorb_timings, count_timing
 from specwatch.record import Record
 
 _Key = TypeVar("_Key")
@@ -25,6 +26,7 @@ class ServiceCounts(msgspec.Struct):
     """By histogram, batch bucket and upper edge, so that old rows outlive a change of buckets."""
     steps: dict[str, float] = {}
     accepted: dict[str, float] = {}
+    timings: Timings = {}
 
     def count(self, record: Record, totals: Totals | None) -> None:
         """By the same rules as the collector's metrics, so that pages and Prometheus agree."""
@@ -41,6 +43,7 @@ class ServiceCounts(msgspec.Struct):
         if outcome == "ok":
             self._observe(catalogue.TIME_PER_OUTPUT_TOKEN, batch, record.time_per_output_token_s)
             self._observe(catalogue.REQUEST_DURATION, batch, record.duration_s)
+            count_timing(self.timings, record, totals)
 
     def _observe(self, histogram: Histogram, batch: str, seconds: float | None) -> None:
         if seconds is not None:
@@ -53,6 +56,7 @@ class ServiceCounts(msgspec.Struct):
         self.outcomes = _sum(self.outcomes, other.outcomes)
         self.steps = _sum(self.steps, other.steps)
         self.accepted = _sum(self.accepted, other.accepted)
+        absorb_timings(self.timings, other.timings)
         for name, by_batch in other.latency.items():
             ours = self.latency.setdefault(name, {})
             for batch, buckets in by_batch.items():

@@ -8,6 +8,7 @@ from msgspec import Meta, field
 
 from specwatch.settings.alerting import AlertingSettings
 from specwatch.settings.drift import DriftSettings
+from specwatch.settings.payoff import PayoffSettings
 from specwatch.settings.probes import ProbeSettings
 from specwatch.settings.relay import RelaySettings
 from specwatch.settings.scrape import ScrapeSettings
@@ -65,6 +66,11 @@ class Settings(Section, frozen=True):
     allow_open_admin: Annotated[
         bool, Meta(description="Serve an admin port beyond loopback without tokens.")
     ] = False
+
+    payoff: Annotated[
+        dict[str, PayoffSettings],
+        Meta(description="By deployment: `curve` or `baseline`, and `gpu_hour_dollars`."),
+    ] = {}
 
     alerting: AlertingSettings = field(default_factory=AlertingSettings)
     drift: DriftSettings = field(default_factory=DriftSettings)

@@ -1,0 +1,81 @@
+"""Keep the payoff of every deployment current, and export it."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from prometheus_client import Metric
+
+from specwatch.catalogue import payoff as catalogue
+from specwatch.monitor.payoff.curve import (
+    MIN_REQUESTS,
+    StepCurve,
+    curve_of_benchmark,
+    curve_of_requests,
+)
+from specwatch.monitor.payoff.estimate import Payoff, estimate
+from specwatch.monitor.present import DeploymentState
+from specwatch.monitor.store.database import Store
+from specwatch.monitor.store.rollups import MINUTE
+from specwatch.monitor.store.service import read_service
+from specwatch.monitor.store.timing import NO_SPECULATION, UNOBSERVED, Timings
+from specwatch.settings.payoff import PayoffSettings
+
+WINDOW_S = 900
+REFRESH_EVERY_S = 5.0
+_NO_CURVE = StepCurve([])
+
+
+class LivePayoff:
+    """A collector for prometheus_client. Without a curve there is no speed-up, only cost."""
+
+    def __init__(self, settings: Mapping[str, PayoffSettings]) -> None:
+        self._settings = settings
+        self._curves = {
+            deployment: curve_of_benchmark(Path(one.curve).expanduser())
+            for deployment, one in settings.items()
+            if one.curve
+        }
+        self.estimates: dict[tuple[str, ...], Payoff] = {}
+        """By deployment, method and batch bucket."""
+
+    def refresh(self, store: Store, states: Iterable[DeploymentState]) -> None:
+        since = time.time() - WINDOW_S
+        with store.reading() as db:
+            timings = {
+                state.name: read_service(db, state.id, MINUTE, since).timings
+                for state in states
+                if (state.received_at or 0) > since
+            }
+        self.estimates = dict(self._estimate(timings))
+
+    def collect(self) -> Iterator[Metric]:
+        estimates = self.estimates
+        for gauge, name in (
+            (catalogue.SPEEDUP, "speedup"),
+            (catalogue.BREAK_EVEN_LENGTH, "break_even_length"),
+            (catalogue.ADVISED_K, "advised_k"),
+            (catalogue.COST, "dollars_per_million_tokens"),
+            (catalogue.PAYOFF_REQUESTS, "requests"),
+        ):
+            yield gauge.family({key: getattr(payoff, name) for key, payoff in estimates.items()})
+
+    def _estimate(self, timings: Mapping[str, Timings]) -> Iterator[tuple[tuple[str, ...], Payoff]]:
+        for deployment, by_method in timings.items():
+            settings = self._settings.get(deployment, PayoffSettings())
+            curve = self._curves.get(deployment) or _curve_of(
+                timings, deployment, settings.baseline
+            )
+            for method, by_batch in by_method.items():
+                against = _NO_CURVE if method == NO_SPECULATION else curve
+                for batch, timing in by_batch.items():
+                    if timing.requests >= MIN_REQUESTS:
+                        payoff = estimate(timing, against, settings.gpu_hour_dollars)
+                        yield (deployment, method, batch), payoff
+
+
+def _curve_of(timings: Mapping[str, Timings], deployment: str, baseline: str | None) -> StepCurve:
+    """A deployment that is named as a baseline is believed not to speculate."""
+    by_method = timings.get(baseline or deployment, {})
+    plain = by_method.get(NO_SPECULATION) or (by_method.get(UNOBSERVED) if baseline else None)
+    return curve_of_requests((plain or {}).values())
