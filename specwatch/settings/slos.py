@@ -5,7 +5,7 @@ empty list turns its indicator off.
 """
 
 from collections import Counter
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta
@@ -53,14 +53,45 @@ class ShareObjective(Objective, frozen=True, kw_only=True):
             )
 
 
-class WaitObjective(ShareObjective, frozen=True, kw_only=True):
+class TimeObjective(ShareObjective, frozen=True, kw_only=True):
+    histogram: ClassVar[Histogram]
     threshold_s: Annotated[
         float, Meta(description="A request is good up to this time, an edge of the histogram.")
     ]
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        edges = self.histogram.buckets
+        if self.threshold_s not in edges:
+            below = [edge for edge in edges if edge < self.threshold_s][-1:]
+            above = [edge for edge in edges if edge > self.threshold_s][:1] or edges[-1:]
+            nearest = " or ".join(f"{edge:g}" for edge in dict.fromkeys((*below, *above)))
+            raise ValueError(
+                f"`threshold_s: {self.threshold_s:g}` is no bucket edge of {self.histogram}; "
+                f"use {nearest}"
+            )
 
-class LatencyObjective(WaitObjective, frozen=True, kw_only=True):
+
+class QueueObjective(TimeObjective, frozen=True):
+    """It has no `batch`, because a request that waits is in none."""
+
+    histogram = collector.QUEUE_WAIT
+
+
+class _BatchedObjective(TimeObjective, frozen=True, kw_only=True):
     batch: _Batches = ()
+
+
+class FirstTokenObjective(_BatchedObjective, frozen=True):
+    histogram = collector.TIME_TO_FIRST_TOKEN
+
+
+class PerTokenObjective(_BatchedObjective, frozen=True):
+    histogram = collector.TIME_PER_OUTPUT_TOKEN
+
+
+class DurationObjective(_BatchedObjective, frozen=True):
+    histogram = collector.REQUEST_DURATION
 
 
 class AcceptanceObjective(Objective, frozen=True, kw_only=True):
@@ -89,12 +120,12 @@ class Floor(msgspec.Struct, frozen=True, kw_only=True):
     objective: AcceptanceObjective
 
 
-HISTOGRAMS = {
-    "time_to_first_token": collector.TIME_TO_FIRST_TOKEN,
-    "time_per_output_token": collector.TIME_PER_OUTPUT_TOKEN,
-    "request_duration": collector.REQUEST_DURATION,
-    "queue_wait": collector.QUEUE_WAIT,
-}
+LATENCY_INDICATORS = (
+    "time_to_first_token",
+    "time_per_output_token",
+    "request_duration",
+    "queue_wait",
+)
 
 
 class SloSettings(Section, frozen=True):
@@ -106,18 +137,19 @@ class SloSettings(Section, frozen=True):
         tuple[ShareObjective, ...], Meta(description="Requests that end without a server error.")
     ] = (ShareObjective(target=0.999),)
     time_to_first_token: Annotated[
-        tuple[LatencyObjective, ...], Meta(description="Time to the first token, with the queue.")
-    ] = (LatencyObjective(threshold_s=5.0),)
+        tuple[FirstTokenObjective, ...],
+        Meta(description="Time to the first token, with the queue."),
+    ] = (FirstTokenObjective(threshold_s=5.0),)
     time_per_output_token: Annotated[
-        tuple[LatencyObjective, ...], Meta(description="A request's mean time per later token.")
-    ] = (LatencyObjective(threshold_s=0.1),)
+        tuple[PerTokenObjective, ...], Meta(description="A request's mean time per later token.")
+    ] = (PerTokenObjective(threshold_s=0.1),)
     request_duration: Annotated[
-        tuple[LatencyObjective, ...],
+        tuple[DurationObjective, ...],
         Meta(description="Time to the last token. It follows the outputs' length."),
-    ] = (LatencyObjective(threshold_s=120.0, page=False),)
+    ] = (DurationObjective(threshold_s=120.0, page=False),)
     queue_wait: Annotated[
-        tuple[WaitObjective, ...], Meta(description="Time in the queue, before joining a batch.")
-    ] = (WaitObjective(threshold_s=2.0, page=False),)
+        tuple[QueueObjective, ...], Meta(description="Time in the queue, before joining a batch.")
+    ] = (QueueObjective(threshold_s=2.0, page=False),)
     acceptance_length: Annotated[
         tuple[AcceptanceObjective, ...],
         Meta(description="Floors on acceptance length. Traffic moves it, so these never page."),
@@ -142,7 +174,7 @@ class SloSettings(Section, frozen=True):
             )
             for objective in self.availability
         ]
-        for indicator in HISTOGRAMS:
+        for indicator in LATENCY_INDICATORS:
             slos += [_latency_slo(indicator, objective) for objective in getattr(self, indicator)]
         return slos
 
@@ -157,24 +189,16 @@ class SloSettings(Section, frozen=True):
         ]
 
 
-def _latency_slo(indicator: str, objective: WaitObjective) -> Slo:
-    histogram, threshold_s = HISTOGRAMS[indicator], objective.threshold_s
-    if threshold_s not in histogram.buckets:
-        below = [edge for edge in histogram.buckets if edge < threshold_s][-1:]
-        above = [edge for edge in histogram.buckets if edge > threshold_s][:1]
-        nearest = " or ".join(f"{edge:g}" for edge in below + above) or "one of its edges"
-        raise ValueError(
-            f"`{indicator}` has `threshold_s: {threshold_s:g}`, which is no bucket edge of "
-            f"{histogram}; use {nearest}"
-        )
-    batch = objective.batch if isinstance(objective, LatencyObjective) else ()
+def _latency_slo(indicator: str, objective: TimeObjective) -> Slo:
+    threshold_s = objective.threshold_s
+    batch = objective.batch if isinstance(objective, _BatchedObjective) else ()
     limit = f"{threshold_s:g} s" if threshold_s >= 1 else f"{threshold_s * 1000:g} ms"
     return Slo(
         name=objective.name or _name(indicator, batch),
         text=f"{_percent(objective.target)} of requests{_at_batch(batch)}: "
         f"{indicator.replace('_', ' ')} ≤ {limit}",
         objective=objective,
-        histogram=histogram,
+        histogram=objective.histogram,
         threshold_s=threshold_s,
         batch=_in_order(batch),
     )
