@@ -7,7 +7,6 @@ from typing import Any
 from specwatch.alerts import blindness, budgets, drift, engines, presence, slos
 from specwatch.alerts.rule import Alert, Recording, literal
 from specwatch.errors import BadInput
-from specwatch.network import MONITOR_ADMIN, parse_address, parse_url, without_credentials
 from specwatch.promql import Scope, one_of
 from specwatch.settings.model import Settings
 
@@ -58,15 +57,6 @@ def alerting_rules(settings: Settings) -> Document:
     return {"groups": [{"name": "specwatch-alerts", "interval": budgets.INTERVAL, "rules": rules}]}
 
 
-def monitor_url(settings: Settings) -> str:
-    """Where the links in a notification lead."""
-    if settings.alerting.monitor_url:
-        return without_credentials(parse_url(settings.alerting.monitor_url, "alerting.monitor_url"))
-    if settings.monitor:
-        return without_credentials(parse_url(settings.monitor, "monitor"))
-    return parse_address(settings.admin or MONITOR_ADMIN, "admin").url
-
-
 def _recording(at: Scope, recording: Recording) -> Document:
     rule: Document = {"record": recording.series.name, "expr": _tidy(recording.expr)}
     if labels := recording.labels | at.settings.alerting.labels:
@@ -75,7 +65,7 @@ def _recording(at: Scope, recording: Recording) -> Document:
 
 
 def _alerting(alert: Alert, alerts: list[Alert], settings: Settings) -> Document:
-    monitor = monitor_url(settings)
+    monitor = Scope(settings).monitor_url
     runbook = settings.alerting.runbook_url or f"{monitor}/runbooks/{{alert}}"
     labels = {"kind": alert.kind} | ({"severity": alert.severity} if alert.severity else {})
     annotations = {

@@ -26,11 +26,13 @@ def command(ctx: click.Context, out: Path, check: bool, config: Path | None, as_
     own) and DIR/dashboards/. Other files in DIR are left alone.
     """
     from specwatch.alerts import files as alerts
+    from specwatch.dashboards import files as dashboards
     from specwatch.settings.alerting import Receiver
     from specwatch.settings.loading import load_settings
 
     settings = load_settings(config)
-    files = {out / name: text for name, text in alerts.files(settings).items()}
+    named = alerts.files(settings) | dashboards.files(settings)
+    files = {out / name: text for name, text in named.items()}
     stale = [path for path, text in files.items() if _read(path) != text]
     if not check:
         for path in stale:

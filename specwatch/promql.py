@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from specwatch.catalogue.metric import Metric
 from specwatch.catalogue.rules import Recorded
+from specwatch.network import MONITOR_ADMIN, parse_address, parse_url, without_credentials
 from specwatch.settings.model import Settings
 
 _REGEX_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$]")
@@ -51,6 +52,16 @@ class Scope:
             own = [alerting.selector.strip()]
         inside = ", ".join(filter(None, (*matchers, *own)))
         return f"{metric}{{{inside}}}" if inside else str(metric)
+
+    @property
+    def monitor_url(self) -> str:
+        """Where this installation's links lead."""
+        named = self.settings.alerting.monitor_url
+        if url := named or self.settings.monitor:
+            return without_credentials(
+                parse_url(url, "alerting.monitor_url" if named else "monitor")
+            )
+        return parse_address(self.settings.admin or MONITOR_ADMIN, "admin").url
 
     def firing(self, *matchers: str) -> str:
         return self("ALERTS", *matchers, 'alertstate="firing"')

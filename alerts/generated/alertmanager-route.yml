@@ -1,0 +1,168 @@
+# Written by `specwatch generate`. Do not edit: change specwatch.yaml and run it again.
+# To share an Alertmanager, put the one entry of `route.routes` first among your own,
+# and add the inhibitions and receivers to yours.
+route:
+  receiver: specwatch-nobody
+  routes:
+  - matchers:
+    - alertname=~"Specwatch.+"
+    receiver: specwatch-ticket
+    group_by:
+    - alertname
+    - deployment
+    - id
+    group_wait: 30s
+    group_interval: 5m
+    repeat_interval: 24h
+    routes:
+    - matchers:
+      - kind="watchdog"
+      receiver: specwatch-watchdog
+      group_interval: 1m
+      repeat_interval: 1m
+    - matchers:
+      - severity="info"
+      receiver: specwatch-nobody
+    - matchers:
+      - severity="page"
+      receiver: specwatch-page
+      repeat_interval: 4h
+      routes:
+      - matchers:
+        - kind="blind"
+        group_by:
+        - alertname
+    - matchers:
+      - kind="blind"
+      group_by:
+      - alertname
+inhibit_rules:
+- source_matchers:
+  - alertname="SpecwatchFindingAcknowledged"
+  target_matchers:
+  - kind="drift"
+  - severity!="info"
+  equal:
+  - deployment
+  - id
+- source_matchers:
+  - alertname="SpecwatchVersionSkew"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchAcceptanceDrop"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchDeadDraft"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchBaselineNotLearned"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchDegenerateOutput"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchBaselineOutdated"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchAcceptanceLengthLow|SpecwatchTrafficUnscored"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchUnexplained"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchAcceptanceLengthLow|SpecwatchTrafficUnscored"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchEngineStalled"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchRelayDown"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchEnginesDown"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchAvailabilityFastBurn"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchLatencyFastBurn"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchMonitorDown"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchDetectorErrors|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
+  equal: []
+- source_matchers:
+  - alertname="SpecwatchStoreDown"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchDetectorErrors|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
+  equal: []
+- source_matchers:
+  - alertname="SpecwatchPrometheusUnreadable"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchSloWithoutData|SpecwatchNothingWatched"
+  equal: []
+- source_matchers:
+  - alertname="SpecwatchCollectorsDown"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchMonitorUnreachable"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchDetectorBehind"
+  - severity="page"
+  target_matchers:
+  - alertname="SpecwatchDetectorErrors"
+  equal:
+  - deployment
+receivers:
+- name: specwatch-page
+- name: specwatch-ticket
+- name: specwatch-watchdog
+- name: specwatch-nobody

@@ -1,0 +1,588 @@
+# Written by `specwatch generate`. Do not edit: change specwatch.yaml and run it again.
+groups:
+- name: specwatch-alerts
+  interval: 30s
+  rules:
+  - alert: SpecwatchWatchdog
+    expr: vector(1)
+    labels:
+      kind: watchdog
+      severity: info
+    annotations:
+      summary: Specwatch's rules are evaluated, and their alerts are delivered
+      description: This always fires. Send it to a service that calls you when it stops.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchWatchdog
+  - alert: SpecwatchVersionSkew
+    expr: specwatch:finding:open{verdict="version_skew"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: the draft no longer matches the target'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Roll the change back, or ship a draft that was trained for this target.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchVersionSkew
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchAcceptanceDrop
+    expr: specwatch:finding:open{verdict="acceptance_drop"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: acceptance fell, and no version changed'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Restart one affected replica and see whether it recovers.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchAcceptanceDrop
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchDeadDraft
+    expr: specwatch:finding:open{verdict="dead_draft"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: next to no draft token is accepted'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Roll back, or turn speculation off: it only costs time now.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDeadDraft
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchDegenerateOutput
+    expr: specwatch:finding:open{verdict="degenerate_output"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: outputs repeat themselves up to their limit'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Read one answer from an affected replica, and take it out of service if it loops.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDegenerateOutput
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchBaselineOutdated
+    expr: specwatch:finding:open{verdict="baseline_outdated"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: the baseline no longer describes what is served'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}If the change was meant, run `specwatch baseline reset`.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchBaselineOutdated
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchUnexplained
+    expr: specwatch:finding:open{verdict="unexplained"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: acceptance moved, and the evidence cannot say why'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Probes, the tap or the relay can tell skew from a change of traffic.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchUnexplained
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchTrafficShift
+    expr: specwatch:finding:open{verdict="traffic_shift"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: acceptance moved with the mix of traffic'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}The draft is as good as it was; there is nothing to do.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchTrafficShift
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchFindingAcknowledged
+    expr: |-
+      group by (deployment, id) (last_over_time(specwatch_finding_acknowledged[1d]) == 1)
+      and on (deployment, id) specwatch:finding:open
+    labels:
+      kind: drift
+      severity: info
+    annotations:
+      summary: '{{ $labels.deployment }}: finding {{ $labels.id }} is acknowledged'
+      description: Its alert is not sent again while it stays open.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchFindingAcknowledged
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchEngineStalled
+    expr: |-
+      (
+        count by (deployment) (specwatch_engine_stalled_seconds > 60)
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchEnginesDown|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchEnginesDown|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment) ALERTS{alertname="SpecwatchEngineStalled", alertstate="firing"}
+      )
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      kind: engine
+      severity: page
+    annotations:
+      summary: '{{ $labels.deployment }}: an engine has work and makes no progress'
+      description: 'Stalled for up to {{ with printf "floor(max(specwatch_engine_stalled_seconds{deployment=%q} > 60))" $labels.deployment | query }}{{ with first . }}{{ .Value | humanizeDuration }}{{ end }}{{ end }}: {{ range $i, $_ := printf "group by (replica) (specwatch_engine_stalled_seconds{deployment=%q} > 60)" $labels.deployment | query | sortByLabel "replica" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.replica }}{{ end }}{{ end }}{{ with printf "count(group by (replica) (specwatch_engine_stalled_seconds{deployment=%q} > 60)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Their requests hang; restart them.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchEngineStalled
+  - alert: SpecwatchRelayDown
+    expr: avg by (deployment) (avg_over_time(specwatch_relay_up[2m])) <= 0.5
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      kind: engine
+      severity: page
+    annotations:
+      summary: '{{ $labels.deployment }}: the relay takes no requests, so clients cannot reach the engine'
+      description: Down on {{ range $i, $_ := printf "group by (instance) (specwatch_relay_up{deployment=%q} == 0)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch_relay_up{deployment=%q} == 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Point clients at the engine's own port, then read the collector's log.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchRelayDown
+  - alert: SpecwatchEnginesDown
+    expr: |-
+      (
+        avg by (deployment) (specwatch:engine:up) <= 0.5
+        or max by (deployment) (specwatch_engine_up) == 0
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment) ALERTS{alertname="SpecwatchEnginesDown", alertstate="firing"}
+      )
+      unless on () (
+        present_over_time(ALERTS{alertname="SpecwatchPrometheusUnreadable", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname="SpecwatchPrometheusUnreadable", severity="page", alertstate="firing"} offset 1h
+        unless on () ALERTS{alertname="SpecwatchEnginesDown", alertstate="firing"}
+      )
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      kind: engine
+      severity: page
+    annotations:
+      summary: '{{ $labels.deployment }}: half of the engines or more are down'
+      description: 'For 10 minutes, longer than a restart takes: {{ range $i, $_ := printf "group by (instance) (specwatch_engine_up{deployment=%q} == 0 or specwatch:engine:up{deployment=%q} == 0)" $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch_engine_up{deployment=%q} == 0 or specwatch:engine:up{deployment=%q} == 0)) - 3 > 0" $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Read the log of one, and roll back if a rollout is under way.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchEnginesDown
+  - alert: SpecwatchSomeEnginesDown
+    expr: |-
+      (
+        group by (deployment) (
+          avg_over_time(specwatch_engine_up[30m]) < 0.5 and specwatch_engine_up < 0.5 and specwatch_engine_up offset 30m
+          or avg_over_time(specwatch:engine:up[30m]) < 0.5 and specwatch:engine:up < 0.5 and specwatch:engine:up offset 30m
+        )
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[30m])
+        unless on (deployment) ALERTS{alertname="SpecwatchSomeEnginesDown", alertstate="firing"}
+      )
+      unless on () (
+        present_over_time(ALERTS{alertname="SpecwatchPrometheusUnreadable", severity!="info", alertstate="firing"}[30m])
+        unless on () ALERTS{alertname="SpecwatchSomeEnginesDown", alertstate="firing"}
+      )
+    keep_firing_for: 15m
+    labels:
+      kind: engine
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: an engine is down or keeps restarting'
+      description: 'Down for most of the last 30 minutes, and now: {{ range $i, $_ := printf "group by (instance) (specwatch_engine_up{deployment=%q} == 0 or specwatch:engine:up{deployment=%q} == 0)" $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch_engine_up{deployment=%q} == 0 or specwatch:engine:up{deployment=%q} == 0)) - 3 > 0" $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Read its log.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchSomeEnginesDown
+  - alert: SpecwatchQueueSaturated
+    expr: |-
+      (
+        (
+          avg by (deployment) (
+            avg_over_time(specwatch_queue_wait_live_seconds[2m]) > bool 2
+          )
+          or avg by (deployment) (min_over_time(specwatch_requests_waiting[2m]) > bool 0)
+        ) >= 0.5
+      )
+      unless on (deployment) (
+        ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchLatencyFastBurn|SpecwatchLatencySlowBurn", severity!="info", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchQueueSaturated", alertstate="firing"}
+      )
+    for: 15m
+    keep_firing_for: 15m
+    labels:
+      kind: engine
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: more requests arrive than the replicas can serve'
+      description: For 15 minutes the queue has not drained on {{ $value | humanizePercentage }} of replicas. Add replicas, or raise the autoscaler's maximum.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchQueueSaturated
+  - alert: SpecwatchAvailabilityFastBurn
+    expr: |-
+      (
+        group by (deployment) (specwatch:slo_burning:ratio{slo="availability", pace="fast"})
+      )
+      and on (deployment) (
+        specwatch:slo_bad_requests:ratio5m{slo="availability"} > on (slo) group_left () specwatch:slo_budget:ratio
+        or ALERTS{alertname="SpecwatchAvailabilityFastBurn", alertstate="firing"}
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment) ALERTS{alertname="SpecwatchAvailabilityFastBurn", alertstate="firing"}
+      )
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      kind: slo
+      severity: page
+    annotations:
+      summary: '{{ $labels.deployment }}: requests fail, and the error budget will last only days or hours'
+      description: In the last 5m, {{ range $i, $_ := printf "specwatch:slo_bad_requests:ratio5m{deployment=%q} + on (slo) group_left (objective) 0 * specwatch:slo_budget:ratio and on (deployment, slo) specwatch:slo_burning:ratio{slo=\"availability\", pace=\"fast\"}" $labels.deployment | query | sortByLabel "slo" }}{{ if $i }}; {{ end }}{{ .Value | humanizePercentage }} missed “{{ .Labels.objective }}”{{ end }}. Read the engine's log, and roll back if a rollout is under way.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchAvailabilityFastBurn
+  - alert: SpecwatchAvailabilitySlowBurn
+    expr: |-
+      (
+        group by (deployment) (specwatch:slo_burning:ratio{slo="availability"})
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[6h])
+        unless on (deployment) ALERTS{alertname="SpecwatchAvailabilitySlowBurn", alertstate="firing"}
+      )
+    for: 30m
+    keep_firing_for: 30m
+    labels:
+      kind: slo
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: requests fail too often for the error budget to last'
+      description: In the last 2h, {{ range $i, $_ := printf "specwatch:slo_bad_requests:ratio2h{deployment=%q} + on (slo) group_left (objective) 0 * specwatch:slo_budget:ratio and on (deployment, slo) specwatch:slo_burning:ratio{slo=\"availability\"}" $labels.deployment | query | sortByLabel "slo" }}{{ if $i }}; {{ end }}{{ .Value | humanizePercentage }} missed “{{ .Labels.objective }}”{{ end }}. Read the engine's log, and roll back if a rollout is under way.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchAvailabilitySlowBurn
+  - alert: SpecwatchLatencyFastBurn
+    expr: |-
+      (
+        group by (deployment) (specwatch:slo_burning:ratio{slo=~"time_to_first_token|time_per_output_token", pace="fast"})
+      )
+      and on (deployment) (
+        specwatch:slo_bad_requests:ratio5m{slo=~"time_to_first_token|time_per_output_token"} > on (slo) group_left () specwatch:slo_budget:ratio
+        or ALERTS{alertname="SpecwatchLatencyFastBurn", alertstate="firing"}
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment) ALERTS{alertname="SpecwatchLatencyFastBurn", alertstate="firing"}
+      )
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      kind: slo
+      severity: page
+    annotations:
+      summary: '{{ $labels.deployment }}: requests are slow, and the error budget will last only days or hours'
+      description: In the last 5m, {{ range $i, $_ := printf "specwatch:slo_bad_requests:ratio5m{deployment=%q} + on (slo) group_left (objective) 0 * specwatch:slo_budget:ratio and on (deployment, slo) specwatch:slo_burning:ratio{slo=~\"time_to_first_token|time_per_output_token\", pace=\"fast\"}" $labels.deployment | query | sortByLabel "slo" }}{{ if $i }}; {{ end }}{{ .Value | humanizePercentage }} missed “{{ .Labels.objective }}”{{ end }}. If the queue is long, add replicas; if steps are slow, look at the last rollout.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchLatencyFastBurn
+  - alert: SpecwatchLatencySlowBurn
+    expr: |-
+      (
+        group by (deployment) (specwatch:slo_burning:ratio{slo=~"time_to_first_token|time_per_output_token|request_duration|queue_wait"})
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[6h])
+        unless on (deployment) ALERTS{alertname="SpecwatchLatencySlowBurn", alertstate="firing"}
+      )
+    for: 30m
+    keep_firing_for: 30m
+    labels:
+      kind: slo
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: requests are slow too often for the error budget to last'
+      description: In the last 2h, {{ range $i, $_ := printf "specwatch:slo_bad_requests:ratio2h{deployment=%q} + on (slo) group_left (objective) 0 * specwatch:slo_budget:ratio and on (deployment, slo) specwatch:slo_burning:ratio{slo=~\"time_to_first_token|time_per_output_token|request_duration|queue_wait\"}" $labels.deployment | query | sortByLabel "slo" }}{{ if $i }}; {{ end }}{{ .Value | humanizePercentage }} missed “{{ .Labels.objective }}”{{ end }}. If the queue is long, add replicas; if steps are slow, look at the last rollout.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchLatencySlowBurn
+  - alert: SpecwatchAcceptanceLengthLow
+    expr: |-
+      (
+        group by (deployment) (specwatch:slo_acceptance_length:mean30m < on (slo) group_left (objective) specwatch:slo_acceptance_length:floor)
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchBaselineOutdated|SpecwatchUnexplained", severity!="info", alertstate="firing"}[30m])
+        unless on (deployment) ALERTS{alertname="SpecwatchAcceptanceLengthLow", alertstate="firing"}
+      )
+    for: 30m
+    keep_firing_for: 30m
+    labels:
+      kind: slo
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: too few draft tokens are accepted for speculation to pay'
+      description: Over 30 minutes, {{ range $i, $_ := printf "specwatch:slo_acceptance_length:mean30m{deployment=%q} < on (slo) group_left (objective) specwatch:slo_acceptance_length:floor" $labels.deployment | query | sortByLabel "slo" }}{{ if $i }}; {{ end }}{{ .Value | printf "%.2f" }} misses “{{ .Labels.objective }}”{{ end }}. See which workload is low on the Speculation dashboard.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchAcceptanceLengthLow
+  - alert: SpecwatchMonitorDown
+    expr: |-
+      group(
+        absent(specwatch_build_info{role="monitor"})
+        or max by (deployment) (specwatch:monitor:up) == 0
+      )
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: page
+    annotations:
+      summary: Specwatch's monitor is down, so drift goes unseen
+      description: Prometheus has not reached it for 5 minutes. Serving is not affected, and collectors keep their records on disk. Read its log and start it again.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchMonitorDown
+  - alert: SpecwatchStoreDown
+    expr: max(specwatch_store_up) == 0
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: page
+    annotations:
+      summary: Specwatch cannot write to its database, so drift goes unseen
+      description: Writes have failed for 5 minutes. Serving is not affected, and collectors keep their records on disk. The monitor's log has the database's error.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchStoreDown
+  - alert: SpecwatchPrometheusUnreadable
+    expr: |-
+      (
+        max(specwatch_prometheus_up) == 0
+      )
+      unless on () (
+        present_over_time(ALERTS{alertname="SpecwatchEnginesDown", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname="SpecwatchEnginesDown", severity="page", alertstate="firing"} offset 1h
+        unless on () ALERTS{alertname="SpecwatchPrometheusUnreadable", alertstate="firing"}
+      )
+    for: 12m
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: page
+    annotations:
+      summary: Specwatch gets no engine counters from Prometheus, so drift goes unseen
+      description: For 12 minutes the monitor's queries have failed or found nothing. Its log says which.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchPrometheusUnreadable
+  - alert: SpecwatchCollectorsDown
+    expr: |-
+      (
+        avg by (deployment) (
+          specwatch:collector:up unless on (job, instance) specwatch:monitor:up
+        ) <= 0.5
+        or min by (deployment) (time() - specwatch_collector_last_seen_timestamp_seconds) > 120
+        unless on (deployment) specwatch:collector:up == 1
+      )
+      unless on () (
+        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"} offset 1h
+        unless on () ALERTS{alertname="SpecwatchCollectorsDown", alertstate="firing"}
+      )
+    for: 6m
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: page
+    annotations:
+      summary: '{{ $labels.deployment }}: half of the collectors or more are down, so it is not watched'
+      description: 'No answer for 6 minutes from {{ range $i, $_ := printf "group by (instance) (specwatch:collector:up{deployment=%q} == 0 or on (deployment) label_replace(time() - specwatch_collector_last_seen_timestamp_seconds{deployment=%q} > 120, \"instance\", \"$1\", \"replica\", \"(.*)\"))" $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch:collector:up{deployment=%q} == 0 or on (deployment) label_replace(time() - specwatch_collector_last_seen_timestamp_seconds{deployment=%q} > 120, \"instance\", \"$1\", \"replica\", \"(.*)\"))) - 3 > 0" $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. First see whether the engines still serve: a relay takes its traffic down with it.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchCollectorsDown
+  - alert: SpecwatchMonitorUnreachable
+    expr: |-
+      (
+        avg by (deployment) (specwatch_monitor_reachable) <= 0.5
+        and on () specwatch_build_info{role="monitor"}
+        unless on () max(specwatch_store_up) == 0
+      )
+      unless on () (
+        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"} offset 1h
+        unless on () ALERTS{alertname="SpecwatchMonitorUnreachable", alertstate="firing"}
+      )
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: page
+    annotations:
+      summary: '{{ $labels.deployment }}: records do not reach the monitor, so drift goes unseen'
+      description: 'The monitor is up, but for 10 minutes it has taken nothing from {{ range $i, $_ := printf "group by (instance) (specwatch_monitor_reachable{deployment=%q} == 0)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch_monitor_reachable{deployment=%q} == 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. A collector''s log says why: look for a wrong URL or token.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchMonitorUnreachable
+  - alert: SpecwatchDetectorBehind
+    expr: |-
+      (
+        min by (deployment) (specwatch_detector_lag_seconds) > 300
+      )
+      unless on () (
+        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"} offset 1h
+        unless on () ALERTS{alertname="SpecwatchDetectorBehind", alertstate="firing"}
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment) ALERTS{alertname="SpecwatchDetectorBehind", alertstate="firing"}
+      )
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: page
+    annotations:
+      summary: '{{ $labels.deployment }}: the detector has fallen behind, so drift goes unseen'
+      description: Records have waited {{ $value | humanizeDuration }} to be judged. Read the monitor's log, and see whether it or its database is short of CPU.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDetectorBehind
+  - alert: SpecwatchSomeCollectorsDown
+    expr: |-
+      (
+        group by (deployment) (
+        avg_over_time(specwatch:collector:up[30m]) < 0.5 and specwatch:collector:up < 0.5 and specwatch:collector:up offset 30m
+        or avg_over_time(specwatch_monitor_reachable[30m]) < 0.5 and specwatch_monitor_reachable < 0.5 and specwatch_monitor_reachable offset 30m
+        )
+      )
+      unless on () (
+        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity!="info", alertstate="firing"}[30m])
+        unless on () ALERTS{alertname="SpecwatchSomeCollectorsDown", alertstate="firing"}
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable", severity!="info", alertstate="firing"}[30m])
+        unless on (deployment) ALERTS{alertname="SpecwatchSomeCollectorsDown", alertstate="firing"}
+      )
+    keep_firing_for: 15m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: a replica is not watched'
+      description: 'Down, or cut off from the monitor, for most of the last 30 minutes: {{ range $i, $_ := printf "group by (instance) (avg_over_time(specwatch:collector:up{deployment=%q}[30m]) < 0.5 and specwatch:collector:up{deployment=%q} < 0.5 and specwatch:collector:up{deployment=%q} offset 30m\nor avg_over_time(specwatch_monitor_reachable{deployment=%q}[30m]) < 0.5 and specwatch_monitor_reachable{deployment=%q} < 0.5 and specwatch_monitor_reachable{deployment=%q} offset 30m)" $labels.deployment $labels.deployment $labels.deployment $labels.deployment $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (avg_over_time(specwatch:collector:up{deployment=%q}[30m]) < 0.5 and specwatch:collector:up{deployment=%q} < 0.5 and specwatch:collector:up{deployment=%q} offset 30m\nor avg_over_time(specwatch_monitor_reachable{deployment=%q}[30m]) < 0.5 and specwatch_monitor_reachable{deployment=%q} < 0.5 and specwatch_monitor_reachable{deployment=%q} offset 30m)) - 3 > 0" $labels.deployment $labels.deployment $labels.deployment $labels.deployment $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Read its collector''s log.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchSomeCollectorsDown
+  - alert: SpecwatchTapDisconnected
+    expr: |-
+      group by (deployment) (
+      max_over_time(specwatch_tap_connected[10m]) == 0
+      and min_over_time(specwatch_engine_up[10m]) == 1
+      and specwatch_engine_up offset 10m
+      )
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: an engine serves, but its tap is silent'
+      description: 'For 10 minutes, on {{ range $i, $_ := printf "group by (instance) (max_over_time(specwatch_tap_connected{deployment=%q}[10m]) == 0\nand min_over_time(specwatch_engine_up{deployment=%q}[10m]) == 1\nand specwatch_engine_up{deployment=%q} offset 10m)" $labels.deployment $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (max_over_time(specwatch_tap_connected{deployment=%q}[10m]) == 0\nand min_over_time(specwatch_engine_up{deployment=%q}[10m]) == 1\nand specwatch_engine_up{deployment=%q} offset 10m)) - 3 > 0" $labels.deployment $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Search the engine''s log for `specwatch`: the tap says why it turned itself off.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchTapDisconnected
+  - alert: SpecwatchCoverageLow
+    expr: |-
+      (
+        min by (deployment) (avg_over_time(specwatch_coverage_ratio[30m]) < 0.8 and specwatch_coverage_ratio < 0.8 and specwatch_coverage_ratio offset 30m)
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchTapDisconnected|SpecwatchRecordsDropped", severity!="info", alertstate="firing"}[30m])
+        unless on (deployment) ALERTS{alertname="SpecwatchCoverageLow", alertstate="firing"}
+      )
+    for: 10m
+    keep_firing_for: 15m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: much of an engine''s work goes unseen'
+      description: As little as {{ $value | humanizePercentage }} of verify steps were seen over 30 minutes, on {{ range $i, $_ := printf "group by (instance) (avg_over_time(specwatch_coverage_ratio{deployment=%q}[30m]) < 0.8 and specwatch_coverage_ratio{deployment=%q} < 0.8 and specwatch_coverage_ratio{deployment=%q} offset 30m)" $labels.deployment $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (avg_over_time(specwatch_coverage_ratio{deployment=%q}[30m]) < 0.8 and specwatch_coverage_ratio{deployment=%q} < 0.8 and specwatch_coverage_ratio{deployment=%q} offset 30m)) - 3 > 0" $labels.deployment $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Look for clients that go around the relay.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchCoverageLow
+  - alert: SpecwatchRecordsDropped
+    expr: |-
+      (
+        sum by (deployment) (increase(specwatch_records_dropped_total[15m])) >= 10
+        unless sum by (deployment) (increase(specwatch_records_dropped_total[15m]))
+          < 0.01 * sum by (deployment) (increase(specwatch_requests_total[15m]))
+      )
+      unless on () (
+        ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity!="info", alertstate="firing"}
+        unless on () ALERTS{alertname="SpecwatchRecordsDropped", alertstate="firing"}
+      )
+      unless on (deployment) (
+        ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable|SpecwatchSomeCollectorsDown|SpecwatchCoverageLow", severity!="info", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchRecordsDropped", alertstate="firing"}
+      )
+    for: 20m
+    keep_firing_for: 15m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: records are being lost'
+      description: '{{ $value | printf "%.0f" }} in 15 minutes, for the reason {{ range $i, $_ := printf "group by (reason) (increase(specwatch_records_dropped_total{deployment=%q}[15m]) > 0)" $labels.deployment | query | sortByLabel "reason" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}{{ with printf "count(group by (reason) (increase(specwatch_records_dropped_total{deployment=%q}[15m]) > 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}, on {{ range $i, $_ := printf "group by (instance) (increase(specwatch_records_dropped_total{deployment=%q}[15m]) > 0)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (increase(specwatch_records_dropped_total{deployment=%q}[15m]) > 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Read the collector''s log.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchRecordsDropped
+  - alert: SpecwatchDetectorErrors
+    expr: |-
+      (
+        sum by (deployment) (increase(specwatch_detector_errors_total[1h])) > 0
+      )
+      unless on () (
+        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity!="info", alertstate="firing"}[1h])
+        unless on () ALERTS{alertname="SpecwatchDetectorErrors", alertstate="firing"}
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname="SpecwatchDetectorBehind", severity!="info", alertstate="firing"}[1h])
+        unless on (deployment) ALERTS{alertname="SpecwatchDetectorErrors", alertstate="firing"}
+      )
+    for: 30m
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: the detector failed on some records'
+      description: It happened within the last hour, and is a bug in Specwatch. The monitor's log has the traceback.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDetectorErrors
+  - alert: SpecwatchTrafficUnscored
+    expr: |-
+      (
+        max by (deployment) (specwatch_unscored_ratio) > 0.5
+      )
+      unless on (deployment) (
+        ALERTS{alertname=~"SpecwatchBaselineOutdated|SpecwatchUnexplained", severity!="info", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchTrafficUnscored", alertstate="firing"}
+      )
+    for: 1h
+    keep_firing_for: 30m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: most traffic is unlike the baseline''s, so drift in it goes unseen'
+      description: For an hour, {{ $value | humanizePercentage }} of requests were not scored. If this traffic is here to stay and is healthy, run `specwatch baseline reset`.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchTrafficUnscored
+  - alert: SpecwatchSloWithoutData
+    expr: |-
+      (
+        group by (deployment) (specwatch:slo_without_data:info)
+      )
+      unless on () (
+        ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown|SpecwatchPrometheusUnreadable", severity!="info", alertstate="firing"}
+        unless on () ALERTS{alertname="SpecwatchSloWithoutData", alertstate="firing"}
+      )
+      unless on (deployment) (
+        ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable|SpecwatchTapDisconnected", severity!="info", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchSloWithoutData", alertstate="firing"}
+      )
+    for: 30m
+    keep_firing_for: 30m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: an SLO has no series, so it can never fire'
+      description: No data for {{ range $i, $_ := printf "group by (slo) (specwatch:slo_without_data:info{deployment=%q})" $labels.deployment | query | sortByLabel "slo" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.slo }}{{ end }}{{ end }}{{ with printf "count(group by (slo) (specwatch:slo_without_data:info{deployment=%q})) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. See that Prometheus scrapes the collectors, and that the tap or the relay is on.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchSloWithoutData
+  - alert: SpecwatchBaselineNotLearned
+    expr: |-
+      (
+        max by (deployment) (specwatch_baseline_progress_ratio) < 1
+        and on (deployment) last_over_time(specwatch_baseline_progress_ratio[1h] offset 1d)
+        unless on (deployment) max_over_time(specwatch_baseline_progress_ratio[1d]) >= 1
+      )
+      unless on (deployment) (
+        ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchCollectorsDown|SpecwatchMonitorUnreachable|SpecwatchTapDisconnected", severity!="info", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchBaselineNotLearned", alertstate="firing"}
+      )
+      unless on () (
+        ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity!="info", alertstate="firing"}
+        unless on () ALERTS{alertname="SpecwatchBaselineNotLearned", alertstate="firing"}
+      )
+    keep_firing_for: 30m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: there is still no baseline, so drift goes unseen'
+      description: After a day it is {{ $value | humanizePercentage }} learned. See that speculation is on and that requests arrive.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchBaselineNotLearned
+  - alert: SpecwatchNothingWatched
+    expr: |-
+      (
+        group(absent(specwatch:deployment:info))
+      )
+      unless on () (
+        ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown|SpecwatchPrometheusUnreadable|SpecwatchCollectorsDown|SpecwatchMonitorUnreachable", severity!="info", alertstate="firing"}
+        unless on () ALERTS{alertname="SpecwatchNothingWatched", alertstate="firing"}
+      )
+    for: 1h
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: Specwatch watches no deployment
+      description: For an hour no collector has been seen. See that collectors run, and that `alerting.selector` matches their series.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchNothingWatched

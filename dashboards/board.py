@@ -1,0 +1,121 @@
+"""Lay panels out as a dashboard, and bring grafanalib's JSON up to today's schema."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from grafanalib import core as g
+
+from specwatch.dashboards.panels import Json
+
+SCHEMA_VERSION = 42
+_GRID_WIDTH = 24
+_TAG = "specwatch"
+# What grafanalib writes for schema 12, and Grafana has since dropped.
+_RETIRED = {
+    "dashboard": {"__inputs", "hideControls", "rows", "sharedCrosshair", "style", "timepicker"},
+    "panel": {"color", "columns", "editable", "error", "fontSize", "mappings"},
+    "variable": {"auto", "auto_count", "auto_min", "useTags", "options", "current"},
+    "target": {"hide", "interval", "intervalFactor", "metric", "query", "step", "target"},
+    "sql": {"expr", "instant", "legendFormat"},
+}
+
+
+def board(
+    name: str,
+    title: str,
+    description: str,
+    sections: Mapping[str, Sequence[g.Panel]],
+    *,
+    variables: list[g.Template],
+    annotations: list[Json],
+    since: str = "3h",
+) -> Json:
+    """Panels flow from left to right under their section's title; the first may have none."""
+    dashboard = g.Dashboard(
+        uid=f"specwatch-{name}",
+        title=f"Specwatch / {title}",
+        description=description,
+        tags=[_TAG],
+        panels=_laid_out(sections),
+        templating=g.Templating(variables),
+        annotations=g.Annotations(annotations),
+        links=[_link_to_the_others()],
+        time=g.Time(f"now-{since}", "now"),
+        refresh="1m",
+        graphTooltip=g.GRAPH_TOOLTIP_MODE_SHARED_CROSSHAIR,
+        schemaVersion=SCHEMA_VERSION,
+    )
+    text = json.dumps(dashboard, default=lambda part: part.to_json_data())
+    return _modernised(_without_nulls(json.loads(text)))
+
+
+def _laid_out(sections: Mapping[str, Sequence[g.Panel]]) -> list[g.Panel]:
+    placed: list[g.Panel] = []
+    bottom = 0
+    for title, panels in sections.items():
+        x = _GRID_WIDTH
+        row = g.RowPanel(title=title, gridPos=g.GridPos(h=1, w=_GRID_WIDTH, x=0, y=0))
+        for panel in [row, *panels] if title else panels:
+            place = panel.gridPos
+            if x + place.w > _GRID_WIDTH:
+                x, top = 0, bottom
+            place.x, place.y = x, top
+            x, bottom = x + place.w, max(bottom, top + place.h)
+            placed.append(panel)
+            panel.id = len(placed)
+    return placed
+
+
+def _link_to_the_others() -> Json:
+    return {
+        "type": "dashboards",
+        "title": "Specwatch",
+        "tags": [_TAG],
+        "asDropdown": False,
+        "includeVars": True,
+        "keepTime": True,
+        "targetBlank": False,
+        "icon": "dashboard",
+        "tooltip": "",
+    }
+
+
+def _without_nulls(value: Any) -> Any:
+    """The first step of a threshold keeps its null, which stands for minus infinity."""
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    if isinstance(value, dict):
+        kept = {key: item for key, item in value.items() if item is not None or key == "value"}
+        return {key: _without_nulls(item) for key, item in kept.items()}
+    return value
+
+
+def _modernised(dashboard: Json) -> Json:
+    variables = [_less(variable, "variable") for variable in dashboard["templating"]["list"]]
+    for variable in variables:
+        if variable["includeAll"]:
+            variable["current"] = {"text": "All", "value": "$__all"}
+    return _less(dashboard, "dashboard") | {
+        "templating": {"list": variables},
+        "panels": [_modern_panel(panel) for panel in dashboard["panels"]],
+    }
+
+
+def _modern_panel(panel: Json) -> Json:
+    if panel["type"] == "row":
+        return {
+            key: panel[key] for key in ("type", "id", "title", "gridPos", "collapsed", "panels")
+        }
+    panel["fieldConfig"]["defaults"].get("custom", {}).pop("displayMode", None)
+    targets = [_less(target, "target") for target in panel["targets"]]
+    return _less(panel, "panel") | {
+        "targets": [
+            _less(target, "sql") | {"editorMode": "code"} if "rawSql" in target else target
+            for target in targets
+        ]
+    }
+
+
+def _less(part: Json, kind: str) -> Json:
+    return {key: value for key, value in part.items() if key not in _RETIRED[kind]}

@@ -1,0 +1,234 @@
+"""The four kinds of panel that the dashboards use. Each must be given a unit and a description."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from grafanalib import core as g
+
+Json = dict[str, Any]
+Steps = tuple[tuple[float | None, str], ...]
+"""Thresholds: each a lower bound and its colour, the first with no bound."""
+
+PROMETHEUS = {"type": "prometheus", "uid": "${datasource}"}
+POSTGRES = {"type": "grafana-postgresql-datasource", "uid": "${database}"}
+NEUTRAL: Steps = ((None, "text"),)
+
+
+def prom(expr: str, legend: str = "", *, exemplars: bool = False) -> g.Target:
+    return _Target(expr=expr, legendFormat=legend, datasource=PROMETHEUS, exemplars=exemplars)
+
+
+def sql(text: str) -> g.Target:
+    return g.SqlTarget(rawSql=text, datasource=POSTGRES)
+
+
+class _Target(g.Target):  # type: ignore[misc]
+    """grafanalib's has no switch for exemplars."""
+
+    def __init__(self, *, exemplars: bool, **fields: object) -> None:
+        super().__init__(**fields)
+        self.exemplars = exemplars
+
+    def to_json_data(self) -> Json:
+        return {**super().to_json_data(), "exemplar": self.exemplars, "range": not self.instant}
+
+
+class _Heatmap(g.Panel):  # type: ignore[misc]
+    """grafanalib's is the Angular one, which Grafana has dropped."""
+
+    def to_json_data(self) -> Json:
+        return dict(self.panel_json({"type": "heatmap"}))
+
+
+class Column(NamedTuple):
+    source: str
+    """A label or an SQL column; for the values of Prometheus queries, `Value #A` and so on."""
+    title: str
+    unit: str | None = None
+    width: int | None = None
+    decimals: int | None = None
+    steps: Steps | None = None
+    words: Mapping[Any, tuple[str, str]] | None = None
+    """For a value, the word that stands for it and its colour."""
+    link: str | None = None
+
+
+def graph(
+    title: str,
+    description: str,
+    unit: str,
+    *targets: g.Target,
+    width: int = 12,
+    empty: str = "No requests",
+    stacked: bool = False,
+    colours: Mapping[str, str] | None = None,
+    limits: tuple[float | None, float | None] = (0, None),
+    marks: Steps = (),
+) -> g.Panel:
+    """`empty` is what the panel says with no data: name there what it needs."""
+    return g.TimeSeries(
+        **_common(title, description, targets, width, 8),
+        unit=unit,
+        valueMin=limits[0],
+        valueMax=limits[1],
+        lineWidth=1 if stacked else 2,
+        fillOpacity=45 if stacked else 0,
+        stacking={"mode": "normal" if stacked else "none"},
+        tooltipMode="multi",
+        tooltipSort="desc",
+        thresholdsStyleMode="dashed" if marks else "off",
+        overrides=[
+            _override(name, {"color": {"mode": "fixed", "fixedColor": colour}})
+            for name, colour in (colours or {}).items()
+        ],
+        extraJson={
+            "fieldConfig": {"defaults": {"noValue": empty, "thresholds": _steps(marks or NEUTRAL)}},
+            "options": {"legend": {"showLegend": True}},
+        },
+    )
+
+
+def stat(
+    title: str,
+    description: str,
+    unit: str,
+    target: g.Target,
+    *,
+    width: int = 4,
+    empty: str = "No requests",
+    decimals: int | None = None,
+    steps: Steps = NEUTRAL,
+    words: Mapping[Any, tuple[str, str]] | None = None,
+) -> g.Panel:
+    target.instant = True  # a range query would go on showing the last value of a lost series
+    target.format = "table" if target.datasource == POSTGRES else target.format
+    no_value = {"type": "special", "options": {"match": "null+nan", "result": {"color": "orange"}}}
+    defaults = {"thresholds": _steps(steps), "mappings": [*_words(words), no_value]}
+    return g.Stat(
+        **_common(title, description, (target,), width, 3),
+        format=unit,
+        decimals=decimals,
+        noValue=empty,
+        reduceCalc="lastNotNull",
+        graphMode="none",
+        color={"mode": "thresholds"},
+        extraJson={"fieldConfig": {"defaults": defaults}},
+    )
+
+
+def table(
+    title: str,
+    description: str,
+    columns: list[Column],
+    *targets: g.Target,
+    width: int = 24,
+    height: int = 7,
+    empty: str = "None",
+    sort_by: str | None = None,
+) -> g.Panel:
+    """Prometheus queries are joined on the labels that they share."""
+    for target in targets:
+        target.instant, target.format = True, "table"
+    sources = [column.source for column in columns]
+    order = {
+        "indexByName": {source: index for index, source in enumerate(sources)},
+        "renameByName": {column.source: column.title for column in columns},
+    }
+    custom = {"cellOptions": {"type": "auto"}, "inspect": False}
+    return g.Table(
+        **_common(title, description, targets, width, height),
+        unit="none",
+        sortBy=[g.TableSortByField(displayName=sort_by, desc=False)] if sort_by else [],
+        overrides=[_column(column) for column in columns],
+        transformations=[
+            {"id": "merge", "options": {}},
+            {"id": "filterFieldsByName", "options": {"include": {"names": sources}}},
+            {"id": "organize", "options": order},
+        ],
+        extraJson={
+            "fieldConfig": {
+                "defaults": {"noValue": empty, "thresholds": _steps(NEUTRAL), "custom": custom}
+            },
+            "options": {"cellHeight": "sm"},
+        },
+    )
+
+
+def heatmap(
+    title: str, description: str, target: g.Target, *, width: int = 8, empty: str = "No requests"
+) -> g.Panel:
+    """Of a histogram of seconds, from a query that is summed by `le`."""
+    target.format = "heatmap"
+    options = {
+        "calculate": False,
+        "cellGap": 1,
+        "color": {"mode": "scheme", "scheme": "Viridis", "steps": 64, "reverse": False},
+        "exemplars": {"color": "rgba(255, 0, 255, 0.7)"},
+        "filterValues": {"le": 1e-9},
+        "legend": {"show": False},
+        "rowsFrame": {"layout": "le"},
+        "tooltip": {"mode": "single", "yHistogram": True},
+        "yAxis": {"unit": "s", "axisPlacement": "left"},
+    }
+    fields = {"defaults": {"unit": "short", "noValue": empty}, "overrides": []}
+    return _Heatmap(
+        **_common(title, description, (target,), width, 8),
+        extraJson={"options": options, "fieldConfig": fields},
+    )
+
+
+def _common(
+    title: str, description: str, targets: tuple[g.Target, ...], width: int, height: int
+) -> Json:
+    for ref, target in zip("ABCDEFGH", targets, strict=False):
+        target.refId = ref
+    return {
+        "title": title,
+        "description": description,
+        "dataSource": targets[0].datasource,
+        "targets": list(targets),
+        "gridPos": g.GridPos(h=height, w=width, x=0, y=0),
+        "maxDataPoints": None,
+    }
+
+
+def _column(column: Column) -> Json:
+    coloured = column.steps or column.words
+    link = {"title": "Open", "url": column.link, "targetBlank": True}
+    return _override(
+        column.title,
+        {
+            "unit": column.unit,
+            "decimals": column.decimals,
+            "noValue": "–",
+            "custom.width": column.width,
+            "custom.cellOptions": {"type": "color-text"} if coloured else None,
+            "thresholds": _steps(column.steps) if column.steps else None,
+            "mappings": _words(column.words) or None,
+            "links": [link] if column.link else None,
+        },
+    )
+
+
+def _override(name: str, properties: Json) -> Json:
+    return {
+        "matcher": {"id": "byName", "options": name},
+        "properties": [
+            {"id": key, "value": value} for key, value in properties.items() if value is not None
+        ],
+    }
+
+
+def _steps(steps: Steps) -> Json:
+    return {
+        "mode": "absolute",
+        "steps": [{"value": value, "color": colour} for value, colour in steps],
+    }
+
+
+def _words(words: Mapping[Any, tuple[str, str]] | None) -> list[Json]:
+    options = {
+        str(value): {"text": text, "color": colour}
+        for value, (text, colour) in (words or {}).items()
+    }
+    return [{"type": "value", "options": options}] if options else []
