@@ -1,6 +1,8 @@
 """A real Prometheus and Alertmanager on loopback, and a webhook that keeps what they send."""
 
 import json
+import re
+import signal
 import threading
 import urllib.error
 import urllib.parse
@@ -8,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import yaml
 
-from tests.support.processes import TOOLS, free_port, get, require
+from tests.support.processes import TOOLS, free_port, get, require, wait_until
 
 INSTALL = ".ci/install-prometheus"
 MAJOR_VERSIONS = (2, 3)
@@ -22,7 +24,48 @@ def program(name, major=2):
     return require(name if major == 2 else TOOLS / "prometheus3/bin" / name, INSTALL)
 
 
-class Prometheus:
+def speed_up(folder):
+    """Turn each minute in the rules and routes that were generated there into a second."""
+
+    def faster(found):
+        seconds = int(found[2]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[3]]
+        return f"{found[1]}{seconds * 1000 // 60}ms"
+
+    for path in (*folder.glob("rules/*.yml"), folder / "alertmanager.yml"):
+        text = re.sub(
+            r"(\[|offset |for: |wait: |interval: )(\d+)([smhd])\b", faster, path.read_text()
+        )
+        path.write_text(text)
+
+
+class PrometheusApi:
+    def __init__(self, url):
+        self.url = url
+
+    def api(self, path, **parameters):
+        try:
+            reply = get(f"{self.url}/api/v1/{path}?{urllib.parse.urlencode(parameters)}")
+        except urllib.error.HTTPError as error:
+            assert error.code == 503, f"{parameters}: {error.read().decode()}"
+            raise
+        return json.loads(reply)["data"]
+
+    def query(self, expression):
+        """The series of an instant query, as pairs of labels and value."""
+        result = self.api("query", query=expression)["result"]
+        return [(series["metric"], float(series["value"][1])) for series in result]
+
+    def wait_for_targets(self, count):
+        """Prometheus takes 5 s to begin, which rules that are sped up would take for an outage."""
+        wait_until(lambda: len(self.query("up == 1")) >= count, f"{count} targets to be scraped")
+
+    def firing(self):
+        """The labels of each firing alert."""
+        alerts = self.api("alerts")["alerts"]
+        return [alert["labels"] for alert in alerts if alert["state"] == "firing"]
+
+
+class Prometheus(PrometheusApi):
     """`targets` maps a job to its URLs, or to pairs of a URL and that target's labels."""
 
     def __init__(
@@ -32,7 +75,7 @@ class Prometheus:
         self._major = major
         self._address = f"127.0.0.1:{free_port()}"
         self._folder = processes.folder / f"prometheus-{self._address[10:]}"
-        self.url = f"http://{self._address}"
+        super().__init__(f"http://{self._address}")
         config = {
             "global": {"scrape_interval": interval, "evaluation_interval": interval},
             "rule_files": [str(path) for path in rule_files],
@@ -61,27 +104,15 @@ class Prometheus:
             ready=f"{self.url}/-/ready",
         )
 
+    def load_rules(self, rule_files):
+        path = self._folder / "prometheus.yml"
+        config = yaml.safe_load(path.read_text()) | {"rule_files": list(map(str, rule_files))}
+        path.write_text(yaml.safe_dump(config))
+        self._process.send_signal(signal.SIGHUP)
+
     def stop(self):
         self._process.terminate()
         self._process.wait(30)
-
-    def api(self, path, **parameters):
-        try:
-            reply = get(f"{self.url}/api/v1/{path}?{urllib.parse.urlencode(parameters)}")
-        except urllib.error.HTTPError as error:
-            assert error.code == 503, f"{parameters}: {error.read().decode()}"
-            raise
-        return json.loads(reply)["data"]
-
-    def query(self, expression):
-        """The series of an instant query, as pairs of labels and value."""
-        result = self.api("query", query=expression)["result"]
-        return [(series["metric"], float(series["value"][1])) for series in result]
-
-    def firing(self):
-        """The labels of each firing alert."""
-        alerts = self.api("alerts")["alerts"]
-        return [alert["labels"] for alert in alerts if alert["state"] == "firing"]
 
 
 def _static_config(target):

@@ -1,0 +1,63 @@
+"""From the replay engine through `specwatch up`, Prometheus and Alertmanager to a webhook."""
+
+import pytest
+
+from tests.support.processes import SPECWATCH, free_port, get, metric, wait_until
+from tests.support.prometheus import Alertmanager, Prometheus, Webhook, speed_up
+from tests.support.replay import ReplayEngine
+
+pytestmark = pytest.mark.servers
+
+
+def test_a_new_target_pages_once_and_resolves_after_a_rollback(processes, tmp_path, cli):
+    admin, tap, out = f"127.0.0.1:{free_port()}", tmp_path / "tap", tmp_path / "out"
+    with Webhook() as webhook:
+        config = tmp_path / "specwatch.yaml"
+        config.write_text(f"""
+            admin: {admin}
+            drift: {{baseline_requests: 600}}
+            alerting:
+              page: {{webhook_url: {webhook.url}/person}}
+              ticket: {{webhook_url: {webhook.url}/person}}
+            """)
+        assert cli("generate", "--config", config, "--out", out)[0] == 0
+        speed_up(out)
+        engine = ReplayEngine(processes, tap=tap)
+        up = (*SPECWATCH, "up", "--config", config, "--upstream", engine.url, "--tap", tap)
+        processes.start("up", *up, ready=f"http://{admin}/readyz")
+        prometheus = Prometheus(
+            processes,
+            {"specwatch": [f"http://{admin}"]},
+            alertmanager=Alertmanager(processes, out / "alertmanager.yml"),
+            interval="1s",
+        )
+        prometheus.wait_for_targets(1)
+        prometheus.load_rules(out.glob("rules/*.yml"))
+        engine.wait_for_tap()
+
+        def serve_until(condition, what, **traffic):
+            return wait_until(lambda: engine.send(100, **traffic) and condition(), what, 120)
+
+        def learned():
+            return metric(get(f"http://{admin}/metrics"), "specwatch_baseline_progress_ratio") == 1
+
+        def shift_seen():
+            return any(alert.get("verdict") == "traffic_shift" for alert in prometheus.firing())
+
+        serve_until(learned, "a baseline")
+        serve_until(shift_seen, "the shift of traffic to be seen", mix={"prose": 1})
+        engine.set(target="v2-strong")
+        (page,) = serve_until(lambda: webhook.received("/person"), "a page")
+        engine.set(target="v1")
+        serve_until(lambda: webhook.received("/person", "resolved"), "the page to resolve")
+
+        assert [message["status"] for message in webhook.received("/person")] == [
+            "firing",
+            "resolved",
+        ]
+    labels, words = page["commonLabels"], page["commonAnnotations"]
+    assert (labels["alertname"], labels["severity"]) == ("SpecwatchVersionSkew", "page")
+    assert words["summary"] == "replay: the draft no longer matches the target"
+    assert "v2-strong" in words["description"]
+    assert "v2-strong" in get(words["finding_url"])
+    assert "roll it back" in get(words["runbook_url"])

@@ -1,0 +1,156 @@
+import json
+import subprocess
+import urllib.request
+
+import msgspec
+import pytest
+import yaml
+
+from specwatch.alerts.files import files
+from specwatch.settings.loading import load_settings
+from specwatch.settings.model import Settings
+from tests.support.processes import ROOT, wait_until
+from tests.support.prometheus import MAJOR_VERSIONS, Alertmanager, Webhook, program
+
+pytestmark = pytest.mark.servers
+on_both = pytest.mark.parametrize("major", MAJOR_VERSIONS, ids=["0.25", "0.33"])
+EXAMPLE = ROOT / "docs/specwatch.example.yaml"
+
+
+def amtool(major, *words):
+    done = subprocess.run([program("amtool", major), *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def receiver_of(major, config, **labels):
+    pairs = (f"{name}={value}" for name, value in labels.items())
+    return amtool(major, "config", "routes", "test", f"--config.file={config}", *pairs)
+
+
+@on_both
+def test_each_severity_goes_to_its_own_receiver(major, tmp_path):
+    config = tmp_path / "alertmanager.yml"
+    config.write_text(files(load_settings(EXAMPLE))["alertmanager.yml"])
+    amtool(major, "check-config", config)
+    assert [
+        receiver_of(major, config, kind=kind, severity=severity).removeprefix("specwatch-")
+        for kind, severity in [
+            ("drift", "page"),
+            ("blind", "page"),
+            ("drift", "ticket"),
+            ("blind", "ticket"),
+            ("drift", "info"),
+            ("watchdog", "info"),
+        ]
+    ] == ["page", "page", "ticket", "ticket", "nobody", "watchdog"]
+
+
+@on_both
+def test_the_route_to_merge_takes_only_this_installations_alerts(major, tmp_path):
+    merged = yaml.safe_load(files(load_settings(EXAMPLE))["alertmanager-route.yml"])
+    merged["route"]["receiver"] = "theirs"
+    merged["receivers"].append({"name": "theirs"})
+    config = tmp_path / "alertmanager.yml"
+    config.write_text(yaml.safe_dump(merged))
+    page = {"alertname": "SpecwatchDeadDraft", "severity": "page", "team": "inference"}
+    assert receiver_of(major, config, **page) == "specwatch-page"
+    assert receiver_of(major, config, **page | {"team": "search"}) == "theirs"
+    assert receiver_of(major, config, **page | {"alertname": "DiskFull"}) == "theirs"
+
+
+@pytest.fixture
+def webhook():
+    with Webhook() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def deliver(major, processes, tmp_path, webhook):
+    """Give alerts to a real Alertmanager, whose Slack and PagerDuty are the test's webhook."""
+    (tmp_path / "slack").write_text(f"{webhook.url}/slack")
+    (tmp_path / "key").write_text("the-key")
+    page = {
+        "webhook_url": f"{webhook.url}/page",
+        "slack_url_file": str(tmp_path / "slack"),
+        "pagerduty_key_file": str(tmp_path / "key"),
+    }
+    settings = msgspec.convert({"alerting": {"page": page}}, Settings)
+    config = yaml.safe_load(files(settings)["alertmanager.yml"])
+    config["global"] = {"pagerduty_url": f"{webhook.url}/pagerduty"}
+    config["route"]["group_wait"] = "1s"
+    (tmp_path / "alertmanager.yml").write_text(yaml.safe_dump(config))
+    alertmanager = Alertmanager(processes, tmp_path / "alertmanager.yml", major=major)
+
+    def post(*alerts):
+        body, headers = json.dumps(alerts).encode(), {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"{alertmanager.url}/api/v2/alerts", body, headers)
+        urllib.request.urlopen(request, timeout=30).close()
+        return alertmanager
+
+    return post
+
+
+def alert(name, kind, severity, deployment="chat", **labels):
+    labels |= {"alertname": f"Specwatch{name}", "kind": kind, "severity": severity}
+    return {
+        "labels": labels | {"deployment": deployment},
+        "annotations": {
+            "summary": f"{deployment}: it broke",
+            "description": f"Changed: {deployment}.",
+            "runbook_url": "https://specwatch.example/runbooks/It",
+            "finding_url": "https://specwatch.example/findings/f1",
+        },
+    }
+
+
+@on_both
+def test_a_drift_page_inhibits_its_deployments_latency_tickets_also_once_acknowledged(deliver):
+    alertmanager = deliver(
+        alert("VersionSkew", "drift", "page", id="f1"),
+        alert("FindingAcknowledged", "drift", "info", id="f1"),
+        alert("DeadDraft", "drift", "page", id="f2", deployment="summaries"),
+        alert("LatencySlowBurn", "slo", "ticket"),
+        alert("QueueSaturated", "engine", "ticket"),
+        alert("AvailabilitySlowBurn", "slo", "ticket"),
+        alert("LatencySlowBurn", "slo", "ticket", deployment="code"),
+    )
+
+    def inhibited():
+        muted = (each["labels"] for each in alertmanager.alerts() if each["status"]["inhibitedBy"])
+        return {(labels["alertname"], labels["deployment"]) for labels in muted}
+
+    names = ("VersionSkew", "LatencySlowBurn", "QueueSaturated")
+    expected = {(f"Specwatch{name}", "chat") for name in names}
+    wait_until(lambda: inhibited() == expected, "exactly these three to be inhibited")
+
+
+@on_both
+def test_blindness_in_twenty_deployments_is_one_notification(deliver, webhook):
+    deliver(*(alert("MonitorUnreachable", "blind", "page", f"d{n}") for n in range(20)))
+    (message,) = wait_until(lambda: webhook.received("/slack"), "a message")
+    assert message["attachments"][0]["title"] == "[FIRING] d0: it broke (20 alerts)"
+
+
+@on_both
+def test_slack_and_pagerduty_get_a_readable_message_in_which_a_name_stays_text(deliver, webhook):
+    name = '<!channel> & "{{ .X }}"'
+    deliver(
+        alert("VersionSkew", "drift", "page", name, id="f1") | {"startsAt": "2026-03-04T05:06:00Z"}
+    )
+
+    (slack,) = wait_until(lambda: webhook.received("/slack"), "Slack's message")[0]["attachments"]
+    escaped = '&lt;!channel&gt; &amp; "{{ .X }}"'
+    assert slack["title"] == f"[FIRING] {escaped}: it broke"
+    assert slack["text"].strip() == (
+        f"Changed: {escaped}.\nFired 4 Mar 05:06 UTC"
+        " · <https://specwatch.example/findings/f1|Finding>"
+        " · <https://specwatch.example/runbooks/It|Runbook>"
+    )
+
+    (event,) = wait_until(lambda: webhook.received("/pagerduty"), "PagerDuty's event")
+    assert event["routing_key"] == "the-key"
+    assert event["client_url"] == "https://specwatch.example/findings/f1"
+    assert event["payload"]["summary"] == f"{name}: it broke"
+    assert event["payload"]["severity"] == "critical"
+    assert f"Changed: {name}." in event["payload"]["custom_details"]["firing"]
