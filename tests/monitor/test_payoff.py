@@ -2,6 +2,7 @@ import json
 import random
 import time
 
+import msgspec
 import pytest
 
 from specwatch.acceptance import length_at
@@ -96,7 +97,7 @@ def test_the_monitor_exports_payoff_from_each_source_of_a_curve(source, tmp_path
         ),
     }[source]
     with running_monitor(f"sqlite:///{tmp_path}/db", payoff={"chat": settings}) as monitor:
-        monitor.post([*plain, *requests(alpha=0.7, k=3, step_s=0.015)])
+        monitor.post(msgspec.to_builtins([*plain, *requests(alpha=0.7, k=3, step_s=0.015)]))
         labels = {"deployment": "chat", "method": "eagle3", "batch": "5-8"}
         speedup = wait_until(lambda: monitor.metric("speedup_ratio", **labels), "an estimate")
         assert monitor.metric("cost_dollars_per_million_tokens") is None
