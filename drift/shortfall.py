@@ -18,7 +18,6 @@ import msgspec
 
 _ALARM = 14.0
 """A log-likelihood ratio that chance reaches in under one round in a million."""
-_RECOVERY = _ALARM / 2
 _MOST_A_ROUND = 1.01 / 3
 _SIZES = (2, 4, 8)
 """Multiples of the least gap that matters. A CUSUM grows only with gaps over half its size."""
@@ -110,10 +109,10 @@ class Shortfall(msgspec.Struct):
         rules = rules._replace(margin=rules.margin / 4)
         size = max(rules.gap(alarm.expected, alarm.observed), _SIZES[0] * rules.least_gap)
         evidence = -_evidence(size, expected, observed, rules)
-        alarm.score = max(0.0, alarm.score + min(evidence, _MOST_A_ROUND * _RECOVERY))
+        alarm.score = max(0.0, alarm.score + min(evidence, _MOST_A_ROUND * _ALARM))
         if alarm.score == 0:
             alarm.add(expected, observed)
-        elif alarm.score >= _RECOVERY:
+        elif alarm.score >= _ALARM:
             self.alarm = None
         return self.alarm is None
 

@@ -10,6 +10,7 @@ import msgspec
 
 from specwatch.acceptance import Totals
 from specwatch.cli.inspect.readings import Entry
+from specwatch.engines.sample import totals_of_counts
 
 MAX_TIMELINE_ROWS = 24
 
@@ -21,7 +22,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     acceptance_rate: float | None = None
     acceptance_length: float | None = None
     alpha: float | None = None
-    per_position: list[float | None] | None = None
+    per_position: list[float] | None = None
     """Accepted over drafted at each draft position, from 0."""
 
 
@@ -42,6 +43,10 @@ def figures_of(entries: Sequence[Entry], k: int | None) -> Figures:
         accepted=sum(totals.accepted for totals in counted),
         rejections=_sum(totals.rejections for totals in counted),
     )
+    reached = _column_sums(totals.position_accepted or () for totals in counted)
+    has_positions = all(totals.position_accepted and totals.steps for totals in counted)
+    if total.rejections is None and has_positions:  # a few short drafts may not matter in the sum
+        total = totals_of_counts(total.steps, total.drafted, total.accepted, reached)
     return Figures(
         steps=total.steps,
         drafted=total.drafted,
@@ -49,7 +54,7 @@ def figures_of(entries: Sequence[Entry], k: int | None) -> Figures:
         acceptance_rate=total.acceptance_rate,
         acceptance_length=total.acceptance_length,
         alpha=total.alpha,
-        per_position=_per_position(counted),
+        per_position=_per_position(counted, reached) if has_positions else None,
     )
 
 
@@ -108,19 +113,17 @@ def _uncounted(entries: Sequence[Entry], k: int | None) -> Figures:
     return Figures(steps=steps, accepted=accepted, acceptance_length=length, acceptance_rate=rate)
 
 
-def _per_position(counted: Sequence[Totals]) -> list[float | None] | None:
+def _per_position(counted: Sequence[Totals], reached: Sequence[int]) -> list[float]:
     """Where an engine does not count drafts by position, every step stands in."""
-    if not all(totals.position_accepted and totals.steps for totals in counted):
-        return None
-    accepted = [totals.position_accepted or () for totals in counted]
-    drafted = [
+    drafted = _column_sums(
         totals.position_drafted or [totals.steps or 0] * len(totals.position_accepted or ())
         for totals in counted
-    ]
-    columns = zip(
-        zip_longest(*accepted, fillvalue=0), zip_longest(*drafted, fillvalue=0), strict=True
     )
-    return [min(1.0, sum(hits) / sum(tries)) if sum(tries) else None for hits, tries in columns]
+    return [min(1.0, hits / tries) for hits, tries in zip(reached, drafted, strict=True) if tries]
+
+
+def _column_sums(rows: Iterable[Sequence[int]]) -> list[int]:
+    return [sum(column) for column in zip_longest(*rows, fillvalue=0)]
 
 
 def _sum(counts: Iterable[int | None]) -> int | None:

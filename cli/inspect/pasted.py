@@ -39,9 +39,11 @@ def read_text(source: str) -> str:
     try:
         data = _read_bytes(source)
         if data.startswith(b"\x1f\x8b"):
-            data = _unpacked(gzip.GzipFile(fileobj=io.BytesIO(data)))
+            with gzip.GzipFile(fileobj=io.BytesIO(data)) as gzipped:
+                data = _unpacked(gzipped)
         elif data.startswith(b"\xfd7zXZ\0"):
-            data = _unpacked(lzma.LZMAFile(io.BytesIO(data)))
+            with lzma.LZMAFile(io.BytesIO(data)) as packed:
+                data = _unpacked(packed)
     except (gzip.BadGzipFile, lzma.LZMAError, zlib.error):
         raise BadInput(f"{source} is a damaged archive") from None
     except (OSError, ValueError) as error:

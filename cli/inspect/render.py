@@ -82,13 +82,11 @@ def _figure(name: str, value: str, meaning: str) -> str:
     return f"  {name:<18}{click.style(f'{value:>6}', bold=True)}  {click.style(meaning, dim=True)}"
 
 
-def _positions(rates: Sequence[float | None], k_is_fixed: bool) -> Iterator[str]:
-    before = None
+def _positions(rates: Sequence[float], k_is_fixed: bool) -> Iterator[str]:
     for position, rate in enumerate(rates):
-        if rate is not None:
-            given = f"  {min(1, rate / before):.0%} of those that got this far" if before else ""
-            yield f"  {position:>2}  {_bar(rate)} {rate:>6.1%}{click.style(given, dim=True)}"
-        before = rate if k_is_fixed else None
+        before = rates[position - 1] if position and k_is_fixed else None
+        given = f"  {min(1, rate / before):.0%} of those that got this far" if before else ""
+        yield f"  {position:>2}  {_bar(rate)} {rate:>6.1%}{click.style(given, dim=True)}"
 
 
 def _parts(parts: Sequence[Part], k: int | None) -> Iterator[str]:

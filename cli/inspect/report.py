@@ -88,6 +88,8 @@ def _acceptance_problems(report: Report) -> Iterator[str]:
             "tapped layers that the engine had to guess."
         )
         return
+    if report.drafted and not report.accepted:
+        yield "No draft token was accepted. So few may be chance, but a dead draft looks like this."
     if enough and (report.acceptance_length or _WEAK_LENGTH) < _WEAK_LENGTH:
         yield (
             f"A step makes only {report.acceptance_length:.2f} tokens, which seldom pays for "
@@ -115,9 +117,8 @@ def _is_dead(figures: Figures) -> bool:
     return figures.acceptance_rate is not None and figures.acceptance_rate < _DEAD_RATE
 
 
-def _first_idle_position(rates: Sequence[float | None]) -> int | None:
-    known = ((position, rate) for position, rate in enumerate(rates) if rate is not None)
-    return next((position for position, rate in known if rate < _IDLE_POSITION_RATE), None)
+def _first_idle_position(rates: Sequence[float]) -> int | None:
+    return next((n for n, rate in enumerate(rates) if rate < _IDLE_POSITION_RATE), None)
 
 
 def _odd_replicas(replicas: Sequence[Part]) -> Iterator[str]:

@@ -1,0 +1,193 @@
+import contextlib
+
+import aiohttp
+import pytest
+
+from specwatch.collector.scrape import source
+from specwatch.collector.scrape.coverage import SPAN_S, Coverage
+from specwatch.collector.scrape.source import ScrapeSource
+from specwatch.engines.sample import Sample
+from specwatch.errors import CannotTell
+from specwatch.record import Record
+from tests.support.captures import capture
+from tests.support.pages import models, serving, vllm_page
+from tests.support.pod import Pod
+
+TAP, RELAY = {"tap": "tap.sock"}, {"listen": "127.0.0.1:1"}
+
+
+class Watched(Pod):
+    async def scrape(self, page, seen=0, unfinished=0):
+        """Show the collector this page, after its other sources have seen `seen` more steps."""
+        self.pipeline.verify_steps_seen += seen
+        self.pipeline.unfinished_verify_steps["pod-0"] = unfinished
+        self.site.pages["/metrics"] = page
+        await self.scraper.scrape()
+        return self.metric("coverage_ratio")
+
+
+@pytest.fixture
+async def watch(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "SETTLE_S", 0)
+    pages = {"/v1/models": models("vllm"), "/version": '{"version": "0.35.0"}'}
+    async with serving(pages) as site, aiohttp.ClientSession() as session:
+        with contextlib.ExitStack() as spools:
+
+            def start(**settings):
+                pod = Watched(tmp_path, **{"tap": None} | settings)
+                spools.callback(pod.spool.close)
+                pod.site, pod.scraper = site, ScrapeSource(site.url, pod.pipeline, session)
+                return pod
+
+            yield start
+
+
+async def test_alone_the_counters_feed_the_totals_and_become_a_record(watch):
+    pod = watch()
+    await pod.scrape(capture("vllm-0.26-h100/metrics-eagle3-idle.txt"))
+    assert pod.metric("verify_steps_total") == 0
+    await pod.scrape(capture("vllm-0.26-h100/metrics-eagle3.txt"))
+    assert pod.metric("verify_steps_total", deployment="target", batch="") == 57_670
+    assert pod.metric("position_accepted_total", position="2") == 32_257
+    assert pod.metric("requests_total", outcome="ok") == 1336
+    assert pod.metric("identity_info", source="scrape", engine_version="0.35.0") == 1
+    (record,) = pod.records()
+    assert (record.source, record.replica, record.requests) == ("scrape", "pod-0", 1336)
+    assert (record.totals.drafted, record.totals.accepted) == (173_010, 113_791)
+
+
+async def test_latencies_are_the_engine_s_and_an_empty_queue_does_not_read_300_ms(watch):
+    pod = watch()
+    for name in ("metrics-eagle3-idle.txt", "metrics-eagle3.txt"):
+        await pod.scrape(capture(f"vllm-0.26-h100/{name}"))
+    assert pod.metric("time_to_first_token_seconds_sum") == pytest.approx(73.316, abs=0.001)
+    assert pod.metric("queue_wait_seconds_bucket", le="0.05") > 0.99 * 1336
+    for unknown in ("queue_wait_live_seconds", "step_duration_seconds_count", "coverage_ratio"):
+        assert pod.metric(unknown) is None
+
+
+async def test_what_was_counted_before_the_collector_started_is_not_counted_again(watch):
+    pod = watch()
+    for page in (vllm_page(1000), vllm_page(1010), 503, vllm_page(1015), vllm_page(3)):
+        await pod.scrape(page)
+    assert pod.metric("verify_steps_total") == 10 + 5 + 3
+
+
+async def test_each_rank_is_a_replica(watch):
+    pod = watch()
+    for steps in (0, 10):
+        await pod.scrape("".join(vllm_page(steps * n, labels=f'engine="{n}"') for n in (1, 2)))
+    seen = [(record.replica, record.totals.steps) for record in pod.records()]
+    assert seen == [("pod-0/dp1", 10), ("pod-0/dp2", 20)]
+
+
+async def test_the_queue_of_an_engine_that_is_down_is_unknown(watch):
+    pod = watch()
+    await pod.scrape(vllm_page(running=4))
+    assert (pod.metric("engine_up"), pod.metric("requests_running")) == (1, 4)
+    await pod.scrape(503)
+    assert (pod.metric("engine_up"), pod.metric("requests_running")) == (0, None)
+
+
+@pytest.mark.parametrize(("settings", "up"), [({}, 0), (RELAY, 1)])
+async def test_an_engine_without_metrics_is_blindness_only_where_they_are_all(watch, settings, up):
+    pod = watch(**settings)
+    await pod.scrape(404)
+    assert pod.metric("engine_up", deployment="chat") == up
+
+
+async def test_speculation_that_is_off_is_said_once_and_counts_no_steps(watch, caplog):
+    pod = watch()
+    for tokens in (0, 10, 20):
+        await pod.scrape(f"vllm:generation_tokens_total {tokens}")
+    assert (pod.metric("output_tokens_total"), pod.metric("verify_steps_total")) == (20, None)
+    assert caplog.text.count("--speculative-config") == 1
+
+
+async def test_a_restart_brings_the_new_version(watch):
+    pod = watch()
+    await pod.scrape(vllm_page(100))
+    pod.site.pages["/version"] = '{"version": "0.36.0"}'
+    for _ in range(2):
+        await pod.scrape(vllm_page(1))
+    assert pod.metric("identity_info", engine_version="0.36.0") == pod.metric("identity_info") == 1
+
+
+@pytest.mark.parametrize("settings", [TAP, RELAY])
+async def test_beside_another_source_the_counters_only_measure_coverage(watch, settings):
+    pod = watch(**settings)
+    assert await pod.scrape(vllm_page(5000)) is None
+    assert await pod.scrape(vllm_page(5100), seen=100) == 1
+    assert await pod.scrape(vllm_page(5400), seen=0) == 0.25
+    assert (pod.records(), pod.metric("verify_steps_total")) == ([], None)
+
+
+async def test_the_tap_covers_a_request_that_is_still_running(watch):
+    pod = watch(**TAP)
+    await pod.scrape(vllm_page(0))
+    assert await pod.scrape(vllm_page(900, running=1), unfinished=900) == 1
+
+
+async def test_the_relay_is_not_blamed_for_a_request_that_is_still_running(watch):
+    pod = watch(**RELAY)
+    await pod.scrape(vllm_page(0))
+    assert await pod.scrape(vllm_page(900, request_generation_tokens_sum=0)) is None
+    assert await pod.scrape(vllm_page(2000, request_generation_tokens_sum=100), seen=100) == 1
+
+
+async def test_steps_that_died_with_the_engine_do_not_lower_coverage(watch):
+    pod = watch(**TAP)
+    await pod.scrape(vllm_page(0), unfinished=0)
+    await pod.scrape(vllm_page(900), unfinished=900)
+    assert await pod.scrape(vllm_page(10), seen=10) is None
+    assert await pod.scrape(vllm_page(30), seen=20) == 1
+
+
+def test_coverage_is_of_recent_minutes_and_absent_once_idle():
+    coverage = Coverage(sees_unfinished=True)
+    coverage.add(0, 0, [Sample(engine="vllm", steps=100)])
+    coverage.add(SPAN_S, 50, [Sample(engine="vllm", steps=0)])
+    assert coverage.ratio(50) == 0.5
+    coverage.add(SPAN_S + 5, 50, [Sample(engine="vllm", steps=0)])
+    assert coverage.ratio(50) is None
+
+
+async def test_a_probe_is_measured_by_the_counters_and_is_no_traffic(watch):
+    pod = watch()
+    await pod.scrape(vllm_page(100, (50, 20, 10), requests=5))
+
+    async def send():
+        pod.site.pages["/metrics"] = vllm_page(104, (53, 22, 11), requests=6)
+        return 10
+
+    totals = await pod.scraper.measure(send)
+    await pod.scraper.scrape()
+    assert (totals.steps, totals.accepted, pod.records()) == (4, 6, [])
+
+
+async def test_a_probe_beside_other_traffic_is_not_measured_and_the_traffic_is_kept(watch):
+    pod = watch()
+    await pod.scrape(vllm_page(100))
+
+    async def send():
+        pod.site.pages["/metrics"] = vllm_page(150)
+        return 10
+
+    with pytest.raises(CannotTell, match="other requests"):
+        await pod.scraper.measure(send)
+    await pod.scraper.scrape()
+    assert pod.metric("verify_steps_total") == 50
+
+
+async def test_a_probe_with_stats_of_its_own_is_taken_out_of_the_window(watch):
+    pod = watch()
+    await pod.scrape(vllm_page())
+
+    async def send():
+        return Record(ts=1, model="chat", k=3, accepted=[3, 1], output_tokens=6)
+
+    await pod.scraper.exclude(send)
+    await pod.scrape(vllm_page(12, (7, 4, 2), requests=2))
+    (record,) = pod.records()
+    assert (record.requests, record.totals.steps) == (1, 10)
+    assert list(record.totals.position_accepted) == [5, 3, 1]
