@@ -1,5 +1,6 @@
 """The three measures of acceptance, and the counts that they are made from."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -56,8 +57,8 @@ def by_position(per_step: Sequence[int], positions: int) -> list[int]:
     [2, 1, 1]
     """
     exactly = [0] * (positions + 1)
-    for tokens in per_step:
-        exactly[min(tokens, positions)] += 1
+    for tokens, steps in Counter(per_step).items():
+        exactly[min(tokens, positions)] += steps
     return list(accumulate(reversed(exactly[1:])))[::-1]
 
 

@@ -101,10 +101,11 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def positions(self) -> tuple[Sequence[int], Sequence[int]]:
         """Tokens drafted and accepted at each draft position; empty where that is unknown."""
-        if self.accepted:
-            drafted = self.drafted or [self.k or 0] * len(self.accepted)
-            deepest = max(drafted)
-            return by_position(drafted, deepest), by_position(self.accepted, deepest)
+        if self.accepted and self.drafted:
+            deepest = max(self.drafted)
+            return by_position(self.drafted, deepest), by_position(self.accepted, deepest)
+        if self.accepted and self.k:
+            return [len(self.accepted)] * self.k, by_position(self.accepted, self.k)
         if self.totals and self.totals.position_drafted and self.totals.position_accepted:
             return self.totals.position_drafted, self.totals.position_accepted
         return (), ()
