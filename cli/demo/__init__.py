@@ -1,8 +1,12 @@
 """`specwatch demo`: the whole story on recorded traffic."""
 
+import socket
+
 import click
 
 from specwatch.cli import options
+from specwatch.errors import BadInput
+from specwatch.network import MONITOR_ADMIN, Address, listen_on, parse_address
 
 
 @click.command(
@@ -29,8 +33,28 @@ def command(
 
     It reads none of your settings, and keeps its data in a temporary folder.
     """
-    from specwatch.cli.demo.play import play
-    from specwatch.cli.demo.stage import admin_listener
+    from specwatch.cli.demo.screen import Screen
 
-    with admin_listener(admin, bool(allow_open_admin)) as listener:
-        ctx.exit(play(listener, exit_after))
+    listener = ctx.with_resource(admin_listener(admin, bool(allow_open_admin)))
+    screen = Screen()
+    screen.title(
+        "Specwatch demo: did the draft stop matching, or did only the traffic change?",
+        "The engine is a replay of vLLM with EAGLE-3, recorded on a GPU; no model runs.\n"
+        "The collector, the monitor and their verdicts are real.",
+    )
+    with screen.moving():
+        from specwatch.cli.demo.play import play  # slow, so the screen comes first
+
+        ctx.exit(play(listener, screen, exit_after))
+
+
+def admin_listener(admin: str | None, allow_open_admin: bool) -> socket.socket:
+    if admin is None:
+        try:
+            return listen_on(parse_address(MONITOR_ADMIN, "--admin"), "--admin")
+        except BadInput:
+            return listen_on(Address("127.0.0.1", 0), "--admin")
+    address = parse_address(admin, "--admin")
+    if not (address.is_loopback or allow_open_admin):
+        raise BadInput(f"--admin: the demo has no tokens, so {address} needs --allow-open-admin")
+    return listen_on(address, "--admin")

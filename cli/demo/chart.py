@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from specwatch.cli.demo.stage import Served
-from specwatch.cli.demo.threshold import pooled_rate
+from specwatch.cli.demo.threshold import Served, pooled_rate
 
 _ROWS, _TOP_RATE = 6, 0.6
 _BLOCKS = " ▁▂▃▄▅▆▇█"

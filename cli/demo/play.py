@@ -28,16 +28,10 @@ _LIGHT_TRAFFIC = Traffic(rate=20)
 _COLOURS = {"page": "red", "ticket": "yellow", "info": "blue"}
 
 
-def play(listener: socket.socket, exit_after: bool) -> int:
+def play(listener: socket.socket, screen: Screen, exit_after: bool) -> int:
     """Return the exit status."""
     start_logging(logging.WARNING)
     tap_log.setLevel(logging.ERROR)  # the engine starts before its collector, and ends after it
-    screen = Screen()
-    screen.title(
-        "Specwatch demo: did the draft stop matching, or did only the traffic change?",
-        "The engine is a replay of vLLM with EAGLE-3, recorded on a GPU; no model runs.\n"
-        "The collector, the monitor and their verdicts are real.",
-    )
     told = asyncio.Event()
 
     async def perform(stage: Stage) -> None:
@@ -70,14 +64,14 @@ def play(listener: socket.socket, exit_after: bool) -> int:
 
 
 def _invite(stage: Stage, screen: Screen, page: Finding) -> None:
-    specwatch, monitor = _own_command(), f"--monitor {stage.monitor_url}"
+    specwatch, monitor = _own_command(), f"--monitor {stage.monitor_url.removeprefix('http://')}"
     screen.heading("Look")
     screen.to_copy(f"{stage.monitor_url}/", "cyan underline")
     screen.to_copy(f"{stage.monitor_url}/findings/{page.id}", "cyan underline")
     screen.heading("Try, in another terminal")
     screen.to_copy(f"{specwatch} audit explain {page.id} {monitor}")
     screen.to_copy(f"{specwatch} audit compare v1 v2-strong {monitor}")
-    screen.to_copy(f"""curl -s {stage.engine_url}/replay -d '{{"target": "v1"}}'  # roll back""")
+    screen.to_copy(f"""curl {stage.engine_url}/replay -d '{{"target": "v1"}}'  # roll back""")
     screen.heading("Serving light traffic. Findings appear here; Ctrl-C stops.")
 
 

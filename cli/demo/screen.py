@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from specwatch.cli.demo import chart
-from specwatch.cli.demo.stage import Served
+from specwatch.cli.demo.threshold import Served
 
 _WIDTH = 80
 _INDENT = 3
@@ -35,9 +35,10 @@ class Screen:
         self._spinner = Spinner("dots", style="cyan")
         self._served: Sequence[Served] = ()
         self._phases: list[chart.Phase] = []
-        self._doing = ("", 0, 0)
-        self._acts = 0
+        self._doing = ("starting the collector and the monitor", 0, 0)
+        self._acts = self._total = 0
         self.line: float | None = None
+        self._live = Live(console=self._console, get_renderable=self._frame, transient=True)
 
     def title(self, title: str, words: str) -> None:
         self._console.print(Text.assemble((title, "bold"), "\n", (words, "dim")))
@@ -75,25 +76,29 @@ class Screen:
             self._indented(Text(f"... {words}: {requests:,} requests", "dim"))
 
     @contextlib.contextmanager
-    def chart(self, served: Sequence[Served], total: int) -> Iterator[None]:
-        """It grows at the foot of the screen, and stays once the block has ended well."""
-        self._served = served
-
-        def drawn() -> Text:
-            return Text("\n") + chart.draw(
-                served, total, self._phases, self.line, self._console.width
-            )
-
-        def frame() -> RenderableType:
-            return Group(drawn(), Text(), self._status()) if self._phases else self._status()
-
-        live = Live(
-            console=self._console, get_renderable=frame, refresh_per_second=8, transient=True
-        )
-        with live if self._is_live else contextlib.nullcontext():
+    def moving(self) -> Iterator[None]:
+        """Keep the chart and the progress at the foot of a terminal, until `settle`."""
+        if self._is_live:
+            self._live.start(refresh=True)
+        try:
             yield
+        finally:
+            self._live.stop()
+
+    def follow(self, served: Sequence[Served], total: int) -> None:
+        self._served, self._total = served, total
+
+    def settle(self) -> None:
+        self._live.stop()
         if self._can_draw:
-            self._console.print(drawn(), no_wrap=True, overflow="crop")
+            self._console.print(self._chart(), no_wrap=True, overflow="crop")
+
+    def _frame(self) -> RenderableType:
+        return Group(*([self._chart()] if self._phases else []), Text(), self._status())
+
+    def _chart(self) -> Text:
+        width = self._console.width
+        return Text("\n") + chart.draw(self._served, self._total, self._phases, self.line, width)
 
     def _status(self) -> RenderableType:
         words, start, requests = self._doing

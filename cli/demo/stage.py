@@ -8,17 +8,16 @@ import tempfile
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import aiohttp
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
 from specwatch.catalogue.metric import Metric
+from specwatch.cli.demo.threshold import Served
 from specwatch.cli.up import serve_together
-from specwatch.errors import BadInput
 from specwatch.finding import Finding
-from specwatch.network import MONITOR_ADMIN, Address, bound_address, listen_on, parse_address
+from specwatch.network import Address, bound_address, listen_on
 from specwatch.serving.replay.controls import Controls
 from specwatch.serving.replay.engine import Engine, Generation
 from specwatch.serving.replay.recording import K
@@ -27,15 +26,8 @@ from specwatch.settings.model import Settings
 from specwatch.settings.probes import ProbeSettings
 
 MODEL = "replay"
-_ANY_PORT = Address("127.0.0.1", 0)
 _MAX_SOCKET_FOLDER_CHARS = 60
 """A Unix socket's whole path has room for about 100."""
-
-
-class Served(NamedTuple):
-    ts: float
-    drafted: int
-    accepted: int
 
 
 class _Findings(msgspec.Struct):
@@ -71,18 +63,6 @@ class Stage:
             return await response.text()
 
 
-def admin_listener(admin: str | None, allow_open_admin: bool) -> socket.socket:
-    if admin is None:
-        try:
-            return listen_on(parse_address(MONITOR_ADMIN, "--admin"), "--admin")
-        except BadInput:
-            return listen_on(_ANY_PORT, "--admin")
-    address = parse_address(admin, "--admin")
-    if not (address.is_loopback or allow_open_admin):
-        raise BadInput(f"--admin: the demo has no tokens, so {address} needs --allow-open-admin")
-    return listen_on(address, "--admin")
-
-
 @contextlib.asynccontextmanager
 async def set_stage(listener: socket.socket, stop: asyncio.Event) -> AsyncIterator[Stage]:
     """`stop` is set if the collector or the monitor ends by itself."""
@@ -90,7 +70,10 @@ async def set_stage(listener: socket.socket, stop: asyncio.Event) -> AsyncIterat
         del os.environ[name]  # replayed figures must not reach anyone's real telemetry
     is_deep = len(tempfile.gettempdir()) > _MAX_SOCKET_FOLDER_CHARS
     temporary = tempfile.TemporaryDirectory(prefix="specwatch-", dir="/tmp" if is_deep else None)
-    with temporary as folder, listen_on(_ANY_PORT, "the replay engine") as engine_listener:
+    with (
+        temporary as folder,
+        listen_on(Address("127.0.0.1", 0), "the replay engine") as engine_listener,
+    ):
         settings = Settings(
             upstream=bound_address(engine_listener).url,
             tap=f"{folder}/tap.sock",

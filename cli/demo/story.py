@@ -39,11 +39,12 @@ class Story:
         stage = self._stage
         stage.server.control(**_HASTE)
         stage.server.engine.on_finish.append(stage.note)
-        with self._screen.chart(stage.served, TOTAL_REQUESTS):
-            await self._wait("starting the collector and the monitor", self._has_started)
-            await self._learn()
-            await self._shift_traffic()
-            page = await self._roll_out()
+        self._screen.follow(stage.served, TOTAL_REQUESTS)
+        await self._wait("starting the collector and the monitor", self._has_started)
+        await self._learn()
+        await self._shift_traffic()
+        page = await self._roll_out()
+        self._screen.settle()
         stage.server.engine.on_finish.remove(stage.note)
         return page
 

@@ -1,11 +1,16 @@
 """The alert that most teams have: the pooled acceptance rate, against a fixed line."""
 
 from collections.abc import Sequence
-
-from specwatch.cli.demo.stage import Served
+from typing import NamedTuple
 
 WINDOW_REQUESTS = 500
 DROP = 0.10
+
+
+class Served(NamedTuple):
+    ts: float
+    drafted: int
+    accepted: int
 
 
 def pooled_rate(served: Sequence[Served]) -> float:

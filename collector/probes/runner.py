@@ -44,7 +44,7 @@ class ProbeRunner:
         self._usable = catalogue.PROBES_USABLE.create(pipeline.registry)
         self._meter: ProbeMeter | None = None
         self._one_at_a_time = asyncio.Lock()
-        self._wanted = asyncio.Event()
+        self._wanted, self._changed = asyncio.Event(), asyncio.Event()
         self._identities: dict[str, Identity] = {}
         self._changes = 0
         self._live: deque[tuple[float, str, float]] = deque(maxlen=_LIVE_REQUESTS)
@@ -86,11 +86,11 @@ class ProbeRunner:
         # The jitter keeps the replicas of one rollout from probing in step.
         wait_s = self._settings.first_round_s * random.uniform(1, 1.5)
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), wait_s)
-            changes = self._changes
+            await _until(self._wanted, wait_s)
+            await _until(self._changed, self._budget.rest_s(time.monotonic()))
+            self._changed.clear()
             report = await self._round(for_gate=False)
-            if changes == self._changes:  # this round answers the orders that came meanwhile
+            if not self._changed.is_set():  # this round answers the orders that came meanwhile
                 self._wanted.clear()
                 self._say(report.problem)
             wait_s = self._settings.interval_s * random.uniform(0.9, 1.1)
@@ -151,6 +151,7 @@ class ProbeRunner:
         if any(before.get(name, now) != now for name, now in self._identities.items()):
             self._changes += 1
             self._live.clear()
+            self._changed.set()
             self._wanted.set()
 
     def _obey(self, order: Order) -> None:
@@ -160,3 +161,8 @@ class ProbeRunner:
     def _note_traffic(self, record: Record) -> None:
         if record.outcome in ("ok", None) and (alpha := request_alpha(record)) is not None:
             self._live.append((record.ts, stratum(record), alpha))
+
+
+async def _until(event: asyncio.Event, at_most_s: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), at_most_s)

@@ -13,7 +13,10 @@ def test_a_sender_that_never_rests_stays_under_the_cap_in_every_hour(per_hour):
     assert per_hour - 1 <= busiest <= per_hour
 
 
-def test_two_rounds_may_go_at_once_after_a_rest():
-    budget = Budget(256)
-    assert [budget.take(now=7) for _ in range(64)] == [0] * 64
-    assert budget.take(now=7) > 0
+def test_routine_rounds_leave_enough_for_a_rollout_and_its_rollback():
+    budget, now = Budget(256), 0.0
+    for _ in range(10):
+        now += budget.rest_s(now)
+        assert not any(budget.take(now) for _ in range(32))
+    assert not any(budget.take(now) for _ in range(64))
+    assert budget.take(now) > 0

@@ -142,6 +142,16 @@ async def test_an_order_and_a_new_target_each_start_a_round(pod):
     assert [record.target for record in pod.probes()] == ["v1"] * 32 + ["v2-strong"] * 32
 
 
+async def test_a_flood_of_orders_is_capped_but_never_holds_up_a_new_version(pod):
+    async with pod("tap", {"max_per_hour": 256}) as pod:
+        await eventually(lambda: pod.order() or len(pod.probes()) == 64, "two ordered rounds")
+        pod.order()
+        await asyncio.sleep(0.3)  # time in which a third would have begun
+        assert pod.metric("probes_total") == 64
+        pod.server.control(target="v2-strong")
+        await eventually(lambda: len(pod.probes()) == 96, "a round on the new target")
+
+
 async def test_an_engine_that_does_not_speculate_is_asked_only_a_few_times(pod):
     async with pod("tap", draft="none") as pod:
         report = await pod.runner.report()
