@@ -29,6 +29,9 @@ types: .venv/dev
 
 docs: .venv/dev  ## rewrite the files that are made from the code
 	$(BIN)/python docs/reference.py
+	$(BIN)/python -m specwatch.settings.schema > docs/specwatch.schema.json
+	$(BIN)/specwatch generate --config /dev/null --out alerts/generated
+	rm -rf dashboards/generated && mv alerts/generated/dashboards dashboards/generated
 
 lock: .venv/dev  ## pin every dependency in constraints.txt
 	$(BIN)/pip install --quiet uv
