@@ -5,7 +5,6 @@ method's result or exception. Nothing else can leave a hook.
 """
 
 from collections.abc import Callable
-from itertools import repeat
 from time import perf_counter
 from typing import Any
 
@@ -20,7 +19,6 @@ from specwatch.serving.tap.journal import (
 )
 
 MAX_FAILED_STEPS = 20
-_NO_DRAFT = repeat(())
 
 
 class SchedulerHooks:
@@ -49,24 +47,23 @@ class SchedulerHooks:
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         plan = self._schedule(*args, **kwargs)
-        journal = self._journal
-        began = perf_counter()
         try:
             if new := plan.scheduled_new_reqs:
-                journal.events.append(Admitted(began, [request.req_id for request in new]))
+                began = perf_counter()
+                self._journal.events.append(Admitted(began, [request.req_id for request in new]))
+                self._journal.loop_busy_s += perf_counter() - began
         except Exception as error:
-            journal.note_error(error)
-        journal.loop_busy_s += perf_counter() - began
+            self._journal.note_error(error)
         return plan
 
     def update_from_output(self, *args: Any, **kwargs: Any) -> Any:
         began = perf_counter()
-        step = None
         try:
             # Beforehand, because vLLM trims the sampled tokens of a request that stops.
-            step = _count_tokens(*args)
+            sampled = list(map(len, args[1].sampled_token_ids))
         except Exception as error:
             self._fail_step(error)
+            return self._update_from_output(*args, **kwargs)
         leaving = self._leaving = []
         paused = perf_counter()
         try:
@@ -76,10 +73,8 @@ class SchedulerHooks:
         resumed = perf_counter()
         journal = self._journal
         try:
-            if step is not None:
-                step.at = resumed
-                _void_discarded(step, outputs)
-                journal.events.append(step)
+            if args[0].num_scheduled_tokens:
+                journal.events.append(_read_step(resumed, args[0], args[1], sampled, outputs))
                 self._failed_steps = 0
         except Exception as error:
             self._fail_step(error)
@@ -93,13 +88,10 @@ class SchedulerHooks:
         """Every request leaves the scheduler through here, whether it finished or was aborted."""
         began = perf_counter()
         journal = self._journal
+        # A request's last step must reach the journal before it leaves.
+        destination = journal.events if self._leaving is None else self._leaving
         try:
-            request = args[0]
-            left = Left(began, request.request_id, request.get_finished_reason())
-            if self._leaving is None:
-                journal.events.append(left)
-            else:
-                self._leaving.append(left)  # Its last step must reach the journal first.
+            destination.append(Left(began, args[0]))
         except Exception as error:
             journal.note_error(error)
         journal.loop_busy_s += perf_counter() - began
@@ -112,39 +104,25 @@ class SchedulerHooks:
             self._turn_off(f"{MAX_FAILED_STEPS} steps in a row were unreadable ({describe(error)})")
 
 
-def _count_tokens(plan: Any, output: Any) -> Stepped | None:
-    batch = len(plan.num_scheduled_tokens)
-    if not batch:
-        return None
+def _read_step(at: float, plan: Any, output: Any, sampled: list[int], outputs: Any) -> Stepped:
     ids = tuple(output.req_ids)
-    # `map` keeps these loops in C. A pooling model samples nothing.
-    sampled = list(map(len, output.sampled_token_ids)) or [0] * len(ids)
-    slots = list(map(len, map(plan.scheduled_spec_decode_tokens.get, ids, _NO_DRAFT)))
-    # From 0.35 the worker says how many slots it filled. Before, the scheduler says how many
-    # drafts a grammar ruled out.
-    drafted = getattr(output, "num_drafted_tokens_per_req", None) or slots
-    if invalid := getattr(plan, "num_invalid_spec_tokens", None):
-        drafted = [count - invalid.get(id_, 0) for id_, count in zip(ids, slots, strict=True)]
-    return Stepped(0.0, batch, ids, sampled, slots, drafted)
-
-
-def _void_discarded(step: Stepped, outputs: Any) -> None:
-    """vLLM does not count tokens that it throws away, as after a preemption or a failed KV load.
-
-    Its rules for that change between releases, but the sign does not: the client gets nothing.
-    """
-    answered = [
-        output.request_id
-        for client in outputs.values()
-        for output in client.outputs
-        if output.new_token_ids
-    ]
-    if len(answered) < len(step.request_ids):
-        kept = set(answered)
-        step.sampled = [
-            count if id_ in kept else 0
-            for id_, count in zip(step.request_ids, step.sampled, strict=True)
-        ]
+    # vLLM does not count tokens that it throws away, as after a preemption or a failed KV load.
+    # Its rules for that change between releases, but the sign does not: the client gets nothing.
+    answered = []
+    for client in outputs.values():
+        for answer in client.outputs:
+            if answer.new_token_ids:
+                answered.append(answer.request_id)
+    return Stepped(
+        at,
+        len(plan.num_scheduled_tokens),
+        ids,
+        sampled,
+        plan.scheduled_spec_decode_tokens,
+        getattr(output, "num_drafted_tokens_per_req", None),
+        getattr(plan, "num_invalid_spec_tokens", None),
+        () if len(answered) == len(ids) else set(ids).difference(answered),
+    )
 
 
 def watch_arrivals(
@@ -157,7 +135,10 @@ def watch_arrivals(
         began = perf_counter()
         if journal := journal_of(core):
             try:
-                journal.events.append(Arrived(began, result[0]))
+                request = result[0]
+                journal.events.append(
+                    Arrived(began, request.request_id, request.num_prompt_tokens, request.resumable)
+                )
             except Exception as error:
                 journal.note_error(error)
             journal.input_busy_s += perf_counter() - began

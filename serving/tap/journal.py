@@ -1,11 +1,12 @@
 """What the engine's threads jot down for the tap's own thread, in the order it happened.
 
-Times are `time.perf_counter()`. A `request` is vLLM's own `Request`.
+Times are `time.perf_counter()`. Code that runs once a step finds the CPU's caches cold, so the
+same work costs less when the reader does it for many steps in a row.
 """
 
 import traceback
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence, Sized
 from typing import Any
 
 import msgspec
@@ -18,7 +19,10 @@ MAX_EVENTS = 20_000
 
 class Arrived(msgspec.Struct, gc=False):
     at: float
-    request: Any
+    request_id: str
+    prompt_tokens: int
+    may_rest: bool
+    """A streaming-input session can sit in the engine, waiting for its client."""
 
 
 class Admitted(msgspec.Struct, gc=False):
@@ -29,30 +33,38 @@ class Admitted(msgspec.Struct, gc=False):
 
 
 class Stepped(msgspec.Struct, gc=False):
-    """One engine step ended. The sequences are parallel."""
+    """One engine step ended."""
 
     at: float
     batch: int
     request_ids: Sequence[str]
     sampled: Sequence[int]
-    """Tokens from the model; 0 in a prefill chunk and where the scheduler threw them away."""
-    draft_slots: Sequence[int]
-    """Above 0 where this was a verify step."""
-    drafted: Sequence[int]
+    """How many tokens the model gave each request."""
+    drafts: Mapping[str, Sized]
+    """The requests for which this was a verify step, and their draft slots."""
+    filled: Sequence[int] | None
+    """From vLLM 0.35: how many slots the drafter filled for each request."""
+    invalid: Mapping[str, int] | None
+    """Before 0.35: how many drafts a grammar ruled out."""
+    unanswered: Collection[str]
+    """Requests whose client got nothing: in prefill, gone, or with their tokens thrown away."""
 
 
 class Left(msgspec.Struct, gc=False):
     at: float
-    request_id: str
-    reason: object
-    """vLLM's `FinishReason`."""
+    request: Any
+    """vLLM's own `Request`, which no longer changes."""
 
 
-class Refused(Left):
+class Refused(msgspec.Struct, gc=False):
     """The engine answered for the scheduler, as it does while it is paused or shutting down."""
 
+    at: float
+    request_id: str
+    reason: object
 
-Event = Arrived | Admitted | Stepped | Left
+
+Event = Arrived | Admitted | Stepped | Left | Refused
 
 
 class Journal:

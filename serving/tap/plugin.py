@@ -49,7 +49,6 @@ def _tap_when_built(build: Callable[..., None], path: str) -> Callable[..., None
 
 def _attach(scheduler: Any, path: str) -> None:
     journal = Journal()
-    reporter = Reporter(journal, path)
     shut_down = scheduler.shutdown
 
     def turn_off(reason: str) -> None:
@@ -65,10 +64,11 @@ def _attach(scheduler: Any, path: str) -> None:
         return shut_down(*args, **kwargs)
 
     hooks = SchedulerHooks(scheduler, journal, turn_off)
-    reporter.start(functools.partial(identify, scheduler.vllm_config, _engine_version()))
+    reporter = Reporter(journal, path, turn_off)
     hooks.install()
     scheduler.shutdown = shutdown
     scheduler.specwatch_journal = journal
+    reporter.start(lambda: identify(scheduler.vllm_config, _engine_version()))
 
 
 def _journal_of(engine: Any) -> Journal | None:
@@ -93,8 +93,8 @@ def _or_stay_off() -> Iterator[None]:
 @functools.cache
 def _say_off(reason: str) -> None:
     log.warning(
-        "Specwatch tap is off: it does not recognise the scheduler of vLLM %s: %s. Serving is "
-        "unaffected. The tap supports vLLM %s; the relay and the scraper need no plugin.",
+        "Specwatch tap is off in this vLLM %s: %s. Serving is unaffected. The tap supports "
+        "vLLM %s; the relay and the scraper need no plugin.",
         _engine_version(),
         reason,
         SUPPORTED_VERSIONS,

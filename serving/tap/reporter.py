@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from specwatch.serving.tap.journal import Journal
+from specwatch.serving.tap.journal import Journal, describe
 from specwatch.serving.tap.ledger import Ledger
 from specwatch.serving.tap.sender import Sender, log
 from specwatch.tap_messages import PULSE_INTERVAL_S, Hello
@@ -13,8 +13,9 @@ LAST_PULSE_WAIT_S = 0.5
 
 
 class Reporter:
-    def __init__(self, journal: Journal, path: str) -> None:
+    def __init__(self, journal: Journal, path: str, turn_off: Callable[[str], None]) -> None:
         self._journal = journal
+        self._turn_off = turn_off
         self._path = path
         self._ledger = Ledger()
         self._sender: Sender | None = None
@@ -23,24 +24,28 @@ class Reporter:
         self._thread = threading.Thread(target=self._run, name="specwatch-tap", daemon=True)
 
     def start(self, identify: Callable[[], Hello]) -> None:
-        self._thread.start()
-        # Apart, because it reads files, and a file system can hang.
-        threading.Thread(
-            target=self._introduce, args=(identify,), name="specwatch-identity", daemon=True
-        ).start()
+        try:
+            self._thread.start()
+            # Apart, because it reads files, and a file system can hang.
+            threading.Thread(
+                target=self._introduce, args=(identify,), name="specwatch-identity", daemon=True
+            ).start()
+        except RuntimeError:
+            self._turn_off("the process cannot start another thread")
 
     def stop(self) -> None:
         """Ask for one last pulse."""
         self._stopping = True
 
     def join(self) -> None:
-        self._thread.join(LAST_PULSE_WAIT_S)
+        if self._thread.is_alive():
+            self._thread.join(LAST_PULSE_WAIT_S)
 
     def _introduce(self, identify: Callable[[], Hello]) -> None:
         try:
             hello = identify()
         except Exception as error:
-            self._journal.note_error(error)
+            self._turn_off(f"vLLM's configuration is unreadable ({describe(error)})")
             return
         log.info(
             "Specwatch tap is on: reporting to %s; target %s, draft %s.",

@@ -48,7 +48,9 @@ def check_scheduler(scheduler: Any) -> None:
     try:
         inspect.signature(scheduler.update_from_output).bind("plan", "output")
     except TypeError:
-        raise Unrecognised("`update_from_output` does not take two arguments") from None
+        raise Unrecognised(
+            "the scheduler's `update_from_output` does not take two arguments"
+        ) from None
     # A diffusion model has no bonus token, so its steps are not verify steps.
     if getattr(scheduler, "num_sampled_tokens_per_step", 1) != 1:
-        raise Unrecognised("its steps do not sample one token each")
+        raise Unrecognised("the scheduler's steps do not sample one token each")

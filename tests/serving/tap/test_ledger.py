@@ -77,6 +77,14 @@ def test_drafts_that_a_grammar_ruled_out_are_not_drafted(decoding):
     assert decoding.abort().drafted == [2, 0]
 
 
+def test_a_step_never_accepts_more_than_it_drafted(decoding):
+    plan = decoding.scheduler.schedule()
+    plan.num_invalid_spec_tokens = {"r": 2}
+    decoding.run(1, plan, accepted=2)
+    request = decoding.abort()
+    assert (request.accepted, request.drafted) == ([2], [2])
+
+
 def test_the_workers_own_count_of_drafts_wins(decoding):
     decoding.run(1, accepted=1, num_drafted_tokens_per_req=[2])
     assert decoding.abort().drafted == [2]
@@ -164,7 +172,9 @@ def test_an_idle_engine_is_not_stalled(decoding):
 
 
 def test_a_streaming_session_is_one_request_and_may_rest(engine):
-    engine.add(Request("r")).resumable = True
+    session = Request("r")
+    session.resumable = True
+    engine.add(session)
     engine.run(1)
     engine.preprocess_add_request(Request("r"))
     engine.now += 60

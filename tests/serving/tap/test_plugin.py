@@ -131,6 +131,22 @@ def test_steps_that_it_cannot_read_turn_it_off_and_serving_goes_on(tap, fake, st
     wait_until(lambda: "specwatch-tap" not in str(threading.enumerate()), "the tap to end")
 
 
+def test_a_configuration_that_it_cannot_read_turns_it_off(tap, fake, caplog):
+    plugin.register()
+    serve_one(fake.EngineCore(fake.Scheduler(vllm_config=None)))
+    (line,) = wait_until(lambda: off_lines(caplog), "the log line")
+    assert "configuration is unreadable" in line
+
+
+def test_a_process_that_is_out_of_threads_still_serves(tap, start, monkeypatch, caplog):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    serve_one(start())
+    assert "cannot start another thread" in off_lines(caplog)[0]
+
+
 def test_the_engines_own_exception_passes_through(tap, fake, start):
     class Failing(fake.Scheduler):
         def update_from_output(self, *args):

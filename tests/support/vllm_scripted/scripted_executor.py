@@ -9,6 +9,7 @@ A request steers it through `vllm_xargs`:
 """
 
 import dataclasses
+import math
 import os
 import random
 import time
@@ -38,6 +39,7 @@ class Recital:
         self.script = tokenizer.encode(text or " one two three four five").ids
         if text:
             self.script.append(tokenizer.token_to_id("<|im_end|>"))
+        self.end = len(self.script) if text else math.inf
         self.wrong_token = tokenizer.token_to_id("~")
         self.random = random.Random(str(list(request.prompt_token_ids)))
         self.prompt_length = len(request.prompt_token_ids)
@@ -66,8 +68,8 @@ class Recital:
         alpha = self.options.get("scripted_alpha", 0.7)
         length = self.random.randint(0, k) if self.options.get("scripted_ragged") else k
         self.draft = [
-            token if self.random.random() < alpha else self.wrong_token
-            for token in self.upcoming(length)
+            token if self.random.random() < alpha and place < self.end else self.wrong_token
+            for place, token in enumerate(self.upcoming(length), self.said)
         ]
         return truth[: accepted + 1]
 
