@@ -65,7 +65,8 @@ def by_replica(entries: Sequence[Entry], k: int | None) -> list[Part]:
     for entry in filter(has_acceptance, entries):
         sample = entry.sample
         rank = None if sample.rank is None else f"dp{sample.rank}"
-        name = "/".join(filter(None, (sample.target, several_models and sample.model, rank)))
+        model = sample.model if several_models else None
+        name = "/".join(filter(None, (sample.target, model, rank)))
         groups[name].append(entry)
     return [_part(name, group, k) for name, group in groups.items()] if len(groups) > 1 else []
 

@@ -134,7 +134,8 @@ def _without_partial_positions(sample: Sample) -> Sample:
 
 
 def _read_log(lines: list[Line]) -> Reading:
-    entries, notes = [], []
+    entries: list[Entry] = []
+    notes: list[str] = []
     votes_for_k: Counter[int] = Counter()
     running_totals: dict[str | None, Windows] = {}
     for line in lines:

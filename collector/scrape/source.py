@@ -41,7 +41,7 @@ class ScrapeSource:
         self._only_source = self._state.source == "scrape"
         self._metrics = WindowMetrics()
         if self._only_source:
-            pipeline.registry.register(self._metrics)  # type: ignore[arg-type]
+            pipeline.registry.register(self._metrics)
         self._coverage = Coverage(sees_unfinished=bool(self._settings.tap))
         self._seen_at_last_scrape = 0
         self._replicas: dict[str, ScrapedReplica] = {}
@@ -151,6 +151,8 @@ class ScrapeSource:
                 windows[name] = window
         self._forget_all_but(by_replica)
 
+        if any(replica.switched for replica in self._replicas.values()):
+            self._warn(f"several servers answer at {self._client.name}; name one, not a balancer")
         restarted = any(replica.restarted for replica in self._replicas.values())
         if restarted:
             log.info("the engine has restarted")
@@ -162,7 +164,7 @@ class ScrapeSource:
                 self._count(name, window)
 
     def _advance(self, name: str, sample: Sample) -> Sample | None:
-        now, window = time.monotonic(), None
+        now, window = time.time(), None
         if replica := self._replicas.get(name):
             window = replica.advance(sample, now)
         else:
@@ -224,12 +226,13 @@ def _totals_of_lone_request(windows: list[Sample], output_tokens: int) -> Totals
     active = [window for window in windows if window.steps or window.drafted]
     if any(window.estimated for window in windows) or not any(w.totals for w in windows):
         raise CannotTell("the engine has no speculation counters, or only gauges")
+    overshoot = 2 * (max(window.k or 0 for window in windows) + 1)  # steps past the last token
     alone = (
         len(active) <= 1
         and sum(window.output_tokens or 0 for window in windows) == output_tokens
         and sum(window.finished or 0 for window in windows) <= 1
         # Engines that count output tokens at a request's end would not show a running one.
-        and all((window.decode_tokens or 0) <= output_tokens + (window.k or 0) for window in active)
+        and all((window.decode_tokens or 0) <= output_tokens + overshoot for window in active)
     )
     if not alone:
         raise CannotTell("other requests ran at the same time, which counters mix in")

@@ -7,7 +7,7 @@ import msgspec
 
 from specwatch.engines.client import describe_error, read_body
 from specwatch.engines.metrics import names_pattern
-from specwatch.engines.series import Series, parse_value
+from specwatch.engines.series import Labels, Series, parse_value
 from specwatch.errors import BadInput, CannotTell
 from specwatch.network import parse_url, without_credentials
 from specwatch.settings.scrape import ScrapeSettings
@@ -76,10 +76,11 @@ class Prometheus:
             raise self._failure("its answer is no result of a query; is it Prometheus's URL?")
         by_time = defaultdict(list)
         for result in answer.data.result:
-            name = result.metric.get("__name__", "")
+            name = result.metric.pop("__name__", "")
+            labels = Labels(result.metric)
             for ts, text in result.values:
                 if (value := parse_value(text)) is not None:
-                    by_time[round(ts)].append(Series(name, result.metric, value))
+                    by_time[round(ts)].append(Series(name, labels, value))
         return by_time
 
     def _failure(self, cause: str) -> CannotTell:

@@ -27,7 +27,7 @@ class Replicas:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         label = settings.scrape.replica_label
-        self._target_labels = (label, *TARGET_LABELS) if label else TARGET_LABELS
+        self._target_labels: tuple[str, ...] = (label, *TARGET_LABELS) if label else TARGET_LABELS
         self._limit = settings.store.max_replicas
         self._known: dict[Place, ScrapedReplica] = {}
         self._present: dict[Place, ScrapedReplica] = {}

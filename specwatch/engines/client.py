@@ -64,11 +64,10 @@ class EngineClient:
         """One sample for each rank. Raises EngineDown or NoMetrics."""
         description = await self.describe()
         dialect = DIALECTS.get(description.engine or "")
-        for path in self._metrics_paths(dialect):
-            if samples := await self._samples_at(path):
-                break
-        else:
-            self.forget()
+        samples = await self._samples_at(dialect.metrics_path) if dialect else await self._search()
+        if not samples:
+            if dialect is None:
+                self.forget()
             hint = dialect.metrics_hint if dialect else "is it the engine's own port?"
             raise NoMetrics(f"{self.name} has no metrics of a known engine; {hint}")
         if dialect is None:  # /v1/models wants a key that we lack, or a gateway answers for it
@@ -77,15 +76,18 @@ class EngineClient:
             description = self._description = msgspec.structs.replace(found, model=model)
         return [msgspec.structs.replace(s, k=s.k or description.k) for s in samples]
 
-    def _metrics_paths(self, dialect: Dialect | None) -> list[str]:
-        if dialect:
-            return [dialect.metrics_path]
-        return [tensorrt_llm.DIALECT.metrics_path] + ([] if self._drains_metrics else ["/metrics"])
-
     async def _samples_at(self, path: str) -> list[Sample]:
-        page = await self._get(path) or b""
-        if page.startswith(b"["):  # a TensorRT-LLM that hid its name: once was too often
-            self._drains_metrics = True
+        return read_metrics(await self._get(path) or b"")
+
+    async def _search(self) -> list[Sample]:
+        """For an engine that does not give its name, TensorRT-LLM must be ruled out first."""
+        page = await self._get(tensorrt_llm.DIALECT.metrics_path)
+        if page is not None and not page.lstrip().startswith((b"<", b"{")):  # no catch-all page
+            return read_metrics(page)
+        if self._drains_metrics:
+            return []
+        page = await self._get("/metrics") or b""
+        self._drains_metrics = page.startswith(b"[")  # one without its other page; never again
         return read_metrics(page)
 
     async def _served_model(self) -> _Model | None:

@@ -1,15 +1,15 @@
 """Read any engine's series, from its own page or from Prometheus, as one sample for each rank."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
-from specwatch.engines.dialect import Dialect
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.sample import Sample
-from specwatch.engines.series import Family, Series, SeriesFinder
+from specwatch.engines.series import Family, Labels, Series, SeriesFinder
 from specwatch.record import fit_name
 
 TARGET_LABELS = ("pod", "kubernetes_pod_name", "instance")
@@ -42,7 +42,7 @@ def names_pattern(histograms: bool) -> str:
 
 _FINDER = SeriesFinder(names_pattern(histograms=True))
 _SPELLINGS = {
-    f"{dialect.prefix}{separator}{name}{suffix}": (dialect, name)
+    f"{dialect.prefix}{separator}{name}{suffix}": (dialect.name, name)
     for dialect in DIALECTS.values()
     for separator in ":_"
     for name in (
@@ -60,6 +60,14 @@ class _Rank(NamedTuple):
     rank: str
 
 
+class _Copy(NamedTuple):
+    scrape: str
+    shard: str
+
+
+_Copies = dict[_Copy, dict[object, Series]]
+
+
 def read_metrics(page: bytes | str) -> list[Sample]:
     """Read a `/metrics` page. One that no known engine wrote gives no sample.
 
@@ -72,56 +80,52 @@ def read_metrics(page: bytes | str) -> list[Sample]:
 
 
 def read_series(
-    found: Iterable[Series], target_labels: Sequence[str] = TARGET_LABELS
+    found: Iterable[Series], target_labels: tuple[str, ...] = TARGET_LABELS
 ) -> list[Sample]:
     """Of a series that is given twice the later counts, and of a server scraped twice the first."""
-    ranks: dict[_Rank, dict[str, list[Series]]] = defaultdict(lambda: defaultdict(list))
+    ranks: dict[_Rank, _Copies] = defaultdict(lambda: defaultdict(dict))
     for name, labels, value in found:
-        if name not in _SPELLINGS:
-            continue
-        dialect, short_name = _SPELLINGS[name]
-        scrape = "\0".join([labels[label] for label in _SCRAPE_LABELS if label in labels])
-        rank = _rank_of(dialect, labels, target_labels)
-        ranks[rank][scrape].append(Series(short_name, labels, value))
+        if name in _SPELLINGS:
+            engine, short_name = _SPELLINGS[name]
+            rank, copy = _origin(engine, labels, target_labels)
+            ranks[rank][copy][short_name, labels.key] = Series(short_name, labels, value)
 
     with_several = {key._replace(rank="") for key in ranks if key.rank not in ("", "0")}
     for key in [key for key in ranks if key.rank == "0"]:
         if (server := key._replace(rank="")) not in with_several:
-            for scrape, series in ranks.pop(key).items():
-                ranks[server][scrape] += series
+            for copy, series in ranks.pop(key).items():
+                ranks[server][copy] |= series
     return [_sample(key, ranks[key]) for key in sorted(ranks, key=_order)]
 
 
-def _rank_of(dialect: Dialect, labels: Mapping[str, str], target_labels: Sequence[str]) -> _Rank:
+@lru_cache(maxsize=8192)
+def _origin(engine: str, labels: Labels, target_labels: tuple[str, ...]) -> tuple[_Rank, _Copy]:
     target = next((labels[label] for label in target_labels if labels.get(label)), "")
     if target and labels.get("namespace"):
         target = f"{labels['namespace']}/{target}"
-    rank = labels.get(dialect.rank_label or "", "")
-    is_number = rank.isdecimal() and len(rank) < 7
-    return _Rank(dialect.name, target, labels.get("model_name", ""), rank if is_number else "")
+    rank = labels.get(DIALECTS[engine].rank_label or "", "")
+    rank = rank if rank.isdecimal() and len(rank) < 7 else ""
+    scrape, shard = (
+        "\0".join(labels[label] for label in names if label in labels)
+        for names in (_SCRAPE_LABELS, _SHARD_LABELS)
+    )
+    return _Rank(engine, target, labels.get("model_name", ""), rank), _Copy(scrape, shard)
 
 
 def _order(key: _Rank) -> tuple[str, str, str, int]:
     return key.engine, key.target, key.model, int(key.rank or -1)
 
 
-def _sample(key: _Rank, scrapes: Mapping[str, list[Series]]) -> Sample:
-    scraped_by = min(scrapes)
+def _sample(key: _Rank, copies: _Copies) -> Sample:
+    scrape = min(copies).scrape
+    shards = sorted(copy for copy in copies if copy.scrape == scrape)
+    # Series of no shard sort first, and belong with those of the first shard.
+    chosen = shards[:1] if shards[0].shard else shards[:2]
+    family = Family(series for copy in chosen for series in copies[copy].values())
     return msgspec.structs.replace(
-        DIALECTS[key.engine].read_metrics(Family(_once_each(scrapes[scraped_by]))),
+        DIALECTS[key.engine].read_metrics(family),
         model=fit_name(key.model) or None,
         rank=int(key.rank) if key.rank else None,
         target=key.target or None,
-        scraped_by=scraped_by,
+        scraped_by=scrape,
     )
-
-
-def _once_each(found: list[Series]) -> Iterable[Series]:
-    """Keep the latest value of each series, from the first shard only."""
-    shards = [tuple(map(series.labels.get, _SHARD_LABELS, ("", "", ""))) for series in found]
-    first_shard = min((shard for shard in shards if any(shard)), default=None)
-    return {
-        (series.name, frozenset(series.labels.items())): series
-        for series, shard in zip(found, shards, strict=True)
-        if shard == first_shard or not any(shard)
-    }.values()

@@ -8,16 +8,20 @@ from specwatch.engines.sample import Sample
 from specwatch.engines.windows import Windows, increase
 from specwatch.record import Record
 
+_CLOCK_TOLERANCE_S = 600
+
 
 class ScrapedReplica:
     def __init__(self, sample: Sample, at: float, k: int | None = None) -> None:
-        """`k` stands in where the engine's metrics do not give it."""
+        """`at` is in Unix seconds. `k` stands in where the engine's metrics do not give it."""
         self._k = k
         self._windows = Windows()
         self._no_traffic: list[Sample] = []
         self._progress_at = at
         self.sample = sample
         self.seen_at = at
+        self.switched = False
+        """Whether the latest sample is from another server, as behind a load balancer."""
         self.advance(sample, at)
 
     @property
@@ -34,6 +38,9 @@ class ScrapedReplica:
     def advance(self, sample: Sample, at: float) -> Sample | None:
         """Return the window that ends with this sample, if there is one."""
         sample = msgspec.structs.replace(sample, k=sample.k or self._k)
+        self.switched = self._is_another_server(sample)
+        if self.switched:
+            self._windows = Windows()
         had_work = self.sample.running or self.sample.waiting
         has_work = sample.running or sample.waiting
         if not (had_work and has_work) or sample.output_tokens != self.sample.output_tokens:
@@ -43,6 +50,13 @@ class ScrapedReplica:
         while window and self._no_traffic:
             window = increase(self._no_traffic.pop(), window)
         return window
+
+    def _is_another_server(self, sample: Sample) -> bool:
+        """A restarted engine has started since we last looked."""
+        before, now = self.sample.started_at, sample.started_at
+        if not (before and now) or before == now:
+            return False
+        return now < max(before, self.seen_at - _CLOCK_TOLERANCE_S)
 
     def discount(self, request: Record) -> None:
         """Take a request that was no traffic out of the next window."""
@@ -64,7 +78,13 @@ class ScrapedReplica:
 
 def why_unwatched(window: Sample) -> str | None:
     """Say why a window in which tokens were made tells nothing about acceptance."""
-    if not (window.output_tokens or window.decode_tokens) or window.totals:
+    if window.totals:
+        return None
+    if window.gauge_length and window.steps is None and window.rank is not None:
+        return "it has gauges for each rank but no tokens to weigh them by; upgrade the engine"
+    # What all ranks share says nothing on speculation, and need not.
+    is_shared = window.speculation is None and not window.caveats
+    if is_shared or not (window.output_tokens or window.decode_tokens):
         return None
     if window.speculation and (window.steps is not None or window.caveats) and not window.k:
         return "its metrics do not say how many tokens it drafts a step; set scrape.k"

@@ -17,9 +17,20 @@ _MAX_LABELS_CHARS = 4096
 _MAX_VALUE = 2**53
 
 
+class Labels(dict[str, str]):
+    """Never changed, and hashable: what follows from a set of labels is worked out only once."""
+
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        super().__init__(labels)
+        self.key = frozenset(labels.items())
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.key)
+
+
 class Series(NamedTuple):
     name: str
-    labels: Mapping[str, str]
+    labels: Labels
     value: float
 
 
@@ -49,11 +60,12 @@ def parse_value(text: str) -> float | None:
 
 
 @lru_cache(maxsize=2048)
-def _parse_labels(text: str) -> Mapping[str, str]:
-    return {
-        name: _ESCAPE.sub(lambda match: "\n" if match[1] == "n" else match[1], quoted[1:-1])
-        for name, quoted in _LABEL.findall(text)
-    }
+def _parse_labels(text: str) -> Labels:
+    return Labels({name: _unquoted(quoted) for name, quoted in _LABEL.findall(text)})
+
+
+def _unquoted(quoted: str) -> str:
+    return _ESCAPE.sub(lambda match: "\n" if match[1] == "n" else match[1], quoted[1:-1])
 
 
 class Family:
@@ -69,12 +81,10 @@ class Family:
 
     def value(self, name: str, **labels: str) -> float | None:
         """The sum of the series with these labels. As in PromQL, a missing label is empty."""
-        values = [
-            series.value
-            for series in self._by_name.get(name, ())
-            if all(series.labels.get(label, "") == wanted for label, wanted in labels.items())
-        ]
-        return sum(values) if values else None
+        found = self._by_name.get(name, [])
+        for label, wanted in labels.items():
+            found = [series for series in found if series.labels.get(label, "") == wanted]
+        return sum([series.value for series in found]) if found else None
 
     def count(self, name: str, **labels: str) -> int | None:
         value = self.value(name, **labels)

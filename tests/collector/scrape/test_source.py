@@ -73,6 +73,14 @@ async def test_what_was_counted_before_the_collector_started_is_not_counted_agai
     assert pod.metric("verify_steps_total") == 10 + 5 + 3
 
 
+async def test_servers_behind_a_balancer_are_not_taken_for_restarts(watch, caplog):
+    pod = watch()
+    for steps, started_at in ((900, 1e9), (500, 1.1e9), (910, 1e9), (915, 1e9)):
+        await pod.scrape(vllm_page(steps, generation_tokens_created=started_at))
+    assert pod.metric("verify_steps_total") == 5
+    assert "not a balancer" in caplog.text
+
+
 async def test_each_rank_is_a_replica(watch):
     pod = watch()
     for steps in (0, 10):

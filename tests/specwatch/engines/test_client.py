@@ -44,6 +44,13 @@ async def test_nor_is_it_read_when_the_other_page_is_off_or_the_server_not_ready
     assert "/metrics" not in site.asked
 
 
+async def test_nor_when_a_nameless_server_has_the_other_page_and_it_is_still_empty():
+    async with client_of({"/prometheus/metrics": "", "/metrics": "[]"}) as (site, client):
+        with pytest.raises(NoMetrics):
+            await client.samples()
+    assert "/metrics" not in site.asked
+
+
 async def test_an_engine_whose_key_we_lack_is_known_by_its_counters():
     async with client_of({"/v1/models": 401, "/metrics": vllm_page(5)}) as (_, client):
         await client.samples()

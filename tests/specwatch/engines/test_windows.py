@@ -93,6 +93,13 @@ def test_gauges_that_never_give_k_need_the_setting():
     assert ScrapedReplica(first, 0, k=4).advance(second, 5).totals.drafted == 400
 
 
+def test_counters_that_ranks_share_are_no_cause_for_complaint_but_gauges_alone_are():
+    page = 'sglang:generation_tokens_total 90\nsglang:spec_accept_length{dp_rank="1"} 2.5'
+    shared, rank = read_metrics(page)
+    assert why_unwatched(shared) is None
+    assert "upgrade" in why_unwatched(rank)
+
+
 def test_an_engine_with_requests_and_no_new_tokens_is_stalled():
     replica, stalls = ScrapedReplica(*read_metrics(vllm_page(5)), at=0), []
     for at, page in enumerate([(5, 0), (5, 1), (5, 1), (5, 1), (6, 1)], 1):
