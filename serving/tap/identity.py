@@ -33,7 +33,7 @@ def identify(config: Any, engine_version: str) -> Hello:
 
 
 def model_version(model: Any) -> str:
-    """`org/name@commit` from the hub, or `Architecture@digest` from a folder; then `+quantization`.
+    """`org/name@commit` from the hub, or `Architecture@digest` from a folder.
 
     A folder's path is no part of it: a copy of the same weights is the same version.
     """
@@ -44,7 +44,9 @@ def model_version(model: Any) -> str:
         log.warning(
             "Specwatch tap: cannot read the weights, so their version is unknown: %s", error
         )
-    return f"{version}+{model.quantization}" if model.quantization else version
+    # A quantised checkpoint is already another version, and vLLM names its method by the GPU.
+    at_load = model.quantization and not getattr(model.hf_config, "quantization_config", None)
+    return f"{version}+{model.quantization}" if at_load else version
 
 
 def _stored_version(model: Any) -> str:

@@ -51,7 +51,7 @@ class Reporter:
             "Specwatch tap is on: reporting to %s; target %s, draft %s.",
             self._path,
             hello.target,
-            hello.draft,
+            hello.draft or "none",
         )
         self._sender = Sender(self._path, hello)
 

@@ -117,6 +117,7 @@ def model_config(model, **fields):
         "model_weights": "",
         "quantization": None,
         "revision": None,
+        "hf_config": None,
     }
     return SimpleNamespace(model=str(model), **defaults | fields)
 

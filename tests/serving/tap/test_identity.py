@@ -108,6 +108,8 @@ def test_streamed_weights_are_named_by_their_address(tmp_path):
 
 def test_quantising_at_load_is_a_new_version(tmp_path):
     assert version(tmp_path, quantization="fp8") == "Llama+fp8"
+    saved_quantised = SimpleNamespace(quantization_config={"quant_method": "awq"})
+    assert version(tmp_path, quantization="awq_marlin", hf_config=saved_quantised) == "Llama"
 
 
 def test_ngram_has_no_draft(tmp_path):
