@@ -70,7 +70,7 @@ def _what_else(text: str) -> str:
     if not text.strip():
         return "is empty"
     if _RESPONSE_KEY.search(text):
-        return "looks like a response that is cut off; its stats come at the end"
+        return "looks like a response that is cut off or not valid JSON; its stats come at the end"
     if re.search(r'^\s*\{\s*"(?:error|detail)"', text[:1000]):
         return "is an error response, which says nothing about speculation"
     *others, last = (dialect.title for dialect in DIALECTS.values())

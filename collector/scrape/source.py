@@ -51,6 +51,11 @@ class ScrapeSource:
         self.description: Description | None = None
         """What the engine last said that it is; None until it has answered."""
 
+    @property
+    def asleep(self) -> bool:
+        """Whether the engine had put its weights away at the last scrape."""
+        return any(replica.sample.asleep for replica in self._replicas.values())
+
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with in_background("the scraper", self._run):

@@ -79,6 +79,10 @@ class FleetPoller:
             for offset in range(0, len(records), _RECORDS_A_POST):
                 await _until_stored(ingest, records[offset : offset + _RECORDS_A_POST])
 
+    def replicas_of(self, deployment: str) -> list[str]:
+        """Those in the last reading that worked, so an outage makes none of them look gone."""
+        return self._replicas.names_in(deployment)
+
     def collect(self) -> Iterator[Metric]:
         yield catalogue.PROMETHEUS_UP.family({(): self._up})
         yield catalogue.PROMETHEUS_READ_UNTIL.family({(): self._read_until})

@@ -59,6 +59,9 @@ class Replicas:
             self._sighted_at = ts
         return records
 
+    def names_in(self, deployment: str) -> list[str]:
+        return [replica for name, replica in self._present if name == deployment]
+
     def lose_sight(self) -> None:
         """What cannot be read is unknown, and Prometheus's own downtime is no engine's stall."""
         self._sighted_at = None

@@ -50,7 +50,7 @@ class _Timings(msgspec.Struct):
 def _read_response(fields: ResponseFields) -> ResponseStats | None:
     if "timings" not in fields:
         return None
-    timings = msgspec.json.decode(fields["timings"], type=_Timings)
+    timings = msgspec.json.decode(fields["timings"], type=_Timings, strict=False)
     # Steps stay unknown: a step for which nothing was drafted makes a token as well.
     totals = timings.draft_n and Totals(drafted=timings.draft_n, accepted=timings.draft_n_accepted)
     return ResponseStats(

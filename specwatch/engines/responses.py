@@ -104,7 +104,9 @@ def _engine_stats(fields: ResponseFields) -> ResponseStats:
 
 def _field(fields: ResponseFields, name: str, kind: type[_T]) -> _T | None:
     try:
-        return msgspec.json.decode(fields[name], type=kind) if name in fields else None
+        return (
+            msgspec.json.decode(fields[name], type=kind, strict=False) if name in fields else None
+        )
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 

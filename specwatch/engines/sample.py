@@ -56,6 +56,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True):
     requests: Mapping[Outcome, int] | None = None
     running: int | None = None
     waiting: int | None = None
+    asleep: bool = False
     queue_wait: Buckets | None = None
     first_token: Buckets | None = None
     time_per_output_token: Buckets | None = None

@@ -136,9 +136,11 @@ class _Extension(msgspec.Struct):
 
 def _read_response(fields: ResponseFields) -> ResponseStats | None:
     if "sglext" in fields:
-        given = msgspec.json.decode(fields["sglext"], type=_Extension).spec_tokens_details
+        given = msgspec.json.decode(
+            fields["sglext"], type=_Extension, strict=False
+        ).spec_tokens_details
     elif "meta_info" in fields:  # the native /generate
-        given = msgspec.json.decode(fields["meta_info"], type=_Details)
+        given = msgspec.json.decode(fields["meta_info"], type=_Details, strict=False)
     else:
         return None
     if given is None:

@@ -58,7 +58,7 @@ class _Choice(msgspec.Struct):
 
 
 def _read_response(fields: ResponseFields) -> ResponseStats | None:
-    choices = msgspec.json.decode(fields.get("choices", b"[]"), type=list[_Choice])
+    choices = msgspec.json.decode(fields.get("choices", b"[]"), type=list[_Choice], strict=False)
     length = choices[0].avg_decoded_tokens_per_iter if choices else None
     return ResponseStats(engine=NAME, gauge_length=length) if length else None
 

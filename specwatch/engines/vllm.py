@@ -40,6 +40,7 @@ def _read_metrics(family: Family) -> Sample:
         requests=outcomes(family.by("request_success", "finished_reason")),
         running=family.count("num_requests_running"),
         waiting=family.count("num_requests_waiting"),
+        asleep=family.value("engine_sleep_state", sleep_state="awake") == 0,
         queue_wait=family.buckets("request_queue_time_seconds"),
         first_token=family.buckets("time_to_first_token_seconds"),
         # Not `inter_token_latency_seconds` or its old name `time_per_output_token_seconds`:
@@ -94,7 +95,7 @@ class _Metrics(msgspec.Struct):
 def _read_response(fields: ResponseFields) -> ResponseStats | None:
     if "metrics" not in fields:
         return None
-    metrics = msgspec.json.decode(fields["metrics"], type=_Metrics)
+    metrics = msgspec.json.decode(fields["metrics"], type=_Metrics, strict=False)
     queue_wait_s = None if metrics.queue_time_ms is None else metrics.queue_time_ms / 1000
     stats = ResponseStats(engine=NAME, queue_wait_s=queue_wait_s)
     if (given := metrics.speculative_decoding) is None:
@@ -205,6 +206,7 @@ DIALECT = Dialect(
         "request_success",
         "num_requests_running",
         "num_requests_waiting",
+        "engine_sleep_state",
     ),
     histograms=(
         "request_queue_time_seconds",

@@ -112,6 +112,13 @@ async def test_speculation_that_is_off_is_said_once_and_counts_no_steps(watch, c
     assert caplog.text.count("--speculative-config") == 1
 
 
+async def test_an_engine_that_sleeps_is_known_to(watch):
+    pod, page = watch(**TAP), 'vllm:engine_sleep_state{sleep_state="awake"} '
+    for awake in (1, 0, 1):
+        await pod.scrape(f"{page}{awake}")
+        assert pod.scraper.asleep == (not awake)
+
+
 async def test_a_restart_brings_the_new_version(watch):
     pod = watch()
     await pod.scrape(vllm_page(100))

@@ -83,6 +83,10 @@ def test_impossible_stats_are_absent_and_cost_nothing_else(wrong):
     assert (stats.totals, stats.output_tokens) == (None, 9)
 
 
+def test_counts_that_a_gateway_wrote_as_floats_are_counts():
+    assert read_vllm(vllm_summary([3, 1], 3) | {"num_spec_steps": 2.0}).totals.steps == 2
+
+
 def test_sglang_sends_its_stats_before_the_usage_and_its_histogram_may_be_short():
     details = {
         "spec_verify_ct": 4,
