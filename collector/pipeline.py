@@ -9,9 +9,10 @@ from dataclasses import asdict, dataclass
 
 from prometheus_client import CollectorRegistry
 
+from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.collector.metrics import Exemplar, TrafficMetrics
 from specwatch.collector.spool import Spool
-from specwatch.collector.state import UNKNOWN_MODEL, Identity, PodState
+from specwatch.collector.state import Identity, PodState
 from specwatch.ingest import Order
 from specwatch.record import Record, fit_name
 from specwatch.settings.model import Settings

@@ -9,10 +9,10 @@ from dataclasses import astuple, dataclass, field, replace
 from prometheus_client.core import Metric
 
 from specwatch.catalogue import collector as catalogue
+from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.record import fit_name
 from specwatch.settings.model import Settings
 
-UNKNOWN_MODEL = "unknown"
 DROP_REASONS = ("tap", "unreadable", "spool_full", "disk_error", "refused")
 FROZEN_AFTER_S = 2.0
 

@@ -3,6 +3,8 @@
 from bisect import bisect_left
 
 OTHER = "other"
+UNKNOWN_MODEL = "unknown"
+"""The deployment of a collector whose engine has not yet said what it serves."""
 BATCH_BUCKETS = ("1", "2-4", "5-8", "9-16", "17-32", "33-64", "65-128", "129-256", "257+")
 _BATCH_EDGES = (1, 4, 8, 16, 32, 64, 128, 256)
 MAX_POSITIONS = 16
