@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from math import sqrt
 from statistics import fmean
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
@@ -59,13 +59,16 @@ class Segment(msgspec.Struct, array_like=True):
         return self.by_depth[0].requests
 
 
-class Expectation(NamedTuple):
+class Expectation(msgspec.Struct, frozen=True, gc=False):
+    segment: str
     depth: int
     alpha: float
     deviation: float
     offset: float
     requests: int
     ease: float
+    lead: float
+    """How far the segment lies above the baseline's mix of traffic, at the baseline's k."""
 
     def score(self, alpha: float) -> float:
         """How far `alpha` falls short. On the baseline's own requests the mean is zero."""
@@ -77,6 +80,8 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
     created_at: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     pinned: bool
     requests: Annotated[int, msgspec.Meta(ge=0)]
+    distinct_requests: Annotated[int, msgspec.Meta(ge=1)]
+    """Of those that it was first made from."""
     version: Version
     k: Annotated[int, msgspec.Meta(ge=1, le=256)]
     alpha: _Ratio
@@ -86,6 +91,8 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
     usual_clients: dict[str, _Ratio]
     few_prompts: bool
     """A handful of prompts made most of the traffic, so here a repeat is nothing special."""
+    blanket_label: str | None
+    """A workload that nearly all requests name. It sorts nothing, so features sort instead."""
     kinds: Kinds | None
     featureless: bool
     """Some of the requests had neither a label nor features."""
@@ -98,6 +105,13 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
     def deviation(self) -> float:
         """Of alpha within a segment, pooled."""
         return self._deviation
+
+    def simplify(self, sample: Sample) -> None:
+        """Blank what tells nothing in this deployment."""
+        if self.few_prompts:
+            sample.prompt = None
+        if sample.workload == self.blanket_label:
+            sample.workload = None
 
     def is_foreign(self, sample: Sample) -> bool:
         """Whether it lacks both a label and the sort of features that were learned."""
@@ -166,7 +180,9 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
         """A flood of names that never come again must not keep out those that do."""
         new = [name for name, _ in wanted.most_common() if name not in self.segments]
         if len(self.segments) + len(new) > MAX_SEGMENTS:
-            for name in [name for name, known in self.segments.items() if known.requests < 2]:
+            for name in [
+                name for name, known in self.segments.items() if known.requests < _MIN_REQUESTS
+            ]:
                 if name not in wanted:
                     del self.segments[name]
         for name in new[: MAX_SEGMENTS - len(self.segments)]:
@@ -190,6 +206,9 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
         segment = self.segments.get(name)
         if segment is None:
             return []
+        usual = segment.by_depth[: self.k][-1]
+        lead = usual.alpha / max(1, usual.requests) - self.alpha
+        ease = segment.ease / max(1, segment.requests)
         expectations = self._expectations[name] = []
         for depth, moments in enumerate(segment.by_depth, 1):
             count = moments.requests
@@ -198,33 +217,43 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
             shrunk = moments.scatter + _SHRINKAGE_REQUESTS * self._deviation**2
             deviation = max(_MIN_DEVIATION, sqrt(shrunk / (count - 1 + _SHRINKAGE_REQUESTS)))
             mean, offset = min(1.0, moments.alpha / count), moments.clipping / count
-            ease = segment.ease / segment.requests
-            expectations.append(Expectation(depth, mean, deviation, offset, count, ease))
+            expectations.append(
+                Expectation(name, depth, mean, deviation, offset, count, ease, lead)
+            )
         return expectations
 
 
 def make_baseline(reference: Sequence[Sample], now: float, *, pinned: bool) -> Baseline:
     """Learn from the requests that the prevailing version served."""
-    version = Version(*map(_majority, zip(*(sample.version for sample in reference), strict=True)))
+    version = Version(
+        *map(_prevailing, zip(*(sample.version for sample in reference), strict=True))
+    )
     samples = [s for s in reference if not s.version.changes_from(version)] or reference
     prompts = Counter(sample.prompt for sample in samples if sample.prompt is not None)
     few_prompts = sum(n for n in prompts.values() if n > len(samples) / 25) > 0.8 * len(samples)
     distinct = samples if few_prompts else first_of_each_prompt(samples)
     clients = Counter(sample.client for sample in samples if sample.client is not None)
-    features = [s.features for s in distinct if s.features is not None and not s.workload]
+    labels = Counter(sample.workload for sample in distinct if sample.features is not None)
+    blanket = next((label for label, n in labels.items() if n > 0.9 * len(distinct)), None)
+    unlabelled = [s.features for s in distinct if not s.workload or s.workload == blanket]
+    features = list(filter(None, unlabelled))
     baseline = Baseline(
         created_at=now,
         pinned=pinned,
         requests=len(samples),
+        distinct_requests=len(distinct),
         version=version,
         k=Counter(sample.k for sample in samples).most_common(1)[0][0],
         alpha=fmean(sample.alpha for sample in distinct),
         looping=fmean(sample.loops for sample in distinct),
         usual_clients={c: n / len(samples) for c, n in clients.items() if n > len(samples) / 200},
         few_prompts=few_prompts,
-        featureless=any(s.features is None and not s.workload for s in distinct),
+        blanket_label=blanket,
+        featureless=len(features) < len(unlabelled),
         kinds=find_kinds(features) if features else None,
     )
+    for sample in samples:
+        baseline.simplify(sample)
     baseline.learn(distinct)
     for segment in baseline.segments.values():
         segment.newcomer = segment.requests < _MIN_REQUESTS
@@ -240,9 +269,12 @@ def first_of_each_prompt(samples: Sequence[Sample]) -> list[Sample]:
     return list(firsts.values())
 
 
-def _majority(names: Sequence[str | None]) -> str | None:
-    known = Counter(name for name in names if name is not None)
-    return next((name for name, n in known.most_common(1) if n >= known.total() / 3), None)
+def _prevailing(names: Sequence[str | None]) -> str | None:
+    """Of those that served a fair share, the earliest: a newcomer has to be compared with it."""
+    known = [name for name in names if name is not None]
+    early, counts = Counter(known[: len(known) // 4]), Counter(known)
+    fair = (name for name, count in counts.items() if count >= len(known) / 4)
+    return max(fair, key=early.__getitem__, default=None)
 
 
 def _add(segment: Segment, sample: Sample) -> None:

@@ -8,20 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from specwatch.drift.verdict import GRAVITY, next_command, summary_of, verdict_of
-from specwatch.drift.witness import Claim, Testimony
+from specwatch.drift.witness import WAYS, Testimony, Way
 from specwatch.finding import DEFAULT_SEVERITIES, Finding
 from specwatch.settings.drift import DriftSettings
 
-Cause = tuple[str, str]
+Cause = tuple[Way, str]
 """Which way acceptance went, and the new target, draft or method that it went with."""
-_WAYS: dict[Claim, str] = {
-    "fell": "down",
-    "dead": "down",
-    "rose": "up",
-    "degenerate": "up",
-    "mix_moved": "mix",
-    "incomparable": "unknown",
-}
 
 
 class Casebook(msgspec.Struct):
@@ -94,7 +86,7 @@ def _by_cause(by_witness: Sequence[Sequence[Testimony]]) -> dict[Cause, list[Tes
 
 def _cause_of(testimony: Testimony) -> Cause:
     changes = (c for c in testimony.identity_changes if c.field not in ("k", "engine_version"))
-    return _WAYS[testimony.claim], ", ".join(sorted(f"{c.field} {c.after}" for c in changes))
+    return WAYS[testimony.claim], ", ".join(sorted(f"{c.field} {c.after}" for c in changes))
 
 
 def _take_over(

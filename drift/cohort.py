@@ -5,16 +5,18 @@ replica is not drowned by the rest. A canary is a cohort of its own from its fir
 """
 
 from collections.abc import Callable, Iterator
+from itertools import starmap
 from operator import attrgetter
 
 import msgspec
 
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.evidence import affected_replicas, with_evidence
+from specwatch.drift.faults import Fault
 from specwatch.drift.sample import Sample, Version
 from specwatch.drift.sequential import EDetector
-from specwatch.drift.watch import RISE, Observation, Rules, Shift, Streak, Watch
-from specwatch.drift.witness import Claim, Testimony
+from specwatch.drift.watch import FALL, RISE, Observation, Rules, Shift, Watch
+from specwatch.drift.witness import Claim, Testimony, Way
 from specwatch.finding import IdentityChange
 from specwatch.strata import UNLABELLED
 
@@ -22,10 +24,7 @@ _NEW_VERSION_LEVEL = 0.002
 """The time of a change of version is known, so it gets a one-off test at this level besides."""
 _PROVEN_AFTER = 3000
 """Healthy requests, after which a new version is no longer blamed for a fall."""
-_DEAD_REQUESTS = 12
-_LOOPING_REQUESTS = 16
-_NEW_METHOD_REQUESTS = 20
-_GONE_AFTER_S = 60
+_EASILY_BELIEVED = 50
 
 
 class Cohort(msgspec.Struct):
@@ -37,18 +36,13 @@ class Cohort(msgspec.Struct):
     refitted: bool = False
     """Target and draft are both new, so a small fall is only a ticket."""
     new_method: bool = False
-    unscored: Streak = msgspec.field(default_factory=Streak)
     proven_at: int | None = None
     """The number of the request with which this version had shown itself healthy."""
     trial_score: float = 0.0
     """The mean score until then."""
+    troubles: set[Way] = set()
     culprits: set[str] = set()
     """Replicas that fell by themselves. They stay named until the whole cohort is well."""
-
-    @property
-    def alarmed(self) -> bool:
-        watches = (self.whole, *self.replicas.values())
-        return self.unscored.on or any(watch.alarmed for watch in watches)
 
     @property
     def is_trusted(self) -> bool:
@@ -61,72 +55,52 @@ class Cohort(msgspec.Struct):
         if self.changes:
             self.whole.fall.bets = EDetector.starting_at(threshold * _NEW_VERSION_LEVEL)
 
-    def note_faults(self, sample: Sample, dead: float, loops: float) -> bool:
-        """Add a request's evidence, for or against, of the faults that need no score."""
-        changed = False
-        for watch in (self.whole, self.replicas.get(sample.replica)):
-            if watch is not None:
-                if dead > 0 or watch.dead.level:
-                    changed |= watch.dead.add(dead, sample.ts, sample.alpha, _DEAD_REQUESTS)
-                if loops > 0 or watch.loops.level:
-                    changed |= watch.loops.add(loops, sample.ts, sample.alpha, _LOOPING_REQUESTS)
-        if self.new_method:
-            changed |= self.unscored.add(1, sample.ts, sample.alpha, _NEW_METHOD_REQUESTS)
-        return changed
+    def is_suspect(self, sample: Sample) -> bool:
+        """Whether there is evidence of a fault that this request could speak against."""
+        return bool(self.whole.streaks or self.replicas.get(sample.replica, self.whole).streaks)
+
+    def note_fault(self, fault: Fault, weight: float, sample: Sample) -> bool:
+        """Add a request's evidence, for or against, of a fault that needs no score."""
+        watches = filter(None, (self.whole, self.replicas.get(sample.replica)))
+        turned = [watch for watch in watches if watch.note_fault(fault, weight, sample)]
+        return bool(turned) and (self._take_stock() | any(watch.has(fault) for watch in turned))
 
     def add(self, seen: Observation, whole_rules: Rules, replica_rules: Rules) -> bool:
-        """True if what the cohort testifies has changed, or is worth telling afresh."""
-        whole = self.whole
-        changed = whole.add(seen, whole_rules)
-        if changed and whole.fall.since is None:
-            self._hasten_recovery(replica_rules.threshold)
+        """True if there is news. A recovery is news only when it is complete."""
+        whole, news = self.whole, False
+        was_well = whole.fall.since is None
         replica = self.replicas.get(seen.replica) if len(self.replicas) > 1 else None
-        if replica is not None and replica.add(seen, replica_rules):
-            if replica.fall.since is not None:
-                self.culprits.add(seen.replica)
-                changed |= whole.fall.since is None
-            else:
-                changed |= not self._fallen()
-        if changed and not self._fallen():
-            self.culprits.clear()
+        if replica is not None:
+            if replica.add(seen, replica_rules):
+                if replica.fall.since is not None:
+                    self.culprits.add(seen.replica)
+                news = self._take_stock() | (was_well and replica.fall.since is not None)
+            if was_well and replica.fall.since is not None:
+                return news or replica.is_due()  # the others are judged without it
+        if whole.add(seen, whole_rules):
+            fell = was_well and whole.fall.since is not None
+            if fell and replica is not None:
+                self._blame_if_alone(seen.replica)
+            elif not was_well and whole.fall.since is None:
+                self._hasten_recoveries(replica_rules.threshold)
+            news |= self._take_stock() | fell
         if self.proven_at is None:
-            self.trial_score += (seen.score - self.trial_score) / whole.scored
-            if whole.scored >= _PROVEN_AFTER and not whole.alarmed:
-                self.proven_at = seen.number
-        return (
-            changed
-            or _is_due(whole)
-            or (replica is not None and not whole.alarmed and _is_due(replica))
-        )
+            self._try_out(seen)
+        return news or (bool(self.troubles) and whole.is_due())
 
-    def release(self, number: int, ts: float, has_moved: Callable[[str, int], bool]) -> bool:
-        """End the alarms of replicas that have left, or serve another version now."""
-
-        def is_away(name: str, watch: Watch) -> bool:
-            return ts - watch.last_ts > _GONE_AFTER_S or has_moved(name, watch.last_number)
-
-        members = self.replicas.items()
-        if self.whole.is_overdue(number) and all(is_away(*member) for member in members):
-            gone = [watch for watch in (self.whole, *self.replicas.values()) if watch.alarmed]
-            was_unscored, self.unscored = self.unscored.on, Streak()
-        else:
-            gone = [
-                w for name, w in members if w.alarmed and w.is_overdue(number) and is_away(name, w)
-            ]
-            was_unscored = False
-        for watch in gone:
-            watch.calm_down()
-        if gone and not self._fallen():
-            self.culprits.clear()
-        return bool(gone) or was_unscored
+    def release(self, number: int, has_left: Callable[[str, Watch], bool]) -> bool:
+        """End the alarms of replicas that are gone, or serve another version now."""
+        if self.whole.is_overdue(number) and all(starmap(has_left, self.replicas.items())):
+            for watch in self._watches():
+                watch.calm_down()
+        for name, watch in self.replicas.items():
+            if watch.is_overdue(number) and has_left(name, watch):
+                watch.calm_down()
+        return self._take_stock()
 
     def testimonies(self, baseline: Baseline | None) -> Iterator[Testimony]:
-        if dead := self._streak("dead", attrgetter("dead")):
-            yield dead
-        if looping := self._streak("degenerate", attrgetter("loops")):
-            yield looping
-        if self.unscored.on:
-            yield self._testify("incomparable", self.unscored, set(self.replicas))
+        faults = {f for watch in self._watches() for f, s in watch.streaks.items() if s.on}
+        yield from map(self._fault, sorted(faults))
         if baseline is None:
             return
         if self._fallen():
@@ -134,14 +108,35 @@ class Cohort(msgspec.Struct):
         if (rise := self.whole.rise) is not None and rise.since is not None:
             yield self._shift("rose", rise, self.whole.recent, self._carriers(rise), baseline)
 
-    def _fallen(self) -> list[Watch]:
-        watches = (self.whole, *self.replicas.values())
-        return [watch for watch in watches if watch.fall.since is not None]
+    def _watches(self) -> tuple[Watch, ...]:
+        return self.whole, *self.replicas.values()
 
-    def _hasten_recovery(self, threshold: float) -> None:
-        """The cohort as a whole is well again, which speaks for each of its replicas."""
-        for watch in self._fallen():
-            watch.fall.bets = EDetector.starting_at(threshold / 50)
+    def _fallen(self) -> list[Watch]:
+        return [watch for watch in self._watches() if watch.fall.since is not None]
+
+    def _take_stock(self) -> bool:
+        """True if a trouble began or ended."""
+        before, self.troubles = self.troubles, set().union(*map(Watch.troubles, self._watches()))
+        if "down" not in self.troubles:
+            self.culprits.clear()
+        return self.troubles != before
+
+    def _blame_if_alone(self, replica: str) -> None:
+        """Records come in batches, so one replica's may be all that the whole has just seen."""
+        if {seen.replica for seen in self.whole.since(self.whole.fall.since or 0)} == {replica}:
+            self.replicas[replica].fall, self.whole.fall = self.whole.fall, Shift(FALL)
+            self.culprits.add(replica)
+
+    def _hasten_recoveries(self, threshold: float) -> None:
+        """The whole is well again, which speaks for each of its replicas."""
+        for watch in self.replicas.values():
+            watch.fall.ends_at = _EASILY_BELIEVED
+            watch.fall.bets.limit(threshold**0.3)
+
+    def _try_out(self, seen: Observation) -> None:
+        self.trial_score += (seen.score - self.trial_score) / self.whole.scored
+        if self.whole.scored >= _PROVEN_AFTER and not self.troubles:
+            self.proven_at = seen.number
 
     def _fall(self, baseline: Baseline) -> Testimony:
         fallen = self._fallen()
@@ -157,10 +152,8 @@ class Cohort(msgspec.Struct):
 
     def _carriers(self, shift: Shift) -> set[str]:
         since = shift.since or 0
-        return affected_replicas(self.whole.since(since), shift.direction) or self._serving(since)
-
-    def _serving(self, number: int) -> set[str]:
-        return {name for name, watch in self.replicas.items() if not watch.is_overdue(number)}
+        heard = {name for name, watch in self.replicas.items() if watch.last_number >= since}
+        return affected_replicas(self.whole.since(since), shift.direction) or heard
 
     def _shift(
         self,
@@ -173,11 +166,11 @@ class Cohort(msgspec.Struct):
         since = shift.since or 0
         affected = [seen for seen in recent if seen.replica in names] or recent
         run = [seen for seen in affected if seen.number >= since]
-        unlabelled = sum(seen.segment.startswith(UNLABELLED) for seen in run)
+        unlabelled = sum(seen.segment.startswith(f"{UNLABELLED},") for seen in run)
         came_later = (
             self.proven_at is not None
             and since > self.proven_at
-            and self.trial_score < shift.recovered_under / 2
+            and self.trial_score < shift.size / 5
             and not self.refitted
         )
         testimony = Testimony(
@@ -189,39 +182,18 @@ class Cohort(msgspec.Struct):
         )
         return with_evidence(testimony, affected[: len(affected) - len(run)], run, baseline)
 
-    def _streak(self, claim: Claim, of: Callable[[Watch], Streak]) -> Testimony | None:
-        streaks = {name: of(watch) for name, watch in self.replicas.items() if of(watch).on}
-        if of(self.whole).on:
-            well = {
-                n
-                for n, w in self.replicas.items()
-                if w.last_ts > of(self.whole).change_at and not of(w).level
-            }
-            return self._testify(
-                claim, of(self.whole), self._serving(self.whole.last_number) - well
-            )
-        if not streaks:
-            return None
-        return self._testify(
-            claim, min(streaks.values(), key=attrgetter("change_at")), set(streaks)
-        )
-
-    def _testify(self, claim: Claim, streak: Streak, names: set[str]) -> Testimony:
+    def _fault(self, fault: Fault) -> Testimony:
+        own = {name: w.streaks[fault] for name, w in self.replicas.items() if fault in w.streaks}
+        streak = self.whole.streaks.get(fault)
+        if streak is None or not streak.on:
+            own = {name: streak for name, streak in own.items() if streak.on}
+            streak = min(own.values(), key=attrgetter("change_at"))
         return Testimony(
-            claim=claim,
+            claim=fault,
             controlled=True,
-            replicas=tuple(sorted(names)),
+            replicas=tuple(sorted(own)),
             change_at=streak.change_at,
-            identity_changes=self.changes if self.proven_at is None else (),
+            identity_changes=self.changes if self.proven_at is None or self.new_method else (),
             requests=streak.requests,
             observed_alpha=streak.alpha / streak.requests,
         )
-
-
-def _is_due(watch: Watch) -> bool:
-    """Evidence is retold as it grows, but not once recovery waters it down."""
-    if watch.scored % 128:
-        return False
-    latest = sum(seen.score for seen in watch.recent[-64:]) / 64
-    shifts = (shift for shift in (watch.fall, watch.rise) if shift and shift.since is not None)
-    return any(s.direction * latest > s.recovered_under and s.bets.wealth < 300 for s in shifts)

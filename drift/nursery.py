@@ -9,11 +9,12 @@ import msgspec
 from specwatch.drift.baseline import Baseline, first_of_each_prompt
 from specwatch.drift.sample import Sample
 
-BLOCK_REQUESTS = 200
+_BLOCK_REQUESTS = 200
 _MOST_WAITING = 400
 _MOST_REMEMBERED = 4096
-_HEALTHY_UNDER = 0.15
-"""A block's mean score. Chance moves it by about 0.07."""
+_CHANCE = 0.07
+"""How far chance moves a block's mean score."""
+_WIDEST_MARGIN = 0.25
 
 
 class Nursery(msgspec.Struct):
@@ -21,7 +22,7 @@ class Nursery(msgspec.Struct):
     vouched: list[Sample] = []
     """From the block before, which was healthy."""
     scored: int = 0
-    score: float = 0.0
+    excess: float = 0.0
     prompts: dict[int, None] = {}
     """Those learned lately, oldest first."""
 
@@ -29,12 +30,18 @@ class Nursery(msgspec.Struct):
         if len(self.waiting) < _MOST_WAITING and sample.prompt not in self.prompts:
             self.waiting.append(sample)
 
+    def count(self, score: float, margin: float) -> bool:
+        """Take a scored request's word on health. True if it completes the block."""
+        self.scored += 1
+        self.excess += score - (margin if margin < _WIDEST_MARGIN else _WIDEST_MARGIN)
+        return self.scored >= _BLOCK_REQUESTS
+
     def end_block(self, baseline: Baseline, *, calm: bool) -> None:
-        healthy = calm and self.score / self.scored < _HEALTHY_UNDER
+        healthy = calm and self.excess / self.scored < _CHANCE
         if healthy and self.vouched:
             self._teach(baseline)
         self.vouched = self.waiting if healthy else []
-        self.waiting, self.scored, self.score = [], 0, 0.0
+        self.waiting, self.scored, self.excess = [], 0, 0.0
 
     def remember(self, samples: list[Sample]) -> None:
         self.prompts.update({s.prompt: None for s in samples if s.prompt is not None})

@@ -1,14 +1,16 @@
 """The main witness: it compares each request with those like it in the baseline."""
 
 from collections.abc import Sequence
-from math import log
+from functools import partial
+from math import log2
 
 import msgspec
 
 from specwatch.drift.admission import Admission
 from specwatch.drift.baseline import Baseline, Expectation, make_baseline
 from specwatch.drift.cohort import Cohort
-from specwatch.drift.nursery import BLOCK_REQUESTS, Nursery
+from specwatch.drift.faults import deadness, degeneracy
+from specwatch.drift.nursery import Nursery
 from specwatch.drift.sample import Sample, Version, sample_of
 from specwatch.drift.traffic import LEAST_MEMORY, Traffic
 from specwatch.drift.watch import Observation, Rules, Watch
@@ -22,8 +24,10 @@ MAX_VERSIONS = 64
 MAX_REPLICAS = 1024
 _OTHER_VERSIONS = Version(None, None, None, None)
 _MONTH_S = 30 * 86400
-_REVIEW_EVERY = 50
+_REVIEW_EVERY = 100
 _SWEEP_EVERY = 1000
+_LARGE_BASELINE = 6000
+_GONE_AFTER_S, _GONE_AFTER_REQUESTS = 60, 2000
 
 
 class State(msgspec.Struct):
@@ -114,11 +118,12 @@ class RequestWitness:
 
     def _learn(self, sample: Sample, cohort: Cohort) -> bool:
         state = self.state
-        changed = cohort.note_faults(sample, _deadness(sample, None), 0)
-        dead = cohort.replicas.get(sample.replica, cohort.whole).dead
-        if dead.on or cohort.whole.dead.on:
+        changed = cohort.note_fault("dead", deadness(sample), sample)
+        if cohort.whole.has("dead") or cohort.replicas.get(sample.replica, cohort.whole).has(
+            "dead"
+        ):
             if changed:
-                kept = [s for s in state.reference if _deadness(s, None) <= 0]
+                kept = [earlier for earlier in state.reference if deadness(earlier) <= 0]
                 state.learned -= len(state.reference) - len(kept)
                 state.reference = kept
             return changed
@@ -131,17 +136,15 @@ class RequestWitness:
     def _pin(self, now: float) -> None:
         state = self.state
         state.baseline = make_baseline(state.reference, now, pinned=not self._live)
-        state.traffic.usual_at = state.traffic.comparable_at = now
-        if not state.baseline.few_prompts:
-            state.nursery.remember(state.reference)
+        state.nursery.remember(state.reference)
         state.reference = []
+        self._set_rules()
         for cohort in state.cohorts.values():
             cohort.compare_with(state.baseline, self._rules.threshold)
 
     def _judge(self, sample: Sample, cohort: Cohort, baseline: Baseline) -> bool:
         state = self.state
-        if baseline.few_prompts:
-            sample.prompt = None
+        baseline.simplify(sample)
         foreign = baseline.is_foreign(sample)
         segment = None if foreign or cohort.new_method else baseline.segment_of(sample)
         expected = baseline.expectation(segment, sample.k) if segment else None
@@ -149,33 +152,34 @@ class RequestWitness:
             self.expected_alpha = expected.alpha
         if not state.admission.admits(sample.prompt, sample.client, baseline.usual_clients):
             return False
-        changed = cohort.note_faults(
-            sample, _deadness(sample, expected), _loopiness(sample, expected, baseline)
-        )
-        settled = baseline.pinned or bool(cohort.changes)
+        changed = False
+        # Most requests are plainly free of faults, and then there is nothing to add up.
+        if sample.alpha < 0.3 or sample.loops or cohort.is_suspect(sample) or cohort.new_method:
+            changed = _note_faults(sample, cohort, expected, baseline)
+        # A large baseline gains more from seeing the whole day than from seeing every request.
+        sated = baseline.requests > _LARGE_BASELINE and state.requests % 16 > 0
+        settled = baseline.pinned or sated or bool(cohort.changes)
         if not foreign and cohort.is_trusted and baseline.has_room_for(segment, settled=settled):
             state.nursery.offer(sample)
-        if segment is None or expected is None:
-            alpha = baseline.alpha if cohort.new_method else sample.alpha
-            state.traffic.add(alpha, None, foreign=foreign)
+        if expected is None:
+            lead = 0 if cohort.new_method else sample.alpha_at(baseline.k) - baseline.alpha
+            state.traffic.add_unscored(lead, foreign=foreign)
             return changed
-        seen = _observe(sample, state.requests, segment, expected, baseline)
-        state.traffic.add(seen.alpha, expected.alpha)
+        seen = _observe(sample, state.requests, expected, baseline)
+        state.traffic.add(seen.alpha, expected)
         rules = self._refit_rules if cohort.refitted else self._rules
         changed |= cohort.add(seen, rules, self._replica_rules)
-        state.nursery.scored += 1
-        state.nursery.score += seen.score
-        if state.nursery.scored >= BLOCK_REQUESTS:
-            calm = not any(other.alarmed for other in state.cohorts.values())
+        if state.nursery.count(seen.score, cohort.whole.fall.margin):
+            calm = not any(other.troubles for other in state.cohorts.values())
             state.nursery.end_block(baseline, calm=calm)
         return changed
 
     def _review(self, ts: float) -> bool:
         state = self.state
         changed = False
-        if state.requests % (2 * _REVIEW_EVERY) == 0:
-            for cohort in state.cohorts.values():
-                changed |= cohort.release(state.requests, ts, self._has_moved)
+        for cohort in state.cohorts.values():
+            if cohort.troubles:
+                changed |= cohort.release(state.requests, partial(self._has_left, ts))
         if state.requests % _SWEEP_EVERY == 0:
             self._measure_rate(ts)
             self._forget_the_silent(ts)
@@ -183,12 +187,20 @@ class RequestWitness:
             return changed
         if ts - baseline.created_at >= self._settings.learning_hours * 3600:
             baseline.pinned = True
-        gross = any(c.whole.dead.level or c.whole.loops.on for c in state.cohorts.values())
+        gross = any(
+            c.whole.has("dead") or c.whole.has("degenerate") for c in state.cohorts.values()
+        )
         return changed | state.traffic.review(ts, baseline, suspended=gross)
 
-    def _has_moved(self, replica: str, number: int) -> bool:
-        watches = (cohort.replicas.get(replica) for cohort in self.state.cohorts.values())
-        return any(watch is not None and watch.last_number > number for watch in watches)
+    def _has_left(self, ts: float, replica: str, watch: Watch) -> bool:
+        """Live, many requests may pass between two batches of a replica, so only time tells."""
+        silent_for = self.state.requests - watch.last_number
+        if ts - watch.last_ts > _GONE_AFTER_S or (
+            silent_for > _GONE_AFTER_REQUESTS and not self._live
+        ):
+            return True
+        others = (cohort.replicas.get(replica, watch) for cohort in self.state.cohorts.values())
+        return any(other.last_number > watch.last_number for other in others)
 
     def _measure_rate(self, ts: float) -> None:
         state = self.state
@@ -206,9 +218,9 @@ class RequestWitness:
 
         def is_wanted(watch: Watch) -> bool:
             silent = state.requests - watch.last_number > 4 * MAX_REPLICAS
-            return watch.alarmed or not (silent and (crowded or ts - watch.last_ts > 3600))
+            return not (silent and (crowded or ts - watch.last_ts > 3600)) or bool(watch.troubles())
 
-        state.cohorts = {v: c for v, c in state.cohorts.items() if is_wanted(c.whole) or c.alarmed}
+        state.cohorts = {v: c for v, c in state.cohorts.items() if is_wanted(c.whole) or c.troubles}
         for cohort in state.cohorts.values():
             cohort.replicas = {name: w for name, w in cohort.replicas.items() if is_wanted(w)}
 
@@ -218,23 +230,34 @@ class RequestWitness:
         if self._live and self.state.spacing_s:
             a_month = _MONTH_S / max(self.state.spacing_s, 1e-6)
             threshold = max(threshold, 2 * a_month / self._settings.false_pages_per_month)
-        self._rules = Rules(threshold, least, caution=1.0, memory=256)
-        self._refit_rules = Rules(threshold, least / 2, caution=0.4, memory=256)
-        self._replica_rules = Rules(threshold, least, caution=1.5, memory=48)
+        error = self.state.baseline.distinct_requests**-0.5 if self.state.baseline else 0.0
+        self._rules = Rules(threshold, least, error, caution=1.0, memory=250)
+        self._refit_rules = msgspec.structs.replace(
+            self._rules, min_length_change=least / 2, caution=0.4
+        )
+        self._replica_rules = msgspec.structs.replace(self._rules, caution=1.5, memory=50)
 
 
-def _observe(
-    sample: Sample, number: int, segment: str, expected: Expectation, baseline: Baseline
-) -> Observation:
-    alpha = sample.alpha_at(expected.depth)
-    # Features sort traffic less surely than labels do, so more of a shift hides within a segment.
-    leak = 0.1 if sample.workload else 0.4
-    kinds, features = baseline.kinds, sample.features
+def _note_faults(
+    sample: Sample, cohort: Cohort, expected: Expectation | None, baseline: Baseline
+) -> bool:
+    changed = cohort.note_fault("dead", deadness(sample, expected), sample)
+    changed |= cohort.note_fault("degenerate", degeneracy(sample, expected, baseline), sample)
+    return changed | (cohort.new_method and cohort.note_fault("incomparable", 1, sample))
+
+
+def _observe(sample: Sample, number: int, expected: Expectation, baseline: Baseline) -> Observation:
+    alpha, kinds, features = sample.alpha_at(expected.depth), baseline.kinds, sample.features
+    # A shift towards harder segments goes on inside them, the more so where features sort them.
+    tilt = -expected.lead / baseline.deviation * (0.1 if sample.workload else 0.4)
+    tilt += 0.4 * (expected.ease - sample.ease)
+    if not sample.passed:  # bare totals cannot be cut to the baseline's depth
+        tilt += 0.25 * log2(sample.k / baseline.k)
     return Observation(
         number,
         sample.ts,
         sample.replica,
-        segment,
+        expected.segment,
         sample.prompt,
         kinds.strange_prefix(features) if kinds and features and not sample.workload else None,
         alpha,
@@ -242,32 +265,9 @@ def _observe(
         expected.deviation,
         expected.score(alpha),
         expected.requests,
-        leak * (baseline.alpha - expected.alpha) / baseline.deviation
-        + 0.4 * (expected.ease - sample.ease),
+        tilt,
         sample.steps,
         sample.k,
         sample.reached,
         sample.passed,
     )
-
-
-def _deadness(sample: Sample, expected: Expectation | None) -> float:
-    """Evidence for a dead draft, from -3 to 1: a likelihood ratio that is even at an alpha of 0.05.
-
-    A sound draft may do as badly beyond its own context length, so there it is even at 0.015.
-    """
-    if sample.alpha > 0.3:
-        return -3.0
-    if expected is not None and expected.alpha < 0.1:
-        return 0.0
-    dead, alive = (0.005, 0.03) if sample.long_context else (0.02, 0.1)
-    accepted = sample.steps * sample.alpha / (1 - sample.alpha)
-    ratio = sample.steps * log((1 - dead) / (1 - alive)) + accepted * log(dead / alive)
-    return max(-3.0, min(1.0, ratio))
-
-
-def _loopiness(sample: Sample, expected: Expectation | None, baseline: Baseline) -> float:
-    """Evidence for degenerate output. It grows only while two requests in three loop."""
-    if not sample.loops or baseline.looping > 0.25:
-        return -2.0
-    return 0.0 if expected is not None and expected.alpha > 0.93 else 1.0

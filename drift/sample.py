@@ -1,6 +1,7 @@
 """A record, reduced to what the statistics need."""
 
 from collections import Counter
+from functools import lru_cache
 from math import log2
 from typing import NamedTuple
 from zlib import crc32
@@ -16,6 +17,7 @@ from specwatch.strata import conditions, request_alpha
 MAX_DEPTH = 16
 UNNAMED_REPLICA = "default"
 _TELLING_STEPS = 6
+_Counts = tuple[int, ...]
 
 
 class Version(NamedTuple):
@@ -35,6 +37,9 @@ class Version(NamedTuple):
         )
 
 
+_version = lru_cache(maxsize=256)(Version)
+
+
 class Sample(msgspec.Struct, array_like=True, gc=False):
     ts: float
     replica: str
@@ -49,9 +54,9 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     steps: int
     k: int
     """Tokens drafted in a usual step."""
-    reached: list[int]
+    reached: _Counts
     """Steps that tried each draft position; empty where only totals are known."""
-    passed: list[int]
+    passed: _Counts
     ease: float
     """In doublings, how long the output and how short the context is. Both raise acceptance."""
     long_context: bool
@@ -68,7 +73,10 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
 def sample_of(record: Record) -> Sample | None:
     """None for a request without a verify step."""
     if record.accepted:
-        steps = bytes(record.accepted if (record.k or 256) < 256 else _capped(record.accepted))
+        try:
+            steps = bytes(record.accepted)
+        except ValueError:  # a step of 256 tokens
+            steps = bytes(min(tokens, MAX_DEPTH) for tokens in record.accepted)
         k, reached, passed = _count_positions(steps, record.drafted, record.k or 0)
         if not k:
             return None
@@ -91,7 +99,7 @@ def sample_of(record: Record) -> Sample | None:
     return Sample(
         record.ts,
         record.replica or UNNAMED_REPLICA,
-        Version(record.target, record.draft, record.method, record.engine_version),
+        _version(record.target, record.draft, record.method, record.engine_version),
         record.workload,
         features,
         conditions(record),
@@ -108,25 +116,21 @@ def sample_of(record: Record) -> Sample | None:
     )
 
 
-def _capped(steps: list[int]) -> list[int]:
-    return [min(tokens, MAX_DEPTH) for tokens in steps]
-
-
 def _count_positions(
     steps: bytes, drafted: list[int] | None, k: int
-) -> tuple[int, list[int], list[int]]:
+) -> tuple[int, _Counts, _Counts]:
     if drafted and drafted.count(drafted[0]) < len(drafted):
         return _count_uneven_positions(steps, drafted)
     k = drafted[0] if drafted else k
     left = len(steps)
-    counts = [left]
+    counts: _Counts = (left,)
     for position in range(min(k, MAX_DEPTH)):
         left -= steps.count(position)
-        counts.append(left)
+        counts += (left,)
     return k, counts[:-1], counts[1:]
 
 
-def _count_uneven_positions(steps: bytes, drafted: list[int]) -> tuple[int, list[int], list[int]]:
+def _count_uneven_positions(steps: bytes, drafted: list[int]) -> tuple[int, _Counts, _Counts]:
     k = round(sum(drafted) / (len(drafted) - drafted.count(0)))
     depth = min(k, MAX_DEPTH)
     reached, passed = [0] * depth, [0] * depth
@@ -134,16 +138,16 @@ def _count_uneven_positions(steps: bytes, drafted: list[int]) -> tuple[int, list
         for position in range(min(accepted + 1, offered, depth)):
             reached[position] += times
             passed[position] += times * (position < accepted)
-    return k, reached, passed
+    return k, tuple(reached), tuple(passed)
 
 
-def _read_totals(totals: Totals, record: Record) -> tuple[int, int, list[int], list[int]]:
+def _read_totals(totals: Totals, record: Record) -> tuple[int, int, _Counts, _Counts]:
     steps = totals.steps or (record.output_tokens or 0) - totals.accepted
     if not 0 < steps <= totals.drafted:
         steps = max(1, totals.drafted // (record.k or 1))
     k = min(256, round(totals.drafted / steps))
-    passed = list(totals.position_accepted or ())[:MAX_DEPTH]
-    reached = [steps, *passed[:-1]]
+    passed = tuple(totals.position_accepted or ())[:MAX_DEPTH]
+    reached = (steps, *passed[:-1])
     if totals.drafted != k * steps or not passed or any(map(int.__gt__, passed, reached)):
-        return steps, k, [], []
+        return steps, k, (), ()
     return steps, k, reached, passed

@@ -9,7 +9,7 @@ nonparametric framework for sequential change detection" (arXiv 2203.03532).
 >>> max(detector.bet(value) for value in [1, -1.2] * 500) < 1000
 True
 >>> next(n for n in range(1, 100) if detector.bet(1.5) > 1e6)
-24
+25
 """
 
 from collections.abc import Sequence

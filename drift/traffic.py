@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from specwatch.acceptance import length_at
-from specwatch.drift.baseline import Baseline
+from specwatch.drift.baseline import Baseline, Expectation
 from specwatch.drift.witness import Testimony
 from specwatch.finding import IdentityChange
 
@@ -25,34 +25,32 @@ class Traffic(msgspec.Struct):
     """The share whose features are of another kind than the baseline's."""
     expected: float = 0.0
     observed: float = 0.0
-    explained: float = 0.0
-    """Pooled alpha if nothing but traffic had changed. An unscored request stands for itself."""
+    lead: float = 0.0
+    """What the mix of traffic adds to pooled alpha. An unscored request stands for itself."""
     usual_at: float = 0.0
     shifted: bool = False
     comparable_at: float = 0.0
     incomparable: bool = False
 
-    def add(self, alpha: float, expected: float | None, *, foreign: bool = False) -> None:
-        self.requests += 1
-        weight = 1 / (self.requests if self.requests < self.memory else self.memory)
-        self.foreign += weight * (foreign - self.foreign)
-        self.unscored += weight * ((expected is None) - self.unscored)
-        self.explained += weight * ((alpha if expected is None else expected) - self.explained)
-        if expected is not None:
-            self.scored += 1
-            weight = 1 / (self.scored if self.scored < self.memory else self.memory)
-            self.expected += weight * (expected - self.expected)
-            self.observed += weight * (alpha - self.observed)
+    def add(self, alpha: float, expected: Expectation) -> None:
+        self._count(expected.lead, False, False)
+        self.scored += 1
+        weight = 1 / (self.scored if self.scored < self.memory else self.memory)
+        self.expected += weight * (expected.alpha - self.expected)
+        self.observed += weight * (alpha - self.observed)
+
+    def add_unscored(self, lead: float, *, foreign: bool) -> None:
+        self._count(lead, True, foreign)
 
     def review(self, ts: float, baseline: Baseline, *, suspended: bool) -> bool:
         """True if a testimony began or ended. A gross fault would pass for traffic: `suspended`."""
+        if not self.usual_at:
+            self.usual_at = self.comparable_at = ts
         before = self.shifted, self.incomparable
-        moved = abs(
-            length_at(self.explained, baseline.k) / length_at(baseline.alpha, baseline.k) - 1
-        )
-        settled = self.requests >= LEAST_MEMORY
+        usual, now = (length_at(baseline.alpha + lead, baseline.k) for lead in (0, self.lead))
+        moved, settled = abs(now / usual - 1), self.requests >= LEAST_MEMORY
         if suspended or self.foreign > 0.1:
-            self.explained = baseline.alpha if not self.shifted else self.explained
+            self.lead = self.lead if self.shifted else 0.0
         elif moved < _SHIFT_ENDS:
             self.shifted, self.usual_at = False, ts
         elif moved > _SHIFT_BEGINS and settled:
@@ -75,7 +73,7 @@ class Traffic(msgspec.Struct):
                 requests=min(self.scored, round(self.memory)),
                 expected_alpha=self.expected if self.scored else None,
                 observed_alpha=self.observed if self.scored else None,
-                mix=self.explained - baseline.alpha,
+                mix=self.lead,
             )
         if self.incomparable and baseline.kinds is not None:
             yield Testimony(
@@ -86,3 +84,10 @@ class Traffic(msgspec.Struct):
                 identity_changes=(IdentityChange("features", baseline.kinds.feature_kind, None),),
                 note=f"{self.foreign:.0%} of requests have other features and are not scored.",
             )
+
+    def _count(self, lead: float, unscored: bool, foreign: bool) -> None:
+        self.requests += 1
+        weight = 1 / (self.requests if self.requests < self.memory else self.memory)
+        self.lead += weight * (lead - self.lead)
+        self.unscored += weight * (unscored - self.unscored)
+        self.foreign += weight * (foreign - self.foreign)

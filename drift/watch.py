@@ -4,17 +4,23 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import sqrt
 from operator import attrgetter
-from typing import NamedTuple
+from statistics import fmean
 
 import msgspec
 
 from specwatch.acceptance import length_at
+from specwatch.drift.faults import Fault, Streak
+from specwatch.drift.sample import Sample
 from specwatch.drift.sequential import EDetector, change_point
+from specwatch.drift.witness import WAYS, Way
 
 FALL, RISE = 1, -1
-_REVIEW_EVERY = 32
+_REVIEW_EVERY = 50
 _FIRST_MARGIN = 0.12
 _LEAST_MARGIN = 0.08
+_RISE_MARGIN = 0.1
+_SUSPICIOUS = 300
+"""A wealth that healthy traffic seldom reaches."""
 _PREFIX_VARIANCE = 0.1
 _LONGEST_RUN = 8
 """In memories: how much of a suspicious stream is kept as evidence."""
@@ -40,14 +46,16 @@ class Observation(msgspec.Struct, array_like=True, gc=False):
     """The score that a shift of traffic *within* the segment may have added."""
     steps: int
     k: int
-    reached: list[int]
-    passed: list[int]
+    reached: tuple[int, ...]
+    passed: tuple[int, ...]
 
 
-class Rules(NamedTuple):
+class Rules(msgspec.Struct, frozen=True, gc=False):
     threshold: float
     """The wealth at which a shift is believed."""
     min_length_change: float
+    baseline_error: float
+    """Of a mean score, at the baseline's own mix of traffic."""
     caution: float
     """Multiplies the margin."""
     memory: int
@@ -77,13 +85,16 @@ def _equal_pairs(values: Iterable[object]) -> int:
     return sum(n * (n - 1) for n in Counter(filter(None, values)).values() if n > 1)
 
 
-def margins(run: Sequence[Observation], caution: float) -> tuple[float, float]:
+def margins(run: Sequence[Observation], rules: Rules) -> tuple[float, float]:
     """The mean scores, downward and upward, that healthy traffic like this could keep up."""
     error = systematic_error(run)
     # A margin of many errors would leave a deployment with few distinct prompts all but blind.
-    margin = caution * max(_LEAST_MARGIN, min(2.4 * error, _LEAST_MARGIN + 1.45 * error))
+    margin = max(_LEAST_MARGIN, min(2.4 * error, _LEAST_MARGIN + 1.45 * error))
+    # Traffic can narrow in many ways, and one of them will find the baseline's worst segment.
+    margin += min(0.12, 2 * max(0, error - 2.3 * rules.baseline_error))
     tilt = sum(map(_TILT, run)) / len(run)
-    return margin + min(0.4, max(0, tilt - 0.04)), margin + 0.1 + min(0.4, max(0, -tilt - 0.04))
+    down, up = (min(0.4, max(0, way * tilt - 0.04)) for way in (FALL, RISE))
+    return rules.caution * margin + down, rules.caution * margin + up + _RISE_MARGIN
 
 
 class Shift(msgspec.Struct, array_like=True):
@@ -95,15 +106,22 @@ class Shift(msgspec.Struct, array_like=True):
     since: int | None = None
     """The number of the first request after the change; None while there is none."""
     change_at: float = 0.0
-    recovered_under: float = 0.0
+    size: float = 0.0
+    """The mean score when it began."""
+    ends_at: float = 0.0
+    """The wealth at which its end is believed."""
+
+    @property
+    def way_back(self) -> float:
+        """The mean score under which it is over. The gap to the margin keeps it from flapping."""
+        return min(max(self.margin + 0.05, 0.4 * self.size), self.margin + 0.3)
 
     def update(self, score: float, recent: Sequence[Observation], rules: Rules) -> bool:
         """True if the shift began or ended."""
         if self.since is None:
             wealth = self.bets.bet(self.direction * score - self.margin)
             return wealth >= rules.threshold and self._begin(recent, rules)
-        level = max(self.margin, self.recovered_under)
-        if self.bets.bet(level - self.direction * score) < rules.threshold:
+        if self.bets.bet(self.way_back - self.direction * score) < self.ends_at:
             return False
         self.end()
         return True
@@ -116,41 +134,19 @@ class Shift(msgspec.Struct, array_like=True):
         scores = [self.direction * seen.score for seen in recent]
         start = change_point(scores)
         run, mean = recent[start:], sum(scores[start:]) / (len(scores) - start)
-        margin = margins(run, rules.caution)[self.direction == RISE]
+        margin = margins(run, rules)[self.direction == RISE]
         if mean <= margin or -self.direction * _length_change(run) < rules.min_length_change:
             self.bets.limit(rules.threshold / 20)
             return False
-        self.since, self.change_at, self.recovered_under = run[0].number, run[0].ts, 0.4 * mean
-        self.bets = EDetector()
+        self.since, self.change_at, self.size = run[0].number, run[0].ts, mean
+        self.bets, self.ends_at = EDetector(), rules.threshold**0.7
         return True
-
-
-class Streak(msgspec.Struct, array_like=True):
-    """A cumulative sum for gross faults. Once on, it stays on until it is back at 0."""
-
-    level: float = 0.0
-    on: bool = False
-    change_at: float = 0.0
-    requests: int = 0
-    alpha: float = 0.0
-
-    def add(self, weight: float, ts: float, alpha: float, needed: float) -> bool:
-        """True if it went on or off."""
-        if not self.level:
-            self.change_at, self.requests, self.alpha = ts, 0, 0.0
-        self.level = min(4 * needed, max(0.0, self.level + weight))
-        if weight > 0:
-            self.requests += 1
-            self.alpha += alpha
-        was_on, self.on = self.on, self.level > 0 if self.on else self.level >= needed
-        return self.on != was_on
 
 
 class Watch(msgspec.Struct, array_like=True):
     fall: Shift = msgspec.field(default_factory=lambda: Shift(FALL))
     rise: Shift | None = None
-    dead: Streak = msgspec.field(default_factory=Streak)
-    loops: Streak = msgspec.field(default_factory=Streak)
+    streaks: dict[Fault, Streak] = {}
     recent: list[Observation] = []
     scored: int = 0
     last_number: int = 0
@@ -158,10 +154,12 @@ class Watch(msgspec.Struct, array_like=True):
     gap: float = 1.0
     """The usual count of the deployment's requests from one of this stream's to the next."""
 
-    @property
-    def alarmed(self) -> bool:
-        rose = self.rise is not None and self.rise.since is not None
-        return self.fall.since is not None or self.dead.on or self.loops.on or rose
+    def troubles(self) -> set[Way]:
+        ways = {WAYS[fault] for fault, streak in self.streaks.items() if streak.on}
+        return ways | {"down" if shift.direction == FALL else "up" for shift in self._shifts()}
+
+    def has(self, fault: Fault) -> bool:
+        return fault in self.streaks and self.streaks[fault].on
 
     def hear(self, number: int, ts: float) -> None:
         if self.last_number:
@@ -182,22 +180,42 @@ class Watch(msgspec.Struct, array_like=True):
             self._review(rules)
         return changed
 
+    def note_fault(self, fault: Fault, weight: float, sample: Sample) -> bool:
+        """True if the fault began or ended."""
+        streak = self.streaks.setdefault(fault, Streak(sample.ts))
+        changed = streak.add(weight, sample.alpha)
+        if not streak.level:
+            del self.streaks[fault]
+        return changed
+
+    def is_due(self) -> bool:
+        """Evidence is retold as it grows, but not once a recovery waters it down."""
+        if self.scored % (2 * _REVIEW_EVERY):
+            return False
+        latest = fmean(seen.score for seen in self.recent[-_REVIEW_EVERY:])
+        return any(
+            shift.direction * latest > shift.way_back and shift.bets.wealth < _SUSPICIOUS
+            for shift in self._shifts()
+        )
+
     def since(self, number: int) -> list[Observation]:
         return [seen for seen in self.recent if seen.number >= number]
 
     def calm_down(self) -> None:
-        self.fall.end()
-        if self.rise is not None:
-            self.rise.end()
-        self.dead, self.loops = Streak(), Streak()
+        for shift in self._shifts():
+            shift.end()
+        self.streaks = {}
+
+    def _shifts(self) -> list[Shift]:
+        return [shift for shift in (self.fall, self.rise) if shift and shift.since is not None]
 
     def _review(self, rules: Rules) -> None:
-        self.fall.margin, upward = margins(self.recent[-rules.memory :], rules.caution)
+        self.fall.margin, upward = margins(self.recent[-rules.memory :], rules)
         wealth = self.fall.bets.wealth
         if self.rise is not None:
             self.rise.margin = upward
             wealth = max(wealth, self.rise.bets.wealth)
-        keep = rules.memory * (_LONGEST_RUN if self.alarmed or wealth > 300 else 1)
+        keep = rules.memory * (_LONGEST_RUN if self._shifts() or wealth > _SUSPICIOUS else 1)
         del self.recent[:-keep]
 
 

@@ -20,6 +20,16 @@ from specwatch.finding import (
 from specwatch.record import Record
 
 Claim = Literal["fell", "dead", "rose", "degenerate", "mix_moved", "incomparable"]
+Way = Literal["down", "up", "mix", "unknown"]
+WAYS: dict[Claim, Way] = {
+    "fell": "down",
+    "dead": "down",
+    "rose": "up",
+    "degenerate": "up",
+    "mix_moved": "mix",
+    "incomparable": "unknown",
+}
+"""Claims that go the same way may have the same cause."""
 
 
 class Testimony(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,0 +1,1 @@
+"""The evaluation of the drift detector, on traffic resampled from recorded requests."""

@@ -1,0 +1,151 @@
+"""Many replicas, and clients that do not behave."""
+
+import pytest
+
+from benchmarks.drift import scenarios
+from benchmarks.drift.streams import mostly
+from tests.support.drift import Watched, learned, requests_between
+
+
+def serve_fleet(watched, count, bad, *, replicas=10, **fields):
+    """The replicas numbered in `bad` are strongly skewed."""
+    stream = watched.stream
+    for good, skewed in zip(stream.rows(count), stream.rows(count, "strong"), strict=True):
+        number = stream.random.randrange(replicas)
+        row = skewed if number in bad else good
+        watched.feed([stream.record(row, replica=f"pod-{number}", **fields)])
+    return watched
+
+
+@pytest.mark.parametrize("silent", [True, False])
+@pytest.mark.parametrize("bad", [{3}, {1, 2, 5, 7, 8}])
+def test_the_bad_replicas_among_ten_are_named_and_no_others(bad, silent):
+    watched = learned(replicas=10)
+    changed_at = watched.stream.now
+    finding = serve_fleet(watched, 2000, bad, silent=silent).finding
+    assert finding.replicas == tuple(f"pod-{number}" for number in sorted(bad))
+    assert requests_between(changed_at, finding.opened_at) <= 500
+    assert finding.length_change_ratio.value == pytest.approx(-0.29, abs=0.04)
+    resolved = watched.serve(2500).finding
+    assert (resolved.state, resolved.replicas) == ("resolved", finding.replicas)
+
+
+@pytest.mark.parametrize("silent", [True, False])
+def test_a_rolling_update_of_200_replicas_and_its_roll_back_are_one_finding(silent):
+    watched = learned(replicas=200)
+    for updated in (*range(10, 200, 20), *[200] * 8):
+        serve_fleet(watched, 400, range(updated), replicas=200, silent=silent)
+    assert len(watched.finding.replicas) == 200
+    for updated in range(180, 0, -20):
+        serve_fleet(watched, 400, range(updated), replicas=200, silent=silent)
+    assert watched.finding.state == "open"
+    assert watched.serve(12_000).finding.state == "resolved"
+
+
+def test_a_dead_draft_on_200_replicas_is_one_finding_that_keeps_all_their_names():
+    watched = learned(replicas=200).serve(3000, accepted=[0] * 50).serve(8000)
+    assert (watched.finding.verdict, watched.finding.state) == ("dead_draft", "resolved")
+    assert len(watched.finding.replicas) == 200
+
+
+def test_200_healthy_replicas_raise_nothing():
+    assert learned(replicas=200).serve(20_000).findings == []
+
+
+def test_two_bad_versions_are_two_findings():
+    watched = learned(replicas=2)
+    for _ in range(50):
+        watched.serve(1, "strong", replica="pod-0", target="v2")
+        watched.serve(1, "strong", replica="pod-1", target="v3")
+    assert sorted(finding.replicas for finding in watched.pages) == [("pod-0",), ("pod-1",)]
+
+
+def test_a_bad_replica_that_ships_in_large_batches_is_named_alone_and_does_not_flap():
+    watched = learned(replicas=10)
+    for number in list(range(10)) * 6:
+        arm = "strong" if number == 4 else "aligned"
+        watched.serve(60, arm, silent=True, replica=f"pod-{number}")
+        assert {finding.replicas for finding in watched.findings} <= {("pod-4",)}
+    assert watched.finding.state == "open"
+
+
+def test_a_finding_resolves_when_its_replica_is_taken_away():
+    watched = serve_fleet(learned(replicas=10), 1000, {9}, silent=True)
+    assert serve_fleet(watched, 1000, (), replicas=9).finding.state == "resolved"
+
+
+def test_replicas_with_sticky_traffic_raise_nothing():
+    watched = learned()
+    for row in watched.stream.rows(12_000):
+        watched.feed([watched.stream.record(row, replica=f"{row.domain}-{row.temperature}")])
+    assert watched.findings == []
+
+
+def test_after_a_restart_the_short_requests_that_finish_first_raise_no_page():
+    watched = learned()
+    for _ in range(3):
+        rows = sorted(watched.stream.rows(1000), key=lambda row: len(row.accepted))
+        watched.feed(
+            watched.stream.record(row, replica=f"pod-{watched.stream.sent // 1000}") for row in rows
+        )
+    assert watched.pages == []
+
+
+def test_a_retrying_client_does_not_page():
+    watched = learned()
+    assert watched.feed(scenarios.retrying_client(watched.stream)).findings == []
+
+
+def test_retries_are_known_by_their_steps_when_no_client_is_named():
+    watched = Watched().learn(client=None)
+    for record in scenarios.retrying_client(watched.stream):
+        record.client = None
+        watched.feed([record])
+    assert watched.pages == []
+
+
+def test_a_client_with_many_hard_prompts_does_not_page_and_does_not_hide_a_skew():
+    watched = learned()
+    for arm, pages in (("aligned", 0), ("strong", 1)):
+        rows = zip(watched.stream.rows(1500, arm), watched.stream.rows(1500, "strong"), strict=True)
+        for usual, hard in rows:
+            watched.feed([watched.stream.record(usual, silent=True)])
+            watched.feed([watched.stream.record(hard, silent=True, client="batch-job")])
+        assert len(watched.pages) == pages
+
+
+@pytest.mark.parametrize("in_baseline", [{"client": "gateway"}, {}], ids=["always", "put in later"])
+def test_all_traffic_from_one_gateway_leaves_the_detector_as_quick(in_baseline):
+    watched = Watched().learn(**in_baseline)
+    watched.serve(1500, weight=mostly("prose"), client="gateway")
+    changed_at = watched.stream.now
+    (page,) = watched.serve(100, "strong", client="gateway").pages
+    assert requests_between(changed_at, page.opened_at) <= 40
+
+
+def test_a_load_test_that_sends_a_few_requests_over_and_over_is_scored():
+    watched = Watched()
+    good = watched.stream.rows(8)
+    watched.feed(watched.stream.record(row) for row in good * 400)
+    assert watched.findings == []
+    halved = (
+        watched.stream.record(row, accepted=[n // 2 for n in row.accepted]) for row in good * 10
+    )
+    assert watched.feed(halved).verdicts == ["acceptance_drop"]
+
+
+@pytest.mark.parametrize("field", ["replica", "workload", "client", "target", "adapter"])
+def test_state_stays_bounded_under_a_flood_of_names_and_the_detector_still_sees(field):
+    watched = learned()
+
+    def size_after_flood():
+        for row in watched.stream.rows(8000):
+            flooded = watched.stream.sent % 3 > 0
+            names = {field: f"name-{watched.stream.sent}"} if flooded else {}
+            watched.feed([watched.stream.record(row, **names)])
+        return len(watched.detector.snapshot())
+
+    assert size_after_flood() < 700_000
+    assert size_after_flood() < 700_000
+    assert watched.pages == []
+    assert len(watched.serve(100, "strong", silent=True).pages) == 1
