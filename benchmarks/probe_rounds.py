@@ -34,8 +34,8 @@ class Rounds:
     ) -> list[Record]:
         """`switches` are the replay engine's controls. `named` overrides what the records say."""
         controls, name = Controls(**switches), str(next(self._names))
-        fields = {"target": controls.target, "draft": controls.draft, "method": "eagle3", "k": K}
-        fields |= {"model": "chat", "replica": replica, "ts": ts, **(named or {})}
+        identity = {"target": controls.target, "draft": controls.draft, "method": "eagle3", "k": K}
+        fields = {"model": "chat", "replica": replica, "ts": ts, **identity, **(named or {})}
         return [self._record(prompt, controls, name, fields) for prompt in self.prompts]
 
     def _record(self, prompt: str, controls: Controls, name: str, fields: dict[str, Any]) -> Record:

@@ -96,7 +96,7 @@ def _verdict(probes: Paired | None, live: Live | None, max_loss: float) -> tuple
         return "unknown", f"Fewer than {MIN_PAIRS} prompts were measured on both sides."
     bound = f"{200 * max_loss:g}%"
     if max(interval.low for interval in intervals) > -2 * max_loss:
-        return "pass", f"No sure loss over {100 * max_loss:g}%, and one of {bound} is ruled out."
+        return "pass", f"The canary keeps up with the stable: a loss of {bound} is ruled out."
     return "unknown", f"A loss of {bound} is not ruled out; use more prompts, or wait for traffic."
 
 

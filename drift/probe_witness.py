@@ -7,6 +7,7 @@ A fleet of 200 replicas runs nearly two million rounds a year, so a fall must ma
 reach p = 1e-8: in one round, or in two in a row together. The second round is asked for at once.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, median
@@ -30,6 +31,7 @@ from specwatch.settings.drift import DriftSettings
 
 _T = TypeVar("_T")
 _SUSPECT_P, _CERTAIN_P, _RECOVERED_P = 1e-3, 1e-8, 0.05
+_RANK = re.compile(r"/dp\d+$")
 _REFERENCE_READINGS = 5
 _REMEMBERED = 8
 _FORGET_AFTER_S = 3 * 3600
@@ -135,7 +137,7 @@ class ProbeWitness:
             return None
         name = f"{_pod(record.replica)} {probe.round}"
         identity = _Identity(record.target, record.draft, record.method, record.engine_version)
-        current = rounds[name] = rounds.pop(name, None) or _Round(record.ts, identity)
+        current = rounds.setdefault(name, _Round(record.ts, identity))
         current.probes += 1
         if reading := reading_of(record):
             current.replicas.add(record.replica or "")
@@ -273,4 +275,4 @@ def _remember(recent: list[_T], item: _T) -> None:
 
 def _pod(replica: str | None) -> str:
     """A round is spread over the data-parallel ranks of its engine."""
-    return (replica or "").partition("/dp")[0]
+    return _RANK.sub("", replica or "")

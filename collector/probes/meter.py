@@ -1,7 +1,8 @@
-"""Learn a probe's acceptance from the best source there is: tap, response, or counters."""
+"""Send a probe when the engine has room, and measure it by tap, response or counters."""
 
 import asyncio
 import secrets
+import time
 
 from specwatch.catalogue import probes as catalogue
 from specwatch.collector.pipeline import Observation, Pipeline
@@ -9,12 +10,16 @@ from specwatch.collector.probes.prompts import Prompt
 from specwatch.collector.probes.sender import ProbeFailed, ProbeSender, Unmeasured
 from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.engines.client import EngineDown
+from specwatch.engines.dialect import Description
 from specwatch.engines.responses import stats_hint
 from specwatch.errors import CannotTell
 from specwatch.record import Record
 
 _TAP_DELAY_S = 5.0
 _MAX_TICKETS = 256
+_POLL_S = 0.25
+_QUEUED_S = 0.1
+"""A request that has waited less is only waiting for the next step."""
 
 
 class ProbeMeter:
@@ -27,6 +32,24 @@ class ProbeMeter:
         self._drafted = catalogue.PROBE_DRAFT_TOKENS.create(pipeline.registry)
         self._accepted = catalogue.PROBE_ACCEPTED_TOKENS.create(pipeline.registry)
         pipeline.claim_probe = self._claim
+
+    async def wait_for_room(self, patience_s: float) -> None:
+        """A rollout asks just as its engine comes up, so an obstacle is first waited out."""
+        deadline = time.monotonic() + patience_s
+        while obstacle := self._obstacle():
+            if time.monotonic() > deadline:
+                raise CannotTell(f"the engine {obstacle} for {patience_s:.0f} s")
+            await asyncio.sleep(_POLL_S)
+
+    def _obstacle(self) -> str | None:
+        if self._scraper.description is None or self._pipeline.state.engine_up is False:
+            return "has not answered"
+        if self._scraper.asleep:
+            return "has been asleep"
+        queues = (load.aged() for load in self._pipeline.state.loads.values() if load.waiting)
+        if any(q.longest_wait_s is None or q.longest_wait_s > _QUEUED_S for q in queues):
+            return "has had a queue"
+        return None
 
     async def measure(self, prompt: Prompt) -> Record:
         """Raises Unmeasured, or CannotTell if no further probe would fare better."""
@@ -81,17 +104,17 @@ class ProbeMeter:
         return answers[0]
 
     def _advice(self, cause: CannotTell) -> str:
-        engine = self._scraper.description and self._scraper.description.engine
-        return f"{cause}; use the tap, or {stats_hint(engine)}"
+        return f"{cause}; use the tap, or {stats_hint(self._engine().engine)}"
+
+    def _engine(self) -> Description:
+        return self._scraper.description or Description()
 
     async def _send(self, prompt: Prompt, ticket: str | None = None) -> Record:
-        if self._scraper.description is None:
-            raise ProbeFailed(f"{self._sender.name} has not answered yet")
         if self._pipeline.settings.tap and ticket is None:
             ticket, _ = self._new_ticket()  # the tap may connect before the probe ends
         result = "failed"
         try:
-            record = await self._sender.send(prompt, self._scraper.description, ticket)
+            record = await self._sender.send(prompt, self._engine(), ticket)
             result = "ok"
         finally:
             self._sent.labels(self._pipeline.state.deployment, result).inc()

@@ -26,12 +26,9 @@ from specwatch.record import Record
 from specwatch.strata import Sums, request_alpha, stratum
 
 log = logging.getLogger(__name__)
-PATIENCE_S, GATE_PATIENCE_S = 600.0, 20.0
-"""How long a probe waits for the engine's queue to empty."""
+PATIENCE_S, GATE_PATIENCE_S = 600.0, 30.0
+"""How long a probe waits for the engine to be up, awake and without a queue."""
 _RETRY_S = 300.0
-_POLL_S = 0.25
-_QUEUED_S = 0.1
-"""A request that has waited less is only waiting for the next step."""
 _LIVE_REQUESTS, _LIVE_S = 2000, 900.0
 
 
@@ -65,11 +62,8 @@ class ProbeRunner:
         pipeline.on_identity_change.append(self._note_identity)
         pipeline.on_order.append(self._obey)
         pipeline.on_traffic.append(self._note_traffic)
-        try:
-            async with in_background("probing", self._probe_forever):
-                yield
-        finally:
-            self._meter = None
+        async with in_background("probing", self._probe_forever):
+            yield
 
     async def report(self) -> Report:
         """A fresh round without pauses. Gates that ask at the same time share it."""
@@ -107,10 +101,10 @@ class ProbeRunner:
                 await asyncio.sleep(
                     max(self._settings.pause_s, self._budget.take(time.monotonic()))
                 )
-            await self._yield_to_traffic(GATE_PATIENCE_S if for_gate else PATIENCE_S)
+            if self._meter is None:
+                raise CannotTell("this collector sends no probes; set `probes.enabled`")
+            await self._meter.wait_for_room(GATE_PATIENCE_S if for_gate else PATIENCE_S)
             async with self._one_at_a_time:
-                if self._meter is None:
-                    raise CannotTell("this collector sends no probes; set `probes.enabled`")
                 if changes != self._changes:
                     raise CannotTell("the engine's identity changed during the round")
                 record = await self._meter.measure(prompt)
@@ -125,17 +119,6 @@ class ProbeRunner:
         for record in report.probes:
             self._pipeline.ship(record)
         return report
-
-    async def _yield_to_traffic(self, patience_s: float) -> None:
-        deadline = time.monotonic() + patience_s
-        while self._has_queue():
-            if time.monotonic() > deadline:
-                raise CannotTell(f"the engine has had a queue for {patience_s:.0f} s")
-            await asyncio.sleep(_POLL_S)
-
-    def _has_queue(self) -> bool:
-        loads = (load.aged() for load in self._state.loads.values() if load.waiting)
-        return any(load.longest_wait_s is None or load.longest_wait_s > _QUEUED_S for load in loads)
 
     def _say(self, problem: str | None) -> None:
         self._usable.labels(self._state.deployment).set(problem is None)

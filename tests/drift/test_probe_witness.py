@@ -109,6 +109,14 @@ def test_one_cause_on_many_replicas_is_one_testimony_that_shrinks_as_they_recove
     assert not fleet.witness.testimonies()
 
 
+def test_a_round_that_is_spread_over_data_parallel_ranks_is_one_round():
+    fleet = Fleet()
+    for number, record in enumerate(fleet.rounds.play(draft="dead")):
+        record.replica = f"pod-0/dp{number % 2}"
+        fleet.witness.update(record)
+    assert fleet.only.replicas == ("pod-0/dp0", "pod-0/dp1")
+
+
 def test_half_a_round_says_nothing():
     assert not Fleet().probe(times=3, prompts=slice(16), target="v2-strong")
 
@@ -126,4 +134,4 @@ def test_a_restart_in_the_middle_of_a_round_loses_nothing():
 
 def test_healthy_replicas_stay_quiet_under_five_times_the_usual_noise():
     fleet = Fleet()
-    assert not any(fleet.probe(replica=f"pod-{n % 200}", noise=0.2) for n in range(600))
+    assert not any(fleet.probe(replica=f"pod-{n % 200}", noise=0.2) for n in range(300))

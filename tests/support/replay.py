@@ -78,10 +78,10 @@ def send(urls, requests, **traffic):
         return thread.submit(asyncio.run, sending).result()
 
 
-def post(url, body, headers=None):
+def post(url, body, headers=None, timeout_s=60):
     headers = {"Content-Type": "application/json"} | (headers or {})
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
-    with urllib.request.urlopen(request, timeout=60) as response:
+    with urllib.request.urlopen(request, timeout=timeout_s) as response:
         return json.load(response)
 
 

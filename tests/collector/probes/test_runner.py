@@ -119,6 +119,22 @@ async def test_no_probe_joins_a_queue(pod, monkeypatch):
     assert pod.metric("probes_total") is None
 
 
+async def test_a_gate_that_asks_before_the_engine_is_known_waits_for_it(pod):
+    async with pod("tap") as pod:
+        pod.scraper.description = None
+        asked = asyncio.create_task(pod.runner.report())
+        await pod.scraper.scrape()
+        assert len((await asked).probes) == 32
+
+
+async def test_a_sleeping_engine_is_left_asleep(pod, monkeypatch):
+    monkeypatch.setattr(runner_module, "GATE_PATIENCE_S", 0.1)
+    async with pod("stats") as pod:
+        monkeypatch.setattr(ScrapeSource, "asleep", True)
+        assert "asleep" in (await pod.runner.report()).problem
+    assert pod.metric("probes_total") is None
+
+
 async def test_a_client_cannot_pass_off_its_request_as_a_probe_even_with_a_used_ticket(pod):
     async with pod("tap", {"first_round_s": 0}) as pod:
         tickets = []
