@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from specwatch.serving.bench.results import Results
 
 MAX_LOAD = 10_000
+MAX_REQUESTS = 1_000_000
 _FILE = click.Path(path_type=Path)
 
 
@@ -50,9 +53,8 @@ Examples:
 @click.option("--rate", metavar="N,...", help="Requests a second, in an open loop.")
 @click.option(
     "--requests",
-    type=click.IntRange(1, 1_000_000),
-    metavar="N",
-    help="For each cell.  [default: 20 a client, at least 120]",
+    metavar="N[,...]",
+    help="For each cell, or one number for each load.  [default: 20 a client, at least 120]",
 )
 @click.option("--rounds", type=click.IntRange(1), default=5, metavar="N", help="Turns of each arm.")
 @click.option("--max-tokens", type=click.IntRange(1), default=256, metavar="N")
@@ -84,6 +86,7 @@ def command(
     out: Path,
     concurrency: str | None,
     rate: str | None,
+    requests: str | None,
     chat: bool,
     gpu_hour_price: float | None,
     prices: Path | None,
@@ -110,7 +113,9 @@ def command(
     specs = parse_arms(arms)
     prompts = [p.as_chat() if chat else p for f in files or [BUILT_IN] for p in read_prompts(f)]
     token = load_settings(config).upstream_token
-    plan = Plan(prompts=prompts, loads=_loads(concurrency, rate), token=token, **plan_fields)
+    plan = Plan(
+        prompts=prompts, loads=_loads(concurrency, rate, requests), token=token, **plan_fields
+    )
     if prices and gpu_hour_price is None:
         raise BadInput("--prices needs --gpu-hour-price, to have something to compare with")
     hosted = cost.read_prices(prices or cost.BUILT_IN_PRICES)
@@ -135,22 +140,27 @@ def command(
     ctx.exit(1 if any(cell.failures == cell.requests for cell in results.cells) else 0)
 
 
-def _loads(concurrency: str | None, rate: str | None) -> "list[Load]":
+def _loads(concurrency: str | None, rate: str | None, requests: str | None) -> "list[Load]":
     from specwatch.serving.bench.plan import Load
 
-    clients = _numbers(concurrency or ("" if rate else "1,8,32"), "--concurrency", int)
-    rates = _numbers(rate or "", "--rate", float)
-    if not clients + rates:
-        raise BadInput("--concurrency: expected numbers such as 1,8,32")
-    return [Load(concurrency=int(n)) for n in clients] + [Load(rate=n) for n in rates]
+    clients = _numbers(concurrency or ("" if rate else "1,8,32"), "--concurrency", int, MAX_LOAD)
+    loads = [Load(concurrency=int(n)) for n in clients]
+    loads += [Load(rate=n) for n in _numbers(rate or "", "--rate", float, MAX_LOAD)]
+    if not loads or len(set(loads)) < len(loads):
+        raise BadInput("--concurrency, --rate: expected different numbers, such as 1,8,32")
+    if counts := _numbers(requests or "", "--requests", int, MAX_REQUESTS):
+        if len(counts) not in (1, len(loads)):
+            raise BadInput(f"--requests: give one number, or one for each of {len(loads)} loads")
+        loads = [replace(load, requests=int(n)) for load, n in zip(loads, cycle(counts))]
+    return sorted(loads, key=lambda load: (load.rate or 0, load.clients))
 
 
-def _numbers(text: str, flag: str, kind: type[int] | type[float]) -> list[float]:
+def _numbers(text: str, flag: str, kind: type[int] | type[float], most: int) -> list[float]:
     numbers = [math.nan]
     with contextlib.suppress(ValueError):
-        numbers = sorted({kind(word) for word in text.replace(",", " ").split()})
-    if not all(0 < number <= MAX_LOAD for number in numbers):
-        raise BadInput(f"{flag}: expected numbers above 0 and up to {MAX_LOAD:,}, such as 1,8,32")
+        numbers = [kind(word) for word in text.replace(",", " ").split()]
+    if not all(0 < number <= most for number in numbers):
+        raise BadInput(f"{flag}: expected numbers above 0 and up to {most}, such as 1,8,32")
     return numbers
 
 

@@ -15,6 +15,8 @@ class Load:
 
     concurrency: int | None = None
     rate: float | None = None
+    requests: int | None = None
+    """For each arm; by default 20 a client, and at least 120."""
 
     @property
     def clients(self) -> int:
@@ -25,7 +27,6 @@ class Load:
 class Plan:
     prompts: list[Prompt]
     loads: list[Load]
-    requests: int | None = None
     rounds: int = 5
     max_tokens: int = 256
     temperature: float = 0.7
@@ -39,9 +40,9 @@ class Plan:
     def round_sizes(self, load: Load) -> list[int]:
         """A round ends with clients running dry, so a short one would not be at its concurrency.
 
-        >>> Plan(prompts=[], loads=[], requests=100).round_sizes(Load(8))
+        >>> Plan(prompts=[], loads=[]).round_sizes(Load(8, requests=100))
         [34, 33, 33]
         """
-        requests = self.requests or max(MIN_DEFAULT_REQUESTS, DEFAULT_WAVES * load.clients)
+        requests = load.requests or max(MIN_DEFAULT_REQUESTS, DEFAULT_WAVES * load.clients)
         rounds = max(1, min(self.rounds, requests // (MIN_WAVES_PER_ROUND * load.clients)))
         return [requests // rounds + (n < requests % rounds) for n in range(rounds)]

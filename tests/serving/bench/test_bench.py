@@ -27,7 +27,7 @@ class Silent:
         pass
 
 
-async def run_scripted(tmp_path, reply, **plan):
+async def run_scripted(tmp_path, reply, load):
     """Two arms on a scripted server. Return the results, and each request with its arm."""
     seen = []
 
@@ -41,7 +41,7 @@ async def run_scripted(tmp_path, reply, **plan):
     app = web.Application()
     app.add_routes([web.post("/{arm}/v1/completions", complete), web.get("/{a}/v1/models", models)])
     prompts = [Prompt(f"prompt {n}", "w") for n in range(3)]
-    plan = Plan(**{"prompts": prompts, "loads": [Load(1)], "quality_prompts": 0} | plan)
+    plan = Plan(prompts=prompts, loads=[load], quality_prompts=0)
     results = empty_results(plan, None, None)
     async with TestServer(app) as server:
         arms = parse_arms(tuple(f"{arm}={server.make_url(f'/{arm}')}" for arm in "ab"))
@@ -50,7 +50,7 @@ async def run_scripted(tmp_path, reply, **plan):
 
 
 async def test_arms_take_turns_with_the_same_prompts_and_never_a_warm_cache(tmp_path):
-    results, seen = await run_scripted(tmp_path, lambda n: TOKEN + END, requests=8)
+    results, seen = await run_scripted(tmp_path, lambda n: TOKEN + END, Load(1, requests=8))
     assert "".join(arm for arm, _ in seen) == "aabb" + "aaaabbbb" + "bbbbaaaa"
     prompts = {arm: [body["prompt"] for name, body in seen if name == arm] for arm in "ab"}
     assert prompts["a"] == prompts["b"]
@@ -68,14 +68,14 @@ async def test_arms_take_turns_with_the_same_prompts_and_never_a_warm_cache(tmp_
 )
 async def test_a_failure_with_status_200_is_counted(tmp_path, failure, cause):
     results, _ = await run_scripted(
-        tmp_path, lambda n: TOKEN + END if n % 2 else failure, requests=4
+        tmp_path, lambda n: TOKEN + END if n % 2 else failure, Load(1, requests=4)
     )
     assert [cell.errors for cell in results.cells] == [{cause: 2}] * 2
 
 
 async def test_an_open_loop_sends_every_request(tmp_path):
-    loads = [Load(rate=500)]
-    results, _ = await run_scripted(tmp_path, lambda n: TOKEN + END, loads=loads, requests=20)
+    load = Load(rate=500, requests=20)
+    results, _ = await run_scripted(tmp_path, lambda n: TOKEN + END, load)
     assert [(c.concurrency, c.rate, c.requests) for c in results.cells] == [(None, 500, 20)] * 2
 
 
@@ -145,6 +145,7 @@ def test_arms_from_profiles_are_started_one_after_another(cli, tmp_path, monkeyp
         (["--arm=http://127.0.0.1:1"], 2, "expected NAME=URL"),
         (["--arm=a=127.0.0.1:1", "--arm=a=127.0.0.1:2"], 2, "the same name"),
         (["--arm=a=127.0.0.1:1", "--concurrency=1,x"], 2, "--concurrency: expected numbers"),
+        (["--arm=a=127.0.0.1:1", "--requests=1,2"], 2, "one for each of 3 loads"),
         (["--arm=a=127.0.0.1:1", "--prompts=missing.txt"], 2, "cannot read missing.txt"),
         (["--arm=a=127.0.0.1:{port}"], 3, "arm a: cannot read"),
     ],
