@@ -9,12 +9,18 @@ from dataclasses import dataclass
 
 from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.padding import pad_target
-from specwatch.serving.lab.server import HOST, Server, free_port, serving
+from specwatch.serving.lab.processes import HOST, Server, free_port, serving
 
 MODEL = "lab"
 K = 3
 PADDED_PARAMETERS = 6e9
-_ENVIRONMENT = {
+NGRAM = {
+    "method": "ngram",
+    "num_speculative_tokens": K,
+    "prompt_lookup_min": 2,
+    "prompt_lookup_max": 4,
+}
+VLLM_ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_OFFLINE": "1",
@@ -34,9 +40,10 @@ class Setup:
     flags: Sequence[str] = ()
 
 
-def eagle3(lab: Lab, head: str = "v1") -> dict[str, object]:
-    folder = lab.workspace.require(lab.workspace.head(head))
-    return {"method": "eagle3", "model": str(folder), "num_speculative_tokens": K}
+def eagle3(lab: Lab, k: int = K) -> dict[str, object]:
+    """With the head that was fitted to v1."""
+    head = lab.workspace.require(lab.workspace.head("v1"))
+    return {"method": "eagle3", "model": str(head), "num_speculative_tokens": k}
 
 
 class Engine:
@@ -54,7 +61,7 @@ class Engine:
     async def running(self, setup: Setup) -> AsyncIterator[None]:
         self._put_target_in_place(setup)
         command = [*self._lab.vllm, "serve", str(self._target), *self._flags(setup)]
-        env = os.environ | _ENVIRONMENT | {"SPECWATCH_TAP": str(self.tap)}
+        env = os.environ | VLLM_ENVIRONMENT | {"SPECWATCH_TAP": str(self.tap)}
         log = self._lab.results / f"vllm-{self.name}.log"
         async with serving(self.server, "/health", command, env, log):
             self._lab.log.info("%s serves %s", self.name, setup.target)

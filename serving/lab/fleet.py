@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from specwatch.serving.lab.engine import Engine, Setup
@@ -19,20 +20,25 @@ class Replica(NamedTuple):
 async def fleet(
     lab: Lab, setups: Mapping[str, Setup], **settings: str
 ) -> AsyncIterator[dict[str, Replica]]:
-    """They start and stop together, which takes hardly longer than one alone."""
-    stacks = {name: contextlib.AsyncExitStack() for name in setups}
+    engines = {name: Engine(lab, name) for name in setups}
+    sidecars = {name: Sidecar(lab, engines[name]) for name in setups}
+    servers = [engines[name].running(setups[name]) for name in setups]
+    servers += [sidecar.running(**settings) for sidecar in sidecars.values()]
+    async with together(servers):
+        for sidecar in sidecars.values():
+            await sidecar.wait_for_engine()
+        yield {name: Replica(engines[name], sidecars[name]) for name in setups}
 
-    async def start(name: str) -> Replica:
-        engine = Engine(lab, name)
-        sidecar = Sidecar(lab, engine)
-        await stacks[name].enter_async_context(sidecar.running(**settings))
-        await stacks[name].enter_async_context(engine.running(setups[name]))
-        await sidecar.wait_for_tap()
-        return Replica(engine, sidecar)
 
+@contextlib.asynccontextmanager
+async def together(servers: Iterable[AbstractAsyncContextManager[None]]) -> AsyncIterator[None]:
+    """Start them at once and stop them at once, which takes hardly longer than one alone."""
+    stacks = []
     try:
         async with asyncio.TaskGroup() as group:
-            starts = {name: group.create_task(start(name)) for name in setups}
-        yield {name: task.result() for name, task in starts.items()}
+            for server in servers:
+                stacks.append(contextlib.AsyncExitStack())
+                group.create_task(stacks[-1].enter_async_context(server))
+        yield
     finally:
-        await asyncio.gather(*(stack.aclose() for stack in stacks.values()))
+        await asyncio.gather(*(stack.aclose() for stack in stacks))

@@ -54,3 +54,7 @@ class Lab:
     http: aiohttp.ClientSession
     turns: Turns
     log: logging.Logger
+
+    @property
+    def commands_log(self) -> Path:
+        return self.results / "commands.log"

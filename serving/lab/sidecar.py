@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import lzma
 import os
 import sys
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -14,16 +15,18 @@ from specwatch.errors import CannotTell
 from specwatch.finding import Finding
 from specwatch.serving.lab.engine import Engine
 from specwatch.serving.lab.lab import Lab
-from specwatch.serving.lab.server import HOST, Server, eventually, free_port, serving
+from specwatch.serving.lab.processes import (
+    HOST,
+    Output,
+    Server,
+    eventually,
+    free_port,
+    run_command,
+    serving,
+)
 
 _SPECWATCH = (sys.executable, "-m", "specwatch")
 _CATCH_UP_S = 30
-
-
-@dataclass(frozen=True)
-class Output:
-    status: int
-    stdout: bytes
 
 
 class _Findings(msgspec.Struct):
@@ -31,21 +34,7 @@ class _Findings(msgspec.Struct):
 
 
 async def specwatch(lab: Lab, *arguments: str) -> Output:
-    """Run a command to its end. What it prints on standard error goes to commands.log."""
-    with (lab.results / "commands.log").open("ab") as log:
-        child = await asyncio.create_subprocess_exec(
-            *_SPECWATCH,
-            *arguments,
-            env=_environment({}),
-            stdout=asyncio.subprocess.PIPE,
-            stderr=log,
-        )
-    try:
-        stdout, _ = await child.communicate()
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.terminate()
-    return Output(await child.wait(), stdout)
+    return await run_command([*_SPECWATCH, *arguments], _environment({}), lab.commands_log)
 
 
 class Sidecar:
@@ -71,9 +60,10 @@ class Sidecar:
         async with serving(self.server, "/readyz", command, env, log):
             yield
 
-    async def wait_for_tap(self) -> None:
+    async def wait_for_engine(self) -> None:
         async def connected() -> bool:
-            return (await self.server.totals())[collector.TAP_CONNECTED.name] > 0
+            totals = await self.server.totals()
+            return bool(totals[collector.TAP_CONNECTED.name] and totals[collector.ENGINE_UP.name])
 
         if not await eventually(connected, _CATCH_UP_S):
             raise CannotTell("the tap did not connect; is Specwatch installed beside vLLM?")
@@ -93,11 +83,12 @@ class Sidecar:
         body = await self.server.get("/api/v1/findings")
         return msgspec.json.decode(body, type=_Findings).findings
 
-    async def records(self) -> bytes:
+    async def save_records(self, path: Path) -> None:
+        """As xz, which `specwatch replay` reads."""
         output = await specwatch(self._lab, "audit", "records", "--db", self._db)
         if output.status:
-            raise CannotTell(f"could not export the records; see {self._lab.results}/commands.log")
-        return output.stdout
+            raise CannotTell(f"could not export the records; see {self._lab.commands_log}")
+        await asyncio.to_thread(lambda: path.write_bytes(lzma.compress(output.stdout)))
 
 
 def _environment(settings: Mapping[str, str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ import msgspec
 
 from specwatch.errors import CannotTell
 from specwatch.serving.lab.engine import MODEL
-from specwatch.serving.lab.server import Server
+from specwatch.serving.lab.processes import Server
 from specwatch.serving.lab.workspace import WORKLOADS, Prompt
 
 

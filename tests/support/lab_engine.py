@@ -9,14 +9,15 @@ from pathlib import Path
 parser = argparse.ArgumentParser()
 parser.add_argument("serve")
 parser.add_argument("target", type=Path)
-for flag in ("--host", "--port", "--served-model-name"):
-    parser.add_argument(flag, required=True)
+for flag in ("--host", "--port", "--served-model-name", "--speculative-config"):
+    parser.add_argument(flag)
 given, _ = parser.parse_known_args()
 
 version = json.loads((given.target / "config.json").read_text())["replays"]
 command = [
     *(sys.executable, "-m", "specwatch.serving.replay", "--listen", f"{given.host}:{given.port}"),
     *("--model", given.served_model_name, "--target", version, "--seed", "1"),
+    *("--draft", "head-v1" if given.speculative_config else "none"),
     *("--step-ms", "1", "--step-ms-per-request", "0"),
 ]
 os.execv(sys.executable, command)

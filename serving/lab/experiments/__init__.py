@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from specwatch.serving.lab.experiments import gate, overhead, skew
+from specwatch.serving.lab.experiments import bench, gate, overhead, skew
 from specwatch.serving.lab.lab import Lab, Result
 
 Experiment = Callable[[Lab], Awaitable[Result]]
@@ -13,4 +13,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     "skew-unlabelled": partial(skew.run, labelled=False),
     "gate": gate.run,
     "overhead": overhead.run,
+    "bench": bench.methods,
+    "bench-fp8": bench.fp8,
+    "bench-k": bench.depths,
 }

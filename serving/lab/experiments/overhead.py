@@ -14,7 +14,7 @@ from specwatch.catalogue.labels import batch_bucket
 from specwatch.serving.lab.engine import Setup, eagle3
 from specwatch.serving.lab.fleet import Replica, fleet
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.server import Server
+from specwatch.serving.lab.processes import Server
 from specwatch.serving.lab.traffic import EVEN, Traffic, send
 
 MAX_SHARE = 0.02

@@ -1,7 +1,5 @@
 """Does Specwatch count exactly, sleep through a change of traffic, and page for a new target?"""
 
-import io
-import lzma
 from collections.abc import Sequence
 
 import msgspec
@@ -73,21 +71,22 @@ async def run(lab: Lab, labelled: bool) -> SkewResult:
     sidecar = Sidecar(lab, engine)
     traffic = Traffic(lab.workspace.read_prompts(), labelled)
     phases: list[Phase] = []
+    saved = lab.results / "records.jsonl.xz"
     # Without probes, live traffic alone must find the skew.
     async with sidecar.running(probes_enabled="false"):
         try:
             for target, plans in PLANS_BY_TARGET.items():
                 async with engine.running(Setup(target=target, speculation=eagle3(lab))):
-                    await sidecar.wait_for_tap()
+                    await sidecar.wait_for_engine()
                     for plan in plans:
                         phases.append(await _play(plan, target, traffic, engine, sidecar, phases))
                         lab.log.info("%s", phases[-1])
         finally:
-            lines = await sidecar.records()
-            (lab.results / "records.jsonl.xz").write_bytes(lzma.compress(lines))
+            await sidecar.save_records(saved)
         findings = await sidecar.findings()
     (lab.results / "findings.json").write_bytes(msgspec.json.encode(findings))
-    records = [r for r in read_records(io.BytesIO(lines), Record) if isinstance(r, Record)]
+    with saved.open("rb") as file:
+        records = [record for record in read_records(file, Record) if isinstance(record, Record)]
     return judge(phases, findings, records)
 
 

@@ -1,4 +1,4 @@
-"""A child process that serves HTTP on loopback, logs to a file, and ends with its block."""
+"""Child processes: servers on loopback, and commands. None outlives the block that began it."""
 
 import asyncio
 import contextlib
@@ -43,6 +43,25 @@ class Server:
         for sample in await self.samples():
             totals[sample.name] += sample.value
         return totals
+
+
+@dataclass(frozen=True)
+class Output:
+    status: int
+    stdout: bytes
+
+
+async def run_command(command: Sequence[str], env: Mapping[str, str], log: Path) -> Output:
+    """Its standard error goes to `log`."""
+    with log.open("ab") as errors:
+        child = await asyncio.create_subprocess_exec(
+            *command, env=env, stdout=asyncio.subprocess.PIPE, stderr=errors, start_new_session=True
+        )
+    try:
+        stdout, _ = await child.communicate()
+        return Output(await child.wait(), stdout)
+    finally:
+        await _stop(child)
 
 
 def free_port() -> int:
