@@ -9,9 +9,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import aiohttp
 
 from specwatch.acceptance import Totals
+from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.scrape.coverage import Coverage
-from specwatch.collector.state import UNKNOWN_MODEL, Identity, Load
+from specwatch.collector.state import Identity, Load
 from specwatch.collector.tasks import in_background
 from specwatch.engines.client import EngineClient, EngineDown, NoMetrics
 from specwatch.engines.dialect import Description
