@@ -48,7 +48,7 @@ class Kinds(msgspec.Struct):
         return features.kind == self.feature_kind and len(features.vector) == self.dimensions
 
     def name_of(self, features: Features) -> str | None:
-        distances = list(map(dist, self.centres, repeat(features.vector)))
+        distances = list(map(dist, self.centres, repeat(tuple(map(float, features.vector)))))
         nearest = distances.index(least := min(distances)) if distances else None
         if nearest is None or least > self.radii[nearest]:
             return None

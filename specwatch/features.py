@@ -20,13 +20,16 @@ TEXT_KIND = "text-1"
 TOKEN_KIND = "token-1"
 TOP_LEVEL = 16
 
-_SAMPLE_CHARS = 1024
+_SAMPLE_CHARS = 384
+_END_CHARS = 1024
 _PREFIX_CHARS = 256
 _PREFIX_TOKENS = 64
 _MAX_MESSAGES = 16
 _MAX_PARTS = 16
 _REPETITION_ITEMS = 256
-_TOKEN_BUCKETS = 31
+_SAMPLE_TOKENS, _LEAST_TOKENS = 256, 12
+_TOKEN_BUCKETS, _TOKEN_RANGES = 61, 6
+_RANGE_OF_BITS = [max(0, min(_TOKEN_RANGES - 1, bits // 2 - 3)) for bits in range(65)]
 
 # Classes of UTF-8 bytes. A character beyond ASCII is classed by its first byte.
 _CHARACTER_CLASSES = {
@@ -86,7 +89,8 @@ def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = F
     else:
         prefix, latest, history = _read_chat(prompt)
         turns = len(prompt) - bool(prefix)
-    sample = _ends(latest)
+    # The end says most about the answer, and is what prompts with a shared start differ in.
+    sample = latest[-_SAMPLE_CHARS:]
     data = sample.encode(errors="replace")
     count = data.translate(_CLASS_OF_BYTE, _UNCLASSED).count
     scale = TOP_LEVEL**2 / (len(sample) or 1)
@@ -99,7 +103,7 @@ def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = F
             *[int(sqrt(count(number) * scale) + 0.5) for number in _CLASS_NUMBERS],
         ),
         prompt_hash=keyed_hash(
-            f"{len(latest)} {turns} {prefix}{history}".encode(errors="replace") + data, key
+            f"{len(latest)} {turns} {prefix}{history}{_ends(latest)}".encode(errors="replace"), key
         ),
         prefix_hash=keyed_hash(prefix.encode(errors="replace"), key) if prefix else None,
     )
@@ -108,17 +112,23 @@ def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = F
 def token_features(
     head: Sequence[int], tail: Sequence[int], prompt_tokens: int, key: bytes | None
 ) -> Features:
-    """Reduce the first and the last token ids of a prompt to features."""
-    counts = [0] * _TOKEN_BUCKETS
-    for token in tail:
-        counts[token % _TOKEN_BUCKETS] += 1
-    scale = TOP_LEVEL**2 / max(len(tail), _TOKEN_BUCKETS)
+    """Reduce the first and the last token ids of a prompt to features.
+
+    The vector has the prompt's size, the shares of six ranges of ids (a vocabulary puts common
+    tokens first and other scripts last), and the shares of ids by their remainder. A few tokens
+    could be guessed from their remainders, so a tiny prompt has only its size.
+    """
+    ranges, buckets = [0] * _TOKEN_RANGES, [0] * _TOKEN_BUCKETS
+    for token in tail[-_SAMPLE_TOKENS:] if len(tail) >= _LEAST_TOKENS else ():
+        ranges[_RANGE_OF_BITS[token.bit_length()]] += 1
+        buckets[token % _TOKEN_BUCKETS] += 1
+    scale = TOP_LEVEL**2 / (sum(ranges) or 1)
     has_prefix = prompt_tokens > _PREFIX_TOKENS
     return Features(
         kind=TOKEN_KIND,
         vector=(
             min(TOP_LEVEL, prompt_tokens.bit_length()),
-            *[int(sqrt(count * scale) + 0.5) for count in counts],
+            *[int(sqrt(count * scale) + 0.5) for count in ranges + buckets],
         ),
         prompt_hash=keyed_hash(_encode((prompt_tokens, head, tail)), key),
         prefix_hash=keyed_hash(_encode(head[:_PREFIX_TOKENS]), key) if has_prefix else None,
@@ -144,8 +154,7 @@ def _keyed_hasher(key: bytes) -> hashlib.blake2b:
 
 
 def _ends(text: str) -> str:
-    half = _SAMPLE_CHARS // 2
-    return text if len(text) <= _SAMPLE_CHARS else text[:half] + text[-half:]
+    return text if len(text) <= 2 * _END_CHARS else text[:_END_CHARS] + text[-_END_CHARS:]
 
 
 def _read_chat(messages: list[Any]) -> tuple[str, str, str]:
