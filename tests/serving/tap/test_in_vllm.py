@@ -117,9 +117,10 @@ def test_a_request_is_reported_as_its_client_saw_it(vllm, tap):
 def test_each_step_equals_vllms_per_request_stats(vllm, tap):
     skip_before(vllm, 29)
     answers = mixed_load(vllm, 24)
-    reported = {r.request_id.rsplit("-", 2)[0]: r for r in tap.wait_for_finished(24)}
+    reported = tap.wait_for_finished(24)
     for answer in answers:
-        stats, request = answer["metrics"]["speculative_decoding"], reported[answer["id"]]
+        stats = answer["metrics"]["speculative_decoding"]
+        (request,) = [r for r in reported if r.request_id.startswith(answer["id"])]
         assert request.accepted == stats["per_step_accepted"]
         assert request.drafted == stats["per_step_drafted"]
 
