@@ -71,7 +71,7 @@ async def fp8(lab: Lab) -> BenchResult:
 
 
 async def depths(lab: Lab) -> BenchResult:
-    arms = {f"eagle3-k{k}": replace(_PLAIN, speculation=eagle3(lab, k)) for k in (2, 3, 5)}
+    arms = {f"eagle3-k{k}": replace(_PLAIN, speculation=eagle3(lab, k)) for k in (2, 3, 6)}
     async with _serving(lab, {"none": _PLAIN} | arms) as engines:
         _, result = await _measure(lab, engines, {1: 30, 8: 128, 32: 512})
     return result
