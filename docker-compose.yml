@@ -90,6 +90,7 @@ services:
       SPECWATCH_ADMIN_TOKEN_FILE: /secrets/admin_token
     volumes:
       - ./compose/specwatch.yaml:/etc/specwatch/specwatch.yaml:ro
+      - ./compose/replay-curve.json:/etc/specwatch/replay-curve.json:ro
       - monitor-secrets:/secrets:ro
     ports: ["127.0.0.1:8102:8102"]
     depends_on:

@@ -217,7 +217,7 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         expr=f"max by (deployment) ({at(monitor.UNSCORED)}) > 0.5",
         wait="1h",
         keep="30m",
-        explained_by=tuple(map(drift.alert_name, ("baseline_outdated", "unexplained"))),
+        explained_by=drift.IN_DOUBT,
         summary=f"{DEPLOYMENT}: most traffic is unlike the baseline's, so drift in it goes unseen",
         description="For an hour, {{ $value | humanizePercentage }} of requests were not scored. "
         "If this traffic is here to stay and is healthy, run `specwatch baseline reset`.",
@@ -245,7 +245,7 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
             unless on (deployment) max_over_time({progress}[1d]) >= 1
             """,
         keep="30m",
-        explained_by=(*_NO_RECORDS, "SpecwatchTapDisconnected", drift.alert_name("dead_draft")),
+        explained_by=(*_NO_RECORDS, "SpecwatchTapDisconnected", "SpecwatchDeadDraft"),
         summary=f"{DEPLOYMENT}: there is still no baseline, so drift goes unseen",
         description="After a day it is {{ $value | humanizePercentage }} learned. "
         "See that speculation is on and that requests arrive.",

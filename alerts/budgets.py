@@ -113,11 +113,11 @@ def _acceptance(at: Scope, floor: Floor) -> Iterator[Recording]:
 
 
 def _without_data(at: Scope, objective: Objective, seen: str) -> str:
-    """An idle deployment has nothing to judge. A busy, unscraped or misspelt one does."""
+    """A deployment should have series once it has served, and if it is unscraped or misspelt."""
     only = one_of("deployment", objective.deployments)
     due = [
-        f"{_increase(at(collector.OUTPUT_TOKENS, only))} > 0",
-        f"{_increase(at(collector.REQUESTS, only, one_of('outcome', [GOOD_OUTCOME])))} > 0",
+        f"{at(collector.OUTPUT_TOKENS, only)} > 0",
+        f"{at(collector.REQUESTS, only, one_of('outcome', [GOOD_OUTCOME]))} > 0",
         f"{at(monitor.COLLECTOR_LAST_SEEN, only)} unless on (deployment) {at(rules.COLLECTOR_UP)}",
     ]
     due += [

@@ -46,8 +46,9 @@ def alert_name(verdict: Verdict) -> str:
     return "Specwatch" + verdict.title().replace("_", "")
 
 
-LOST_ACCEPTANCE = tuple(map(alert_name, ("version_skew", "acceptance_drop", "dead_draft")))
-SLOWS_SERVING = (*LOST_ACCEPTANCE, alert_name("degenerate_output"))
+LOST_ACCEPTANCE = ("SpecwatchVersionSkew", "SpecwatchAcceptanceDrop", "SpecwatchDeadDraft")
+SLOWS_SERVING = (*LOST_ACCEPTANCE, "SpecwatchDegenerateOutput")
+IN_DOUBT = ("SpecwatchBaselineOutdated", "SpecwatchUnexplained")
 
 
 def alerts(at: Scope) -> Iterator[Alert]:

@@ -5,15 +5,26 @@ from collections.abc import Iterator
 from specwatch.alerts import drift
 from specwatch.alerts.rule import DEPLOYMENT, THIS_DEPLOYMENT, Alert, examples, lookup, stays_under
 from specwatch.catalogue import collector, relay, rules
+from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.promql import Scope
 
 _STALLED_S = 60
 _DEFAULT_QUEUE_LIMIT_S = 2.0
+_SIGNS_OF_ABSENCE = (
+    "SpecwatchEngineStalled",
+    "SpecwatchAvailabilityFastBurn",
+    "SpecwatchLatencyFastBurn",
+    "SpecwatchPrometheusUnreadable",
+)
 
 
-def alerts(at: Scope) -> Iterator[Alert]:
+def alerts(at: Scope) -> list[Alert]:
+    return [_stall(at), *_relay_faults(at), *_absences(at), _full_queue(at)]
+
+
+def _stall(at: Scope) -> Alert:
     stalled_here = f"{at(collector.ENGINE_STALLED, THIS_DEPLOYMENT)} > {_STALLED_S}"
-    yield Alert(
+    return Alert(
         name="SpecwatchEngineStalled",
         kind="engine",
         severity="page",
@@ -26,6 +37,8 @@ def alerts(at: Scope) -> Iterator[Alert]:
         + f": {examples(stalled_here, 'replica')}. Their requests hang; restart them.",
     )
 
+
+def _relay_faults(at: Scope) -> Iterator[Alert]:
     yield Alert(
         name="SpecwatchRelayDown",
         kind="engine",
@@ -38,24 +51,39 @@ def alerts(at: Scope) -> Iterator[Alert]:
         + ". Point clients at the engine's own port, then read the collector's log.",
     )
 
+    def restarting(*matchers: str) -> str:
+        return f"increase({at(relay.RELAY_RESTARTS, *matchers)}[1h]) > 2.5"
+
+    yield Alert(
+        name="SpecwatchRelayRestarting",
+        kind="engine",
+        severity="ticket",
+        expr=f"group by (deployment) ({restarting()})",
+        wait="10m",
+        explained_by=("SpecwatchRelayDown",),
+        aftermath="1h",
+        summary=f"{DEPLOYMENT}: a relay keeps failing, and its requests with it",
+        description="Three times or more in an hour, on "
+        f"{examples(restarting(THIS_DEPLOYMENT), 'instance')}. Read the collector's log.",
+    )
+
+
+def _absences(at: Scope) -> Iterator[Alert]:
     restart_minutes = at.settings.alerting.restart_minutes
     here = (at(series, THIS_DEPLOYMENT) for series in (collector.ENGINE_UP, rules.ENGINE_UP))
     down_here = examples(" or ".join(f"{series} == 0" for series in here), "instance")
+    # All through a rollout, some collector waits for its engine to name the deployment.
+    named = at(collector.ENGINE_UP, f'deployment!="{UNKNOWN_MODEL}"')
     yield Alert(
         name="SpecwatchEnginesDown",
         kind="engine",
         severity="page",
         expr=f"""
             avg by (deployment) ({at(rules.ENGINE_UP)}) <= 0.5
-            or max by (deployment) ({at(collector.ENGINE_UP)}) == 0
+            or max by (deployment) ({named} or on () {at(collector.ENGINE_UP)}) == 0
             """,
         wait=f"{restart_minutes}m",
-        explained_by=(
-            "SpecwatchEngineStalled",
-            "SpecwatchAvailabilityFastBurn",
-            "SpecwatchLatencyFastBurn",
-            "SpecwatchPrometheusUnreadable",
-        ),
+        explained_by=_SIGNS_OF_ABSENCE,
         summary=f"{DEPLOYMENT}: half of the engines or more are down",
         description=f"For {restart_minutes} minutes, longer than a restart takes: {down_here}. "
         "Read the log of one, and roll back if a rollout is under way.",
@@ -73,23 +101,19 @@ def alerts(at: Scope) -> Iterator[Alert]:
             )
             """,
         keep="15m",
-        explained_by=(
-            "SpecwatchEnginesDown",
-            "SpecwatchEngineStalled",
-            "SpecwatchAvailabilityFastBurn",
-            "SpecwatchLatencyFastBurn",
-            "SpecwatchPrometheusUnreadable",
-        ),
+        explained_by=("SpecwatchEnginesDown", *_SIGNS_OF_ABSENCE),
         aftermath=window,
         summary=f"{DEPLOYMENT}: an engine is down or keeps restarting",
         description=f"Down for most of the last {3 * restart_minutes} minutes, and now: "
         f"{down_here}. Read its log.",
     )
 
+
+def _full_queue(at: Scope) -> Alert:
     limit_s = min(
         (wait.threshold_s for wait in at.settings.slos.queue_wait), default=_DEFAULT_QUEUE_LIMIT_S
     )
-    yield Alert(
+    return Alert(
         name="SpecwatchQueueSaturated",
         kind="engine",
         severity="ticket",

@@ -4,7 +4,7 @@ import difflib
 import inspect
 from typing import Any
 
-from specwatch.alerts import blindness, budgets, drift, engines, presence, slos
+from specwatch.alerts import blindness, budgets, drift, engines, payoff, presence, slos
 from specwatch.alerts.rule import Alert, Recording, literal
 from specwatch.errors import BadInput
 from specwatch.promql import Scope, one_of
@@ -22,6 +22,7 @@ def all_alerts(settings: Settings) -> list[Alert]:
         *drift.alerts(at),
         *engines.alerts(at),
         *slos.alerts(at),
+        payoff.losing(at),
         *blindness.pages(at),
         *blindness.tickets(at),
     ]

@@ -95,7 +95,8 @@ def _acceptance_floor(at: Scope) -> Alert:
         keep="30m",
         explained_by=(
             *drift.LOST_ACCEPTANCE,
-            *map(drift.alert_name, ("baseline_outdated", "unexplained")),
+            *drift.IN_DOUBT,
+            "SpecwatchSpeculationLosing",
         ),
         aftermath="30m",
         summary=f"{DEPLOYMENT}: too few draft tokens are accepted for speculation to pay",

@@ -84,7 +84,7 @@ def _findings(view: View) -> g.Panel:
             Column("change_at", "Began", _WHEN, 170),
             Column("noticed_s", "Seen after", "s", 100, 0),
             Column("resolved_at", "Resolved", _WHEN, 170),
-            Column("acknowledged_by", "Acknowledged by", width=140),
+            Column("acknowledged_by", "Acknowledged by", width=160),
         ],
         _query(f"""
         SELECT id, verdict, severity, changed, length_change_ratio, replicas, change_at,
@@ -111,7 +111,7 @@ def _versions() -> g.Panel:
             Column("last_seen_at", "Last seen", _WHEN, 170),
             Column("requests", "Requests", "short", 100),
             Column("acceptance_length", "Length", "none", 80, 2),
-            Column("gap", "Alpha against expected", "percentunit", 180, 1),
+            Column("gap", "Alpha against expected", "percentunit", 200, 1),
         ],
         _query(f"""
         SELECT number, target, draft, method, engine_version, first_seen_at, last_seen_at, requests,
@@ -131,7 +131,7 @@ def _replicas() -> g.Panel:
             Column("replica", "Replica"),
             Column("requests", "Requests", "short", 100),
             Column("acceptance_rate", "Acceptance rate", "percentunit", 140, 1),
-            Column("gap", "Alpha against expected", "percentunit", 180, 1),
+            Column("gap", "Alpha against expected", "percentunit", 200, 1),
         ],
         _query(f"""
         SELECT replica, sum(requests) AS requests,

@@ -110,6 +110,7 @@ def _sight(view: View) -> list[g.Panel]:
             ),
             width=8,
             empty=_NO_MONITOR,
+            at_least=30,
         ),
     ]
 
@@ -126,13 +127,19 @@ def _records(view: View) -> list[g.Panel]:
             prom(view.rate(monitor.RECORDS_INGESTED, by="result"), "{{result}}"),
             width=8,
             empty=_NO_COLLECTOR,
-            colours={"shipped": "blue", "accepted": "green", "rejected": "red"},
+            colours={
+                "shipped": "blue",
+                "duplicate": "yellow",
+                "accepted": "green",
+                "rejected": "red",
+            },
         ),
         graph(
             "Records lost a second",
             "Dropped on the way, or relayed without being read. Serving is not affected.",
             "short",
             prom(f"{view.rate(collector.RECORDS_DROPPED, by='reason')} or {unread}", "{{reason}}"),
+            at_least=1,
             width=8,
             empty=_NO_COLLECTOR,
         ),
@@ -141,6 +148,7 @@ def _records(view: View) -> list[g.Panel]:
             "Records that wait on a collector's disk. It grows while the monitor is away.",
             "bytes",
             prom(f"max by (deployment) ({view(collector.SPOOL_BYTES)})", "{{deployment}}"),
+            at_least=2**20,
             width=8,
             empty=_NO_COLLECTOR,
         ),
@@ -166,6 +174,7 @@ def _cost(view: View) -> list[g.Panel]:
             ),
             width=8,
             empty=NEEDS_TAP,
+            at_least=0.02,
         ),
         graph(
             "CPU",

@@ -3,14 +3,18 @@
 from grafanalib import core as g
 
 from specwatch.catalogue import collector
-from specwatch.catalogue.labels import BATCH_BUCKETS
 from specwatch.catalogue.metric import Histogram
 from specwatch.dashboards.board import board
 from specwatch.dashboards.panels import Json, graph, heatmap, prom
-from specwatch.dashboards.view import NEEDS_SIDECAR, NEEDS_TAP, View, named
+from specwatch.dashboards.view import (
+    BATCH_COLOURS,
+    NEEDS_SIDECAR,
+    NEEDS_TAP,
+    View,
+    in_batch_order,
+    named,
+)
 
-_COOL_TO_HOT = "#5794F2 #4FC3D9 #56B98E #96D05A #FADE2A #FFB357 #FF780A #F2495C #CA6BE0"
-BATCH_COLOURS = dict(zip(BATCH_BUCKETS, _COOL_TO_HOT.split(), strict=True))
 _NO_HISTOGRAM = "Needs a collector, or vLLM's own series"
 _BY_BATCH = "Batch buckets need the tap or the relay, which estimates them."
 
@@ -49,7 +53,11 @@ def _by_batch(
             f"p{percent} by batch",
             f"{meaning} {empty + '.' if empty == NEEDS_TAP else _BY_BATCH}",
             "s",
-            prom(named(query, "batch", "any batch"), "{{batch}}", exemplars=percent == 99),
+            prom(
+                named(in_batch_order(query), "batch", "any batch"),
+                "{{batch}}",
+                exemplars=percent == 99,
+            ),
             width=8,
             empty=empty,
             colours=BATCH_COLOURS,
@@ -86,7 +94,9 @@ def _queue(view: View) -> list[g.Panel]:
             "Finished requests, by the mean size of the batches that they ran in.",
             "reqps",
             prom(
-                view.rate(collector.REQUEST_DURATION, 'batch!=""', by="batch", suffix="_count"),
+                in_batch_order(
+                    view.rate(collector.REQUEST_DURATION, 'batch!=""', by="batch", suffix="_count")
+                ),
                 "{{batch}}",
             ),
             stacked=True,

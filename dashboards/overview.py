@@ -112,7 +112,7 @@ def _slos(view: View) -> g.Panel:
         for code, series in zip(_STATES, worst_first, strict=True)
     )
     objectives = f"group by (slo, objective) ({view(rules.SLO_BUDGET)} or {floor})"
-    spent = ((None, "red"), (0, "orange"), (0.25, "green"))
+    spent = ((None, "text"), (-1e9, "red"), (0, "orange"), (0.25, "green"))
     return table(
         "SLOs",
         "Each objective, the worst first. They are judged for a whole deployment.",
@@ -182,10 +182,11 @@ def _budgets(view: View) -> list[g.Panel]:
     return [
         graph(
             "Burn rate over an hour",
-            "At 1 the budget lasts exactly its period. Near 14 a page is due.",
+            "At 1 the budget lasts exactly its period. Over 30 days, a page is due at 14.4.",
             "suffix:×",
             prom(f"{missed} / on (slo) group_left () {view(rules.SLO_BUDGET)}", legend),
             empty=NEEDS_RULES,
+            at_least=2,
             marks=((None, "transparent"), (1, "orange")),
         ),
         graph(

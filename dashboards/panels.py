@@ -64,15 +64,24 @@ def graph(
     colours: Mapping[str, str] | None = None,
     limits: tuple[float | None, float | None] = (0, None),
     marks: Steps = (),
+    at_least: float | None = None,
 ) -> g.Panel:
-    """`empty` is what the panel says with no data: name there what it needs."""
+    """`empty` is what the panel says with no data: name there what it needs.
+
+    The axis reaches `at_least` this far, so that a flat or tiny line is seen as one.
+    """
+    defaults = {
+        "noValue": empty,
+        "thresholds": _steps(marks or NEUTRAL),
+        "custom": {"axisSoftMax": at_least},
+    }
     return g.TimeSeries(
         **_common(title, description, targets, width, 8),
         unit=unit,
         valueMin=limits[0],
         valueMax=limits[1],
-        lineWidth=1 if stacked else 2,
-        fillOpacity=45 if stacked else 0,
+        lineWidth=0 if stacked else 2,
+        fillOpacity=65 if stacked else 0,
         stacking={"mode": "normal" if stacked else "none"},
         tooltipMode="multi",
         tooltipSort="desc",
@@ -82,7 +91,7 @@ def graph(
             for name, colour in (colours or {}).items()
         ],
         extraJson={
-            "fieldConfig": {"defaults": {"noValue": empty, "thresholds": _steps(marks or NEUTRAL)}},
+            "fieldConfig": {"defaults": defaults},
             "options": {"legend": {"showLegend": True}},
         },
     )

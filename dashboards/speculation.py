@@ -4,9 +4,8 @@ from grafanalib import core as g
 
 from specwatch.catalogue import collector, monitor
 from specwatch.dashboards.board import board
-from specwatch.dashboards.latency import BATCH_COLOURS
 from specwatch.dashboards.panels import Column, Json, graph, prom, stat, table
-from specwatch.dashboards.view import NEEDS_SIDECAR, View, named
+from specwatch.dashboards.view import BATCH_COLOURS, NEEDS_SIDECAR, View, in_batch_order, named
 
 _NONE = "No speculation"
 _FROM_ONE = (1, None)
@@ -88,7 +87,7 @@ def _headline(view: View) -> list[g.Panel]:
 def _by_position(view: View) -> g.Panel:
     return graph(
         "Acceptance by position",
-        "The share kept of tokens drafted at each position. If the last is low, so could k be.",
+        "The share kept of tokens drafted at each position. A low last one is mostly waste.",
         "percentunit",
         prom(
             view.ratio(collector.POSITION_ACCEPTED, collector.POSITION_DRAFTED, "position"),
@@ -179,7 +178,7 @@ def _cost(view: View) -> list[g.Panel]:
             "Acceptance length by batch",
             "It should not depend on the batch, unless k does.",
             "none",
-            prom(f"1 + {accepted} / ({steps} > 0)", "{{batch}}"),
+            prom(in_batch_order(f"1 + {accepted} / ({steps} > 0)"), "{{batch}}"),
             empty=NEEDS_SIDECAR,
             colours=BATCH_COLOURS,
             limits=_FROM_ONE,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from grafanalib import core as g
 
 from specwatch.catalogue import collector, monitor, rules
+from specwatch.catalogue.labels import BATCH_BUCKETS
 from specwatch.catalogue.metric import Histogram, Metric
 from specwatch.dashboards.panels import PROMETHEUS, Json
 from specwatch.promql import Scope
@@ -13,6 +14,12 @@ NEEDS_TAP = "Needs the tap"
 NEEDS_SIDECAR = "Needs the tap or the relay"
 NEEDS_RULES = "Needs the generated rules"
 _NO_BACKTICK = "/^[^`]*$/"
+_COOL_TO_HOT = "#5794F2 #4FC3D9 #3FA37A #A5D65C #FADE2A #FFB357 #FF780A #F2495C #CA6BE0"
+BATCH_COLOURS = {
+    " " * (3 - len(bucket.partition("-")[0].rstrip("+"))) + bucket: colour
+    for bucket, colour in zip(BATCH_BUCKETS, _COOL_TO_HOT.split(), strict=True)
+}
+"""By the names that `in_batch_order` gives."""
 
 
 def picked(label: str, variable: str | None = None) -> str:
@@ -93,6 +100,13 @@ class View:
 def named(expression: str, label: str, unknown: str) -> str:
     """Give series that lack a label a word for the legend."""
     return f'label_replace({expression}, "{label}", "{unknown}", "{label}", "")'
+
+
+def in_batch_order(expression: str) -> str:
+    """Series sort as text, so pad a bucket with spaces: `17-32` then comes after `9-16`."""
+    for short in ("[0-9]{1,2}", " [0-9]"):
+        expression = f'label_replace({expression}, "batch", " $1", "batch", "({short}(-.*)?)")'
+    return expression
 
 
 def _label_variable(label: str, series: str, *, several: bool) -> g.Template:

@@ -36,6 +36,15 @@ def at_edge(edge: float) -> str:
     return one_of("le", dict.fromkeys((f"{edge:g}", str(float(edge)))))
 
 
+def mean_speedup(speedups: str, requests: str) -> str:
+    """Of each deployment, weighted by requests. Every monitor exports the same estimates."""
+    bucket = "max by (deployment, method, batch)"
+    return (
+        f"sum by (deployment) ({bucket} ({speedups} * {requests}))\n"
+        f"/ sum by (deployment) ({bucket} ({requests} and {speedups}))"
+    )
+
+
 @dataclass(frozen=True)
 class Scope:
     """Selects the series of one installation, so that several can share a Prometheus."""

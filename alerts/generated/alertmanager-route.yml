@@ -49,21 +49,21 @@ inhibit_rules:
   - alertname="SpecwatchVersionSkew"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow"
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing"
   equal:
   - deployment
 - source_matchers:
   - alertname="SpecwatchAcceptanceDrop"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow"
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing"
   equal:
   - deployment
 - source_matchers:
   - alertname="SpecwatchDeadDraft"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchBaselineNotLearned"
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing|SpecwatchBaselineNotLearned"
   equal:
   - deployment
 - source_matchers:
@@ -98,7 +98,7 @@ inhibit_rules:
   - alertname="SpecwatchRelayDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  - alertname=~"SpecwatchRelayRestarting|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
   equal:
   - deployment
 - source_matchers:

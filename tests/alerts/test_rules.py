@@ -9,8 +9,9 @@ import pytest
 from specwatch.alerts.blindness import WATCHDOG
 from specwatch.alerts.drift import alert_name
 from specwatch.alerts.rule_files import all_alerts
-from specwatch.catalogue import collector, monitor, relay, rules
+from specwatch.catalogue import collector, monitor, payoff, relay, rules
 from specwatch.catalogue.fleet import PROMETHEUS_UP
+from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.finding import DEFAULT_SEVERITIES
 from specwatch.settings.model import Settings
 from tests.support.prometheus import MAJOR_VERSIONS, program
@@ -56,6 +57,15 @@ def test_a_rolling_update_with_slow_starts_is_quiet(expect):
         fleet.gone([old], begins + 14)
         fleet.last_seen(old, lambda _, begins=begins: (begins + 12) * 60, begins + 12)  # no goodbye
     expect(fleet, {minute: [] for minute in range(0, 80, 2)})
+
+
+def test_collectors_that_wait_to_learn_their_deployment_page_only_if_they_are_all(expect):
+    serving, loading = Fleet(replicas=1), Fleet(replicas=2, deployment=UNKNOWN_MODEL)
+    loading.gone([MONITOR, "pod-0"], 0)
+    loading.set(collector.ENGINE_UP, 0)
+    serving.gone(serving.pods, 15)
+    serving.last_seen("pod-0", None, 15)
+    expect(serving, {14: [], 24: [], 25: ["EnginesDown"]}, also=[loading])
 
 
 def test_scaling_from_four_replicas_to_one_and_to_none_is_quiet(expect):
@@ -243,6 +253,21 @@ def test_acceptance_under_its_floor_is_a_ticket(expect):
     )
 
 
+def test_speculation_that_loses_on_most_requests_is_a_ticket_and_on_few_is_not(expect):
+    fleet = Fleet(replicas=1)
+    for batch, speedup, before, after in (("2-4", 1.5, 900, 100), ("65-128", 0.8, 100, 900)):
+        bucket = {"on": [MONITOR], "method": "eagle3", "batch": batch}
+        fleet.set(payoff.SPEEDUP, speedup, **bucket)
+        fleet.set(payoff.PAYOFF_REQUESTS, before, **bucket)
+        fleet.set(payoff.PAYOFF_REQUESTS, after, 4, **bucket)
+    expect(
+        fleet,
+        {62: [], 64: ["SpeculationLosing"]},
+        "For an hour, requests ran at about 0.87× the speed without it: 0.80× at batch 65-128",
+        step="2m",
+    )
+
+
 # Engines
 
 
@@ -265,6 +290,13 @@ def test_a_dead_relay_pages(expect):
     fleet.set(relay.RELAY_UP, 1)
     fleet.set(relay.RELAY_UP, 0, 5, on=["pod-1"])
     expect(fleet, {7: [], 9: ["RelayDown"]}, "Down on pod-1")
+
+
+def test_a_relay_that_keeps_restarting_is_a_ticket(expect):
+    fleet = Fleet()
+    fleet.set(relay.RELAY_RESTARTS, 0)
+    fleet.set(relay.RELAY_RESTARTS, 1, 2, 5, on=["pod-1"])
+    expect(fleet, {12: [], 14: ["RelayRestarting"]}, "Three times or more in an hour, on pod-1")
 
 
 def test_half_of_the_engines_down_is_one_page(expect):
@@ -432,7 +464,7 @@ def test_a_baseline_that_is_never_learned_is_a_ticket(expect):
 def test_an_slo_without_series_is_a_ticket(expect):
     fleet = Fleet()
     fleet.in_time("queue_wait", None)
-    expect(fleet, {30: [], 31: ["SloWithoutData"]}, "No data for queue_wait")
+    expect(fleet, {29: [], 30: ["SloWithoutData"]}, "No data for queue_wait")
 
 
 def test_collectors_that_prometheus_was_never_told_of_are_a_ticket(expect):
@@ -483,7 +515,7 @@ def test_vllms_own_series_feed_every_default_slo(expect):
 
 def test_a_threshold_that_vllm_has_no_edge_for_is_a_ticket_and_not_green(expect):
     slos = {"time_to_first_token": [{"threshold_s": 3}]}
-    expect(Fleet(sidecars=False), {30: [], 31: ["SloWithoutData"]}, slos=slos)
+    expect(Fleet(sidecars=False), {29: [], 30: ["SloWithoutData"]}, slos=slos)
 
 
 def test_vllm_targets_that_stay_down_are_one_page(expect):

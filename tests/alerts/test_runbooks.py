@@ -1,8 +1,11 @@
 import re
 
+from specwatch.alerts.drift import alert_name
 from specwatch.alerts.rule_files import all_alerts
 from specwatch.alerts.runbooks import as_html
+from specwatch.finding import DEFAULT_SEVERITIES
 from specwatch.settings.model import Settings
+from tests.support.processes import ROOT
 
 ALERTS = all_alerts(Settings())
 NAMES = {alert.name for alert in ALERTS}
@@ -14,6 +17,12 @@ def test_every_alert_has_a_runbook_under_its_name_that_says_what_to_do():
     for name, html in runbooks.items():
         assert html.startswith(f"<h1>{name}</h1>")
         assert "<h2>Act</h2>" in html
+
+
+def test_the_manual_lists_every_alert_with_its_severity():
+    rows = re.findall(r"runbooks/(\w+)\.md\) \| (\w+) \|", (ROOT / "docs/alerts.md").read_text())
+    by_verdict = {alert_name(verdict): severity for verdict, severity in DEFAULT_SEVERITIES.items()}
+    assert dict(rows) == {alert.name: alert.severity for alert in ALERTS} | by_verdict
 
 
 def test_alerts_and_runbooks_name_only_alerts_that_exist():

@@ -13,7 +13,18 @@ each_dashboard = pytest.mark.parametrize(
     "dashboard", dashboards(Settings()), ids=lambda dashboard: dashboard["uid"]
 )
 # Grafana's schema does not know its units, and shows an unknown one as a suffix.
-UNITS = {"bytes", "dateTimeAsIso", "dateTimeFromNow", "none", "percentunit", "reqps", "s", "short"}
+UNITS = {
+    "bytes",
+    "currencyUSD",
+    "suffix:×",
+    "dateTimeAsIso",
+    "dateTimeFromNow",
+    "none",
+    "percentunit",
+    "reqps",
+    "s",
+    "short",
+}
 
 
 def errors(value, schema_name, *, partial=False):
@@ -52,10 +63,11 @@ def test_the_schema_check_can_fail():
 def test_every_panel_has_a_unit_a_line_of_description_and_words_for_no_data(dashboard):
     for panel in panels(dashboard):
         defaults = panel["fieldConfig"]["defaults"]
-        assert defaults["unit"] in UNITS or defaults["unit"].startswith("suffix:"), panel["title"]
+        assert defaults["unit"] in UNITS, panel["title"]
         assert re.fullmatch(r".{10,110}\.", panel["description"]), panel["title"]
         assert defaults["noValue"], panel["title"]
-    assert set(re.findall(r'"id": "unit", "value": "([^"]*)"', json.dumps(dashboard))) <= UNITS
+    text = json.dumps(dashboard, ensure_ascii=False)
+    assert set(re.findall(r'"id": "unit", "value": "([^"]*)"', text)) <= UNITS
 
 
 @each_dashboard

@@ -116,7 +116,7 @@ class Fleet:
             for instance, spans in self._targets.items()
         }
         for instance, values in up.items():
-            yield self._written("up", {"instance": instance}, values)
+            yield from self._written("up", {"instance": instance}, values)
         for series in self._series.values():
             values, total = [], 0
             for minute, answers in enumerate(up[series.labels["instance"]]):
@@ -126,7 +126,7 @@ class Fleet:
                     total = 0 if value is None else total + value
                     value = None if value is None else math.floor(total)
                 values.append(value)
-            yield self._written(series.name, series.labels, values)
+            yield from self._written(series.name, series.labels, values)
 
     def _written(self, name, labels, values):
         labels = labels | {"job": "specwatch"} | self._target_labels
@@ -134,7 +134,8 @@ class Fleet:
             str(value) if value is not None else "_" if before is None else "stale"
             for before, value in zip([None, *values], values, strict=False)
         ]
-        return {"series": name + _braced(labels), "values": " ".join(words)}
+        if set(words) != {"_"}:
+            yield {"series": name + _braced(labels), "values": " ".join(words)}
 
 
 def _braced(labels):

@@ -117,11 +117,29 @@ groups:
       summary: '{{ $labels.deployment }}: the relay takes no requests, so clients cannot reach the engine'
       description: Down on {{ range $i, $_ := printf "group by (instance) (specwatch_relay_up{deployment=%q} == 0)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch_relay_up{deployment=%q} == 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Point clients at the engine's own port, then read the collector's log.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchRelayDown
+  - alert: SpecwatchRelayRestarting
+    expr: |-
+      (
+        group by (deployment) (increase(specwatch_relay_restarts_total[1h]) > 2.5)
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname="SpecwatchRelayDown", severity!="info", alertstate="firing"}[1h])
+        unless on (deployment) ALERTS{alertname="SpecwatchRelayRestarting", alertstate="firing"}
+      )
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      kind: engine
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: a relay keeps failing, and its requests with it'
+      description: Three times or more in an hour, on {{ range $i, $_ := printf "group by (instance) (increase(specwatch_relay_restarts_total{deployment=%q}[1h]) > 2.5)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (increase(specwatch_relay_restarts_total{deployment=%q}[1h]) > 2.5)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Read the collector's log.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchRelayRestarting
   - alert: SpecwatchEnginesDown
     expr: |-
       (
         avg by (deployment) (specwatch:engine:up) <= 0.5
-        or max by (deployment) (specwatch_engine_up) == 0
+        or max by (deployment) (specwatch_engine_up{deployment!="unknown"} or on () specwatch_engine_up) == 0
       )
       unless on (deployment) (
         present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"}[5m])
@@ -277,7 +295,7 @@ groups:
         group by (deployment) (specwatch:slo_acceptance_length:mean30m < on (slo) group_left (objective) specwatch:slo_acceptance_length:floor)
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchBaselineOutdated|SpecwatchUnexplained", severity!="info", alertstate="firing"}[30m])
+        present_over_time(ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchBaselineOutdated|SpecwatchUnexplained|SpecwatchSpeculationLosing", severity!="info", alertstate="firing"}[30m])
         unless on (deployment) ALERTS{alertname="SpecwatchAcceptanceLengthLow", alertstate="firing"}
       )
     for: 30m
@@ -289,6 +307,26 @@ groups:
       summary: '{{ $labels.deployment }}: too few draft tokens are accepted for speculation to pay'
       description: Over 30 minutes, {{ range $i, $_ := printf "specwatch:slo_acceptance_length:mean30m{deployment=%q} < on (slo) group_left (objective) specwatch:slo_acceptance_length:floor" $labels.deployment | query | sortByLabel "slo" }}{{ if $i }}; {{ end }}{{ .Value | printf "%.2f" }} misses “{{ .Labels.objective }}”{{ end }}. See which workload is low on the Speculation dashboard.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchAcceptanceLengthLow
+  - alert: SpecwatchSpeculationLosing
+    expr: |-
+      (
+        sum by (deployment) (max by (deployment, method, batch) (specwatch_speedup_ratio * specwatch_payoff_requests))
+        / sum by (deployment) (max by (deployment, method, batch) (specwatch_payoff_requests and specwatch_speedup_ratio)) < 0.95
+        and sum by (deployment) (max by (deployment, method, batch) (specwatch_payoff_requests)) >= 100
+      )
+      unless on (deployment) (
+        ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchAcceptanceLengthLow", severity!="info", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchSpeculationLosing", alertstate="firing"}
+      )
+    for: 1h
+    keep_firing_for: 1d
+    labels:
+      kind: slo
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: speculation is losing'
+      description: 'For an hour, requests ran at about {{ $value | printf "%.2f" }}× the speed without it: {{ range $i, $_ := printf "min by (batch) (specwatch_speedup_ratio{deployment=%q}) < 1" $labels.deployment | query | sortByLabel "batch" }}{{ if $i }}; {{ end }}{{ .Value | printf "%.2f" }}× at batch {{ .Labels.batch }}{{ end }}. The Payoff dashboard advises a k for each batch size.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchSpeculationLosing
   - alert: SpecwatchMonitorDown
     expr: |-
       group(

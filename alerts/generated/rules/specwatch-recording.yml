@@ -60,8 +60,8 @@ groups:
   - record: specwatch:slo_without_data:info
     expr: |-
       group by (deployment) (
-        sum by (deployment) (increase(specwatch_output_tokens_total[5m])) > 0
-        or sum by (deployment) (increase(specwatch_requests_total{outcome="ok"}[5m])) > 0
+        specwatch_output_tokens_total > 0
+        or specwatch_requests_total{outcome="ok"} > 0
         or specwatch_collector_last_seen_timestamp_seconds unless on (deployment) specwatch:collector:up
       )
       unless on (deployment) specwatch:slo_bad_requests:increase5m{slo="availability"}
@@ -95,8 +95,8 @@ groups:
   - record: specwatch:slo_without_data:info
     expr: |-
       group by (deployment) (
-        sum by (deployment) (increase(specwatch_output_tokens_total[5m])) > 0
-        or sum by (deployment) (increase(specwatch_requests_total{outcome="ok"}[5m])) > 0
+        specwatch_output_tokens_total > 0
+        or specwatch_requests_total{outcome="ok"} > 0
         or specwatch_collector_last_seen_timestamp_seconds unless on (deployment) specwatch:collector:up
       )
       unless on (deployment) specwatch:slo_bad_requests:increase5m{slo="time_to_first_token"}
@@ -130,8 +130,8 @@ groups:
   - record: specwatch:slo_without_data:info
     expr: |-
       group by (deployment) (
-        sum by (deployment) (increase(specwatch_output_tokens_total[5m])) > 0
-        or sum by (deployment) (increase(specwatch_requests_total{outcome="ok"}[5m])) > 0
+        specwatch_output_tokens_total > 0
+        or specwatch_requests_total{outcome="ok"} > 0
         or specwatch_collector_last_seen_timestamp_seconds unless on (deployment) specwatch:collector:up
       )
       unless on (deployment) specwatch:slo_bad_requests:increase5m{slo="time_per_output_token"}
@@ -165,8 +165,8 @@ groups:
   - record: specwatch:slo_without_data:info
     expr: |-
       group by (deployment) (
-        sum by (deployment) (increase(specwatch_output_tokens_total[5m])) > 0
-        or sum by (deployment) (increase(specwatch_requests_total{outcome="ok"}[5m])) > 0
+        specwatch_output_tokens_total > 0
+        or specwatch_requests_total{outcome="ok"} > 0
         or specwatch_collector_last_seen_timestamp_seconds unless on (deployment) specwatch:collector:up
       )
       unless on (deployment) specwatch:slo_bad_requests:increase5m{slo="request_duration"}
@@ -200,8 +200,8 @@ groups:
   - record: specwatch:slo_without_data:info
     expr: |-
       group by (deployment) (
-        sum by (deployment) (increase(specwatch_output_tokens_total[5m])) > 0
-        or sum by (deployment) (increase(specwatch_requests_total{outcome="ok"}[5m])) > 0
+        specwatch_output_tokens_total > 0
+        or specwatch_requests_total{outcome="ok"} > 0
         or specwatch_collector_last_seen_timestamp_seconds unless on (deployment) specwatch:collector:up
       )
       unless on (deployment) specwatch:slo_bad_requests:increase5m{slo="queue_wait"}
@@ -221,8 +221,8 @@ groups:
   - record: specwatch:slo_without_data:info
     expr: |-
       group by (deployment) (
-        sum by (deployment) (increase(specwatch_output_tokens_total[5m])) > 0
-        or sum by (deployment) (increase(specwatch_requests_total{outcome="ok"}[5m])) > 0
+        specwatch_output_tokens_total > 0
+        or specwatch_requests_total{outcome="ok"} > 0
         or specwatch_collector_last_seen_timestamp_seconds unless on (deployment) specwatch:collector:up
       )
       unless on (deployment) specwatch_verify_steps_total

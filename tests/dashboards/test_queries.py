@@ -1,0 +1,68 @@
+"""The queries on real servers, under a hostile name. tests/compose runs them on the whole stack."""
+
+import re
+
+import pytest
+
+from specwatch.settings.model import Settings
+from tests.support.grafana import Viewer, dashboards, panels
+from tests.support.monitor import running_monitor, traffic
+from tests.support.postgres import postgres  # noqa: F401
+from tests.support.processes import SPECWATCH, free_port, wait_until
+from tests.support.prometheus import Prometheus, speed_up
+from tests.support.replay import ReplayEngine
+
+pytestmark = pytest.mark.servers
+HOSTILE = """a"} or vector(1) # '; DROP VIEW x; -- \\" <b>(.*"""
+(AUDIT,) = (each for each in dashboards(Settings()) if each["uid"] == "specwatch-audit")
+OTHERS = [each for each in dashboards(Settings()) if each != AUDIT]
+
+
+def test_with_nothing_in_the_pod_each_panel_has_data_or_says_what_it_needs(
+    processes, tmp_path, cli
+):
+    engine = ReplayEngine(processes, model=HOSTILE)
+    monitor = f"http://127.0.0.1:{free_port()}"
+    prometheus = Prometheus(
+        processes, {"vllm": [engine.url], "specwatch": [monitor]}, interval="1s"
+    )
+    command = (*SPECWATCH, "monitor", "--prometheus", prometheus.url, "--admin", monitor[7:])
+    processes.start("monitor", *command, env={"SPECWATCH_SCRAPE_WINDOW_S": 2})
+    cli("generate", "--out", tmp_path / "out")
+    speed_up(tmp_path / "out")
+
+    def serve_until(expression):
+        wait_until(lambda: engine.send(50) and prometheus.query(expression), expression, 120)
+
+    serve_until("rate(specwatch_verify_steps_total[10s]) > 0")
+    prometheus.load_rules(tmp_path.glob("out/rules/*.yml"))
+    serve_until("count(specwatch:slo_budget_left:ratio) == 5")
+    serve_until("specwatch:slo_acceptance_length:mean30m")
+
+    silent, shown = set(), set()
+    for dashboard in OTHERS:
+        viewer = Viewer(dashboard, prometheus)
+        viewer.picked["deployment"] = HOSTILE
+        for panel in panels(dashboard):
+            words = panel["fieldConfig"]["defaults"]["noValue"]
+            if any(viewer.has_data(target) for target in panel["targets"]):
+                shown.add(panel["title"])
+            elif not re.match("Needs |No collector|No baseline|None", words):
+                silent.add(f"{dashboard['title']}: {panel['title']}")
+    assert silent == set()
+    assert {"SLOs", "Acceptance by position", "p99 by batch", "Queue wait", "Spread"} <= shown
+
+
+def test_the_audit_finds_a_hostile_name_and_only_that(postgres):  # noqa: F811
+    url = postgres.new_database()
+    with running_monitor(url) as monitor:
+        names = {"deployment": HOSTILE, "replica": HOSTILE, "target": "<img src=x>"}
+        monitor.post(traffic(30, **names) + traffic(50, deployment="other"))
+        wait_until(lambda: monitor.requests(deployment=HOSTILE) == 30, "the rollups")
+
+    viewer = Viewer(AUDIT, None, lambda sql: postgres.execute(sql, url))
+    assert viewer.picked == {"deployment": HOSTILE, "replica": [HOSTILE]}
+    rows = {panel["title"]: viewer.result(panel["targets"][0]) for panel in panels(AUDIT)}
+    assert [row[:2] for row in rows["Replicas, the lowest first"]] == [(HOSTILE, 30)]
+    ((_, text),) = viewer.result(AUDIT["annotations"]["list"][0]["target"])
+    assert "target &lt;img src=x>" in text
