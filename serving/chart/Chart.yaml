@@ -1,0 +1,7 @@
+apiVersion: v2
+name: specwatch
+description: vLLM with speculative decoding, watched by Specwatch
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"  # native sidecars, and the sleep action of preStop

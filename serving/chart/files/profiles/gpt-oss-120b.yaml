@@ -1,0 +1,1 @@
+../../../profiles/gpt-oss-120b.yaml

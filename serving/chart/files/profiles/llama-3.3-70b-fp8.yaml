@@ -1,0 +1,1 @@
+../../../profiles/llama-3.3-70b-fp8.yaml

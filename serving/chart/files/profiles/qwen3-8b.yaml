@@ -1,0 +1,1 @@
+../../../profiles/qwen3-8b.yaml

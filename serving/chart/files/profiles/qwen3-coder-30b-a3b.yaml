@@ -1,0 +1,1 @@
+../../../profiles/qwen3-coder-30b-a3b.yaml

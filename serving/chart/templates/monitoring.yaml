@@ -1,0 +1,39 @@
+{{- if .Values.monitoring.enabled }}
+{{- $monitoring := .Values.monitoring }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "specwatch.metadata" (list . "pods") | nindent 2 }}
+    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: specwatch
+      app.kubernetes.io/instance: {{ .Release.Name | quote }}
+  podMetricsEndpoints:
+    - {port: admin, interval: {{ $monitoring.interval }}}
+{{- /* Rules and dashboards cover every deployment, so only the monitor's release has them. */}}
+{{- if .Values.monitor.enabled }}
+---
+{{- $recording := $monitoring.recordingRules | default (.Files.Get "files/rules/specwatch-recording.yml") | fromYaml }}
+{{- $alerts := $monitoring.alertRules | default (.Files.Get "files/rules/specwatch-alerts.yml") | fromYaml }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "specwatch.metadata" (list . "rules") | nindent 2 }}
+    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  groups:
+    {{- concat (required "monitoring.recordingRules is no rule file" $recording.groups) (required "monitoring.alertRules is no rule file" $alerts.groups) | toYaml | nindent 4 }}
+{{- range $path, $_ := .Files.Glob "files/dashboards/*.json" }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "specwatch.metadata" (list $ (base $path | trimPrefix "specwatch-" | trimSuffix ".json")) | nindent 2 }}
+    {{- with $monitoring.dashboardLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  {{ base $path }}: {{ $.Files.Get $path | fromJson | toJson | quote }}
+{{- end }}
+{{- end }}
+{{- end }}

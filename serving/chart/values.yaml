@@ -1,0 +1,111 @@
+# docs/kubernetes.md explains these. Build both images from the Dockerfile, and push them.
+image: specwatch:0.1.0
+imagePullSecrets: []
+
+# Replicas that share a baseline. Empty, it is the release's name.
+deployment: ""
+
+# Keys of specwatch.yaml, for collectors and monitor alike.
+settings: {}
+
+tokens:
+  # A Secret with the keys ingest, read and admin. Empty, the chart makes one. Name your own where
+  # templates are rendered without a cluster, as by Argo CD, or each sync would make new tokens.
+  existingSecret: ""
+
+engine:
+  enabled: true
+  image: specwatch-vllm:0.1.0
+  # A built-in profile, or empty. `overrides` takes any key of a profile, such as method or target.
+  profile: qwen3-8b
+  overrides: {}
+  replicas: 2
+  # Requests that one replica runs at once. The rest wait in its queue.
+  maxBatch: 64
+  # How long a pod may take to download and load its model.
+  startupSeconds: 1800
+  # A pod that is ending takes new requests while Services forget it, then finishes its streams.
+  forgetSeconds: 15
+  drainSeconds: 120
+  maxUnavailable: 1  # in a drain of nodes; a rollout makes none unavailable
+  maxSurge: 1
+  # A PersistentVolumeClaim for downloaded weights. Empty, each pod downloads its own.
+  cacheClaim: ""
+  sharedMemory: 8Gi
+  env: []
+  volumes: []
+  volumeMounts: []
+  resources:  # nvidia.com/gpu is added from the profile
+    requests: {cpu: "4", memory: 32Gi}
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+collector:
+  # Put the relay in front of the engine, beside the tap.
+  relay: false
+  env: []
+  # No memory limit: an OOM kill ends the whole container, and that would make its pod unready.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+# Engines that take the traffic when the draft fails. They need the relay.
+standby:
+  enabled: false
+  replicas: 1
+  overrides: {method: none}
+
+autoscaling:
+  # none, hpa (with prometheus-adapter) or keda. It needs monitoring.enabled.
+  kind: none
+  minReplicas: 2
+  maxReplicas: 16
+  queueWaitSeconds: 0.5
+  # The share of engine.maxBatch that a replica should be busy with.
+  load: 0.7
+  scaleUp: {pods: 4, periodSeconds: 120}
+  scaleDown: {pods: 1, periodSeconds: 120, stabilizationSeconds: 600}
+  prometheusUrl: http://prometheus-operated.monitoring:9090  # for keda
+
+monitor:
+  enabled: true
+  # Another release's monitor, where this one has none. Use its tokens too.
+  url: ""
+  replicas: 1
+  database:
+    # A Secret whose key `url` is postgresql://... Empty, it is SQLite on a volume.
+    existingSecret: ""
+    storage: 10Gi
+    storageClassName: ""
+  env: []
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+
+# PodMonitor, PrometheusRule and dashboard ConfigMaps. They need the Prometheus Operator's CRDs.
+monitoring:
+  enabled: true
+  # What your Prometheus selects them by, such as {release: kube-prometheus-stack}.
+  labels: {}
+  interval: 10s
+  # Your own output of `specwatch generate`, given with --set-file. Empty, the defaults.
+  recordingRules: ""
+  alertRules: ""
+  dashboardLabels: {grafana_dashboard: "1"}
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicyPeers. Clients reach the model; observers reach /metrics and the monitor's pages.
+  clients:
+    - podSelector: {}
+  observers:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+gate:
+  # The collectors of the stable release, such as http://chat-specwatch-collector:8101. If it is
+  # set, a Job compares this release with them after each install and upgrade.
+  stable: ""
