@@ -10,7 +10,7 @@ import msgspec
 
 from specwatch.record import Outcome
 
-EVENT_END = re.compile(rb"\r?\n\r?\n|\r\r")
+EVENT_END = re.compile(rb"\n\r?\n")
 DONE = b"[DONE]"
 Fields = dict[str, msgspec.Raw]
 """The top level of a JSON object, with its values left as bytes."""
@@ -74,8 +74,8 @@ class Event(msgspec.Struct):
     def text(self) -> str:
         if self.choices:
             choice = self.choices[0]
-            part = choice.delta or choice.message or _Message()
-            text = choice.text or part.content or part.reasoning or part.reasoning_content
+            part = choice.delta or choice.message
+            text = part.content or part.reasoning or part.reasoning_content if part else choice.text
         else:
             text = self.delta.get("text") if isinstance(self.delta, dict) else self.delta
         return text if isinstance(text, str) else ""
@@ -102,7 +102,8 @@ class Event(msgspec.Struct):
         return "server_error" if "error" in reasons else "aborted" if "abort" in reasons else None
 
 
-decode_event = msgspec.json.Decoder(Event).decode
+_events = msgspec.json.Decoder(Event)
+decode_event = _events.decode
 decode_fields = msgspec.json.Decoder(Fields).decode
 
 
@@ -110,3 +111,12 @@ def data_of(event: bytes) -> bytes:
     """The data of a server-sent event; empty for a comment."""
     lines = (line[5:] for line in event.splitlines() if line.startswith(b"data:"))
     return b"\n".join(lines).strip()
+
+
+def text_of_chunks(stream: bytes) -> str:
+    """What a run of chunks says. One that is cut at its start is left out."""
+    lines = [line[5:] for line in stream.split(b"\n") if line.startswith(b"data:")]
+    try:
+        return "".join([event.text for event in _events.decode_lines(b"\n".join(lines))])
+    except UNREADABLE:
+        return ""

@@ -80,13 +80,16 @@ class Join:
         if len(self._taps.everyone) > MAX_WAITING:
             self._give_up_on_tap(next(iter(self._taps.everyone)))
 
-    def add_relay(self, relayed: Relayed) -> None:
+    def add_relay(self, relayed: Relayed, *, wait: bool = True) -> None:
+        """`wait` is False while no tap is connected, as then no more of its views will come."""
         if relayed.request_id is None and relayed.record.outcome == "client_error":
             self._emit(relayed)  # the scheduler never saw it
             return
         relay = _Waiting(relayed, {relayed.request_id or _BROKEN}, self._clock())
         self._relays.add(relay)
-        if not self._join_if_sure(relay) and len(self._relays.everyone) > MAX_WAITING:
+        if not wait:
+            self._join_what_there_is(relay)
+        elif not self._join_if_sure(relay) and len(self._relays.everyone) > MAX_WAITING:
             self._join_what_there_is(next(iter(self._relays.everyone)))
 
     def expire(self, oldest_open_ts: float | None) -> None:

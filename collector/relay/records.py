@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from specwatch.collector.pipeline import Observation
-from specwatch.collector.relay.events import EVENT_END, UNREADABLE, Event, data_of, decode_event
+from specwatch.collector.relay.events import UNREADABLE, Event, decode_event, text_of_chunks
 from specwatch.collector.relay.messages import Begun, Ended, Trace, Unobserved
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response
 from specwatch.features import Features, keyed_hash, repetition, text_features
@@ -113,8 +113,8 @@ def close_request(relayed: Relayed, ended: Ended) -> ResponseStats:
     reasons = [reason for event in closing for reason in event.finish_reasons]
     record.finish_reason = fit_name(reasons[-1]) if reasons else None
     if record.choices is None and ended.outcome == "ok":
-        chunks = _events([data_of(event) for event in EVENT_END.split(ended.tail)])
-        record.repetition = _repetition("".join([event.text for event in chunks or closing]))
+        output = text_of_chunks(ended.tail) or "".join(event.text for event in closing)
+        record.repetition = _repetition(output)
     if ended.outcome == "ok" and stats.totals is None:
         relayed.unobserved = relayed.unobserved or "no_stats"
     return stats
@@ -163,7 +163,7 @@ def _add_stats(record: Record, stats: ResponseStats) -> None:
 
 def _events(documents: list[bytes]) -> list[Event]:
     events = []
-    for document in filter(None, documents):
+    for document in documents:
         with contextlib.suppress(*UNREADABLE):
             events.append(decode_event(document))
     return events

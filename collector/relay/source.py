@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from math import inf
 
+from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.catalogue.relay import CHUNK_GAP
 from specwatch.collector.pipeline import Observation, Pipeline
 from specwatch.collector.relay.join import Join
@@ -18,7 +19,7 @@ from specwatch.collector.relay.records import Relayed, close_request, open_reque
 from specwatch.collector.relay.supervisor import Supervisor
 from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.environment import exports
-from specwatch.engines import llama_cpp
+from specwatch.engines import llama_cpp, vllm
 from specwatch.engines.responses import (
     ResponseStats,
     added_response_keys,
@@ -32,6 +33,10 @@ from specwatch.record import inconsistency
 log = logging.getLogger(__name__)
 REMIND_AFTER_S = 600.0
 JOIN_TICK_S = 0.25
+_NEVER_HAVE_STATS = (
+    "engines give no speculation stats for n > 1, /v1/responses or /v1/messages, so their "
+    "acceptance is unknown: use the tap (--tap) to see them"
+)
 
 
 class RelaySource:
@@ -44,7 +49,7 @@ class RelaySource:
         self._upstream, self._pipeline, self._state = upstream, pipeline, pipeline.state
         self._metrics = RelayMetrics(pipeline.state)
         pipeline.registry.register(self._metrics)
-        self._join = Join(self._emit_joined)
+        self._join = Join(self._emit)
         self._open: dict[int, Relayed] = {}
         self._tracing = exports("traces")
         self._quiet_until: dict[str, float] = {}
@@ -118,39 +123,40 @@ class RelaySource:
 
     def _finish(self, relayed: Relayed, ended: Ended) -> None:
         stats = close_request(relayed, ended)
-        record = relayed.record
-        record.model = self._state.model or stats.model or "?"
+        self._learn(stats)
+        record, state = relayed.record, self._state
+        record.model = state.model or UNKNOWN_MODEL
+        # vLLM answers with the served model's first name, or else with a LoRA adapter's.
+        if state.engine == vllm.NAME and record.model not in (stats.model, UNKNOWN_MODEL):
+            record.adapter = stats.model
         if inconsistency(record):
             record.accepted = record.drafted = record.totals = None
             relayed.unobserved = "unreadable"
         if ended.gaps:
             self._metrics.add_gaps(ended.gaps)
-        if relayed.unobserved:
-            self._metrics.unobserved[relayed.unobserved] += 1
-        self._learn(stats)
-        if self._state.taps_connected:
-            self._join.add_relay(relayed)
-        else:
-            self._explain_missing_stats(relayed, stats)
-            self._pipeline.emit(relayed)
+        self._join.add_relay(relayed, wait=bool(state.taps_connected))
 
     def _learn(self, stats: ResponseStats) -> None:
         self._state.fingerprint = stats.fingerprint or self._state.fingerprint
         self._state.engine = self._state.engine or stats.engine
         self._reconfigure()
 
-    def _explain_missing_stats(self, relayed: Relayed, stats: ResponseStats) -> None:
+    def _emit(self, observation: Observation) -> None:
+        if self._pipeline.settings.tap:
+            self._metrics.joins[observation.record.source or ""] += 1
+        if isinstance(observation, Relayed) and observation.record.source == "relay":
+            self._tell_what_is_missing(observation)
+        self._pipeline.emit(observation)
+
+    def _tell_what_is_missing(self, relayed: Relayed) -> None:
+        if relayed.unobserved:
+            self._metrics.unobserved[relayed.unobserved] += 1
         hint = stats_hint(self._state.engine)
-        message = f"responses have no speculation stats, so acceptance is unknown: {hint}"
-        if stats.totals:  # then the flag is set, and one that lacks them is no cause to name it
-            self._quiet_until[message] = time.monotonic() + REMIND_AFTER_S
-        elif relayed.unobserved == "no_stats" and relayed.gives_stats:
-            self._warn(message)
+        no_stats = f"responses have no speculation stats, so acceptance is unknown: {hint}"
+        if relayed.record.accepted or relayed.record.totals:  # so the flag is set
+            self._quiet_until[no_stats] = time.monotonic() + REMIND_AFTER_S
         elif relayed.unobserved == "no_stats":
-            self._warn(
-                "engines give no speculation stats for n > 1, /v1/responses or /v1/messages, so "
-                "their acceptance is unknown: use the tap (--tap) to see them"
-            )
+            self._warn(no_stats if relayed.gives_stats else _NEVER_HAVE_STATS)
 
     def _warn(self, message: str) -> None:
         if time.monotonic() >= self._quiet_until.get(message, -inf):
@@ -164,10 +170,6 @@ class RelaySource:
         for number, relayed in list(self._open.items()):
             duration_s = max(0.0, time.time() - relayed.started_ts)
             self._take(Ended(number=number, outcome="server_error", duration_s=duration_s))
-
-    def _emit_joined(self, observation: Observation) -> None:
-        self._metrics.joins[observation.record.source or ""] += 1
-        self._pipeline.emit(observation)
 
     async def _expire_joins(self) -> None:
         while self._pipeline.settings.tap:

@@ -4,6 +4,7 @@ from typing import Any
 
 from specwatch.collector.pipeline import Observation
 from specwatch.collector.relay.records import Relayed
+from specwatch.record import fit_name
 
 Attributes = dict[str, Any]
 
@@ -28,7 +29,7 @@ def span_attributes(observation: Observation) -> Attributes:
     attributes = {
         "gen_ai.request.temperature": record.temperature,
         "gen_ai.request.choice.count": record.choices,
-        "gen_ai.response.id": observation.request_id,
+        "gen_ai.response.id": observation.request_id and fit_name(observation.request_id),
         "gen_ai.response.model": record.model,
         "gen_ai.response.finish_reasons": record.finish_reason and [record.finish_reason],
         "gen_ai.response.time_to_first_chunk": record.first_token_s,

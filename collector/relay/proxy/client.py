@@ -104,7 +104,9 @@ class ClientConnection(asyncio.Protocol):
     def check_time(self, now: float) -> None:
         limits, waited_s = self.proxy.config.limits, now - self._waiting_since
         if self._closing:
-            if waited_s > LINGER_S or self.proxy.draining:
+            if waited_s > limits.idle_timeout_s:  # it never read the end of its response
+                self.transport.abort()
+            elif waited_s > LINGER_S or self.proxy.draining:
                 self.transport.close()
         elif self._receiving or (self._headers and not self._exchanges):
             if waited_s > limits.request_timeout_s and not self._paused:
@@ -114,7 +116,7 @@ class ClientConnection(asyncio.Protocol):
             if self.proxy.draining:
                 limit_s = 0 if self._used else LAST_CALL_S
             if waited_s >= limit_s:
-                self.transport.close()
+                self._close()
 
     def cut(self) -> None:
         """The time to drain is up."""

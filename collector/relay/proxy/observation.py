@@ -27,7 +27,7 @@ _INFLATE_STEP_BYTES = 2**16
 
 
 def generates(request: Request) -> bool:
-    return request.method == b"POST" and _path(request) in _PATHS
+    return request.method == b"POST" and bool(_path(request))
 
 
 class Observation:
@@ -156,7 +156,9 @@ class Observation:
 
 
 def _path(request: Request) -> bytes:
-    return request.target.partition(b"?")[0]
+    """Which of `_PATHS` it is, also behind a gateway's prefix; else empty."""
+    path = request.target.partition(b"?")[0]
+    return next(filter(path.endswith, _PATHS), b"")
 
 
 def _outcome(status: int | None, broke: Outcome | None) -> Outcome:

@@ -94,7 +94,7 @@ class Proxy:
         while self.clients and monotonic() < deadline:
             await self._tick()
         if self.clients:
-            _log.warning("relay: `relay.drain_s` is over; cutting %d clients", len(self.clients))
+            _log.warning("relay: `relay.drain_s` is over; connections cut: %d", len(self.clients))
         for client in list(self.clients):
             client.cut()
 

@@ -26,10 +26,13 @@ if TYPE_CHECKING:
     from specwatch.collector.relay.proxy.observation import Observation
 
 MAX_EVENT_BYTES = 4 * 2**20
-TAIL_BYTES = 16 * 2**10
+TAIL_CHUNKS, TAIL_BYTES = 64, 16 * 2**10
+"""How much of a stream's end is kept, to measure its repetition."""
 FINGERPRINT_WAIT_S = 0.2
-# Inside a JSON string the quotes would be escaped, so no output can pose as this.
-_UNFINISHED = b'"finish_reason":null'
+# Inside a JSON string the quotes would be escaped, so no output can pose as these.
+_COMPACT, _SPACED = b'"finish_reason":null', b'"finish_reason": null'
+_USUAL_CHUNK_BYTES = 1024
+_NEWLINE = ord("\n")
 _NO_USAGE = b',"usage":null'
 
 
@@ -47,8 +50,10 @@ class StreamReader:
 
         self._cruising = False
         """Between two events, after the first token, with nothing waiting."""
+        self._unfinished = _COMPACT
         self._partial = bytearray()
         self._skipping = False
+        self._output: list[bytes] = []
         self._unstamped: bytes | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -56,7 +61,7 @@ class StreamReader:
         self._last_at = self._longest_gap_s = 0.0
         self._gap_buckets_s = observation.config.gap_buckets_s
         self._gap_counts = [0] * (len(self._gap_buckets_s) + 1)
-        self._tail = bytearray()
+        self._tail: deque[bytes] = deque(maxlen=TAIL_CHUNKS)
         self._closing_events: deque[bytes] = deque(maxlen=4)
         self._response_id: str | None = None
         self._finishes = 0
@@ -70,23 +75,30 @@ class StreamReader:
         return self._done or self._finishes >= self._observation.choices
 
     def feed(self, piece: bytes) -> None:
-        if self._cruising and _UNFINISHED in piece and piece.find(b"\n\n") == len(piece) - 2:
+        if (
+            self._cruising
+            and piece.find(_NEWLINE) == len(piece) - 2
+            and piece[-1] == _NEWLINE
+            and piece.rfind(self._unfinished) > 0
+            and len(piece) <= _USUAL_CHUNK_BYTES
+        ):
             self._send(piece)
-            self._note_chunk(piece)
+            self._note_chunks(piece)
             return
         if not self.edits:
             self._send(piece)
-        self._split(piece)
-        self._cruising = self._first_at is not None and not (
-            self._partial or self._skipping or self._unstamped
-        )
+        if not self._cruising:  # many chunks may follow the first token, or a cut event
+            boundary = EVENT_END.search(piece, _USUAL_CHUNK_BYTES)
+            cut = boundary.end() if boundary else len(piece)
+            self._split(piece[:cut])
+            piece = piece[cut:]
+        self._split(self._pass_run_of_chunks(piece) if self._cruising else piece)
+        self._send_output()
 
     def flush(self) -> None:
         """The response is over, whole or not."""
-        self._release()
-        if self._partial:
-            self._pass(bytes(self._partial))
-            self._partial.clear()
+        self._pass(bytes(self._partial))
+        self._send_output()
 
     def describe(self, ended: Ended) -> None:
         if self._failure:
@@ -103,19 +115,36 @@ class StreamReader:
             )
         ended.response_id = self._response_id
         ended.documents = list(self._closing_events)
-        ended.tail = bytes(self._tail[-TAIL_BYTES:])
+        chunks = EVENT_END.split(b"".join(self._tail)[-TAIL_BYTES:])
+        ended.tail = b"\n".join(chunks[-TAIL_CHUNKS:])
         ended.unobserved = ended.unobserved or self._unobserved
 
-    def _note_chunk(self, event: bytes) -> None:
+    def _pass_run_of_chunks(self, piece: bytes) -> bytes:
+        """A busy relay reads many chunks at once. Return what follows them."""
+        end = piece.find(b"\n\n", piece.rfind(self._unfinished)) + 2
+        count = piece.count(self._unfinished, 0, end)
+        if count == 0 or piece.count(b"\n", 0, end) != 2 * count:
+            return piece
+        self._pass(piece[:end])
+        self._note_chunks(piece[max(0, end - TAIL_BYTES) : end])
+        self._gap_counts[0] += count - 1
+        self._trim_tail()
+        return piece[end:]
+
+    def _note_chunks(self, arrival: bytes) -> None:
         now = monotonic()
         gap_s, self._last_at = now - self._last_at, now
         self._gap_counts[bisect_left(self._gap_buckets_s, gap_s)] += 1
         if gap_s > self._longest_gap_s:
             self._longest_gap_s = gap_s
-        tail = self._tail
-        tail += event
-        if len(tail) > 2 * TAIL_BYTES:
-            del tail[:-TAIL_BYTES]
+        self._tail.append(arrival)
+
+    def _trim_tail(self) -> None:
+        """The deque bounds the number of arrivals. After a large one, bound their size too."""
+        if len(self._tail[-1]) > _USUAL_CHUNK_BYTES:
+            joined = b"".join(self._tail)
+            self._tail.clear()
+            self._tail.append(joined[-TAIL_BYTES:])
 
     def _split(self, piece: bytes) -> None:
         partial = self._partial
@@ -133,6 +162,9 @@ class StreamReader:
             self._skipping, self._unobserved = True, "too_large"
             self._pass(bytes(partial[:-3]))  # the rest may be the start of the event's end
             del partial[:-3]
+        self._cruising = self._first_at is not None and not (
+            partial or self._skipping or self._unstamped
+        )
 
     def _take(self, event: bytes) -> None:
         try:
@@ -147,8 +179,8 @@ class StreamReader:
 
     def _read(self, event: bytes) -> bytes | None:
         """Return what the client gets for it now."""
-        if self._first_at is not None and _UNFINISHED in event:
-            self._note_chunk(event)
+        if self._first_at is not None and event.rfind(self._unfinished) > 0:
+            self._note_output(event)
             return event
         data = data_of(event)
         if not data or data == DONE:
@@ -169,11 +201,13 @@ class StreamReader:
 
     def _note_output(self, event: bytes) -> None:
         if self._first_at is not None:
-            self._note_chunk(event)
-            return
-        self._first_at = self._last_at = monotonic()
-        self._tail += event
-        self._observation.decoding_began()
+            self._note_chunks(event)
+        else:
+            self._first_at = self._last_at = monotonic()
+            self._unfinished = _SPACED if _SPACED in event else _COMPACT
+            self._tail.append(event)
+            self._observation.decoding_began()
+        self._trim_tail()
 
     def _closing_event(self, event: bytes, data: bytes, parsed: Event) -> bytes | None:
         is_usage = parsed.choices == [] and parsed.has_usage
@@ -201,19 +235,29 @@ class StreamReader:
             return _stamped(event, self._upstream.fingerprint)
         self._release()
         self._unstamped = event
-        self._timer = asyncio.get_running_loop().call_later(FINGERPRINT_WAIT_S, self._release)
+        self._timer = asyncio.get_running_loop().call_later(FINGERPRINT_WAIT_S, self._give_up)
         return None
+
+    def _give_up(self) -> None:
+        self._release()
+        self._send_output()
 
     def _release(self) -> None:
         event, self._unstamped = self._unstamped, None
         if event and self._timer:
             self._timer.cancel()
-            self._send(_stamped(event, self._upstream.fingerprint))
+            self._output.append(_stamped(event, self._upstream.fingerprint))
 
     def _pass(self, data: bytes) -> None:
         if self.edits:
             self._release()
-            self._send(data)
+            self._output.append(data)
+
+    def _send_output(self) -> None:
+        """In one write, as each costs more than all the rest that is done for a chunk."""
+        if output := b"".join(self._output):
+            self._send(output)
+        self._output.clear()
 
 
 def _stamped(event: bytes, fingerprint: bytes) -> bytes:

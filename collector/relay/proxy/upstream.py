@@ -107,6 +107,8 @@ class UpstreamConnection(asyncio.Protocol):
         self.full = False
         """The engine reads more slowly than the client sends."""
         self.body_sink: Callable[[bytes], None] = _discard
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
         self._feed: Callable[[bytes], None] = self._parser.feed_data
         self._reason = b""
@@ -134,10 +136,12 @@ class UpstreamConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             self._feed(data)
+            self._pass_body()
         except httptools.HttpParserUpgrade as upgrade:
             self.data_received(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
             exchange = self.exchange
+            self._pass_body()
             self.close()
             if exchange and isinstance(error, httptools.HttpParserCallbackError):
                 exchange.proxy.link.count_fault(error.__context__ or error)
@@ -191,14 +195,19 @@ class UpstreamConnection(asyncio.Protocol):
         if self.exchange:
             self.exchange.response_began(status, self._reason, headers)
 
-    def on_body(self, piece: bytes) -> None:
-        self.body_sink(piece)
-
     def on_message_complete(self) -> None:
+        self._pass_body()
         if self.exchange and not self._interim:
             trailers, self._headers = self._headers, Headers()
             self._ends_at_close = False
             self.exchange.response_ended(trailers, reusable=self._parser.should_keep_alive())
+
+    def _pass_body(self) -> None:
+        """All that one read brought goes on in one write."""
+        if pieces := self._pieces:
+            body = b"".join(pieces)
+            pieces.clear()
+            self.body_sink(body)
 
     def _unacknowledged_bytes(self) -> int:
         """What the engine's kernel had not received when it closed. Only Linux tells."""

@@ -143,6 +143,19 @@ def test_a_client_that_did_not_ask_for_usage_sees_the_end_that_vllm_itself_would
     assert record.accepted in ([3, 3], [2, 2, 0, 0, 2, 2, 3])
 
 
+@given(PLACES, st.sampled_from([b":null", b": null"]), st.sampled_from([1, 200, 9000]))
+def test_cuts_change_nothing_in_a_long_stream_of_which_only_the_end_is_kept(places, null, size):
+    role, token, *_, finish, usage, done = events()
+    token = token.replace(b":null", null)
+    words = [b" %d" % (n % 50) + b"!" * (size * (n == 90)) for n in range(150)]
+    body = b"".join([role, *(token.replace(b" one", w) for w in words), finish, usage, done])
+    expected_body, expected_record, _ = relay(PLAIN, one_event_a_read(body))
+
+    got_body, record, ended = relay(PLAIN, [STREAM_HEAD, *map(chunked, cut(body, places)), END])
+
+    assert (got_body, record, ended.gaps.counts) == (expected_body, expected_record, [150])
+
+
 @given(PLACES)
 def test_cuts_change_nothing_in_a_response_that_is_one_document(places):
     body = widened(capture("vllm-0.35-chat.json"))
@@ -158,7 +171,7 @@ def test_cuts_change_nothing_in_a_response_that_is_one_document(places):
 def test_what_cannot_be_parsed_is_relayed_as_it_is(pieces, places):
     body = b"data: {broken\n\n" + b"".join(pieces)
 
-    got_body, record, ended = relay(PLAIN, [STREAM_HEAD + chunked(*cut(body, places)) + END])
+    got_body, record, ended = relay(PLAIN, [STREAM_HEAD, *map(chunked, cut(body, places)), END])
 
     assert got_body == body
     assert (ended.unobserved, record.accepted) == ("unreadable", None)
@@ -172,7 +185,7 @@ def test_an_event_over_the_limit_is_passed_on_and_the_rest_still_read(places):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stream, "MAX_EVENT_BYTES", 2000)
-        got_body, record, ended = relay(PLAIN, [STREAM_HEAD + chunked(*pieces) + END])
+        got_body, record, ended = relay(PLAIN, [STREAM_HEAD, *map(chunked, pieces), END])
 
     assert got_body == large + relay(PLAIN, one_event_a_read(capture("vllm-0.35-usage.sse")))[0]
     assert (ended.unobserved, record.output_tokens) == ("too_large", 16)

@@ -20,10 +20,11 @@ class Scene:
         record = Record(ts=self.now, model="m", source="tap", **known | fields)
         self.join.add_tap(Observation(record, request_id))
 
-    def relay(self, request_id, **fields):
+    def relay(self, request_id, wait=True, **fields):
         known = {"outcome": "ok", "duration_s": 1.1}
         record = Record(ts=self.now, model="m", source="relay", **known | fields)
-        self.join.add_relay(Relayed(record, request_id, started_ts=0, path="/v1/completions"))
+        relayed = Relayed(record, request_id, started_ts=0, path="/v1/completions")
+        self.join.add_relay(relayed, wait=wait)
 
     def wait(self, seconds=WAIT_S, oldest_open_ts=None):
         self.now += seconds
@@ -54,6 +55,7 @@ def test_the_tap_gives_acceptance_batch_and_queue_and_the_relay_latency_and_outc
     [
         ("cmpl-x", "cmpl-x-0-0123abcd"),
         ("cmpl-x-7", "cmpl-x-7-0-0123abcd"),
+        ("cmpl-x-7", "cmpl-x-7-0123abcd"),  # the Rust front end's
         ("chatcmpl-d1c1cf08", "chatcmpl-d1c1cf08"),
         ("chatcmpl-req-1", "chatcmpl-req-1-0123abcd"),
         ("resp_8c22", "resp_8c22_0-0123abcd"),
@@ -72,6 +74,14 @@ def test_a_view_whose_other_half_never_comes_counts_alone(scene):
 
     assert scene.wait(0) == []
     assert scene.wait() == ["relay", "tap"]
+
+
+def test_once_the_tap_is_gone_nothing_waits_for_it_but_its_last_views_still_join(scene):
+    scene.tap("chatcmpl-a-0123abcd")
+    scene.relay("chatcmpl-a", wait=False)
+    scene.relay("chatcmpl-b", wait=False)
+
+    assert scene.wait(0) == ["tap+relay", "relay"]
 
 
 def test_a_request_that_the_engine_refused_does_not_wait(scene):

@@ -55,6 +55,15 @@ async def test_clients_are_told_apart_by_key_and_user(relay):
     assert len(set(clients)) == 3
 
 
+async def test_a_model_name_other_than_the_served_one_is_an_adapter(relay):
+    relay.pod.pipeline.state.model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    base = capture("vllm-0.35-chat.json")
+    for body in (base, base.replace(b"HuggingFaceTB/SmolLM2-135M-Instruct", b"sql-lora")):
+        await relay.exchange(post(CHAT, "/gateway/v1/chat/completions"), reply(body))
+
+    assert [record.adapter for record in await relay.records(2)] == [None, "sql-lora"]
+
+
 async def test_each_chunk_arrives_before_the_next_is_sent(relay):
     client, engine = await relay.open_stream()
     for event in CONTENT[2:]:

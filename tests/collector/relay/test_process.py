@@ -1,7 +1,10 @@
 """The relay's process lives and dies with its collector, and never waits for it."""
 
 import asyncio
+import random
 import signal
+import socket
+import struct
 import subprocess
 import sys
 
@@ -13,7 +16,7 @@ from specwatch.errors import BadInput
 from specwatch.network import Address, listen_on
 from tests.support.pod import eventually
 from tests.support.processes import SPECWATCH, free_port, get, metric
-from tests.support.relay import CHAT, END, chunked, events, post, relay_process, reply
+from tests.support.relay import CHAT, END, STREAM_HEAD, chunked, events, post, relay_process, reply
 
 *_, FINISH, USAGE, DONE = events()
 
@@ -134,3 +137,32 @@ def test_the_relays_process_imports_nothing_heavy():
     heavy = {"aiohttp", "fastapi", "numpy", "opentelemetry", "prometheus_client", "yaml"}
     assert "httptools" in modules
     assert heavy.isdisjoint(modules)
+
+
+async def test_connections_that_break_at_any_moment_leave_nothing_behind(relay):
+    dice, process = random.Random(0), relay_process()
+    at_rest = process.num_fds()
+    response = STREAM_HEAD + chunked(*events()) + END
+
+    async def break_one():
+        client, engine = await relay.client(post(CHAT | {"stream": True})), await relay.engine()
+        first, second = sorted(dice.choices(range(len(response) + 1), k=2))
+        engine.send(response[:first])
+        await asyncio.sleep(dice.random() / 200)
+        broken = dice.choice([client, engine])
+        if dice.random() < 0.5:  # a reset, not a close
+            linger = (socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            broken.writer.get_extra_info("socket").setsockopt(*linger)
+        engine.send(response[first:second])
+        broken.writer.transport.abort()
+        return client, engine
+
+    pairs = [await break_one() for _ in range(150)]
+    for client, engine in pairs:
+        client.close()
+        engine.close()
+
+    await eventually(lambda: relay.pod.metric("requests_total") == 150)
+    await eventually(lambda: process.num_fds() <= at_rest + 1)  # libuv keeps a spare one
+    assert relay.pod.metric("relay_open_requests") == 0
+    assert relay.pod.metric("relay_unobserved_total", reason="fault") == 0
