@@ -4,7 +4,7 @@ import difflib
 import inspect
 from typing import Any
 
-from specwatch.alerts import blindness, budgets, drift, engines, payoff, presence, slos
+from specwatch.alerts import blindness, budgets, drift, engines, payoff, presence, scaling, slos
 from specwatch.alerts.rule import Alert, Recording, literal
 from specwatch.errors import BadInput
 from specwatch.promql import Scope, one_of
@@ -25,6 +25,7 @@ def all_alerts(settings: Settings) -> list[Alert]:
         payoff.losing(at),
         *blindness.pages(at),
         *blindness.tickets(at),
+        scaling.signal_missing(at),
     ]
 
 
@@ -47,6 +48,7 @@ def recording_rules(settings: Settings) -> Document:
             for name, interval, rules in (
                 ("specwatch-recording", budgets.INTERVAL, frequent),
                 ("specwatch-budgets", "2m", whole_period),
+                ("specwatch-scaling", scaling.INTERVAL, list(scaling.recordings(at))),
             )
         ]
     }

@@ -105,7 +105,7 @@ inhibit_rules:
   - alertname="SpecwatchEnginesDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchScalingSignalMissing"
   equal:
   - deployment
 - source_matchers:
@@ -144,7 +144,7 @@ inhibit_rules:
   - alertname="SpecwatchCollectorsDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched|SpecwatchScalingSignalMissing"
   equal:
   - deployment
 - source_matchers:

@@ -99,7 +99,7 @@ inhibit_rules:
   - alertname="SpecwatchEnginesDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchScalingSignalMissing"
   equal:
   - deployment
 - source_matchers:
@@ -138,7 +138,7 @@ inhibit_rules:
   - alertname="SpecwatchCollectorsDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched|SpecwatchScalingSignalMissing"
   equal:
   - deployment
 - source_matchers:

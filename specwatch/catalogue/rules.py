@@ -62,6 +62,16 @@ SLO_BLIND = Recorded(
     "specwatch:slo_without_data:info", "1 for an SLO with traffic to judge and no series.", _SLO
 )
 
+_SIGNAL = ("namespace", "deployment", "signal")
+SCALING_TARGET = Recorded(
+    "specwatch:scaling:target",
+    "What the autoscaler aims for on each replica, by `queue_wait` or `load`. The chart sets it.",
+    _SIGNAL,
+)
+SCALING_RATIO = Recorded(
+    "specwatch:scaling:ratio", "The replicas' mean over that target, up to 2.", _SIGNAL
+)
+
 VLLM_RUNNING = "vllm:num_requests_running"
 VLLM_FINISHED = "vllm:request_success_total"
 VLLM_HISTOGRAMS = {

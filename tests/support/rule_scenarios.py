@@ -142,10 +142,11 @@ def _braced(labels):
     return "{" + ",".join(f"{name}={quoted(text)}" for name, text in labels.items()) + "}"
 
 
-def check_rules(promtool, folder, settings, fleets, firing, says, step):
+def check_rules(promtool, folder, settings, fleets, firing, says, step, values):
     """`firing` maps a minute to every alert but the watchdog that fires then, less `Specwatch`.
 
     `says` is how the first of them describes itself, up to the part that never varies.
+    `values` maps an expression of one series to its value at the last minute.
     """
     groups = recording_rules(settings)["groups"] + alerting_rules(settings)["groups"]
     (folder / "rules.yml").write_text(json.dumps({"groups": groups}))
@@ -154,6 +155,14 @@ def check_rules(promtool, folder, settings, fleets, firing, says, step):
         "input_series": [each for fleet in fleets for each in fleet.input_series(max(firing))],
         "promql_expr_test": [_exactly(minute, names) for minute, names in firing.items()],
     }
+    case["promql_expr_test"] += [
+        {
+            "expr": f"sum({expr})",
+            "eval_time": f"{max(firing)}m",
+            "exp_samples": [{"labels": "{}", "value": value}],
+        }
+        for expr, value in values.items()
+    ]
     if says is not None:
         minute, (name, *_) = next((minute, names) for minute, names in firing.items() if names)
         rule = next(rule for rule in groups[-1]["rules"] if rule["alert"] == f"Specwatch{name}")

@@ -624,3 +624,24 @@ groups:
       summary: Specwatch watches no deployment
       description: For an hour no collector has been seen. See that collectors run, and that `alerting.selector` matches their series.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchNothingWatched
+  - alert: SpecwatchScalingSignalMissing
+    expr: |-
+      (
+        group by (namespace, deployment) (
+          specwatch:scaling:target unless on (namespace, deployment, signal) specwatch:scaling:ratio
+          or specwatch:scaling:target and on (namespace) kube_horizontalpodautoscaler_status_condition{condition="ScalingActive", status="false", horizontalpodautoscaler=~".*specwatch-engine"} == 1
+        )
+      )
+      unless on (deployment) (
+        ALERTS{alertname=~"SpecwatchEnginesDown|SpecwatchCollectorsDown|SpecwatchTapDisconnected", severity!="info", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchScalingSignalMissing", alertstate="firing"}
+      )
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: the autoscaler has no signal, so it will not scale'
+      description: In the namespace {{ $labels.namespace }}, its ratio is not recorded or not served. `kubectl describe hpa` says which.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchScalingSignalMissing

@@ -284,3 +284,22 @@ groups:
       1 - sum_over_time(specwatch:slo_bad_requests:increase5m[30d])
       / (sum_over_time(specwatch:slo_requests:increase5m[30d]) > 0)
       / on (slo) group_left () specwatch:slo_budget:ratio
+- name: specwatch-scaling
+  interval: 10s
+  rules:
+  - record: specwatch:scaling:ratio
+    expr: |-
+      clamp_max(
+        avg by (namespace, deployment) (avg_over_time(specwatch_queue_wait_live_seconds[30s]))
+        / on (namespace, deployment) group_right () specwatch:scaling:target{signal="queue_wait"},
+      2)
+    labels:
+      signal: queue_wait
+  - record: specwatch:scaling:ratio
+    expr: |-
+      clamp_max(
+        avg by (namespace, deployment) (avg_over_time(specwatch_requests_running[30s]) + avg_over_time(specwatch_requests_waiting[30s]))
+        / on (namespace, deployment) group_right () specwatch:scaling:target{signal="load"},
+      2)
+    labels:
+      signal: load

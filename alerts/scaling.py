@@ -1,0 +1,65 @@
+"""The signal that the chart's autoscaler follows, and the alert for when it is missing.
+
+The autoscaler multiplies its ready pods by the ratio. It is a mean, so a collector that is lost
+cannot cause a scale-in, and it is capped, so that pods that still load are not asked for again.
+"""
+
+from collections.abc import Iterator
+
+from specwatch.alerts.rule import DEPLOYMENT, Alert, Recording
+from specwatch.catalogue import collector, rules
+from specwatch.catalogue.metric import Metric
+from specwatch.promql import Scope
+
+INTERVAL = "10s"
+_MAX_RATIO = 2
+_INACTIVE_AUTOSCALER = (
+    "kube_horizontalpodautoscaler_status_condition{"
+    'condition="ScalingActive", status="false", horizontalpodautoscaler=~".*specwatch-engine"}'
+)
+
+
+def recordings(at: Scope) -> Iterator[Recording]:
+    def smoothed(gauge: Metric) -> str:
+        return f"avg_over_time({at(gauge)}[30s])"
+
+    signals = {
+        "queue_wait": smoothed(collector.QUEUE_WAIT_LIVE),
+        "load": f"{smoothed(collector.REQUESTS_RUNNING)} + {smoothed(collector.REQUESTS_WAITING)}",
+    }
+    for signal, per_replica in signals.items():
+        target = f'{rules.SCALING_TARGET}{{signal="{signal}"}}'
+        yield Recording(
+            rules.SCALING_RATIO,
+            f"""
+            clamp_max(
+              avg by (namespace, deployment) ({per_replica})
+              / on (namespace, deployment) group_right () {target},
+            {_MAX_RATIO})
+            """,
+            {"signal": signal},
+        )
+
+
+def signal_missing(at: Scope) -> Alert:
+    return Alert(
+        name="SpecwatchScalingSignalMissing",
+        kind="blind",
+        severity="ticket",
+        # Not scoped, because another installation's rules may record this target's ratio.
+        expr=f"""
+            group by (namespace, deployment) (
+              {rules.SCALING_TARGET} unless on (namespace, deployment, signal) {rules.SCALING_RATIO}
+              or {rules.SCALING_TARGET} and on (namespace) {_INACTIVE_AUTOSCALER} == 1
+            )
+            """,
+        wait=f"{at.settings.alerting.restart_minutes + 5}m",
+        explained_by=(
+            "SpecwatchEnginesDown",
+            "SpecwatchCollectorsDown",
+            "SpecwatchTapDisconnected",
+        ),
+        summary=f"{DEPLOYMENT}: the autoscaler has no signal, so it will not scale",
+        description="In the namespace {{ $labels.namespace }}, its ratio is not recorded or not "
+        "served. `kubectl describe hpa` says which.",
+    )
