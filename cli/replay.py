@@ -53,7 +53,7 @@ def command(
     if reference is not None:
         drift = msgspec.structs.replace(settings.drift, baseline_requests=reference)
         settings = msgspec.structs.replace(settings, drift=drift)
-    gc.freeze()
+    gc.set_threshold(100_000)  # records make no cycles, so do not keep looking for some
     with _open(file) as stream:
         reading = _Reading("standard input" if file == "-" else file, stream)
         # Only the flag counts: a replay must not land in the store that the settings name.

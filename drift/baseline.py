@@ -5,7 +5,7 @@ learned at every depth up to its k, so that a request at another k is compared a
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import sqrt
 from statistics import fmean
 from typing import Annotated
@@ -86,6 +86,8 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
     k: Annotated[int, msgspec.Meta(ge=1, le=256)]
     alpha: _Ratio
     """Pooled, at the mix of traffic that the baseline was made on."""
+    deviation: Annotated[float, msgspec.Meta(gt=0, le=1)]
+    """Of alpha within a segment, pooled. The first lesson sets it."""
     looping: _Ratio
     """The share of outputs that looped."""
     usual_clients: dict[str, _Ratio]
@@ -99,12 +101,7 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
     segments: Annotated[dict[str, Segment], msgspec.Meta(max_length=MAX_SEGMENTS)] = {}
 
     def __post_init__(self) -> None:
-        self._forget_expectations()
-
-    @property
-    def deviation(self) -> float:
-        """Of alpha within a segment, pooled."""
-        return self._deviation
+        self._expectations: dict[str, list[Expectation]] = {}
 
     def simplify(self, sample: Sample) -> None:
         """Blank what tells nothing in this deployment."""
@@ -171,10 +168,11 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
         placed = [(name, sample) for name, sample in placed if name in self.segments]
         for name, sample in placed:
             _add(self.segments[name], sample)
-        self._forget_expectations()
+        self.deviation = self.deviation or _pooled_deviation(self.segments.values())
+        self._forget(name for name, _ in placed)
         for name, sample in placed:
             self._add_clipping(name, sample)
-        self._forget_expectations()
+        self._forget(name for name, _ in placed)
 
     def _make_room(self, wanted: Counter[str]) -> None:
         """A flood of names that never come again must not keep out those that do."""
@@ -185,6 +183,7 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
             ]:
                 if name not in wanted:
                     del self.segments[name]
+                    self._forget([name])
         for name in new[: MAX_SEGMENTS - len(self.segments)]:
             self.segments[name] = Segment([Moments()])
 
@@ -194,12 +193,9 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
             score = (expected.alpha - sample.alpha_at(expected.depth)) / expected.deviation
             by_depth[expected.depth - 1].clipping += max(-CLIP, min(CLIP, score)) - score
 
-    def _forget_expectations(self) -> None:
-        self._expectations: dict[str, list[Expectation]] = {}
-        deepest = [segment.by_depth[-1] for segment in self.segments.values()]
-        freedom = sum(max(0, moments.requests - 1) for moments in deepest)
-        variance = sum(moments.scatter for moments in deepest) / max(1, freedom)
-        self._deviation = max(_MIN_DEVIATION, sqrt(variance))
+    def _forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._expectations.pop(name, None)
 
     def _expect(self, name: str) -> list[Expectation]:
         """One for each depth that most of the segment's requests had; none if it has too few."""
@@ -214,7 +210,7 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
             count = moments.requests
             if count < max(_MIN_REQUESTS, segment.requests / 2):
                 break
-            shrunk = moments.scatter + _SHRINKAGE_REQUESTS * self._deviation**2
+            shrunk = moments.scatter + _SHRINKAGE_REQUESTS * self.deviation**2
             deviation = max(_MIN_DEVIATION, sqrt(shrunk / (count - 1 + _SHRINKAGE_REQUESTS)))
             mean, offset = min(1.0, moments.alpha / count), moments.clipping / count
             expectations.append(
@@ -245,6 +241,7 @@ def make_baseline(reference: Sequence[Sample], now: float, *, pinned: bool) -> B
         version=version,
         k=Counter(sample.k for sample in samples).most_common(1)[0][0],
         alpha=fmean(sample.alpha for sample in distinct),
+        deviation=0,
         looping=fmean(sample.loops for sample in distinct),
         usual_clients={c: n / len(samples) for c, n in clients.items() if n > len(samples) / 200},
         few_prompts=few_prompts,
@@ -275,6 +272,12 @@ def _prevailing(names: Sequence[str | None]) -> str | None:
     early, counts = Counter(known[: len(known) // 4]), Counter(known)
     fair = (name for name, count in counts.items() if count >= len(known) / 4)
     return max(fair, key=early.__getitem__, default=None)
+
+
+def _pooled_deviation(segments: Iterable[Segment]) -> float:
+    deepest = [segment.by_depth[-1] for segment in segments]
+    freedom = sum(max(0, moments.requests - 1) for moments in deepest)
+    return max(_MIN_DEVIATION, sqrt(sum(moments.scatter for moments in deepest) / max(1, freedom)))
 
 
 def _add(segment: Segment, sample: Sample) -> None:

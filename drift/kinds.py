@@ -22,6 +22,7 @@ _MOST_AT_FIRST = 8
 _MOST_KINDS = 24
 _REQUESTS_A_KIND = 16
 _MOST_TO_CLUSTER = 1000
+_MOST_REMEMBERED = 2048
 _LEAST_TO_JOIN = 10
 _USUAL_PREFIX_SHARE = 0.03
 _RARE = "rare"
@@ -30,7 +31,7 @@ _NO_PREFIX = "none"
 _Point = tuple[float, ...]
 
 
-class Kinds(msgspec.Struct):
+class Kinds(msgspec.Struct, dict=True):
     feature_kind: str
     dimensions: int
     names: Annotated[list[str], msgspec.Meta(max_length=_MOST_KINDS)] = []
@@ -43,17 +44,17 @@ class Kinds(msgspec.Struct):
         counts = {len(self.names), len(self.centres), len(self.radii)}
         if len(counts) > 1 or any(len(centre) != self.dimensions for centre in self.centres):
             raise ValueError("the kinds' names, centres and radii do not fit together")
+        self._names_by_vector: dict[_Point, str] = {}
 
     def fits(self, features: Features) -> bool:
         return features.kind == self.feature_kind and len(features.vector) == self.dimensions
 
     def name_of(self, features: Features) -> str | None:
-        distances = list(map(dist, self.centres, repeat(tuple(map(float, features.vector)))))
-        nearest = distances.index(least := min(distances)) if distances else None
-        if nearest is None or least > self.radii[nearest]:
+        name = self._names_by_vector.get(features.vector) or self._nearest(features.vector)
+        if name is None:
             return None
         suffix = self.prefixes.get(features.prefix_hash or _NO_PREFIX)
-        return self.names[nearest] + (self.prefixes.get(_RARE, "") if suffix is None else suffix)
+        return name + (self.prefixes.get(_RARE, "") if suffix is None else suffix)
 
     def strange_prefix(self, features: Features) -> str | None:
         """The prompt's prefix, unless it was frequent in the baseline."""
@@ -75,6 +76,17 @@ class Kinds(msgspec.Struct):
             self.names.append(f"{look(typical) or '~kind'} {len(self.names) + 1}")
             self.centres.append(centre)
             self.radii.append(1.25 * distances[int(0.95 * len(distances))] + 1.5)
+        self._names_by_vector.clear()
+
+    def _nearest(self, vector: _Point) -> str | None:
+        distances = list(map(dist, self.centres, repeat(tuple(map(float, vector)))))
+        nearest = distances.index(min(distances)) if distances else None
+        if nearest is None or distances[nearest] > self.radii[nearest]:
+            return None
+        if len(self._names_by_vector) >= _MOST_REMEMBERED:
+            self._names_by_vector.clear()
+        self._names_by_vector[vector] = self.names[nearest]
+        return self.names[nearest]
 
 
 def find_kinds(prompts: Sequence[Features]) -> Kinds:

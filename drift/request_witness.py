@@ -154,7 +154,7 @@ class RequestWitness:
             return False
         changed = False
         # Most requests are plainly free of faults, and then there is nothing to add up.
-        if sample.alpha < 0.3 or sample.loops or cohort.is_suspect(sample) or cohort.new_method:
+        if sample.alpha < 0.1 or sample.loops or cohort.is_suspect(sample) or cohort.new_method:
             changed = _note_faults(sample, cohort, expected, baseline)
         # A large baseline gains more from seeing the whole day than from seeing every request.
         sated = baseline.requests > _LARGE_BASELINE and state.requests % 16 > 0
@@ -231,7 +231,7 @@ class RequestWitness:
             a_month = _MONTH_S / max(self.state.spacing_s, 1e-6)
             threshold = max(threshold, 2 * a_month / self._settings.false_pages_per_month)
         error = self.state.baseline.distinct_requests**-0.5 if self.state.baseline else 0.0
-        self._rules = Rules(threshold, least, error, caution=1.0, memory=250)
+        self._rules = Rules(threshold, least, error, caution=1.0, memory=200)
         self._refit_rules = msgspec.structs.replace(
             self._rules, min_length_change=least / 2, caution=0.4
         )

@@ -15,14 +15,15 @@ from specwatch.drift.sequential import EDetector, change_point
 from specwatch.drift.witness import WAYS, Way
 
 FALL, RISE = 1, -1
-_REVIEW_EVERY = 50
+_REVIEW_EVERY = 100
+_FIRST_REVIEWS = (25, 50)
 _FIRST_MARGIN = 0.12
 _LEAST_MARGIN = 0.08
 _RISE_MARGIN = 0.1
 _SUSPICIOUS = 300
 """A wealth that healthy traffic seldom reaches."""
 _PREFIX_VARIANCE = 0.1
-_LONGEST_RUN = 8
+_LONGEST_RUN = 10
 """In memories: how much of a suspicious stream is kept as evidence."""
 
 
@@ -136,6 +137,7 @@ class Shift(msgspec.Struct, array_like=True):
         run, mean = recent[start:], sum(scores[start:]) / (len(scores) - start)
         margin = margins(run, rules)[self.direction == RISE]
         if mean <= margin or -self.direction * _length_change(run) < rules.min_length_change:
+            self.margin = max(self.margin, margin)
             self.bets.limit(rules.threshold / 20)
             return False
         self.since, self.change_at, self.size = run[0].number, run[0].ts, mean
@@ -176,7 +178,7 @@ class Watch(msgspec.Struct, array_like=True):
         changed = self.fall.update(seen.score, self.recent, rules)
         if self.rise is not None:
             changed |= self.rise.update(seen.score, self.recent, rules)
-        if self.scored % _REVIEW_EVERY == 0:
+        if self.scored % _REVIEW_EVERY == 0 or self.scored in _FIRST_REVIEWS:
             self._review(rules)
         return changed
 
@@ -190,9 +192,9 @@ class Watch(msgspec.Struct, array_like=True):
 
     def is_due(self) -> bool:
         """Evidence is retold as it grows, but not once a recovery waters it down."""
-        if self.scored % (2 * _REVIEW_EVERY):
+        if self.scored % _REVIEW_EVERY:
             return False
-        latest = fmean(seen.score for seen in self.recent[-_REVIEW_EVERY:])
+        latest = fmean(seen.score for seen in self.recent[-_REVIEW_EVERY // 2 :])
         return any(
             shift.direction * latest > shift.way_back and shift.bets.wealth < _SUSPICIOUS
             for shift in self._shifts()

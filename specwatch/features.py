@@ -20,6 +20,10 @@ TEXT_KIND = "text-1"
 TOKEN_KIND = "token-1"
 TOP_LEVEL = 16
 
+# A share's level goes with its square root, which spreads the small shares out.
+_PARTS = 4 * TOP_LEVEL**2
+_LEVELS = [int(sqrt(parts / 4) + 0.5) for parts in range(_PARTS + 1)]
+
 _SAMPLE_CHARS = 384
 _END_CHARS = 1024
 _PREFIX_CHARS = 256
@@ -91,16 +95,15 @@ def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = F
         turns = len(prompt) - bool(prefix)
     # The end says most about the answer, and is what prompts with a shared start differ in.
     sample = latest[-_SAMPLE_CHARS:]
-    data = sample.encode(errors="replace")
-    count = data.translate(_CLASS_OF_BYTE, _UNCLASSED).count
-    scale = TOP_LEVEL**2 / (len(sample) or 1)
+    classes = sample.encode("utf-8", "replace").translate(_CLASS_OF_BYTE, _UNCLASSED)
+    size = len(sample) or 1
     return Features(
         kind=TEXT_KIND,
         vector=(
             min(TOP_LEVEL, len(latest).bit_length()),
             min(TOP_LEVEL, 2 * max(0, turns - 1).bit_length()),
             TOP_LEVEL // 2 if tools else 0,
-            *[int(sqrt(count(number) * scale) + 0.5) for number in _CLASS_NUMBERS],
+            *[_LEVELS[n * _PARTS // size] for n in map(classes.count, _CLASS_NUMBERS)],
         ),
         prompt_hash=keyed_hash(
             f"{len(latest)} {turns} {prefix}{history}{_ends(latest)}".encode(errors="replace"), key
@@ -122,13 +125,13 @@ def token_features(
     for token in tail[-_SAMPLE_TOKENS:] if len(tail) >= _LEAST_TOKENS else ():
         ranges[_RANGE_OF_BITS[token.bit_length()]] += 1
         buckets[token % _TOKEN_BUCKETS] += 1
-    scale = TOP_LEVEL**2 / (sum(ranges) or 1)
+    size = sum(ranges) or 1
     has_prefix = prompt_tokens > _PREFIX_TOKENS
     return Features(
         kind=TOKEN_KIND,
         vector=(
             min(TOP_LEVEL, prompt_tokens.bit_length()),
-            *[int(sqrt(count * scale) + 0.5) for count in ranges + buckets],
+            *[_LEVELS[count * _PARTS // size] for count in ranges + buckets],
         ),
         prompt_hash=keyed_hash(_encode((prompt_tokens, head, tail)), key),
         prefix_hash=keyed_hash(_encode(head[:_PREFIX_TOKENS]), key) if has_prefix else None,
