@@ -64,8 +64,8 @@ class EngineConnection(asyncio.Protocol):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._parser = httptools.HttpRequestParser(self)
-        self._url = self._body = self._ending = b""
-        self._steps_left = 0
+        self._url = self._body = b""
+        self._steps = self._steps_left = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._write = cast(asyncio.Transport, transport).write
@@ -88,9 +88,8 @@ class EngineConnection(asyncio.Protocol):
             self._write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(page), page))
             return
         self._write(_HEAD + _chunk(_ROLE) + _chunk(TOKENS))
-        self._steps_left = int(self._url.partition(b"=")[2])
+        self._steps = self._steps_left = int(self._url.partition(b"=")[2])
         self._engine.streams.add(self)
-        self._steps = self._steps_left
 
     def step(self) -> None:
         self._steps_left -= 1
