@@ -27,6 +27,7 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
     store is a SQLite file in ~/.local/state/specwatch.
     """
     import asyncio
+    import gc
     import logging
 
     from specwatch.admin.access import ALL_ROLES, Access
@@ -42,6 +43,9 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
     start_logging()
     address = parse_address(settings.admin or MONITOR_ADMIN, "--admin")
     Access(settings, address, ALL_ROLES)  # refuses before the port is open
+    # Records come by the thousand and form no cycles, so looking for cycles among them is waste.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
     async def serve(stop: asyncio.Event) -> None:
         with listen_on(address, "--admin") as listener:

@@ -12,6 +12,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
 from specwatch.admin.access import Access
 from specwatch.errors import BadInput
@@ -21,9 +22,9 @@ from specwatch.monitor.audit.messages import Scope
 from specwatch.monitor.audit.operations import OPERATIONS, Operation, read_question
 from specwatch.monitor.audit.trail import raw_records
 from specwatch.monitor.intake import Intake
-from specwatch.monitor.posts import TooLarge
+from specwatch.monitor.posts import Busy, TooLarge
 from specwatch.monitor.store.collectors import Sender
-from specwatch.monitor.store.database import Store
+from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.record import fit_name
 from specwatch.settings.model import Settings
 
@@ -47,6 +48,10 @@ class Api:
         self._intake = intake
         self._on_change = on_change
         self._bytes_in_flight = 0
+
+    def ingest_route(self) -> Route:
+        """To be put first. It skips the work of FastAPI, whose twin of it only documents it."""
+        return Route(RECORDS_PATH, self._post_records, methods=["POST"])
 
     def router(self) -> APIRouter:
         router = APIRouter()
@@ -75,7 +80,8 @@ class Api:
             question = read_question(fields, operation.question)
             result = operation.ask(self._store, self._settings, question)
             if operation.changes:
-                self._on_change()
+                with contextlib.suppress(StoreUnavailable):  # the change itself is committed
+                    self._on_change()
             return _json(result)
 
         async def endpoint(request: Request) -> Response:
@@ -102,7 +108,7 @@ class Api:
                         if size > MAX_BODY_BYTES:
                             raise too_large
                         if chunk and self._bytes_in_flight > _MAX_BYTES_IN_FLIGHT:
-                            raise HTTPException(503, "the monitor is busy", {"Retry-After": "1"})
+                            raise Busy
             except (TimeoutError, ClientDisconnect):
                 raise HTTPException(408, "the body did not arrive; nothing was stored") from None
             body = b"".join(chunks)

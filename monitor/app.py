@@ -9,10 +9,16 @@ from starlette.routing import BaseRoute
 from specwatch import __version__
 from specwatch.errors import BadInput, CannotTell
 from specwatch.monitor.audit.messages import NotFound
-from specwatch.monitor.posts import TooLarge
+from specwatch.monitor.posts import Busy, TooLarge
 from specwatch.monitor.store.database import StoreUnavailable
 
-_STATUSES = ((NotFound, 404), (TooLarge, 413), (BadInput, 400), (StoreUnavailable, 503))
+_STATUSES = (
+    (NotFound, 404),
+    (TooLarge, 413),
+    (BadInput, 400),
+    (Busy, 503),
+    (StoreUnavailable, 503),
+)
 
 
 def create_app(routes: Sequence[BaseRoute], *routers: APIRouter) -> FastAPI:

@@ -11,15 +11,17 @@ import msgspec
 from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue.monitor import RECORDS_INGESTED
-from specwatch.ingest import IngestReply, Order
-from specwatch.monitor.posts import MAX_REFUSALS, Part, Post, lines_of
+from specwatch.ingest import MAX_BODY_BYTES, IngestReply, Order
+from specwatch.monitor.posts import MAX_REFUSALS, Busy, Part, Post
 from specwatch.monitor.store import records
-from specwatch.monitor.store.collectors import Sender, check_in
+from specwatch.monitor.store.collectors import Sender, check_in, take_orders
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import list_deployments, lock_deployment
 from specwatch.record import Record
 from specwatch.settings.store import StoreSettings
 
+MAX_WAITING_BYTES = 2 * MAX_BODY_BYTES
+"""Unpacked, while the store is slow."""
 _GATHER_S = 0.1
 """Under load, the least time between two rounds of commits."""
 
@@ -51,16 +53,20 @@ class Intake:
         counter = RECORDS_INGESTED.create(registry)
         self._counts = [counter.labels(result) for result in ("accepted", "duplicate", "rejected")]
         self._waiting: dict[str, list[_Waiting]] = defaultdict(list)
+        self._in_flight: set[Post] = set()
         self._arrived = asyncio.Event()
         # One post is unpacked at a time, which bounds memory; more threads would not be faster.
         self._reader = ThreadPoolExecutor(1, "specwatch-read")
 
     async def post(self, body: bytes, sender: Sender | None) -> IngestReply:
-        """Return once the body's records are committed, or raise StoreUnavailable."""
+        """Return once the body's records are committed, or raise Busy or StoreUnavailable."""
         post = Post(sender, time.time())
-        loop = asyncio.get_running_loop()
-        await loop.run_in_executor(self._reader, lambda: post.read(lines_of(body)))
-        reply = await self._commit(post)
+        self._in_flight.add(post)
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._reader, self._read, post, body)
+            reply = await self._commit(post)
+        finally:
+            self._in_flight.remove(post)
         results = (reply.accepted, reply.duplicates, reply.rejected)
         for counter, count in zip(self._counts, results, strict=True):
             counter.inc(count)
@@ -69,6 +75,11 @@ class Intake:
     async def ingest(self, batch: Sequence[Record]) -> IngestReply:
         """Post records from inside this process. They pass the same checks."""
         return await self.post(msgspec.json.Encoder().encode_lines(batch), None)
+
+    def _read(self, post: Post, body: bytes) -> None:
+        if sum(each.size_bytes for each in self._in_flight.copy()) > MAX_WAITING_BYTES:
+            raise Busy
+        post.read(body)
 
     async def _commit(self, post: Post) -> IngestReply:
         limit = self._settings.max_deployments
@@ -135,7 +146,8 @@ class Intake:
             if deployment is None:
                 return [None] * len(waiting)
             accepted = records.append(db, deployment, [each.part.entries for each in waiting], now)
-            orders = check_in(db, deployment.id, senders, now, self._settings.max_replicas)
+            check_in(db, deployment.id, senders, now, self._settings.max_replicas)
+            orders = take_orders(db, deployment.id, senders)
         if any(accepted):
             self._on_records()
         return [

@@ -6,11 +6,10 @@ import io
 import lzma
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
 
 import msgspec
 
-from specwatch.errors import BadInput
+from specwatch.errors import BadInput, CannotTell
 from specwatch.ingest import MAX_BODY_BYTES
 from specwatch.jsonl import Refusal, parse_lines
 from specwatch.monitor.store.collectors import Sender
@@ -27,6 +26,11 @@ class TooLarge(BadInput):
     pass
 
 
+class Busy(CannotTell):
+    def __init__(self) -> None:
+        super().__init__("the monitor is busy; send it again")
+
+
 class Part(msgspec.Struct):
     """A post's records of one deployment."""
 
@@ -39,6 +43,7 @@ class Post:
     def __init__(self, sender: Sender | None, now: float) -> None:
         self.sender = sender
         self.parts: dict[str, Part] = defaultdict(Part)
+        self.size_bytes = 0
         self.rejected = 0
         self.refusals: list[Refusal] = []
         self._now = now
@@ -48,8 +53,10 @@ class Post:
         if sender:
             self.parts[sender.deployment] = Part()
 
-    def read(self, lines: Iterable[bytes]) -> None:
-        for number, line in enumerate(lines, 1):
+    def read(self, body: bytes) -> None:
+        data = _as_text(body)
+        self.size_bytes = len(data)
+        for number, line in enumerate(data.splitlines(), 1):
             for item in parse_lines((line,), Record):
                 if isinstance(item, Refusal):
                     self.refuse([number], 1, item.cause)
@@ -73,16 +80,16 @@ class Post:
             self.refusals += [Refusal(line, cause) for line in first_lines]
 
 
-def lines_of(body: bytes) -> list[bytes]:
+def _as_text(body: bytes) -> bytes:
     """The body is plain, gzipped or xz, whatever its headers say."""
     data = _unpacked(body)
     if len(data) > MAX_BODY_BYTES:
         raise TooLarge(f"the body unpacks to more than {MAX_BODY_BYTES // 2**20} MiB; split it")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
-    if max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
+    if len(data) > MAX_LINES and max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
         raise TooLarge(f"the body has more than {MAX_LINES:,} lines; split it")
-    return data.splitlines()
+    return data
 
 
 def _unpacked(body: bytes) -> bytes:

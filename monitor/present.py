@@ -17,6 +17,7 @@ from specwatch.catalogue import monitor as catalogue
 from specwatch.finding import DetectorStatus, Finding
 from specwatch.monitor.store.collectors import FORGET_AFTER_S
 from specwatch.monitor.store.database import Store
+from specwatch.monitor.store.deployments import IN_USE
 from specwatch.monitor.store.findings import IS_OPEN, read_findings
 from specwatch.monitor.store.schema import batches, collectors, deployments, detectors
 from specwatch.monitor.wording import what_changed, which_replicas
@@ -83,7 +84,7 @@ def read_states(db: sa.Connection, settings: DriftSettings) -> list[DeploymentSt
             received_at=row.received_at,
             newest_ts=row.newest_ts,
         )
-        for row in db.execute(query.order_by(deployments.c.name))
+        for row in db.execute(query.where(IN_USE).order_by(deployments.c.name))
     ]
 
 

@@ -54,29 +54,27 @@ async def serve_monitor(
         registry.register(present)
         registry.register(payoff)
         # A monitor that restarts has the same name, and so need not wait for its own lease to end.
-        worker = Worker(f"{socket.gethostname()}/{address}", store, settings, registry, present)
+        name = f"{socket.gethostname()}/{address}"
+        scraped = fleet.replicas_of if fleet else lambda _: ()
+        worker = Worker(name, store, settings, registry, present, scraped)
         hash_key = settings.hash_key or await asyncio.to_thread(store.hash_key)
         intake = Intake(store, settings.store, registry, hash_key, worker.wake)
-        routes = [*open_routes(registry, lambda: present.trouble() or not_ready()), *extra_routes]
         api = Api(store, settings, access, intake, present.refresh)
+        health = open_routes(registry, lambda: present.trouble() or not_ready())
 
         def trouble() -> str | None:
             return present.trouble() or (fleet.blindness if fleet else None)
 
-        pages = Pages(store, settings, access, runbooks, trouble)
-        app = create_app(routes, api.router(), pages.router())
+        pages = Pages(store, settings, access, runbooks, payoff, trouble)
+        app = create_app([api.ingest_route(), *health, *extra_routes], api.router(), pages.router())
 
         done = threading.Event()
-        threads = [
-            _start(lambda: worker.run(done)),
-            _start(lambda: _repeat(present.refresh, TICK_S, done)),
-            _start(lambda: _repeat(lambda: _prune(store, settings), _PRUNE_EVERY_S, done)),
-            _start(
-                lambda: _repeat(
-                    lambda: payoff.refresh(store, present.states), REFRESH_EVERY_S, done
-                )
-            ),
+        jobs = [
+            (present.refresh, TICK_S),
+            (lambda: prune(store, settings.store, time.time()), _PRUNE_EVERY_S),
+            (lambda: payoff.refresh(store, present.states), REFRESH_EVERY_S),
         ]
+        threads = [_start(worker.run, done), *(_start(_repeat, *job, done) for job in jobs)]
         tasks = [asyncio.create_task(intake.run())]
         if fleet:
             registry.register(fleet)
@@ -107,13 +105,9 @@ async def _open_store(settings: Settings, stop: asyncio.Event) -> Store:
         await asyncio.sleep(0.5)
 
 
-def _prune(store: Store, settings: Settings) -> None:
-    prune(store, settings.store, time.time())
-
-
-def _start(work: Callable[[], None]) -> threading.Thread:
+def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:
     """A daemon, so that a hanging database cannot keep the process from ending."""
-    thread = threading.Thread(target=work, name="specwatch-monitor", daemon=True)
+    thread = threading.Thread(target=work, args=arguments, name="specwatch-monitor", daemon=True)
     thread.start()
     return thread
 

@@ -75,11 +75,16 @@ class Watch:
                     for record in batch.records():
                         self._judge(record)
                 position = batch.first + batch.size
+        for finding in self.detector.open_findings():
+            self._reported_at.update(dict.fromkeys(finding.replicas, time.time()))
 
     def feed(self, records: Sequence[Record]) -> None:
         """The records of whole batches, from the one that starts at `seen`."""
+        now = time.time()
         for record in records:
             expected = self._judge(record)
+            if record.replica and (record.probe or record.source == "scrape"):
+                self._reported_at[record.replica] = now
             if record.probe:
                 self._probed.add(record.replica or "")
                 continue
@@ -102,7 +107,7 @@ class Watch:
         return self.detector.expected_alpha
 
     def expect(self, replicas: Iterable[str], now: float) -> None:
-        """These have a collector. One that has had none for a while is forgotten."""
+        """These still report. One that has not for a while is forgotten."""
         self._reported_at.update(dict.fromkeys(replicas, now))
         for replica, reported_at in list(self._reported_at.items()):
             if now - reported_at > RESTART_S:

@@ -1,5 +1,7 @@
 """How a finding's parts are put into words, alike in pages, metrics, SQL and the terminal."""
 
+import shlex
+
 from specwatch.finding import Estimate, Finding
 
 
@@ -20,3 +22,17 @@ def which_replicas(finding: Finding, named: int = 2) -> str:
 def interval(estimate: Estimate, form: str) -> str:
     """Such as `-21.0% (95%: -24.1% to -17.8%)`."""
     return f"{estimate.value:{form}} (95%: {estimate.low:{form}} to {estimate.high:{form}})"
+
+
+def next_commands(finding: Finding) -> list[str]:
+    """For someone who has just read the finding, and so needs no `audit explain`."""
+    commands = []
+    if finding.next_command and not finding.next_command.startswith("specwatch audit explain"):
+        commands.append(finding.next_command)
+    for change in finding.identity_changes[:1]:
+        if change.before and change.after and change.field != "k":
+            compare = ("specwatch", "audit", "compare", change.before, change.after)
+            commands.append(shlex.join((*compare, f"--deployment={finding.deployment}")))
+    if finding.state == "open" and finding.severity != "info" and not finding.acknowledged_at:
+        commands.append(f"specwatch audit ack {finding.id} --reason '...'")
+    return commands

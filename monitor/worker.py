@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import CollectorRegistry
 
@@ -25,6 +25,7 @@ _RETRY_S = 10.0
 _CHECKPOINT_SHARE = 0.05
 """Of a core. Checkpoints come each tick, or as seldom as this takes."""
 _MAX_UNSAVED_RECORDS = 50_000
+_MAX_UNSAVED_S = 5.0
 
 
 class Worker:
@@ -35,11 +36,14 @@ class Worker:
         settings: Settings,
         registry: CollectorRegistry,
         present: Present,
+        scraped_replicas: Callable[[str], Iterable[str]],
     ) -> None:
+        """`scraped_replicas` gives those of a deployment that are known without a collector."""
         self._name = name
         self._store = store
         self._settings = settings
         self._present = present
+        self._scraped_replicas = scraped_replicas
         self._errors = DETECTOR_ERRORS.create(registry)
         self._watches: dict[int, Watch] = {}
         self._owned: set[int] = set()
@@ -55,21 +59,21 @@ class Worker:
         failing = False
         while not stop.is_set():
             try:
-                behind = self.round()
-            except StoreUnavailable as error:
+                behind = self._round()
+            except Exception as error:
                 if not failing:
-                    log.error("%s", error)
+                    log.error("%s", error, exc_info=not isinstance(error, StoreUnavailable))
                 failing, behind = True, False
             else:
                 if failing:
-                    log.info("the store is back")
+                    log.info("the detectors are running again")
                 failing = False
             if not behind and not stop.wait(_PAUSE_S):
                 self._woken.wait(TICK_S / 2)
         with contextlib.suppress(StoreUnavailable):
             self._hand_over()
 
-    def round(self) -> bool:
+    def _round(self) -> bool:
         """Give each deployment one short turn. Return whether any has more records waiting."""
         self._woken.clear()
         self._renew()
@@ -93,8 +97,9 @@ class Worker:
             del self._watches[key]
         for state in self._present.states:
             if (watch := self._watches.get(state.id)) and not state.backlog:
+                names = [replica.name for replica in state.replicas]
                 with self._contained(watch.deployment):
-                    watch.expect((replica.name for replica in state.replicas), time.time())
+                    watch.expect([*names, *self._scraped_replicas(state.name)], time.time())
 
     def _turn(self, deployment: Deployment) -> bool:
         errors = self._errors.labels(deployment.name)
@@ -124,18 +129,14 @@ class Worker:
 
     def _checkpoints(self) -> None:
         unsaved = sum(watch.seen - watch.saved for watch in self._watches.values())
-        on_time = time.monotonic() >= self._checkpoint_at or unsaved >= _MAX_UNSAVED_RECORDS
-        due = [
-            watch
-            for watch in self._watches.values()
-            if watch.snapshot_is_due or (on_time and watch.seen > watch.saved)
-        ]
+        if time.monotonic() < self._checkpoint_at and unsaved < _MAX_UNSAVED_RECORDS:
+            return
         started_s = time.thread_time()
-        for watch in due:
-            self._checkpoint(watch)
-        if due and on_time:
-            cost_s = time.thread_time() - started_s
-            self._checkpoint_at = time.monotonic() + max(TICK_S, cost_s / _CHECKPOINT_SHARE)
+        for watch in list(self._watches.values()):
+            if watch.seen > watch.saved or watch.snapshot_is_due:
+                self._checkpoint(watch)
+                wait_s = max(TICK_S, (time.thread_time() - started_s) / _CHECKPOINT_SHARE)
+                self._checkpoint_at = time.monotonic() + min(wait_s, _MAX_UNSAVED_S)
 
     def _checkpoint(self, watch: Watch, *, snapshot: bool = False) -> None:
         with self._contained(watch.deployment):

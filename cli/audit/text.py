@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from specwatch.cli.audit.common import Row, print_rows
 from specwatch.cli.finding_text import print_finding
 from specwatch.cli.output import plain, utc
 from specwatch.finding import Finding
-from specwatch.monitor.wording import interval, what_changed
+from specwatch.monitor.wording import interval, next_commands, what_changed
 
 if TYPE_CHECKING:
     from specwatch.monitor.audit.messages import Comparison
@@ -41,14 +41,16 @@ def finding_row(finding: Finding) -> Row:
 
 
 def explain(finding: Finding) -> None:
-    """`print_finding` is brief; this adds the acknowledgement and every segment."""
-    print_finding(finding)
+    """`print_finding` is brief; this adds the acknowledgement, every segment and what to run."""
+    print_finding(replace(finding, next_command=None))
     if finding.acknowledged_at:
         click.echo(f"\n{acknowledgement(finding)}")
     if finding.segments:
         click.echo()
         columns = finding.segments[0].__struct_fields__
         print_rows([asdict(segment) for segment in finding.segments], columns, False)
+    if commands := next_commands(finding):
+        click.echo("\n  ".join(["\nNext:", *map(plain, commands)]))
 
 
 def acknowledgement(finding: Finding) -> str:

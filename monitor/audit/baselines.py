@@ -6,8 +6,10 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import asdict, replace
 
 from specwatch.errors import BadInput
+from specwatch.finding import DetectorStatus
 from specwatch.monitor.audit.messages import (
     Baseline,
     Baselines,
@@ -88,9 +90,18 @@ def _replace(
 
 
 def _restored(db: sa.Connection, deployment: Deployment, settings: Settings) -> Watch:
-    watch = Watch(db, deployment, settings)
+    watch = Watch(db, deployment, _as_the_monitor(db, deployment, settings))
     watch.restore(db)
     return watch
+
+
+def _as_the_monitor(db: sa.Connection, deployment: Deployment, settings: Settings) -> Settings:
+    """A command may run with other settings than the monitor, whose size of a baseline counts."""
+    stored = db.scalar(sa.select(detectors.c.status).filter_by(deployment_id=deployment.id))
+    if stored is None:
+        return settings
+    needs = msgspec.msgpack.decode(stored, type=DetectorStatus).baseline_needs
+    return replace(settings, drift=replace(settings.drift, baseline_requests=needs))
 
 
 def _keep(db: sa.Connection, watch: Watch) -> int | None:
@@ -109,7 +120,7 @@ def _resolve_orphans(db: sa.Connection, watch: Watch, now: float) -> None:
     known = {*watch.changed, *(finding.id for finding in watch.detector.open_findings())}
     ours = findings.c.deployment_id == watch.deployment.id
     watch.note(
-        msgspec.structs.replace(finding, state="resolved", resolved_at=now)
+        replace(finding, state="resolved", resolved_at=now)
         for finding in read_findings(db, ours, IS_OPEN, findings.c.id.not_in(known))
     )
 
@@ -117,5 +128,5 @@ def _resolve_orphans(db: sa.Connection, watch: Watch, now: float) -> None:
 def _describe(db: sa.Connection, watch: Watch) -> Baseline:
     query = sa.select(*baselines.c[EarlierBaseline.__struct_fields__]).order_by(baselines.c.id)
     earlier = db.execute(query.filter_by(deployment_id=watch.deployment.id))
-    summary = msgspec.structs.asdict(watch.detector.describe_baseline())
+    summary = asdict(watch.detector.describe_baseline())
     return Baseline(**summary, earlier=[EarlierBaseline(*row) for row in earlier])

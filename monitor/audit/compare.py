@@ -1,7 +1,6 @@
 """Compare two versions like for like, from the rollups by segment."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -18,6 +17,7 @@ from specwatch.monitor.audit.messages import (
     Side,
 )
 from specwatch.monitor.audit.scope import Span, coverage, deployments_named, span_of
+from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.schema import acceptance
 
@@ -110,7 +110,7 @@ def _find_versions(
     return both[0]
 
 
-def _select(text: str, served: Sequence[sa.Row[Any]]) -> list[int]:
+def _select(text: str, served: Sequence[Row]) -> list[int]:
     """By a whole name, else by number, else by the one name that starts with the text."""
     names: dict[str, set[int]] = {}
     for row in served:

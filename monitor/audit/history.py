@@ -17,6 +17,7 @@ from specwatch.monitor.audit.messages import (
 )
 from specwatch.monitor.audit.scope import Coverage, Span, coverage, deployments_named, span_of
 from specwatch.monitor.audit.times import parse_duration
+from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.rollups import DAY, HOUR, MINUTE, WIDTHS, Facet
 from specwatch.monitor.store.schema import ACCEPTANCE_SUMS, acceptance, positions, versions
@@ -27,7 +28,7 @@ _MAX_STEPS = 100
 SUMS = [sa.func.sum(acceptance.c[name]).label(name) for name in ACCEPTANCE_SUMS]
 
 
-def measures(sums: sa.Row[Any]) -> dict[str, Any]:
+def measures(sums: Row) -> dict[str, Any]:
     """The fields of `Measures`, from a row that holds SUMS."""
     return {
         "requests": int(sums.requests),
@@ -54,7 +55,7 @@ def start_of_step(table: sa.Table, step_s: int) -> sa.Label[int]:
     return (table.c.ts - table.c.ts % sa.literal_column(str(int(step_s)))).label("start")
 
 
-def versions_in(db: sa.Connection, deployment: Deployment, span: Span) -> Sequence[sa.Row[Any]]:
+def versions_in(db: sa.Connection, deployment: Deployment, span: Span) -> Sequence[Row]:
     served = (versions.c.last_seen_at >= span.since) & (versions.c.first_seen_at < span.until)
     query = sa.select(versions).filter_by(deployment_id=deployment.id).where(served)
     return db.execute(query.order_by(versions.c.number)).all()

@@ -1,16 +1,21 @@
 """Which collectors are reporting, and the orders that wait for their next post."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
 from specwatch.ingest import Order
-from specwatch.monitor.store.database import upsert
-from specwatch.monitor.store.schema import collectors
+from specwatch.monitor.store.database import insert, upsert
+from specwatch.monitor.store.schema import collectors, orders
 
 FORGET_AFTER_S = 3600
+_REPLICAS = sa.select(collectors.c.replica).filter_by(deployment_id=sa.bindparam("deployment"))
+_ORDERS = sa.select(*orders.c["replica", "kind", "message"]).filter_by(
+    deployment_id=sa.bindparam("deployment")
+)
 
 
 class Sender(NamedTuple):
@@ -25,15 +30,13 @@ class Sender(NamedTuple):
 
 def check_in(
     db: sa.Connection, deployment_id: int, senders: Sequence[Sender], now: float, limit: int
-) -> dict[str, list[Order]]:
-    """Note that these collectors are alive, or have left. Hand over their orders, by replica."""
+) -> None:
+    """Note that these collectors are alive, or have left. Past `limit`, new ones go unnoted."""
     latest = {replica: sender for sender in senders for replica in sender.replicas}
     if not latest:
-        return {}
-    ours = collectors.c.deployment_id == deployment_id
-    query = sa.select(collectors.c.replica, collectors.c.orders)
-    waiting = dict(db.execute(query.where(ours, collectors.c.replica.in_(latest))).all())
-    if new := [replica for replica in latest if replica not in waiting]:
+        return
+    known = set(db.scalars(_REPLICAS, {"deployment": deployment_id}))
+    if new := [replica for replica in latest if replica not in known]:
         _forget_earlier_names(db, [latest[replica] for replica in new], now)
         room = limit - db.execute(sa.select(sa.func.count()).select_from(collectors)).scalar_one()
         for replica in new[max(0, room) :]:
@@ -45,18 +48,13 @@ def check_in(
             "collector": sender.collector,
             "seen_at": now,
             "clock_skew_s": sender.clock_skew_s,
-            "orders": None,
         }
         for replica, sender in latest.items()
     ]
     upsert(db, collectors, rows)
     if leaving := [replica for replica, sender in latest.items() if sender.leaving]:
-        db.execute(collectors.delete().where(ours, collectors.c.replica.in_(leaving)))
-    return {
-        replica: msgspec.json.decode(orders, type=list[Order])
-        for replica, orders in waiting.items()
-        if orders
-    }
+        ours = collectors.delete().filter_by(deployment_id=deployment_id)
+        db.execute(ours.where(collectors.c.replica.in_(leaving)))
 
 
 def _forget_earlier_names(db: sa.Connection, senders: list[Sender], now: float) -> None:
@@ -68,9 +66,28 @@ def _forget_earlier_names(db: sa.Connection, senders: list[Sender], now: float) 
 
 
 def give_order(
-    db: sa.Connection, deployment_id: int, replicas: Sequence[str], order: Order
+    db: sa.Connection, deployment_id: int, replicas: Iterable[str], order: Order
 ) -> None:
-    """The order replaces any that still waits, and is delivered at most once."""
-    addressed = collectors.update().filter_by(deployment_id=deployment_id)
-    orders = msgspec.json.encode([order])
-    db.execute(addressed.where(collectors.c.replica.in_(replicas)).values(orders=orders))
+    """To those that have a collector, unless an order of its kind still waits for them."""
+    reporting = set(db.scalars(_REPLICAS, {"deployment": deployment_id}))
+    given = {"kind": order.kind, "given_at": time.time(), "message": msgspec.json.encode(order)}
+    rows = [
+        {"deployment_id": deployment_id, "replica": replica, **given}
+        for replica in reporting.intersection(replicas)
+    ]
+    if rows:
+        db.execute(insert(db, orders).on_conflict_do_nothing(), rows)
+
+
+def take_orders(
+    db: sa.Connection, deployment_id: int, senders: Sequence[Sender]
+) -> dict[str, list[Order]]:
+    """By replica. An order is delivered at most once."""
+    replicas = {replica for sender in senders for replica in sender.replicas}
+    taken: dict[str, list[Order]] = {}
+    for replica, kind, message in db.execute(_ORDERS, {"deployment": deployment_id}).all():
+        if replica in replicas:
+            key = {"deployment_id": deployment_id, "replica": replica, "kind": kind}
+            db.execute(orders.delete().filter_by(**key))
+            taken.setdefault(replica, []).append(msgspec.json.decode(message, type=Order))
+    return taken

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -16,6 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from specwatch.errors import BadInput, CannotTell
 from specwatch.monitor.store import schema
 
+Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
 READER_ROLE = "specwatch_reader"
 _MIGRATION_LOCK = 0x5350_4543  # an arbitrary key for PostgreSQL's advisory lock
 _TIMEOUT_S = 30

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from specwatch.monitor.store.database import insert
-from specwatch.monitor.store.schema import deployments, detectors
+from specwatch.monitor.store.schema import actions, collectors, deployments, detectors
 
 ACTIVE_S = 86_400
 
@@ -19,11 +19,17 @@ class Deployment(NamedTuple):
 
 
 _ALL = sa.select(*deployments.c[Deployment._fields]).order_by(deployments.c.name)
+IN_USE = (
+    (deployments.c.received > 0)
+    | sa.exists().where(collectors.c.deployment_id == deployments.c.id)
+    | sa.exists().where(actions.c.deployment_id == deployments.c.id)
+)
+"""Not a name that a collector used only until its engine had told it the real one."""
 _LOCK = _ALL.where(deployments.c.name == sa.bindparam("name")).with_for_update()
 
 
 def list_deployments(db: sa.Connection) -> list[Deployment]:
-    return [Deployment(*row) for row in db.execute(_ALL)]
+    return [Deployment(*row) for row in db.execute(_ALL.where(IN_USE))]
 
 
 def lock_deployment(db: sa.Connection, name: str, now: float, limit: int) -> Deployment | None:

@@ -1,12 +1,12 @@
 """Remove what has expired. Findings, old baselines and the audit log never do."""
 
-from typing import Any
 
 import sqlalchemy as sa
 
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.collectors import FORGET_AFTER_S
-from specwatch.monitor.store.database import Store
+from specwatch.monitor.store.database import Row, Store
+from specwatch.monitor.store.deployments import IN_USE
 from specwatch.monitor.store.rollups import DAY, HOUR, MINUTE, PERIODS, SECOND, WIDTHS
 from specwatch.settings.store import StoreSettings
 
@@ -27,11 +27,9 @@ def prune(store: Store, settings: StoreSettings, now: float) -> None:
             detectors, detectors.c.deployment_id == deployments.c.id
         )
         rows = db.execute(query).all()
-    for table, seen_at in (
-        (schema.collectors, now - FORGET_AFTER_S),
-        (schema.monitors, now - DAY),
-    ):
-        _delete(store, table, table.c.seen_at < seen_at)
+    _delete(store, schema.monitors, schema.monitors.c.seen_at < now - DAY)
+    _delete(store, schema.collectors, schema.collectors.c.seen_at < now - FORGET_AFTER_S)
+    _delete(store, schema.orders, schema.orders.c.given_at < now - FORGET_AFTER_S)
     for row in rows:
         if row.received:
             for table, expired in _raw(row, settings, now) + _rollups(row, settings, now):
@@ -40,7 +38,7 @@ def prune(store: Store, settings: StoreSettings, now: float) -> None:
             _forget_unused(store, row.id, now)
 
 
-def _raw(deployment: sa.Row[Any], settings: StoreSettings, now: float) -> list[_Expired]:
+def _raw(deployment: Row, settings: StoreSettings, now: float) -> list[_Expired]:
     batches, receipts = schema.batches, schema.receipts
     end = batches.c.first + batches.c.records
     too_old = batches.c.received_at < now - settings.records_hours * HOUR
@@ -52,7 +50,7 @@ def _raw(deployment: sa.Row[Any], settings: StoreSettings, now: float) -> list[_
     ]
 
 
-def _rollups(deployment: sa.Row[Any], settings: StoreSettings, now: float) -> list[_Expired]:
+def _rollups(deployment: Row, settings: StoreSettings, now: float) -> list[_Expired]:
     # Age is on the records' own clock, or a replay of old traffic would expire as it arrives.
     present = int(deployment.newest_ts + now - deployment.received_at)
     # Whole days go at once: queries rely on a period's first day being complete.
@@ -95,8 +93,7 @@ def _delete(store: Store, table: sa.Table, expired: sa.ColumnElement[bool]) -> N
 def _forget_unused(store: Store, deployment_id: int, now: float) -> None:
     """A name that never had a record or an imported baseline leaves nothing behind."""
     deployments = schema.deployments
-    unused = deployments.delete().filter_by(id=deployment_id, received=0)
-    has_history = sa.exists().where(schema.actions.c.deployment_id == deployment_id)
+    unused = deployments.delete().where(deployments.c.id == deployment_id, ~IN_USE)
     with store.writing() as db:
-        if db.execute(unused.where(deployments.c.seen_at < now - DAY, ~has_history)).rowcount:
+        if db.execute(unused.where(deployments.c.seen_at < now - DAY)).rowcount:
             db.execute(schema.detectors.delete().filter_by(deployment_id=deployment_id))

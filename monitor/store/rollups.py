@@ -3,7 +3,6 @@
 Traffic is cut one facet at a time, never by their product, so 200 replicas cost 200 rows an hour.
 """
 
-from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
@@ -94,8 +93,10 @@ class Rollup:
             for ts, counts in self._service.items():
                 periods[ts - ts % width_s].absorb(counts)
             add_service(db, self._deployment_id, width_s, periods)
-        for pending in (*self._cells.values(), self._positions, self._service):
-            pending.clear()
+        for cells in self._cells.values():
+            cells.clear()
+        self._positions.clear()
+        self._service.clear()
 
     def _acceptance_rows(self, facet: Facet) -> Iterable[dict[str, object]]:
         cells = {key: _add_up(sums) for key, sums in self._cells[facet].items()}
@@ -148,20 +149,17 @@ def _widen(
 
 
 class _Positions:
-    """Keeps steps as they come and counts them all at once, ten times faster than one by one."""
+    """Keeps each step as a byte and counts them all at once, which is far quicker."""
 
     def __init__(self) -> None:
-        self._steps = array("H"), array("H")
+        self._drafted, self._accepted = bytearray(), bytearray()
         self._totals = np.zeros((2, MAX_POSITIONS))
 
     def count(self, record: Record) -> None:
-        if record.accepted:
-            drafted, accepted = self._steps
-            accepted.fromlist(record.accepted)
-            if record.drafted:
-                drafted.fromlist(record.drafted)
-            else:
-                drafted.extend(array("H", [record.k or 0]) * len(record.accepted))
+        accepted, drafted, k = record.accepted, record.drafted, record.k or 0
+        if accepted and (max(drafted) if drafted else k) < 256:
+            self._accepted += bytes(accepted)
+            self._drafted += bytes(drafted) if drafted else bytes((k,)) * len(accepted)
         else:
             for totals, counts in zip(self._totals, record.positions(), strict=True):
                 totals[: len(counts)] += counts[:MAX_POSITIONS]
@@ -169,8 +167,8 @@ class _Positions:
     def sums(self) -> list[_Sums]:
         """Tokens drafted and accepted at each position that was drafted at all."""
         reached = self._totals.copy()
-        for totals, steps in zip(reached, self._steps, strict=True):
-            exactly = np.bincount(np.minimum(steps, MAX_POSITIONS), minlength=MAX_POSITIONS + 1)
-            totals += exactly[:0:-1].cumsum()[::-1]
+        for totals, steps in zip(reached, (self._drafted, self._accepted), strict=True):
+            exactly = np.bincount(np.frombuffer(steps, np.uint8), minlength=256)
+            totals += exactly[:0:-1].cumsum()[::-1][:MAX_POSITIONS]
         deepest = len(np.trim_zeros(reached[0], "b"))
         return [tuple(pair) for pair in reached.T[:deepest].tolist()]

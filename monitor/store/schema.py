@@ -67,7 +67,16 @@ collectors = Table(
     Column("collector", Text),
     _required("seen_at", Double),
     Column("clock_skew_s", Double),
-    Column("orders", LargeBinary),
+)
+
+orders = Table(
+    "orders",
+    metadata,
+    _key("deployment_id", Integer),
+    _key("replica", Text),
+    _key("kind", Text),
+    _required("given_at", Double),
+    _required("message", LargeBinary),  # an `Order`, as JSON
 )
 
 batches = Table(

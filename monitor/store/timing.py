@@ -16,7 +16,8 @@ class Timing(msgspec.Struct):
     """Tokens after each request's first."""
     decode_s: float = 0.0
     prefill_s: float = 0.0
-    batch_by_tokens: int = 0
+    batch_by_tokens: float = 0.0
+    """A float, since one absurd record could make an integer too large to store."""
     replica_s: float = 0.0
     """Each request's time over its batch: its share of the replica."""
     steps: int = 0

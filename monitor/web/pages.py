@@ -1,6 +1,5 @@
 """The routes of the pages. Every link is relative, so they also work under a proxy's path."""
 
-import shlex
 import time
 from collections.abc import Callable, Mapping
 from importlib import resources
@@ -12,18 +11,20 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from specwatch import __version__
 from specwatch.admin.access import Access
 from specwatch.errors import BadInput, CannotTell
-from specwatch.finding import Finding
 from specwatch.monitor import openapi
 from specwatch.monitor.app import status_of
 from specwatch.monitor.audit.messages import FindingQuestion, NotFound
 from specwatch.monitor.audit.operations import read_question
 from specwatch.monitor.audit.trail import find_finding
+from specwatch.monitor.payoff.live import LivePayoff
 from specwatch.monitor.present import read_states
 from specwatch.monitor.store.database import Store
-from specwatch.monitor.web import formats
-from specwatch.monitor.web.charts import Mark, Point, Scale, Timeline
+from specwatch.monitor.web import formats, timelines
+from specwatch.monitor.web.charts import Scale
 from specwatch.monitor.web.health import BY_URGENCY, health_of
 from specwatch.monitor.web.overview import RANGES_S, read_overview
+from specwatch.monitor.web.service_levels import speedups_by_batch
+from specwatch.monitor.wording import next_commands
 from specwatch.settings.model import Settings
 
 _HEADERS = {
@@ -53,6 +54,7 @@ class Pages:
         settings: Settings,
         access: Access,
         runbooks: Mapping[str, str],
+        payoff: LivePayoff,
         trouble: Callable[[], str | None],
     ) -> None:
         """`trouble` says why the whole monitor is blind, while it is."""
@@ -60,6 +62,7 @@ class Pages:
         self._settings = settings
         self._access = access
         self._runbooks = runbooks
+        self._payoff = payoff
         self._trouble = trouble
 
     def router(self) -> APIRouter:
@@ -94,19 +97,35 @@ class Pages:
                 return _render(request, "empty.html", trouble=trouble)
             state, health = chosen[0]
             view = read_overview(db, state, self._settings.slos, RANGES_S[shown_range])
-        shown = {"state": state, "health": health, "view": view, "fleet": fleet, "now": now}
-        ranges = {"ranges": RANGES_S, "shown_range": shown_range}
-        days = self._settings.slos.period_days
-        return _render(request, "overview.html", **shown, **ranges, period_days=days)
+        return _render(
+            request,
+            "overview.html",
+            fleet=fleet,
+            state=state,
+            health=health,
+            view=view,
+            speedups=speedups_by_batch(self._payoff.estimates, state.name),
+            now=now,
+            ranges=RANGES_S,
+            shown_range=shown_range,
+            period_days=self._settings.slos.period_days,
+        )
 
     def _finding(self, request: Request) -> Response:
         self._access.check(request, "read")
         with self._store.reading() as db:
             finding = find_finding(db, read_question(request.path_params, FindingQuestion))
+            timeline = timelines.of_finding(db, finding)
         alert = "Specwatch" + finding.verdict.title().replace("_", "")
         runbook = alert if alert in self._runbooks else None
-        shown = {"timeline": _timeline(finding), "commands": _commands(finding), "runbook": runbook}
-        return _render(request, "finding.html", finding=finding, **shown)
+        return _render(
+            request,
+            "finding.html",
+            finding=finding,
+            timeline=timeline,
+            commands=next_commands(finding),
+            runbook=runbook,
+        )
 
     def _runbook_index(self, request: Request) -> Response:
         return _render(request, "runbooks.html", names=list(self._runbooks))
@@ -116,22 +135,6 @@ class Pages:
         if name not in self._runbooks:
             raise NotFound(f"There is no runbook {name!r}.")
         return _render(request, "runbook.html", name=name, html=self._runbooks[name])
-
-
-def _timeline(finding: Finding) -> Timeline | None:
-    points = [Point(p.ts, p.requests, p.observed_alpha, p.expected_alpha) for p in finding.timeline]
-    return Timeline(points, [Mark(finding.change_at, "change began")]) if points else None
-
-
-def _commands(finding: Finding) -> list[str]:
-    commands = [finding.next_command] if finding.next_command else []
-    for change in finding.identity_changes[:1]:
-        if change.before and change.after and change.field != "k":
-            compare = ("specwatch", "audit", "compare", change.before, change.after)
-            commands.append(shlex.join((*compare, f"--deployment={finding.deployment}")))
-    if finding.state == "open" and finding.severity != "info" and not finding.acknowledged_at:
-        commands.append(f"specwatch audit ack {finding.id} --reason '...'")
-    return commands
 
 
 def _api_reference(request: Request) -> Response:

@@ -1,11 +1,12 @@
 """Latency by batch and the state of each SLO, from the monitor's own counts."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from specwatch.catalogue import collector as catalogue
 from specwatch.catalogue.labels import BATCH_BUCKETS
+from specwatch.monitor.payoff.estimate import Payoff
 from specwatch.monitor.store.service import ServiceCounts
 from specwatch.settings.slos import BAD_OUTCOME, GOOD_OUTCOME, Floor, Slo, SloSettings
 
@@ -56,6 +57,18 @@ def batch_rows(counts: ServiceCounts) -> list[BatchRow]:
             length = _acceptance_length(counts, [batch])
             rows.append(BatchRow(batch or "unknown", requests, per_token, first_token, length))
     return rows
+
+
+def speedups_by_batch(
+    estimates: Mapping[tuple[str, ...], Payoff], deployment: str
+) -> dict[str, float]:
+    """Of the method that served the most requests at each batch."""
+    by_requests = sorted(estimates.items(), key=lambda item: item[1].requests)
+    return {
+        batch: payoff.speedup
+        for (name, _, batch), payoff in by_requests
+        if name == deployment and payoff.speedup is not None
+    }
 
 
 def _acceptance_length(counts: ServiceCounts, batches: Iterable[str]) -> float | None:

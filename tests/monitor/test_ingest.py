@@ -2,10 +2,13 @@ import gzip
 import json
 import lzma
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
 from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH
+from specwatch.monitor import intake
+from specwatch.monitor.store.database import Store
 from specwatch.settings.store import StoreSettings
 from tests.support.monitor import lines, running_monitor, traffic
 from tests.support.processes import wait_until
@@ -95,6 +98,21 @@ def test_a_body_past_a_limit_gets_a_4xx_and_stores_nothing(lite):
     assert stored(lite) == []
 
 
+def test_while_the_store_is_slow_only_so_much_waits_in_memory(lite, sqlite_url, monkeypatch):
+    monkeypatch.setattr(intake, "MAX_WAITING_BYTES", 1000)
+
+    def post():
+        return lite.http.post(RECORDS_PATH, content=gzip.compress(lines(traffic(10))))
+
+    with ThreadPoolExecutor() as pool:
+        with Store.open(sqlite_url) as rival, rival.writing():
+            posts = [pool.submit(post), pool.submit(post)]
+            refused = next(as_completed(posts)).result()
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        assert sorted(each.result().status_code for each in posts) == [200, 503]
+    assert post().status_code == 200
+
+
 def test_the_hash_key_outlives_the_monitor(db_url):
     keys = []
     for _ in range(2):
@@ -118,6 +136,13 @@ def test_a_collector_is_known_from_its_first_post_until_its_goodbye(monitor):
     monitor.post([], deployment="chat", replica=["pod/0", "pod/1"], collector="c1", leaving=1)
     wait_until(lambda: not seen("pod/0"), "its goodbye")
     assert monitor.metric("baseline_progress_ratio") is None
+
+
+def test_the_name_that_a_collector_uses_before_it_knows_its_model_leaves_no_trace(monitor):
+    monitor.post([], deployment="unknown", replica="pod", collector="c1")
+    monitor.post(traffic(1), deployment="chat", replica="pod", collector="c1")
+    assert [each["deployment"] for each in monitor.get("baselines")["baselines"]] == ["chat"]
+    assert "unknown" not in monitor.http.get("/").text.partition("<h1>")[0]
 
 
 @pytest.mark.parametrize("skew_s", [-7200, 86_400 * 400])

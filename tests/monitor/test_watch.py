@@ -7,9 +7,10 @@ import pytest
 import sqlalchemy as sa
 
 from specwatch.drift.detector import Detector
-from specwatch.monitor import present
+from specwatch.monitor import present, watch
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
+from specwatch.record import MAX_COUNT, MAX_K
 from tests.support.monitor import BASELINE_REQUESTS, running_monitor, traffic
 from tests.support.processes import wait_until
 
@@ -118,3 +119,32 @@ def test_what_a_source_cannot_know_is_absent_and_distorts_nothing(monitor):
     ]
     (total,) = monitor.get("acceptance", by="total", step="1d", until=time.time())["acceptance"]
     assert (total["acceptance_rate"], total["alpha"]) == pytest.approx((94 / 109, 4 / 6), abs=1e-6)
+
+
+def test_the_largest_values_that_a_record_may_hold_block_nothing(monitor):
+    huge = dict.fromkeys(("batch", "prompt_tokens", "output_tokens"), MAX_COUNT)
+    huge |= {"first_token_s": 0, "duration_s": 1e9, "temperature": 1e6, "start": 0}
+    totals = dict.fromkeys(("drafted", "accepted", "steps", "rejections"), MAX_COUNT)
+    totals |= dict.fromkeys(("position_drafted", "position_accepted"), [MAX_COUNT] * MAX_K)
+    window = {"source": "scrape", "requests": MAX_COUNT}
+    monitor.feed(
+        traffic(500, k=MAX_K, accepted=[MAX_K, 0], **huge)
+        + traffic(20, accepted=None, totals=totals, **huge)
+        + traffic(20, accepted=None, totals=totals, **huge, **window)
+    )
+    assert monitor.requests() == 520 + 20 * MAX_COUNT
+    assert len(monitor.get("acceptance", by="position")["acceptance"]) == 16
+    assert monitor.metric("detector_errors_total") == 0
+    assert monitor.http.get("/").status_code == 200
+
+
+def test_what_only_a_replica_that_left_has_shown_resolves(sqlite_url, monkeypatch):
+    monkeypatch.setattr(watch, "RESTART_S", 0.5)
+    sender = {"deployment": "chat", "replica": "pod-0"}
+    dead = {"drafted": 3000, "accepted": 0, "steps": 1000, "rejections": 1000}
+    windows = traffic(10, rate=0.1, replicas=1, source="scrape", accepted=None, totals=dead)
+    with running_monitor(sqlite_url) as monitor:
+        monitor.post(windows, **sender)
+        wait_until(lambda: monitor.metric("finding_info", verdict="dead_draft"), "the page")
+        monitor.post([], leaving=1, **sender)
+        wait_until(lambda: monitor.findings(state="resolved"), "it to resolve")

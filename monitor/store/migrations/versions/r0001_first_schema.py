@@ -46,7 +46,12 @@ def _create_intake() -> None:
         "collectors",
         *_keys(deployment_id=Integer, replica=Text),
         *_required(seen_at=Double),
-        *_optional(collector=Text, clock_skew_s=Double, orders=LargeBinary),
+        *_optional(collector=Text, clock_skew_s=Double),
+    )
+    op.create_table(
+        "orders",
+        *_keys(deployment_id=Integer, replica=Text, kind=Text),
+        *_required(given_at=Double, message=LargeBinary),
     )
     op.create_table(
         "batches",

@@ -1,0 +1,105 @@
+"""The data of the two charts of alpha over time."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import sqlalchemy as sa
+
+from specwatch.finding import Finding
+from specwatch.monitor.audit.history import SUMS, start_of_step
+from specwatch.monitor.audit.messages import Version
+from specwatch.monitor.audit.scope import Span, one_deployment
+from specwatch.monitor.store.database import Row
+from specwatch.monitor.store.rollups import MINUTE, PERIODS, SECOND
+from specwatch.monitor.store.schema import acceptance
+from specwatch.monitor.web.charts import Mark, Point, Timeline, time_step_s
+
+MOST_POINTS = 120
+_STEADY_REQUESTS = 60
+"""A point of fewer requests is mostly noise, and is joined with the next."""
+
+
+class Steps:
+    """A deployment's sums for each step of a span, from the rollups that suit it and are kept."""
+
+    def __init__(self, db: sa.Connection, deployment_id: int, span: Span, most: int) -> None:
+        step_s = time_step_s(span.until - span.since, most)
+        widths = (SECOND, *PERIODS)
+        suited = max(width_s for width_s in widths if step_s % width_s == 0)
+        self.rows: Sequence[Row] = []
+        for width_s in widths[widths.index(suited) :]:
+            self.step_s = max(step_s, width_s)
+            start = start_of_step(acceptance, self.step_s)
+            facet = "total" if width_s == SECOND else "workload"
+            query = sa.select(start, *SUMS).filter_by(deployment_id=deployment_id, facet=facet)
+            query = query.where(span.periods(acceptance, width_s)).group_by(start).order_by(start)
+            if rows := db.execute(query).all():
+                self.rows = rows
+                return
+
+    def points(self) -> list[Point]:
+        return [point for row in self.rows if (point := _point(row, self.step_s))]
+
+
+def _point(row: Row, step_s: int) -> Point | None:
+    middle, requests = row.start + step_s / 2, int(row.requests)
+    if row.scored:
+        return Point(middle, requests, row.observed_sum / row.scored, row.expected_sum / row.scored)
+    if row.alphas:
+        return Point(middle, requests, row.alpha_sum / row.alphas, None)
+    if row.trials:
+        return Point(middle, requests, row.accepted_in_trials / row.trials, None)
+    return None
+
+
+def of_deployment(steps: Steps, versions: list[Version], found: list[Finding]) -> Timeline | None:
+    if not (points := steps.points()):
+        return None
+    marks = [Mark(now.first_seen_at, _news(then, now)) for then, now in pairwise(versions)]
+    pages = [(f.change_at, f.resolved_at or points[-1].ts) for f in found if f.severity == "page"]
+    gap_s = max(5 * steps.step_s, 2 * MINUTE)
+    return Timeline(_steadied(points, 3 * steps.step_s), marks, pages, gap_s)
+
+
+def of_finding(db: sa.Connection, finding: Finding) -> Timeline | None:
+    """Its own evidence, led in by how the whole deployment did before."""
+    points = [Point(p.ts, p.requests, p.observed_alpha, p.expected_alpha) for p in finding.timeline]
+    if not points:
+        return None
+    began = min(finding.change_at, points[0].ts)
+    before = Span(max(0, began - max(10, (points[-1].ts - began) / 2)), began)
+    steps = Steps(db, one_deployment(db, finding.deployment).id, before, most=12)
+    lead_in = [p for p in steps.points() if before.since <= p.ts <= began - steps.step_s / 2]
+    points = _steadied(lead_in, 3 * steps.step_s) + points
+    return Timeline(points, [Mark(finding.change_at, "change began")])
+
+
+def _steadied(points: Iterable[Point], reach_s: float) -> list[Point]:
+    joined: list[Point] = []
+    for point in points:
+        last = joined[-1] if joined else None
+        if (
+            last
+            and 0 < min(last.requests, 4 * point.requests) < _STEADY_REQUESTS
+            and point.ts - last.ts <= reach_s
+            and (point.expected is None) == (last.expected is None)
+        ):
+            point = _mean(joined.pop(), point)
+        joined.append(point)
+    return joined
+
+
+def _mean(a: Point, b: Point) -> Point:
+    requests = a.requests + b.requests
+
+    def between(first: float, second: float) -> float:
+        return first + (second - first) * b.requests / requests
+
+    expected = None if a.expected is None or b.expected is None else between(a.expected, b.expected)
+    return Point(between(a.ts, b.ts), requests, between(a.observed, b.observed), expected)
+
+
+def _news(before: Version, after: Version) -> str:
+    fields = ("target", "draft", "method", "engine_version")
+    changed = (getattr(after, f) for f in fields if getattr(after, f) != getattr(before, f))
+    return next(changed, after.target) or "unknown version"
