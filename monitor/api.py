@@ -31,6 +31,7 @@ from specwatch.settings.model import Settings
 MAX_REPLICAS_A_POST = 1024
 _MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 _BODY_TIMEOUT_S = 60
+_MAX_FALLBACK_CHARS = 1000
 
 
 class Api:
@@ -125,12 +126,15 @@ def _sender(request: Request) -> Sender | None:
     replicas = tuple(map(fit_name, query.getlist("replica")))
     if len(replicas) > MAX_REPLICAS_A_POST:
         raise BadInput(f"a post may name at most {MAX_REPLICAS_A_POST} replicas")
+    fallback = query.get("fallback", "")
+    is_storable = 0 < len(fallback) <= _MAX_FALLBACK_CHARS and "\0" not in fallback
     return Sender(
         deployment=deployment,
         replicas=replicas,
         collector=fit_name(query.get("collector", "")) or None,
         leaving=query.get("leaving") == "1",
         clock_skew_s=_clock_skew_s(query["sent_at"]) if "sent_at" in query else None,
+        fallback=fallback if is_storable else None,
     )
 
 

@@ -4,17 +4,19 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue.monitor import DETECTOR_ERRORS
+from specwatch.drift.detector import Detector
 from specwatch.monitor.present import Present
 from specwatch.monitor.store import ownership
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.deployments import Deployment, list_deployments
 from specwatch.monitor.store.records import read_batches
 from specwatch.monitor.watch import Superseded, Watch
+from specwatch.record import Record
 from specwatch.settings.model import Settings
 
 log = logging.getLogger(__name__)
@@ -46,7 +48,9 @@ class Worker:
         self._scraped_replicas = scraped_replicas
         self._errors = DETECTOR_ERRORS.create(registry)
         self._watches: dict[int, Watch] = {}
-        self._owned: set[int] = set()
+        self.owned: set[int] = set()
+        self.on_judged: list[Callable[[int, Sequence[Record], Detector], None]] = []
+        """Called on this thread with a deployment's id. After a crash, records may come again."""
         self._retry_at: dict[int, float] = {}
         self._renew_at = self._checkpoint_at = 0.0
         self._woken = threading.Event()
@@ -81,7 +85,7 @@ class Worker:
             deployments = list_deployments(db)
         behind = False
         for deployment in deployments:
-            if deployment.id in self._owned:
+            if deployment.id in self.owned:
                 behind |= self._turn(deployment)
                 self._renew()
         self._checkpoints()
@@ -91,9 +95,9 @@ class Worker:
         if time.monotonic() < self._renew_at:
             return
         with self._store.writing() as db:
-            self._owned = ownership.renew(db, self._name, time.time())
+            self.owned = ownership.renew(db, self._name, time.time())
         self._renew_at = time.monotonic() + TICK_S
-        for key in self._watches.keys() - self._owned:
+        for key in self._watches.keys() - self.owned:
             del self._watches[key]
         for state in self._present.states:
             if (watch := self._watches.get(state.id)) and not state.backlog:
@@ -115,7 +119,10 @@ class Worker:
                 raise Superseded  # they were judged by another, and have expired since
             before = watch.errors
             for batch in batches:
-                watch.feed(batch.records())
+                records = batch.records()
+                watch.feed(records)
+                for listener in self.on_judged:
+                    listener(deployment.id, records, watch.detector)
             errors.inc(watch.errors - before)
             return watch.seen < deployment.received
         return False

@@ -26,6 +26,8 @@ class Sender(NamedTuple):
     collector: str | None = None
     leaving: bool = False
     clock_skew_s: float | None = None
+    fallback: str | None = None
+    """Its report on falling back, as JSON."""
 
 
 def check_in(
@@ -48,6 +50,7 @@ def check_in(
             "collector": sender.collector,
             "seen_at": now,
             "clock_skew_s": sender.clock_skew_s,
+            "fallback": sender.fallback,
         }
         for replica, sender in latest.items()
     ]

@@ -1,6 +1,5 @@
 """Remove what has expired. Findings, old baselines and the audit log never do."""
 
-
 import sqlalchemy as sa
 
 from specwatch.monitor.store import schema

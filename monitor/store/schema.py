@@ -67,6 +67,11 @@ collectors = Table(
     Column("collector", Text),
     _required("seen_at", Double),
     Column("clock_skew_s", Double),
+    Column("fallback", Text),
+)
+
+fallbacks = Table(
+    "fallbacks", metadata, _key("deployment_id", Integer), _required("state", LargeBinary)
 )
 
 orders = Table(

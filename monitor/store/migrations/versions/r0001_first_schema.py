@@ -46,8 +46,9 @@ def _create_intake() -> None:
         "collectors",
         *_keys(deployment_id=Integer, replica=Text),
         *_required(seen_at=Double),
-        *_optional(collector=Text, clock_skew_s=Double),
+        *_optional(collector=Text, clock_skew_s=Double, fallback=Text),
     )
+    op.create_table("fallbacks", *_keys(deployment_id=Integer), *_required(state=LargeBinary))
     op.create_table(
         "orders",
         *_keys(deployment_id=Integer, replica=Text, kind=Text),
