@@ -7,6 +7,7 @@ import sys
 import click
 
 from specwatch import __version__
+from specwatch.cli.output import plain
 from specwatch.errors import BadInput, CannotTell
 
 COMMANDS = {
@@ -17,6 +18,7 @@ COMMANDS = {
     "replay": "Run recorded requests through the detector.",
     "audit": "Query findings and the history of versions.",
     "baseline": "Show, reset, export or import a baseline.",
+    "fallback": "Show or override the fallback.",
     "gate": "Decide whether a rollout may go on.",
     "generate": "Write Prometheus rules, Alertmanager routes and dashboards.",
     "inspect": "Read a /metrics dump, a log or a response of any engine.",
@@ -79,5 +81,5 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    click.echo(f"specwatch: {' '.join(message.splitlines())}", err=True)
+    click.echo(f"specwatch: {plain(' '.join(message.splitlines()))}", err=True)
     return status
