@@ -36,3 +36,8 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Gzipped bytes hold the time, and parallel workers must all give a test the same name."""
+    return argname if isinstance(val, bytes) else None
