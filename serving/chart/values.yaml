@@ -7,6 +7,8 @@ deployment: ""
 
 # Keys of specwatch.yaml, for collectors and monitor alike.
 settings: {}
+# Files that settings name, such as a payoff curve. Each appears as /etc/specwatch/NAME.
+files: {}
 
 tokens:
   # A Secret with the keys ingest, read and admin. Empty, the chart makes one. Name your own where
@@ -20,6 +22,8 @@ engine:
   profile: qwen3-8b
   overrides: {}
   replicas: 2
+  # An Argo Rollout that runs these pods in the Deployment's place; see examples/.
+  rollout: ""
   # Requests that one replica runs at once. The rest wait in its queue.
   maxBatch: 64
   # How long a pod may take to download and load its model.
@@ -27,6 +31,8 @@ engine:
   # A pod that is ending takes new requests while Services forget it, then finishes its streams.
   forgetSeconds: 15
   drainSeconds: 120
+  # Let clients keep their connections to vLLM. Only for a gateway that follows the pods itself.
+  keepAlive: false
   maxUnavailable: 1  # in a drain of nodes; a rollout makes none unavailable
   maxSurge: 1
   # A PersistentVolumeClaim for downloaded weights. Empty, each pod downloads its own.
@@ -37,8 +43,10 @@ engine:
   volumeMounts: []
   resources:  # nvidia.com/gpu is added from the profile
     requests: {cpu: "4", memory: 32Gi}
+  podAnnotations: {}
+  # Engine and monitor also take affinity, topologySpreadConstraints, priorityClassName,
+  # runtimeClassName and serviceAccountName.
   nodeSelector: {}
-  affinity: {}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 
@@ -53,6 +61,8 @@ collector:
 # Engines that take the traffic when the draft fails. They need the relay.
 standby:
   enabled: false
+  # The monitor only logs what it would do.
+  dryRun: true
   replicas: 1
   overrides: {method: none}
 
@@ -64,7 +74,8 @@ autoscaling:
   queueWaitSeconds: 0.5
   # The share of engine.maxBatch that a replica should be busy with.
   load: 0.7
-  scaleUp: {pods: 4, periodSeconds: 120}
+  # `pods` is a number or a percentage. Make scaleUp's period about as long as a pod's start.
+  scaleUp: {pods: 4, periodSeconds: 120, stabilizationSeconds: 30}
   scaleDown: {pods: 1, periodSeconds: 120, stabilizationSeconds: 600}
   prometheusUrl: http://prometheus-operated.monitoring:9090  # for keda
 
@@ -91,6 +102,8 @@ monitoring:
   # What your Prometheus selects them by, such as {release: kube-prometheus-stack}.
   labels: {}
   interval: 10s
+  # Rules and dashboards cover all deployments. Only one release for each Prometheus may have them.
+  rules: true
   # Your own output of `specwatch generate`, given with --set-file. Empty, the defaults.
   recordingRules: ""
   alertRules: ""

@@ -1,11 +1,11 @@
 # A canary rollout of the release `chat`, which goes on only if `specwatch gate` passes.
-# Argo Rollouts takes the pod template from the chart's Deployment, so set engine.replicas to 0.
+# Argo Rollouts takes the pod template from the chart's Deployment. Set engine.rollout to `chat`.
 apiVersion: argoproj.io/v1alpha1
 kind: Rollout
 metadata:
   name: chat
 spec:
-  replicas: 10
+  replicas: 10  # leave this out under an autoscaler
   progressDeadlineSeconds: 2400
   workloadRef: {apiVersion: apps/v1, kind: Deployment, name: chat-specwatch-engine}
   selector:
@@ -18,6 +18,7 @@ spec:
       stableService: chat-stable
       canaryService: chat-canary
       maxUnavailable: 0
+      maxSurge: 1
       steps:
         - setWeight: 10
         - analysis:
@@ -58,7 +59,11 @@ spec:
       provider:
         job:
           spec:
-            backoffLimit: 0
+            backoffLimit: 3  # only "cannot tell" is tried again
+            podFailurePolicy:
+              rules:
+                - action: FailJob
+                  onExitCodes: {operator: In, values: [1, 2]}
             template:
               metadata:
                 labels: {app.kubernetes.io/name: specwatch}  # the network policy lets these in

@@ -43,6 +43,11 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* It takes the values of the engine or the monitor. */}}
+{{- define "specwatch.placement" -}}
+{{ pick . "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" "serviceAccountName" | toYaml }}
+{{- end }}
+
 {{- define "specwatch.tokenSecret" -}}
 {{ .Values.tokens.existingSecret | default (printf "%s-tokens" (include "specwatch.name" .)) }}
 {{- end }}

@@ -15,6 +15,7 @@ A profile as vLLM's arguments. A test holds this equal to what `specwatch serve`
   {{- if and .method (ne .method $profile.method) }}
     {{- $profile = omit $profile "draft" "k" "k_by_batch" }}
   {{- end }}
+  {{- if .k }}{{ $profile = omit $profile "k_by_batch" }}{{ end }}
   {{- range $key, $value := . }}{{ $_ := set $profile $key $value }}{{ end }}
 {{- end }}
 {{- toYaml $profile }}
@@ -32,12 +33,22 @@ A profile as vLLM's arguments. A test holds this equal to what `specwatch serve`
 {{- if eq .method "p-eagle" }}
   {{- $config = merge (dict "method" "eagle3" "parallel_drafting" true) $config }}
 {{- end }}
-{{- $largest := 0 }}
-{{- $ranges := list }}
+{{- $byFirst := dict }}
 {{- range $batches, $k := .k_by_batch }}
   {{- $ends := splitList "-" (replace "+" "-4096" $batches) }}
-  {{- $ranges = append $ranges (list (atoi (first $ends)) (atoi (last $ends)) (int $k)) }}
-  {{- $largest = max $largest $k }}
+  {{- $range := list (atoi (first $ends)) (atoi (last $ends)) (int $k) }}
+  {{- $_ := set $byFirst (printf "%04d %s" (first $range) $batches) $range }}
+{{- end }}
+{{- $largest := 0 }}
+{{- $expected := 1 }}
+{{- $ranges := list }}
+{{- range $byFirst }}
+  {{- if or (ne (first .) (int $expected)) (lt (index . 1) (first .)) }}
+    {{- fail (printf "k_by_batch has a gap or an overlap at batch %d" $expected) }}
+  {{- end }}
+  {{- $expected = add1 (index . 1) }}
+  {{- $largest = max $largest (last .) }}
+  {{- $ranges = append $ranges . }}
 {{- end }}
 {{- if $ranges }}{{ $_ := set $config "num_speculative_tokens_per_batch_size" $ranges }}{{ end }}
 {{- $_ := set $config "num_speculative_tokens" (int ($largest | default .k | default (get $defaultK .method))) }}

@@ -3,12 +3,22 @@
 {{- if not .Values.monitoring.enabled }}
   {{- fail "autoscaling needs monitoring.enabled, whose rules make its signal" }}
 {{- end }}
+{{- if gt (int $scaling.minReplicas) (int $scaling.maxReplicas) }}
+  {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
+{{- end }}
 {{- $name := include "specwatch.name" . }}
 {{- $deployment := include "specwatch.deployment" . }}
 {{- $targets := dict "queue_wait" $scaling.queueWaitSeconds "load" (mulf $scaling.load .Values.engine.maxBatch) }}
-{{- $behavior := dict
-      "scaleUp" (dict "stabilizationWindowSeconds" 0 "policies" (list (dict "type" "Pods" "value" $scaling.scaleUp.pods "periodSeconds" $scaling.scaleUp.periodSeconds)))
-      "scaleDown" (dict "stabilizationWindowSeconds" $scaling.scaleDown.stabilizationSeconds "policies" (list (dict "type" "Pods" "value" $scaling.scaleDown.pods "periodSeconds" $scaling.scaleDown.periodSeconds))) }}
+{{- $scaled := dict "apiVersion" "apps/v1" "kind" "Deployment" "name" (printf "%s-engine" $name) }}
+{{- with .Values.engine.rollout }}
+  {{- $scaled = dict "apiVersion" "argoproj.io/v1alpha1" "kind" "Rollout" "name" . }}
+{{- end }}
+{{- $behavior := dict }}
+{{- range $direction, $pace := pick $scaling "scaleUp" "scaleDown" }}
+  {{- $kind := ternary "Percent" "Pods" (kindIs "string" $pace.pods) }}
+  {{- $policy := dict "type" $kind "value" (toString $pace.pods | trimSuffix "%" | atoi) "periodSeconds" $pace.periodSeconds }}
+  {{- $_ := set $behavior $direction (dict "stabilizationWindowSeconds" $pace.stabilizationSeconds "policies" (list $policy)) }}
+{{- end }}
 # Specwatch's rules divide each signal by its target, and alert if a target has no signal.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -34,7 +44,7 @@ kind: HorizontalPodAutoscaler
 metadata:
   {{- include "specwatch.metadata" (list . "engine") | nindent 2 }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $name }}-engine}
+  scaleTargetRef: {{ toJson $scaled }}
   minReplicas: {{ int $scaling.minReplicas }}
   maxReplicas: {{ int $scaling.maxReplicas }}
   behavior: {{ toJson $behavior }}
@@ -55,7 +65,7 @@ kind: ScaledObject
 metadata:
   {{- include "specwatch.metadata" (list . "engine") | nindent 2 }}
 spec:
-  scaleTargetRef: {name: {{ $name }}-engine}
+  scaleTargetRef: {{ toJson $scaled }}
   minReplicaCount: {{ int $scaling.minReplicas }}
   maxReplicaCount: {{ int $scaling.maxReplicas }}
   advanced:

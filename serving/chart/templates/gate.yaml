@@ -1,4 +1,7 @@
 {{- if and .Values.engine.enabled .Values.gate.stable }}
+{{- if not .Values.tokens.existingSecret }}
+  {{- fail "gate.stable needs tokens.existingSecret: the tokens of the stable release" }}
+{{- end }}
 # With `helm upgrade --wait` it runs once the new pods are ready, and a failure fails the release.
 apiVersion: batch/v1
 kind: Job

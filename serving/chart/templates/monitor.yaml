@@ -28,11 +28,10 @@ spec:
       labels:
         {{- include "specwatch.selector" $who | nindent 8 }}
       annotations:
-        checksum/settings: {{ toJson .Values.settings | sha256sum }}
+        checksum/settings: {{ list .Values.settings .Values.files | toJson | sha256sum }}
     spec:
       {{- include "specwatch.confinedPod" . | nindent 6 }}
-      nodeSelector: {{ toJson $monitor.nodeSelector }}
-      tolerations: {{ toJson $monitor.tolerations }}
+      {{- include "specwatch.placement" $monitor | nindent 6 }}
       containers:
         - name: monitor
           image: {{ .Values.image | quote }}
@@ -43,6 +42,9 @@ spec:
             - name: SPECWATCH_DB
               valueFrom:
                 secretKeyRef: {name: {{ $monitor.database.existingSecret | quote }}, key: url}
+            {{- end }}
+            {{- if not .Values.standby.dryRun }}
+            - {name: SPECWATCH_FALLBACK_DRY_RUN, value: "false"}
             {{- end }}
             {{- include "specwatch.tokens" (list . "ingest" "read" "admin") | indent 12 }}
             {{- range $monitor.env }}

@@ -13,10 +13,19 @@ spec:
   podMetricsEndpoints:
     - {port: admin, interval: {{ $monitoring.interval }}}
 {{- /* Rules and dashboards cover every deployment, so only the monitor's release has them. */}}
-{{- if .Values.monitor.enabled }}
----
+{{- if and .Values.monitor.enabled $monitoring.rules }}
+{{- $alerting := .Values.settings.alerting | default dict }}
+{{- if not (and $monitoring.recordingRules $monitoring.alertRules) }}
+  {{- if or .Values.settings.slos (omit $alerting "monitor_url") $monitoring.recordingRules $monitoring.alertRules }}
+    {{- fail "your own settings.slos or settings.alerting need both files of `specwatch generate`: --set-file monitoring.recordingRules=DIR/rules/specwatch-recording.yml,monitoring.alertRules=DIR/rules/specwatch-alerts.yml" }}
+  {{- end }}
+{{- end }}
+{{- /* The default links work through the port-forward in NOTES.txt. */}}
+{{- $local := "http://127.0.0.1:8102" }}
+{{- $links := $alerting.monitor_url | default $local | trimSuffix "/" }}
 {{- $recording := $monitoring.recordingRules | default (.Files.Get "files/rules/specwatch-recording.yml") | fromYaml }}
-{{- $alerts := $monitoring.alertRules | default (.Files.Get "files/rules/specwatch-alerts.yml") | fromYaml }}
+{{- $alerts := $monitoring.alertRules | default (.Files.Get "files/rules/specwatch-alerts.yml") | replace $local $links | fromYaml }}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -33,7 +42,7 @@ metadata:
   {{- include "specwatch.metadata" (list $ (base $path | trimPrefix "specwatch-" | trimSuffix ".json")) | nindent 2 }}
     {{- with $monitoring.dashboardLabels }}{{ toYaml . | nindent 4 }}{{ end }}
 data:
-  {{ base $path }}: {{ $.Files.Get $path | fromJson | toJson | quote }}
+  {{ base $path }}: {{ $.Files.Get $path | replace $local $links | fromJson | toJson | quote }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
-{{- /* Other releases count too: they share a monitor, and a canary's gate asks the stable pods. */}}
+{{- /* Of any release: a shared monitor, a canary's gate and a standby all need them let in. */}}
 {{- $specwatch := list (dict "podSelector" (dict "matchLabels" (dict "app.kubernetes.io/name" "specwatch"))) }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -13,12 +13,8 @@ spec:
       app.kubernetes.io/instance: {{ .Release.Name | quote }}
   policyTypes: [Ingress]
   ingress:
-    - from: {{ toJson $policy.clients }}
-      ports: [{port: {{ ternary 8100 8000 .Values.collector.relay }}}]
+    - from: {{ concat $policy.clients $specwatch | toJson }}
+      ports: [{port: http}]
     - from: {{ concat $policy.observers $specwatch | toJson }}
       ports: [{port: 8101}, {port: 8102}]
-    {{- if .Values.standby.enabled }}
-    - from: {{ toJson $specwatch }}
-      ports: [{port: 8000}]
-    {{- end }}
 {{- end }}
