@@ -1,79 +1,27 @@
 """What healthy acceptance looks like, for each segment of a deployment's traffic.
 
-A segment is a workload (or, without a label, a kind of prompt) under one set of conditions. It is
-learned at every depth up to its k, so that a request at another k is compared at a common depth.
+A segment is a workload (or, without a label, a kind of prompt) under one set of conditions.
+A baseline knows the version that it was learned on, and no other version ever takes its place.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from math import sqrt
 from statistics import fmean
 from typing import Annotated
 
 import msgspec
 
 from specwatch.drift.kinds import Kinds, find_kinds
-from specwatch.drift.sample import MAX_DEPTH, Sample, Version
+from specwatch.drift.sample import Sample, Version
+from specwatch.drift.segment import MIN_REQUESTS, Expectation, Moments, Segment, pooled_deviation
 from specwatch.finding import BaselineSegment
 from specwatch.strata import UNLABELLED
 
-CLIP = 2.0
-"""Scores are in standard deviations, and no request counts for more than this."""
 MAX_SEGMENTS = 2048
-_MIN_REQUESTS = 4
 _GROWN_REQUESTS = 300
 _FULL_REQUESTS = 5000
-_SHRINKAGE_REQUESTS = 10
-_MIN_DEVIATION = 0.02
 
-_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
-
-
-class Moments(msgspec.Struct, array_like=True, gc=False):
-    """One segment's requests, cut off at one depth."""
-
-    requests: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 0
-    alpha: _Amount = 0.0
-    alpha_squared: _Amount = 0.0
-    clipping: Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)] = 0.0
-    """What clipping added to the scores. Alpha is lopsided, so this does not cancel."""
-    reached: _Amount = 0.0
-    passed: _Amount = 0.0
-    """Steps that tried, and passed, the last position of this depth."""
-
-    @property
-    def scatter(self) -> float:
-        return max(0.0, self.alpha_squared - self.alpha**2 / max(1, self.requests))
-
-
-class Segment(msgspec.Struct, array_like=True):
-    by_depth: Annotated[list[Moments], msgspec.Meta(min_length=1, max_length=MAX_DEPTH)]
-    ease: Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)] = 0.0
-    """The sum of the samples'."""
-    newcomer: bool = True
-    """It was unknown when the baseline was made, so it may grow in a pinned one."""
-
-    @property
-    def requests(self) -> int:
-        return self.by_depth[0].requests
-
-
-class Expectation(msgspec.Struct, frozen=True, gc=False):
-    segment: str
-    depth: int
-    alpha: float
-    deviation: float
-    offset: float
-    requests: int
-    ease: float
-    lead: float
-    """How far the segment lies above the baseline's mix of traffic, at the baseline's k."""
-
-    def score(self, alpha: float) -> float:
-        """How far `alpha` falls short. On the baseline's own requests the mean is zero."""
-        score = (self.alpha - alpha) / self.deviation
-        return (CLIP if score > CLIP else -CLIP if score < -CLIP else score) - self.offset
 
 
 class Baseline(msgspec.Struct, kw_only=True, dict=True):
@@ -167,56 +115,36 @@ class Baseline(msgspec.Struct, kw_only=True, dict=True):
         self._make_room(Counter(name for name, _ in placed))
         placed = [(name, sample) for name, sample in placed if name in self.segments]
         for name, sample in placed:
-            _add(self.segments[name], sample)
-        self.deviation = self.deviation or _pooled_deviation(self.segments.values())
+            self.segments[name].add(sample)
+        self.deviation = self.deviation or pooled_deviation(self.segments.values())
         self._forget(name for name, _ in placed)
         for name, sample in placed:
-            self._add_clipping(name, sample)
+            self.segments[name].add_clipping(sample, self._expect(name))
         self._forget(name for name, _ in placed)
 
     def _make_room(self, wanted: Counter[str]) -> None:
         """A flood of names that never come again must not keep out those that do."""
         new = [name for name, _ in wanted.most_common() if name not in self.segments]
         if len(self.segments) + len(new) > MAX_SEGMENTS:
-            for name in [
-                name for name, known in self.segments.items() if known.requests < _MIN_REQUESTS
-            ]:
-                if name not in wanted:
-                    del self.segments[name]
-                    self._forget([name])
+            self.segments = {
+                name: segment
+                for name, segment in self.segments.items()
+                if segment.requests >= MIN_REQUESTS or name in wanted
+            }
+            self._expectations.clear()
         for name in new[: MAX_SEGMENTS - len(self.segments)]:
             self.segments[name] = Segment([Moments()])
-
-    def _add_clipping(self, name: str, sample: Sample) -> None:
-        by_depth = self.segments[name].by_depth
-        for expected in (self._expectations.get(name) or self._expect(name))[: sample.k]:
-            score = (expected.alpha - sample.alpha_at(expected.depth)) / expected.deviation
-            by_depth[expected.depth - 1].clipping += max(-CLIP, min(CLIP, score)) - score
 
     def _forget(self, names: Iterable[str]) -> None:
         for name in names:
             self._expectations.pop(name, None)
 
     def _expect(self, name: str) -> list[Expectation]:
-        """One for each depth that most of the segment's requests had; none if it has too few."""
-        segment = self.segments.get(name)
-        if segment is None:
-            return []
-        usual = segment.by_depth[: self.k][-1]
-        lead = usual.alpha / max(1, usual.requests) - self.alpha
-        ease = segment.ease / max(1, segment.requests)
-        expectations = self._expectations[name] = []
-        for depth, moments in enumerate(segment.by_depth, 1):
-            count = moments.requests
-            if count < max(_MIN_REQUESTS, segment.requests / 2):
-                break
-            shrunk = moments.scatter + _SHRINKAGE_REQUESTS * self.deviation**2
-            deviation = max(_MIN_DEVIATION, sqrt(shrunk / (count - 1 + _SHRINKAGE_REQUESTS)))
-            mean, offset = min(1.0, moments.alpha / count), moments.clipping / count
-            expectations.append(
-                Expectation(name, depth, mean, deviation, offset, count, ease, lead)
+        if name not in self._expectations and (segment := self.segments.get(name)):
+            self._expectations[name] = segment.expectations(
+                name, self.k, self.alpha, self.deviation
             )
-        return expectations
+        return self._expectations.get(name, [])
 
 
 def make_baseline(reference: Sequence[Sample], now: float, *, pinned: bool) -> Baseline:
@@ -253,7 +181,7 @@ def make_baseline(reference: Sequence[Sample], now: float, *, pinned: bool) -> B
         baseline.simplify(sample)
     baseline.learn(distinct)
     for segment in baseline.segments.values():
-        segment.newcomer = segment.requests < _MIN_REQUESTS
+        segment.newcomer = segment.requests < MIN_REQUESTS
     return baseline
 
 
@@ -272,23 +200,3 @@ def _prevailing(names: Sequence[str | None]) -> str | None:
     early, counts = Counter(known[: len(known) // 4]), Counter(known)
     fair = (name for name, count in counts.items() if count >= len(known) / 4)
     return max(fair, key=early.__getitem__, default=None)
-
-
-def _pooled_deviation(segments: Iterable[Segment]) -> float:
-    deepest = [segment.by_depth[-1] for segment in segments]
-    freedom = sum(max(0, moments.requests - 1) for moments in deepest)
-    return max(_MIN_DEVIATION, sqrt(sum(moments.scatter for moments in deepest) / max(1, freedom)))
-
-
-def _add(segment: Segment, sample: Sample) -> None:
-    by_depth, depth = segment.by_depth, min(sample.k, MAX_DEPTH)
-    segment.ease += sample.ease
-    by_depth.extend(Moments() for _ in range(depth - len(by_depth)))
-    for position in range(depth):
-        moments, alpha = by_depth[position], sample.alpha_at(position + 1)
-        moments.requests += 1
-        moments.alpha += alpha
-        moments.alpha_squared += alpha * alpha
-        if position < len(sample.passed):
-            moments.reached += sample.reached[position]
-            moments.passed += sample.passed[position]

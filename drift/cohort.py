@@ -20,7 +20,7 @@ from specwatch.drift.witness import Claim, Testimony, Way
 from specwatch.finding import IdentityChange
 from specwatch.strata import UNLABELLED
 
-_NEW_VERSION_LEVEL = 0.002
+_NEW_VERSION_LEVEL = 0.005
 """The time of a change of version is known, so it gets a one-off test at this level besides."""
 _PROVEN_AFTER = 3000
 """Healthy requests, after which a new version is no longer blamed for a fall."""
@@ -41,6 +41,9 @@ class Cohort(msgspec.Struct):
     trial_score: float = 0.0
     """The mean score until then."""
     troubles: set[Way] = set()
+    troubled_for: int = 0
+    retold_after: int = 0
+    """Both in scored requests."""
     culprits: set[str] = set()
     """Replicas that fell by themselves. They stay named until the whole cohort is well."""
 
@@ -63,7 +66,9 @@ class Cohort(msgspec.Struct):
         """Add a request's evidence, for or against, of a fault that needs no score."""
         watches = filter(None, (self.whole, self.replicas.get(sample.replica)))
         turned = [watch for watch in watches if watch.note_fault(fault, weight, sample)]
-        return bool(turned) and (self._take_stock() | any(watch.has(fault) for watch in turned))
+        # Once the whole has fallen, its evidence is retold anyway and names the replicas.
+        told = [w for w in turned if w is self.whole or self.whole.fall.since is None]
+        return bool(turned) and (self._take_stock() | any(watch.has(fault) for watch in told))
 
     def add(self, seen: Observation, whole_rules: Rules, replica_rules: Rules) -> bool:
         """True if there is news. A recovery is news only when it is complete."""
@@ -76,7 +81,8 @@ class Cohort(msgspec.Struct):
                     self.culprits.add(seen.replica)
                 news = self._take_stock() | (was_well and replica.fall.since is not None)
             if was_well and replica.fall.since is not None:
-                return news or replica.is_due()  # the others are judged without it
+                # The others are judged without it.
+                return news or (replica.fall.ends_at > _EASILY_BELIEVED and self._is_due(replica))
         if whole.add(seen, whole_rules):
             fell = was_well and whole.fall.since is not None
             if fell and replica is not None:
@@ -86,7 +92,7 @@ class Cohort(msgspec.Struct):
             news |= self._take_stock() | fell
         if self.proven_at is None:
             self._try_out(seen)
-        return news or (bool(self.troubles) and whole.is_due())
+        return news or (bool(self.troubles) and self._is_due(whole))
 
     def release(self, number: int, has_left: Callable[[str, Watch], bool]) -> bool:
         """End the alarms of replicas that are gone, or serve another version now."""
@@ -119,7 +125,18 @@ class Cohort(msgspec.Struct):
         before, self.troubles = self.troubles, set().union(*map(Watch.troubles, self._watches()))
         if "down" not in self.troubles:
             self.culprits.clear()
+        if self.troubles != before:
+            self.troubled_for = self.retold_after = 0
         return self.troubles != before
+
+    def _is_due(self, watch: Watch) -> bool:
+        """Evidence is retold each time it has doubled, but not once a recovery waters it down."""
+        self.troubled_for += 1
+        grown = self.troubled_for - self.retold_after >= min(5000, max(50, self.retold_after))
+        if not (grown and self.troubled_for % 25 == 0 and watch.is_still_shifted()):
+            return False
+        self.retold_after = self.troubled_for
+        return True
 
     def _blame_if_alone(self, replica: str) -> None:
         """Records come in batches, so one replica's may be all that the whole has just seen."""
@@ -145,7 +162,8 @@ class Cohort(msgspec.Struct):
             names = self._carriers(shift) | self.culprits
         else:
             shift = min((watch.fall for watch in fallen), key=lambda fall: fall.since or 0)
-            recent = [seen for watch in fallen for seen in watch.recent]
+            share = max(10, 2000 // len(fallen))
+            recent = [seen for watch in fallen for seen in watch.recent[-share:]]
             recent.sort(key=attrgetter("number"))
             names = self.culprits
         return self._shift("fell", shift, recent, names, baseline)

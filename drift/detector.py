@@ -100,7 +100,7 @@ class Detector:
             baseline=self._baseline_state(),
             baseline_requests=max(state.learned, state.baseline.requests if state.baseline else 0),
             baseline_needs=self._settings.baseline_requests,
-            unscored_ratio=traffic.unscored if traffic.requests else None,
+            unscored_ratio=self._requests.unscored_ratio(),
             expected_alpha=traffic.expected if traffic.scored else None,
             observed_alpha=traffic.observed if traffic.scored else None,
         )

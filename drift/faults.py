@@ -9,8 +9,9 @@ from typing import Literal
 
 import msgspec
 
-from specwatch.drift.baseline import Baseline, Expectation
+from specwatch.drift.baseline import Baseline
 from specwatch.drift.sample import Sample
+from specwatch.drift.segment import Expectation
 
 Fault = Literal["dead", "degenerate", "incomparable"]
 """The last is a new method, whose acceptance the baseline says nothing about."""

@@ -7,11 +7,12 @@ from math import log2
 import msgspec
 
 from specwatch.drift.admission import Admission
-from specwatch.drift.baseline import Baseline, Expectation, make_baseline
+from specwatch.drift.baseline import Baseline, make_baseline
 from specwatch.drift.cohort import Cohort
 from specwatch.drift.faults import deadness, degeneracy
 from specwatch.drift.nursery import Nursery
 from specwatch.drift.sample import Sample, Version, sample_of
+from specwatch.drift.segment import Expectation
 from specwatch.drift.traffic import LEAST_MEMORY, Traffic
 from specwatch.drift.watch import Observation, Rules, Watch
 from specwatch.drift.witness import Testimony
@@ -82,8 +83,15 @@ class RequestWitness:
                 for name, watch in cohort.replicas.items()
                 if not watch.is_overdue(state.requests)
             }
-            told += state.traffic.testimonies(state.baseline, tuple(sorted(serving)))
+            told += state.traffic.testimonies(state.baseline, tuple(sorted(serving)), calm=not told)
         return told
+
+    def unscored_ratio(self) -> float | None:
+        """Repeats that are left out hide nothing, unless next to nothing else is left."""
+        traffic, admission = self.state.traffic, self.state.admission
+        if admission.is_drowned:
+            return 1 - admission.admitted_share
+        return traffic.unscored if traffic.requests else None
 
     def snapshot(self) -> bytes:
         return msgspec.msgpack.encode(self.state)
@@ -119,9 +127,8 @@ class RequestWitness:
     def _learn(self, sample: Sample, cohort: Cohort) -> bool:
         state = self.state
         changed = cohort.note_fault("dead", deadness(sample), sample)
-        if cohort.whole.has("dead") or cohort.replicas.get(sample.replica, cohort.whole).has(
-            "dead"
-        ):
+        replica = cohort.replicas.get(sample.replica, cohort.whole)
+        if replica.has("dead") or cohort.whole.has("dead"):
             if changed:
                 kept = [earlier for earlier in state.reference if deadness(earlier) <= 0]
                 state.learned -= len(state.reference) - len(kept)
@@ -151,7 +158,8 @@ class RequestWitness:
         if expected is not None:
             self.expected_alpha = expected.alpha
         if not state.admission.admits(sample.prompt, sample.client, baseline.usual_clients):
-            return False
+            is_all = state.admission.is_drowned
+            return is_all and cohort.note_fault("dead", deadness(sample, expected), sample)
         changed = False
         # Most requests are plainly free of faults, and then there is nothing to add up.
         if sample.alpha < 0.1 or sample.loops or cohort.is_suspect(sample) or cohort.new_method:
@@ -195,9 +203,8 @@ class RequestWitness:
     def _has_left(self, ts: float, replica: str, watch: Watch) -> bool:
         """Live, many requests may pass between two batches of a replica, so only time tells."""
         silent_for = self.state.requests - watch.last_number
-        if ts - watch.last_ts > _GONE_AFTER_S or (
-            silent_for > _GONE_AFTER_REQUESTS and not self._live
-        ):
+        long_silent = not self._live and silent_for > _GONE_AFTER_REQUESTS
+        if long_silent or ts - watch.last_ts > _GONE_AFTER_S:
             return True
         others = (cohort.replicas.get(replica, watch) for cohort in self.state.cohorts.values())
         return any(other.last_number > watch.last_number for other in others)
@@ -225,17 +232,19 @@ class RequestWitness:
             cohort.replicas = {name: w for name, w in cohort.replicas.items() if is_wanted(w)}
 
     def _set_rules(self) -> None:
-        """The chance of a false page in N requests is at most N over half the threshold."""
+        """The chance of a false page in N requests is at most 2N / threshold."""
         threshold, least = REPLAY_THRESHOLD, self._settings.min_length_change
         if self._live and self.state.spacing_s:
             a_month = _MONTH_S / max(self.state.spacing_s, 1e-6)
             threshold = max(threshold, 2 * a_month / self._settings.false_pages_per_month)
         error = self.state.baseline.distinct_requests**-0.5 if self.state.baseline else 0.0
-        self._rules = Rules(threshold, least, error, caution=1.0, memory=200)
+        self._rules = Rules(threshold, least, error, caution=1.0, memory=200, longest_run=2000)
         self._refit_rules = msgspec.structs.replace(
             self._rules, min_length_change=least / 2, caution=0.4
         )
-        self._replica_rules = msgspec.structs.replace(self._rules, caution=1.5, memory=50)
+        self._replica_rules = msgspec.structs.replace(
+            self._rules, caution=1.5, memory=50, longest_run=200
+        )
 
 
 def _note_faults(

@@ -89,7 +89,7 @@ def sample_of(record: Record) -> Sample | None:
     features = record.features
     if features is not None and features.prompt_hash is not None:
         prompt = crc32(features.prompt_hash.encode())
-    elif len(steps) >= _TELLING_STEPS and 0.1 < alpha < 1:
+    elif len(steps) >= _TELLING_STEPS and 0 < alpha < 1:
         # Without a hash, a retry still shows as the very same steps. Dead and looping outputs
         # have equal steps whatever the prompt.
         prompt = crc32(steps, record.prompt_tokens or 0)

@@ -2,8 +2,7 @@
 
 It bets on each value at four stakes, and starts a fresh bet at every step. While the values have
 a mean of at most zero, given those before, the chance that its wealth reaches A within N steps is
-at most N/A, whatever their distribution. See Shin, Ramdas and Rinaldo, "E-detectors: a
-nonparametric framework for sequential change detection" (arXiv 2203.03532).
+at most N/A, whatever their distribution. The method is that of Shin, Ramdas and Rinaldo (2024).
 
 >>> detector = EDetector()
 >>> max(detector.bet(value) for value in [1, -1.2] * 500) < 1000

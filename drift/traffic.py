@@ -1,11 +1,13 @@
 """The recent mix of traffic: what it alone does to acceptance, and how much of it is scored."""
 
 from collections.abc import Iterator
+from math import sqrt
 
 import msgspec
 
 from specwatch.acceptance import length_at
-from specwatch.drift.baseline import Baseline, Expectation
+from specwatch.drift.baseline import Baseline
+from specwatch.drift.segment import Expectation
 from specwatch.drift.witness import Testimony
 from specwatch.finding import IdentityChange
 
@@ -40,7 +42,8 @@ class Traffic(msgspec.Struct):
         self.observed += weight * (alpha - self.observed)
 
     def add_unscored(self, lead: float, *, foreign: bool) -> None:
-        self._count(lead, True, foreign)
+        """What the scored requests have lost, this one has presumably lost too."""
+        self._count(lead + self.expected - self.observed, True, foreign)
 
     def review(self, ts: float, baseline: Baseline, *, suspended: bool) -> bool:
         """True if a testimony began or ended. A gross fault would pass for traffic: `suspended`."""
@@ -49,11 +52,12 @@ class Traffic(msgspec.Struct):
         before = self.shifted, self.incomparable
         usual, now = (length_at(baseline.alpha + lead, baseline.k) for lead in (0, self.lead))
         moved, settled = abs(now / usual - 1), self.requests >= LEAST_MEMORY
+        chance = 0.2 / sqrt(baseline.distinct_requests)
         if suspended or self.foreign > 0.1:
             self.lead = self.lead if self.shifted else 0.0
         elif moved < _SHIFT_ENDS:
             self.shifted, self.usual_at = False, ts
-        elif moved > _SHIFT_BEGINS and settled:
+        elif moved > _SHIFT_BEGINS + chance and settled:
             self.shifted = True
         if self.foreign < 0.05:
             self.incomparable, self.comparable_at = False, ts
@@ -61,7 +65,10 @@ class Traffic(msgspec.Struct):
             self.incomparable = True
         return before != (self.shifted, self.incomparable)
 
-    def testimonies(self, baseline: Baseline, replicas: tuple[str, ...]) -> Iterator[Testimony]:
+    def testimonies(
+        self, baseline: Baseline, replicas: tuple[str, ...], *, calm: bool
+    ) -> Iterator[Testimony]:
+        """Unless all is `calm`, the observed alpha belongs to another finding."""
         if self.shifted:
             unlike = f"{self.unscored:.0%} of requests are unlike the baseline's and not scored."
             yield Testimony(
@@ -72,7 +79,7 @@ class Traffic(msgspec.Struct):
                 note=unlike if self.unscored > 0.1 else "",
                 requests=min(self.scored, round(self.memory)),
                 expected_alpha=self.expected if self.scored else None,
-                observed_alpha=self.observed if self.scored else None,
+                observed_alpha=self.observed if self.scored and calm else None,
                 mix=self.lead,
             )
         if self.incomparable and baseline.kinds is not None:

@@ -23,8 +23,6 @@ _RISE_MARGIN = 0.1
 _SUSPICIOUS = 300
 """A wealth that healthy traffic seldom reaches."""
 _PREFIX_VARIANCE = 0.1
-_LONGEST_RUN = 10
-"""In memories: how much of a suspicious stream is kept as evidence."""
 
 
 class Observation(msgspec.Struct, array_like=True, gc=False):
@@ -61,6 +59,8 @@ class Rules(msgspec.Struct, frozen=True, gc=False):
     """Multiplies the margin."""
     memory: int
     """Recent requests from which the margin is worked out."""
+    longest_run: int
+    """How much of a suspicious stream is kept as evidence."""
 
 
 _SEGMENT, _TILT = attrgetter("segment", "learned_from"), attrgetter("tilt")
@@ -136,7 +136,8 @@ class Shift(msgspec.Struct, array_like=True):
         start = change_point(scores)
         run, mean = recent[start:], sum(scores[start:]) / (len(scores) - start)
         margin = margins(run, rules)[self.direction == RISE]
-        if mean <= margin or -self.direction * _length_change(run) < rules.min_length_change:
+        size = -self.direction * _length_change(run)
+        if mean <= margin or not _matters(size, mean * sqrt(len(run)), rules.min_length_change):
             self.margin = max(self.margin, margin)
             self.bets.limit(rules.threshold / 20)
             return False
@@ -190,11 +191,9 @@ class Watch(msgspec.Struct, array_like=True):
             del self.streaks[fault]
         return changed
 
-    def is_due(self) -> bool:
-        """Evidence is retold as it grows, but not once a recovery waters it down."""
-        if self.scored % _REVIEW_EVERY:
-            return False
-        latest = fmean(seen.score for seen in self.recent[-_REVIEW_EVERY // 2 :])
+    def is_still_shifted(self) -> bool:
+        """Whether a shift goes on with no sign of a recovery."""
+        latest = fmean(seen.score for seen in self.recent[-50:])
         return any(
             shift.direction * latest > shift.way_back and shift.bets.wealth < _SUSPICIOUS
             for shift in self._shifts()
@@ -217,8 +216,13 @@ class Watch(msgspec.Struct, array_like=True):
         if self.rise is not None:
             self.rise.margin = upward
             wealth = max(wealth, self.rise.bets.wealth)
-        keep = rules.memory * (_LONGEST_RUN if self._shifts() or wealth > _SUSPICIOUS else 1)
+        keep = rules.longest_run if self._shifts() or wealth > _SUSPICIOUS else rules.memory
         del self.recent[:-keep]
+
+
+def _matters(size: float, standard_errors: float, least: float) -> bool:
+    """A run that has just crossed the threshold overstates its size, a short one most of all."""
+    return size >= least and size * (1 - 2 / standard_errors) >= least - 0.03
 
 
 def _length_change(run: Sequence[Observation]) -> float:

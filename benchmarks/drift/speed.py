@@ -12,7 +12,7 @@ import msgspec
 from benchmarks.drift.streams import Stream
 from specwatch.cli.output import print_table
 
-_RECORDS = 100_000
+_RECORDS = 120_000
 _PARSE_ONLY = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 _PROMPTS = (
     "Tell me, in a few words, what made the year {} remarkable for the people who lived then.",
@@ -22,12 +22,10 @@ _PROMPTS = (
 
 
 def _write(path: Path, replicas: int, *, prompts: bool) -> None:
-    """A twentieth of the requests are strongly skewed, so a finding opens and resolves."""
+    """A third of the requests are strongly skewed, so a finding opens and resolves."""
     stream = Stream(replicas=replicas)
-    part = _RECORDS // 20
-    records = chain(
-        stream.baseline(part), stream.traffic(part, "strong"), stream.traffic(18 * part)
-    )
+    part = _RECORDS // 3
+    records = chain(stream.baseline(part), stream.traffic(part, "strong"), stream.traffic(part))
     with path.open("wb") as file:
         for record in records:
             fields = msgspec.to_builtins(record)

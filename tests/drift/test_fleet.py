@@ -98,10 +98,23 @@ def test_a_retrying_client_does_not_page():
 
 def test_retries_are_known_by_their_steps_when_no_client_is_named():
     watched = Watched().learn(client=None)
-    for record in scenarios.retrying_client(watched.stream):
-        record.client = None
-        watched.feed([record])
+    worst = {
+        "accepted": [0] * 40 + [1, 0, 2],
+        "prompt_tokens": 77,
+        "temperature": 0,
+        "output_tokens": 47,
+    }
+    for _ in range(600):
+        watched.serve(1, client=None).serve(1, client=None, workload="prose", **worst)
     assert watched.pages == []
+
+
+def test_a_storm_of_one_request_that_drowns_all_others_is_told_as_blindness():
+    watched = learned()
+    (row,) = watched.stream.rows(1, "strong", lambda row: len(row.accepted) > 40)
+    watched.feed(watched.stream.record(row, silent=True) for _ in range(2000))
+    assert watched.findings == []
+    assert watched.detector.status().unscored_ratio == 1
 
 
 def test_a_client_with_many_hard_prompts_does_not_page_and_does_not_hide_a_skew():

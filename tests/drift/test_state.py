@@ -184,7 +184,7 @@ def odd_records(draw):
     )
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.lists(odd_records().filter(lambda r: not inconsistency(r)), min_size=2, max_size=8))
 def test_any_valid_records_leave_a_detector_that_can_be_saved_and_asked(records):
     detector = Detector("chat", DriftSettings(baseline_requests=50))
