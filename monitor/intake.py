@@ -22,8 +22,8 @@ from specwatch.settings.store import StoreSettings
 
 MAX_WAITING_BYTES = 2 * MAX_BODY_BYTES
 """Unpacked, while the store is slow."""
-_GATHER_S = 0.1
-"""Under load, the least time between two rounds of commits."""
+# The more posts come at once, the longer the next commit waits for company. A lone one never does.
+_GATHER_S, _MAX_GATHER_S = 0.03, 0.3
 
 
 class _Outcome(NamedTuple):
@@ -53,7 +53,7 @@ class Intake:
         counter = RECORDS_INGESTED.create(registry)
         self._counts = [counter.labels(result) for result in ("accepted", "duplicate", "rejected")]
         self._waiting: dict[str, list[_Waiting]] = defaultdict(list)
-        self._in_flight: set[Post] = set()
+        self._read_bytes = self._settled_bytes = 0  # each is written by one thread only
         self._arrived = asyncio.Event()
         # One post is unpacked at a time, which bounds memory; more threads would not be faster.
         self._reader = ThreadPoolExecutor(1, "specwatch-read")
@@ -61,12 +61,11 @@ class Intake:
     async def post(self, body: bytes, sender: Sender | None) -> IngestReply:
         """Return once the body's records are committed, or raise Busy or StoreUnavailable."""
         post = Post(sender, time.time())
-        self._in_flight.add(post)
         try:
             await asyncio.get_running_loop().run_in_executor(self._reader, self._read, post, body)
             reply = await self._commit(post)
         finally:
-            self._in_flight.remove(post)
+            self._settled_bytes += post.size_bytes
         results = (reply.accepted, reply.duplicates, reply.rejected)
         for counter, count in zip(self._counts, results, strict=True):
             counter.inc(count)
@@ -77,9 +76,12 @@ class Intake:
         return await self.post(msgspec.json.Encoder().encode_lines(batch), None)
 
     def _read(self, post: Post, body: bytes) -> None:
-        if sum(each.size_bytes for each in self._in_flight.copy()) > MAX_WAITING_BYTES:
+        if self._read_bytes - self._settled_bytes > MAX_WAITING_BYTES:
             raise Busy
-        post.read(body)
+        try:
+            post.read(body)
+        finally:
+            self._read_bytes += post.size_bytes
 
     async def _commit(self, post: Post) -> IngestReply:
         limit = self._settings.max_deployments
@@ -122,8 +124,8 @@ class Intake:
                 taken, self._waiting = self._waiting, defaultdict(list)
                 for name, waiting in taken.items():
                     await self._settle(name, waiting)
-                if self._waiting or any(len(waiting) > 1 for waiting in taken.values()):
-                    await asyncio.sleep(_GATHER_S)
+                others = sum(map(len, (*taken.values(), *self._waiting.values()))) - 1
+                await asyncio.sleep(min(_MAX_GATHER_S, others * _GATHER_S))
         finally:
             self._reader.shutdown(wait=False, cancel_futures=True)
 

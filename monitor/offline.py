@@ -78,8 +78,8 @@ def _store(
     watch = watches[name]
     (accepted,) = raw.append(db, deployment, [entries], now)
     while batches := raw.read_batches(db, deployment.id, watch.seen):
-        for batch in batches:
-            watch.feed(batch.records())
+        for run in raw.runs_of(batches):
+            watch.feed(run)
     try:
         watch.checkpoint(db, snapshot=True)
     except Superseded:

@@ -1,8 +1,6 @@
 """Turn the body of a post into entries for the store, at a bounded cost."""
 
 import codecs
-import gzip
-import io
 import lzma
 import zlib
 from collections import defaultdict
@@ -20,6 +18,8 @@ MAX_LINES = 200_000
 MAX_REFUSALS = 100
 CLOCK_TOLERANCE_S = 10.0
 """A smaller difference between two clocks may be the post's time on the way."""
+_GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"
+_MAX_STREAMS = 100
 
 
 class TooLarge(BadInput):
@@ -93,11 +93,22 @@ def _as_text(body: bytes) -> bytes:
 
 
 def _unpacked(body: bytes) -> bytes:
-    try:
-        if body.startswith(b"\x1f\x8b"):
-            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
-        if body.startswith(b"\xfd7zXZ\0"):
-            return lzma.LZMAFile(io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
-    except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error):
-        raise BadInput("the compressed body is damaged or cut off; nothing was stored") from None
-    return body
+    """No more than it takes to pass the limit. Files that were joined with `cat` are read whole."""
+    if not body.startswith((_GZIP, _XZ)):
+        return body
+    damaged = BadInput("the compressed body is damaged or cut off; nothing was stored")
+    data = b""
+    for _ in range(_MAX_STREAMS):
+        is_gzip = body.startswith(_GZIP)
+        stream = zlib.decompressobj(31) if is_gzip else lzma.LZMADecompressor(memlimit=2**27)
+        try:
+            data += stream.decompress(body, MAX_BODY_BYTES + 1 - len(data))
+        except (lzma.LZMAError, zlib.error):
+            raise damaged from None
+        if len(data) > MAX_BODY_BYTES:
+            return data
+        if not stream.eof:
+            raise damaged
+        if not (body := stream.unused_data.lstrip(b"\0")):
+            return data
+    raise TooLarge(f"the body joins more than {_MAX_STREAMS} compressed files; split it")

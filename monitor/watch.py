@@ -9,6 +9,7 @@ less often; the records since are fed to it again.
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import msgspec
 import sqlalchemy as sa
@@ -19,7 +20,7 @@ from specwatch.ingest import Order
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.findings import save_findings
-from specwatch.monitor.store.records import read_batches
+from specwatch.monitor.store.records import read_batches, runs_of
 from specwatch.monitor.store.rollups import Rollup
 from specwatch.monitor.store.schema import detectors
 from specwatch.monitor.store.versions import VersionHistory
@@ -70,16 +71,14 @@ class Watch:
             self._snapshot = None
         position = self._snapshot_seen
         while position < self.seen and (batches := read_batches(db, self.deployment.id, position)):
-            for batch in batches:
-                if batch.first < self.seen:
-                    for record in batch.records():
-                        self._judge(record)
-                position = batch.first + batch.size
+            for record in chain.from_iterable(runs_of(b for b in batches if b.first < self.seen)):
+                self._judge(record)
+            position = batches[-1].first + batches[-1].size
         for finding in self.detector.open_findings():
             self._reported_at.update(dict.fromkeys(finding.replicas, time.time()))
 
     def feed(self, records: Sequence[Record]) -> None:
-        """The records of whole batches, from the one that starts at `seen`."""
+        """The records from number `seen` on. Checkpoint only at the end of a batch."""
         now = time.time()
         for record in records:
             expected = self._judge(record)

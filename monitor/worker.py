@@ -14,7 +14,7 @@ from specwatch.monitor.present import Present
 from specwatch.monitor.store import ownership
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.deployments import Deployment, list_deployments
-from specwatch.monitor.store.records import read_batches
+from specwatch.monitor.store.records import read_batches, runs_of
 from specwatch.monitor.watch import Superseded, Watch
 from specwatch.record import Record
 from specwatch.settings.model import Settings
@@ -24,7 +24,7 @@ TICK_S = 1.0
 _PAUSE_S = 0.1
 """Between rounds, so that records are read in batches worth a query."""
 _RETRY_S = 10.0
-_CHECKPOINT_SHARE = 0.05
+_CHECKPOINT_SHARE = 0.02
 """Of a core. Checkpoints come each tick, or as seldom as this takes."""
 _MAX_UNSAVED_RECORDS = 50_000
 _MAX_UNSAVED_S = 5.0
@@ -118,8 +118,7 @@ class Worker:
             if not batches or batches[0].first != watch.seen:
                 raise Superseded  # they were judged by another, and have expired since
             before = watch.errors
-            for batch in batches:
-                records = batch.records()
+            for records in runs_of(batches):
                 watch.feed(records)
                 for listener in self.on_judged:
                     listener(deployment.id, records, watch.detector)

@@ -12,7 +12,7 @@ import msgspec
 
 from specwatch.errors import BadInput, CannotTell
 from specwatch.ingest import RECORDS_PATH
-from specwatch.monitor.audit.messages import Scope
+from specwatch.monitor.audit.messages import Import, Scope
 from specwatch.monitor.audit.operations import A, Operation, Q, read_question
 from specwatch.monitor.audit.trail import raw_records
 from specwatch.monitor.store.database import Store
@@ -28,7 +28,8 @@ class StoreSource:
 
     def ask(self, operation: Operation[Q, A], **fields: object) -> A:
         question = read_question(_given(fields), operation.question)
-        with Store.open(self._settings.db_url, create="baseline" in fields) as store:
+        may_create = isinstance(question, Import)  # so that a first monitor starts with a baseline
+        with Store.open(self._settings.db_url, create=may_create) as store:
             return operation.ask(store, self._settings, question)
 
     def records(self, **fields: object) -> Iterator[bytes]:

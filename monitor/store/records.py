@@ -7,7 +7,7 @@ harmless is a receipt: the digests of a batch's records that finished in the sam
 import hashlib
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +19,7 @@ from specwatch.monitor.store.schema import batches, deployments, receipts
 from specwatch.record import Record
 
 BATCH_RECORDS = 1000
+_RUN_BYTES = 2**15
 _SECONDS_PER_QUERY = 500
 _encode = msgspec.json.Encoder().encode
 _decode_lines = msgspec.json.Decoder(Record).decode_lines
@@ -47,8 +48,15 @@ class Batch(NamedTuple):
     def lines(self) -> bytes:
         return zlib.decompress(self.deflated)
 
-    def records(self) -> list[Record]:
-        return _decode_lines(self.lines())
+
+def runs_of(batches: Iterable[Batch]) -> Iterator[list[Record]]:
+    """Their records a few at a time, so that they are still in the CPU's cache when used."""
+    for batch in batches:
+        lines, start = batch.lines(), 0
+        while start < len(lines):
+            end = lines.find(b"\n", start + _RUN_BYTES) + 1 or len(lines)
+            yield _decode_lines(lines[start:end])
+            start = end
 
 
 class Packer:

@@ -40,9 +40,9 @@ class Rollup:
     def __init__(self, db: sa.Connection, deployment_id: int, max_replicas: int) -> None:
         self._deployment_id = deployment_id
         self._max_replicas = max_replicas
-        self._cells: dict[Facet, dict[tuple[int, int, str], list[_Sums]]] = {
-            facet: defaultdict(list) for facet in WIDTHS
-        }
+        self._cells: dict[Facet, dict[tuple[int, int, str], list[_Sums]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         self._positions: dict[tuple[int, str], _Positions] = defaultdict(_Positions)
         self._service: dict[int, ServiceCounts] = defaultdict(ServiceCounts)
         self._resume_day(db)
@@ -78,39 +78,49 @@ class Rollup:
             self._start_day(second - second % DAY)
         cells, names, sums = self._cells, self._names, _sums_of(record, totals, expected)
         workload = names["workload"].label(record.workload)
-        cells["total"][second, version, ""].append(sums)
-        cells["workload"][minute, version, workload].append(sums)
+        cells["workload"][second, version, workload].append(sums)
         cells["replica"][hour, version, names["replica"].label(record.replica)].append(sums)
         cells["segment"][hour, version, names["segment"].label(stratum(record))].append(sums)
         self._positions[minute, workload].count(record)
 
     def flush(self, db: sa.Connection) -> None:
-        rows = [row for facet in WIDTHS for row in self._acceptance_rows(facet)]
-        upsert(db, acceptance, rows, add=True)
+        upsert(db, acceptance, list(self._acceptance_rows()), add=True)
         upsert(db, positions, list(self._position_rows()), add=True)
         for width_s in PERIODS if self._service else ():
             periods: dict[int, ServiceCounts] = defaultdict(ServiceCounts)
             for ts, counts in self._service.items():
                 periods[ts - ts % width_s].absorb(counts)
             add_service(db, self._deployment_id, width_s, periods)
-        for cells in self._cells.values():
-            cells.clear()
+        self._cells.clear()
         self._positions.clear()
         self._service.clear()
 
-    def _acceptance_rows(self, facet: Facet) -> Iterable[dict[str, object]]:
-        cells = {key: _add_up(sums) for key, sums in self._cells[facet].items()}
-        for (width_s, ts, version, name), sums in _widen(cells, WIDTHS[facet]).items():
-            key = {"width_s": width_s, "facet": facet, "ts": ts, "version": version, "name": name}
-            counts = dict(zip(ACCEPTANCE_SUMS, sums, strict=True))
-            yield {"deployment_id": self._deployment_id, **key, **counts}
+    def _acceptance_rows(self) -> Iterable[dict[str, object]]:
+        summed = {
+            facet: [(key, _add_up(sums)) for key, sums in cells.items()]
+            for facet, cells in self._cells.items()
+        }
+        summed["total"] = [
+            ((ts, number, ""), sums) for (ts, number, _), sums in summed.get("workload", [])
+        ]
+        for facet, cells in summed.items():
+            for (width_s, ts, version, name), sums in _widen(cells, WIDTHS[facet]).items():
+                key = {
+                    "width_s": width_s,
+                    "facet": facet,
+                    "ts": ts,
+                    "version": version,
+                    "name": name,
+                }
+                counts = dict(zip(ACCEPTANCE_SUMS, sums, strict=True))
+                yield {"deployment_id": self._deployment_id, **key, **counts}
 
     def _position_rows(self) -> Iterable[dict[str, object]]:
-        cells: dict[tuple[int, int, str], _Sums] = {
-            (ts, position, workload): sums
+        cells = [
+            ((ts, position, workload), sums)
             for (ts, workload), counts in self._positions.items()
             for position, sums in enumerate(counts.sums())
-        }
+        ]
         for (width_s, ts, position, workload), (drafted, accepted) in _widen(
             cells, PERIODS
         ).items():
@@ -139,10 +149,10 @@ def _add_up(sums: list[_Sums]) -> _Sums:
 
 
 def _widen(
-    cells: dict[tuple[int, int, str], _Sums], widths: tuple[int, ...]
+    cells: Iterable[tuple[tuple[int, int, str], _Sums]], widths: tuple[int, ...]
 ) -> dict[tuple[int, int, int, str], _Sums]:
     wide = defaultdict(list)
-    for (ts, number, name), sums in cells.items():
+    for (ts, number, name), sums in cells:
         for width_s in widths:
             wide[width_s, ts - ts % width_s, number, name].append(sums)
     return {key: _add_up(sums) for key, sums in wide.items()}

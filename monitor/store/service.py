@@ -49,8 +49,10 @@ class ServiceCounts(msgspec.Struct):
         if seconds is not None:
             edges = histogram.buckets
             edge = edges[bisect_left(edges, seconds)] if seconds <= edges[-1] else inf
-            buckets = self.latency.setdefault(histogram.name, {}).setdefault(batch, {})
-            buckets[edge] = buckets.get(edge, 0) + 1
+            try:
+                self.latency[histogram.name][batch][edge] += 1
+            except KeyError:
+                self.latency.setdefault(histogram.name, {}).setdefault(batch, {})[edge] = 1
 
     def absorb(self, other: "ServiceCounts") -> None:
         self.outcomes = _sum(self.outcomes, other.outcomes)

@@ -58,8 +58,10 @@ class VersionHistory:
             version = self._begin(record) or version
         if version is None:
             return UNLISTED
-        version.first_seen_at = min(version.first_seen_at, record.ts)
-        version.last_seen_at = max(version.last_seen_at, record.ts)
+        if record.ts > version.last_seen_at:
+            version.last_seen_at = record.ts
+        elif record.ts < version.first_seen_at:
+            version.first_seen_at = record.ts
         version.last_record = self._counted
         self._changed[version.number] = version
         return version.number

@@ -1,7 +1,8 @@
 """The data of the two charts of alpha over time."""
 
+from bisect import bisect
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import sqlalchemy as sa
 
@@ -58,20 +59,25 @@ def of_deployment(steps: Steps, versions: list[Version], found: list[Finding]) -
     marks = [Mark(now.first_seen_at, _news(then, now)) for then, now in pairwise(versions)]
     pages = [(f.change_at, f.resolved_at or points[-1].ts) for f in found if f.severity == "page"]
     gap_s = max(5 * steps.step_s, 2 * MINUTE)
-    return Timeline(_steadied(points, 3 * steps.step_s), marks, pages, gap_s)
+    # Joined across a rollout, a point would show the change before its cause.
+    rollouts = sorted(mark.ts - steps.step_s / 2 for mark in marks)
+    eras = groupby(points, lambda point: bisect(rollouts, point.ts))
+    steady = [point for _, era in eras for point in _steadied(era, 3 * steps.step_s)]
+    return Timeline(steady, marks, pages, gap_s)
 
 
 def of_finding(db: sa.Connection, finding: Finding) -> Timeline | None:
-    """Its own evidence, led in by how the whole deployment did before."""
-    points = [Point(p.ts, p.requests, p.observed_alpha, p.expected_alpha) for p in finding.timeline]
-    if not points:
-        return None
-    began = min(finding.change_at, points[0].ts)
-    before = Span(max(0, began - max(10, (points[-1].ts - began) / 2)), began)
-    steps = Steps(db, one_deployment(db, finding.deployment).id, before, most=12)
-    lead_in = [p for p in steps.points() if before.since <= p.ts <= began - steps.step_s / 2]
-    points = _steadied(lead_in, 3 * steps.step_s) + points
-    return Timeline(points, [Mark(finding.change_at, "change began")])
+    """Its own evidence, led in by the whole deployment's; without any, the deployment's alone."""
+    deployment = one_deployment(db, finding.deployment)
+    own = [Point(p.ts, p.requests, p.observed_alpha, p.expected_alpha) for p in finding.timeline]
+    began = min([finding.change_at, *(point.ts for point in own)])
+    ended = own[-1].ts if own else finding.resolved_at or deployment.newest_ts or began
+    margin_s = max(10, (ended - began) / 2)
+    span = Span(max(0, began - margin_s), began if own else ended + margin_s)
+    steps = Steps(db, deployment.id, span, most=12 if own else MOST_POINTS)
+    whole = [p for p in steps.points() if not own or span.since <= p.ts <= began - steps.step_s / 2]
+    points = _steadied(whole, 3 * steps.step_s) + own
+    return Timeline(points, [Mark(finding.change_at, "change began")]) if points else None
 
 
 def _steadied(points: Iterable[Point], reach_s: float) -> list[Point]:

@@ -104,7 +104,9 @@ def test_an_slo_is_met_missed_or_without_data_and_probes_do_not_count(sqlite_url
 def test_a_finding_without_a_baseline_has_a_page_too(sqlite_url):
     with running_monitor(sqlite_url) as monitor:
         monitor.feed(traffic(50, accepted=[0] * 40, replica=None, target=None, draft=None))
-        assert "Dead draft Page" in text_of(monitor, f"/findings/{monitor.findings()[0]['id']}")
+        shown = text_of(monitor, f"/findings/{monitor.findings()[0]['id']}")
+        assert "Dead draft Page" in shown
+        assert "Around the change" in shown
         assert "chat Dead draft" in text_of(monitor, "/")
 
 

@@ -47,7 +47,8 @@ def caught_up(store):
         watch = Watch(db, list_deployments(db)[0], SETTINGS)
         watch.restore(db)
         while batches := records.read_batches(db, watch.deployment.id, watch.seen):
-            watch.feed([record for batch in batches for record in batch.records()])
+            for run in records.runs_of(batches):
+                watch.feed(run)
     return watch
 
 
