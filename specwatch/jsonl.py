@@ -1,17 +1,15 @@
 """Read records from JSON Lines. A bad line is refused by number and cause, and the rest kept."""
 
 import codecs
-import gzip
 import io
-import lzma
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import IO, Any, TypeVar, cast
 
 import msgspec
 
+from specwatch.files import DAMAGED, UTF16_BOMS, unpacked
 from specwatch.record import Record, RecordWithPrompt, inconsistency
 
 MAX_LINE_BYTES = 8 * 2**20
@@ -40,12 +38,12 @@ def read_records(stream: IO[bytes], kind: type[_R]) -> Iterator[_R | Refusal]:
     """Read a file or pipe that is plain, gzipped or xz, in UTF-8 or UTF-16 with a BOM."""
     number = 0
     try:
-        for number, line in enumerate(_bounded_lines(_as_utf8(_unpacked(stream))), 1):
+        for number, line in enumerate(_bounded_lines(_as_utf8(unpacked(stream))), 1):
             if (item := _parse(line, number, kind)) is not None:
                 yield item
     except EOFError:
         yield Refusal(number + 1, "the compressed file is cut off here")
-    except (gzip.BadGzipFile, lzma.LZMAError, zlib.error):
+    except DAMAGED:
         yield Refusal(number + 1, "the compressed file is damaged from here on")
 
 
@@ -84,6 +82,8 @@ def _decode_exactly(line: bytes, kind: type[_R]) -> _R | None:
 
 def _decode_leniently(line: bytes, kind: type[_R]) -> _R:
     """The slow path, for other spellings: keys in capitals, quoted numbers, dates as text."""
+    if line.startswith(b"["):
+        raise _BadLine("expected one JSON object a line; `jq -c '.[]'` makes that of an array")
     try:
         fields = msgspec.json.decode(line)
     except RecursionError:
@@ -130,23 +130,8 @@ def _nul_in_name(record: Record) -> str | None:
     return None
 
 
-def _peekable(stream: IO[bytes]) -> io.BufferedReader:
-    return io.BufferedReader(cast(io.RawIOBase, stream))
-
-
-def _unpacked(stream: IO[bytes]) -> IO[bytes]:
-    buffered = _peekable(stream)
-    magic = buffered.peek(6)
-    if magic.startswith(b"\x1f\x8b"):
-        return cast(IO[bytes], gzip.GzipFile(fileobj=buffered))
-    if magic.startswith(b"\xfd7zXZ\0"):
-        return lzma.LZMAFile(buffered)
-    return buffered
-
-
-def _as_utf8(stream: IO[bytes]) -> IO[bytes]:
-    start = cast(io.BufferedReader, stream).peek(2)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+def _as_utf8(stream: io.BufferedReader) -> IO[bytes]:
+    if stream.peek(2).startswith(UTF16_BOMS):
         return cast(IO[bytes], codecs.EncodedFile(stream, "utf-8", "utf-16", errors="replace"))
     return stream
 

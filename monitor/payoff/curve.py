@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from specwatch.errors import BadInput
+from specwatch.files import read_file
 from specwatch.monitor.store.timing import Timing
 
 MIN_REQUESTS = 20
@@ -54,11 +55,9 @@ class _Results(msgspec.Struct):
 def curve_of_benchmark(path: Path) -> StepCurve:
     """From the first arm of a results.json. Its clients are taken as the batch."""
     try:
-        with path.open("rb") as file:
-            text = file.read(MAX_FILE_BYTES).decode("utf-8-sig")
-        cells = msgspec.json.decode(text, type=_Results).cells
-    except OSError as error:
-        raise BadInput(f"payoff: cannot read the curve {path}: {error.strerror}") from None
+        cells = msgspec.json.decode(read_file(path, MAX_FILE_BYTES), type=_Results).cells
+    except BadInput as error:
+        raise BadInput(f"payoff: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadInput(f"payoff: {path} is no results.json of `specwatch bench`: {error}") from None
     baseline = [cell for cell in cells if cell.arm == cells[0].arm]

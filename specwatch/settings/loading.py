@@ -9,8 +9,17 @@ import yaml
 from msgspec import inspect
 
 from specwatch.errors import BadInput
+from specwatch.files import read_file
 from specwatch.settings.model import Settings
-from specwatch.settings.yaml_file import Key, Origins, convert, read_yaml, without_wrappers
+from specwatch.settings.yaml_file import (
+    BAD_SCALAR,
+    MAX_FILE_BYTES,
+    Key,
+    Origins,
+    convert,
+    read_yaml,
+    without_wrappers,
+)
 
 DEFAULT_FILE = Path("specwatch.yaml")
 PREFIX = "SPECWATCH_"
@@ -54,9 +63,11 @@ def _from_environment(key: Key, kind: inspect.Type) -> tuple[str, object] | None
     if not text and (secret_file := os.environ.get(f"{name}_FILE")):
         name = f"{name}_FILE"
         try:
-            text = Path(secret_file).read_text(encoding="utf-8-sig").strip()
-        except (OSError, UnicodeDecodeError) as error:
-            raise BadInput(f"{name}: cannot read {secret_file}: {error}") from None
+            text = read_file(Path(secret_file), MAX_FILE_BYTES).decode().strip()
+        except BadInput as error:
+            raise BadInput(f"{name}: {error}") from None
+        except UnicodeDecodeError:
+            raise BadInput(f"{name}: {secret_file} is not UTF-8 text") from None
         if not text:
             raise BadInput(f"{name}: {secret_file} is empty")
     if not text:
@@ -65,7 +76,7 @@ def _from_environment(key: Key, kind: inspect.Type) -> tuple[str, object] | None
         return name, text
     try:
         return name, yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError):
+    except (yaml.YAMLError, RecursionError, *BAD_SCALAR):
         raise BadInput(f"{name}: the value is not valid YAML") from None
 
 

@@ -1,5 +1,6 @@
 """Read a YAML file into a typed struct, with errors that name the line and the nearest key."""
 
+import copy
 import difflib
 import re
 from pathlib import Path
@@ -10,9 +11,12 @@ import yaml
 from msgspec import inspect
 
 from specwatch.errors import BadInput
+from specwatch.files import read_file
 
 MAX_FILE_BYTES = 2**20
 MAX_VALUES = 50_000  # aliases can make a small file stand for a huge one
+BAD_SCALAR = (ValueError, LookupError, AttributeError)
+"""What PyYAML raises for text that only looks like a date or a number, or belies its tag."""
 
 Key = tuple[str | int, ...]
 Origins = dict[Key, str]
@@ -22,20 +26,15 @@ _S = TypeVar("_S", bound=msgspec.Struct)
 
 def read_yaml(path: Path, kind: type[msgspec.Struct]) -> tuple[dict[str, Any], Origins]:
     """Return the file's plain values, with keys checked against `kind`, and their origins."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise BadInput(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB")
+    data = read_file(path, MAX_FILE_BYTES)
     try:
         reader = _Reader(path, yaml.SafeLoader(data))
         root = reader.loader.get_single_node()
         values = reader.read(root, inspect.type_info(kind), ()) if root else None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"{path}:{line}: not valid YAML: {error.problem}") from None
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise BadInput(f"{path}:{line}: not valid YAML: {cause}") from None
     except yaml.YAMLError:
         raise BadInput(f"{path} is not text in UTF-8 or UTF-16") from None
     except RecursionError:
@@ -49,11 +48,37 @@ def convert(values: dict[str, Any], kind: type[_S], origins: Origins) -> _S:
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
-        cause, _, where = str(error).partition(" - at `")
-        key: Key = tuple(int(i) if i else n for n, i in re.findall(r"\.(\w+)|\[(\d+)]", where))
+        cause = str(error).partition(" - at `")[0]
+        key = _key_at_fault(copy.deepcopy(values), kind, str(error))
         known = (origins[key[:n]] for n in range(len(key), -1, -1) if key[:n] in origins)
         parts = (next(known, "settings"), _dotted(key) and f"`{_dotted(key)}`", cause)
         raise BadInput(": ".join(filter(None, parts))) from None
+
+
+def _key_at_fault(values: dict[str, Any], kind: type, complaint: str) -> Key:
+    """For a key that the user named, msgspec writes `[...]`. So each is tried alone."""
+    key: list[str | int] = []
+    part: Any = values
+    for field, index in re.findall(r"\.(\w+)|\[(\d+|\.{3})]", complaint.partition(" - at `")[2]):
+        if index == "...":
+            for name, entry in list(part.items()):
+                part.clear()
+                part[name] = entry
+                if _complaint_about(values, kind) == complaint:
+                    break
+        else:
+            name = field or int(index)
+        key.append(name)
+        part = part[name]
+    return tuple(key)
+
+
+def _complaint_about(values: dict[str, Any], kind: type) -> str | None:
+    try:
+        msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        return str(error)
+    return None
 
 
 def without_wrappers(kind: inspect.Type) -> inspect.Type:
@@ -99,8 +124,9 @@ class _Reader:
             return self._choice(node, [str(value) for value in kind.values], "value", key)
         try:
             return self.loader.construct_object(node)
-        except ValueError as error:  # it looks like a date or a number, but is none
-            raise BadInput(f"{self._where(node)}: `{_dotted(key)}`: {error}") from None
+        except BAD_SCALAR as error:
+            cause = error if isinstance(error, ValueError) else "the value does not fit its tag"
+            raise BadInput(f"{self._where(node)}: `{_dotted(key)}`: {cause}") from None
 
     def _mapping(self, node: yaml.MappingNode, kind: inspect.Type, key: Key) -> dict[str, Any]:
         own = {id(name) for name, _ in node.value}

@@ -73,6 +73,7 @@ BAD_LINES = {
     "length <= 256 at `workload`": line(workload=SECRET * 20),
     "`workload` holds a NUL": line(workload="a\0b"),
     "`model` is empty": line(model=""),
+    "makes that of an array": b"[\n",
     "nested too deeply": b'{"x": ' + b"[" * 100_000 + b"\n",
     "UTF-8": line(model="MODEL").replace(b"MODEL", b"\xff"),
 }

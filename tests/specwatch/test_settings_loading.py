@@ -51,7 +51,10 @@ def test_names_that_look_like_numbers_stay_text(load):
     [
         ("\nupstraem: x", "specwatch.yaml:2: unknown key `upstraem`; did you mean `upstream`?"),
         ("scrape:\n  intervals: 1", ":2: unknown key `intervals` in `scrape`; did you mean `inter"),
-        ("scrape:\n\n  interval_s: -1", ":3: `scrape.interval_s`: Expected `float` > 0"),
+        ("scrape:\n\n  interval_s: -1", ":3: `scrape.interval_s`: Expected `float` >"),
+        ("payoff:\n a: {}\n b:\n  gpu_hour_dollars: -1", ":4: `payoff.b.gpu_hour_dollars`: Exp"),
+        ("tap: a\n---\ntap: b", ":2: not valid YAML: expected a single document"),
+        ("spool_mb: !!bool x", ":1: `spool_mb`: the value does not fit its tag"),
         ("tap: a\ntap: b", ":2: `tap` is set twice"),
         ("scrape:\n\tinterval_s: 1", ":2: not valid YAML"),
         ("- tap", ":1: expected `key: value` lines"),
