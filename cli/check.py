@@ -47,7 +47,8 @@ def command(
     except CannotTell as error:
         report = Report("unknown", [Problem("warning", f"cannot tell: {error}")])
     else:
-        if method := draft_of(target_config).method:
+        method = draft_of(target_config).method
+        if method not in (None, "eagle"):  # a tiny target of one layer looks like EAGLE-1
             raise BadInput(f"--target {target} is itself a draft ({method}); are the two swapped?")
         report = check(target_of(target_config), draft_of(draft_config), max_model_len)
     if as_json:

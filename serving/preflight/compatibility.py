@@ -73,9 +73,7 @@ def _errors(target: Target, draft: Draft, max_model_len: int | None) -> Iterator
 def _gaps(target: Target, draft: Draft) -> Iterator[str]:
     """What would have to be known to call the pair compatible."""
     if draft.method is None:
-        yield (
-            "cannot tell: the draft's config is none of Speculators, SpecForge, EAGLE-3 or DFlash"
-        )
+        yield ("cannot tell: the draft's config is none of Speculators, SpecForge, EAGLE or DFlash")
         return
     needed = {
         "the target's hidden size": target.shape.hidden_size,

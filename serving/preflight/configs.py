@@ -1,12 +1,15 @@
 """Find and read a model's config.json: in a folder, as a file, or on the Hugging Face hub."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from specwatch.errors import BadInput, CannotTell
+from specwatch.files import read_file
+from specwatch.record import fit_name
 
 MAX_CONFIG_BYTES = 16 * 2**20  # quantised models list every module, which takes a few MiB
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
@@ -24,15 +27,16 @@ class Config:
 def is_hub_name(source: str) -> bool:
     """A mistyped relative path is not sent to the hub if its first folder exists."""
     looks_so = _HUB_NAME.fullmatch(source) and not source.endswith(".json")
-    return bool(looks_so) and not Path(source).parent.exists()
+    return bool(looks_so) and not os.path.exists(Path(source).parent)  # noqa: PTH110
 
 
 def read_config(source: str, *, download: bool = True) -> Config:
     """Raise CannotTell where the hub is out of reach, or not to be asked and nothing is cached."""
     if is_hub_name(source):
         return Config(source, _parse(_from_hub(source, download)))
-    path = Path(source).expanduser()
-    file = path / "config.json" if path.is_dir() else path
+    # Unlike Path's methods, these do not raise where a path is forbidden or names no user.
+    path = Path(os.path.expanduser(source))  # noqa: PTH111
+    file = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112
     values = _parse(file)
     folder = file.parent.resolve() if file.name == "config.json" else None
     return Config(_local_name(folder, values), values, folder)
@@ -49,18 +53,12 @@ def _local_name(folder: Path | None, values: dict[str, Any]) -> str | None:
 
 
 def _parse(file: Path) -> dict[str, Any]:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}") from None
-    if len(data) > MAX_CONFIG_BYTES:
-        raise BadInput(f"{file} is larger than {MAX_CONFIG_BYTES // 2**20} MiB: it is no config")
+    data = read_file(file, MAX_CONFIG_BYTES)
     if data.startswith(b"version https://git-lfs"):
         raise BadInput(f"{file} is a Git LFS pointer; run `git lfs pull`")
     try:
-        # The standard library, as Transformers uses it: it takes a BOM, UTF-16 and `Infinity`.
-        values = json.loads(data, object_pairs_hook=_lower_case_keys)
+        # The standard library, as Transformers uses it: it takes `Infinity`.
+        values = json.loads(data, object_pairs_hook=_plain_object)
     except json.JSONDecodeError as error:
         raise BadInput(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
     except (ValueError, RecursionError):
@@ -70,8 +68,11 @@ def _parse(file: Path) -> dict[str, Any]:
     return values
 
 
-def _lower_case_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {key.strip().lower(): value for key, value in pairs}
+def _plain_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {
+        key.strip().lower(): fit_name(value) if isinstance(value, str) else value
+        for key, value in pairs
+    }
 
 
 def _from_hub(name: str, download: bool) -> Path:

@@ -1,12 +1,15 @@
 """Targets and drafts in one set of words, whichever tool wrote their configs."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
+from specwatch.record import fit_name
 from specwatch.serving.preflight.configs import Config
 
 _TEXT_SECTIONS = ("thinker_config", "text_config", "llm_config", "language_config")
 _ROTATIONS = ("transform_config", "quarot", "spinquant", "hadamard")
+_INTEGER = re.compile(r" *-?[0-9]{1,15}(\.0)? *")
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Target:
 @dataclass(frozen=True)
 class Draft:
     method: str | None
-    """`eagle3`, `p-eagle`, `dflash` or another of Speculators' types; None if unrecognised."""
+    """`eagle`, `eagle3`, `p-eagle`, `dflash` or another of Speculators' types; None if unknown."""
     shape: Transformer
     target_hidden_size: int | None
     output_vocabulary: int | None = None
@@ -112,6 +115,9 @@ def _method(values: dict[str, Any]) -> str | None:
     # The first EAGLE-3 heads call themselves LlamaForCausalLM, but no other model has this key.
     if "eagle3" in architectures or "draft_vocab_size" in values:
         return "eagle3"
+    # EAGLE-1 and -2 have no mark at all but their single layer.
+    if "eagle" in architectures or (architectures and _size(values, "num_hidden_layers") == 1):
+        return "eagle"
     return None
 
 
@@ -142,12 +148,14 @@ def _transformer(values: dict[str, Any]) -> Transformer:
 def _context(text: dict[str, Any]) -> int | None:
     positions = _size(text, "max_position_embeddings", "n_positions")
     rope = _section(text, "rope_scaling") or _section(text, "rope_parameters")
-    factor = rope.get("factor")
-    # Llama 3's factor is already in its max_position_embeddings; YaRN's often is not.
-    if positions and rope.get("rope_type", rope.get("type")) == "yarn" and _is_size(factor):
-        original = _size(rope, "original_max_position_embeddings") or positions
-        return max(positions, int(original * rope["factor"]))
-    return positions
+    kind = rope.get("rope_type", rope.get("type"))
+    # As vLLM has it: the factors of Llama 3, LongRoPE and Gemma 3 are in the positions already.
+    is_gemma = "gemma3" in str(text.get("model_type"))
+    is_scaled = kind in ("yarn", "linear", "dynamic") and not is_gemma
+    if not (positions and is_scaled and _is_size(rope.get("factor"))):
+        return positions
+    original = _size(rope, "original_max_position_embeddings") if kind == "yarn" else None
+    return max(positions, int((original or positions) * rope["factor"]))
 
 
 def _quantisation(section: dict[str, Any]) -> Quantisation:
@@ -175,12 +183,16 @@ def _section(values: dict[str, Any], key: str) -> dict[str, Any]:
 
 def _size(values: dict[str, Any], *keys: str) -> int | None:
     for key in keys:
-        value = values.get(key)
-        if isinstance(value, str) and value.strip().isdecimal() and len(value) < 16:
-            value = int(value)
+        value = _as_integer(values.get(key))
         if value is not None and _is_size(value):
             return int(value)
     return None
+
+
+def _as_integer(value: Any) -> Any:
+    """`"17"` and `17.0` are 17."""
+    is_whole = isinstance(value, str | float) and _INTEGER.fullmatch(str(value))
+    return int(float(value)) if is_whole else value
 
 
 def _is_size(value: object) -> bool:
@@ -188,9 +200,9 @@ def _is_size(value: object) -> bool:
 
 
 def _integers(value: object) -> tuple[int, ...] | None:
-    is_list = isinstance(value, list) and value and all(isinstance(item, int) for item in value)
-    return tuple(value) if isinstance(value, list) and is_list else None
+    items = tuple(map(_as_integer, value)) if isinstance(value, list) else ()
+    return items if items and all(isinstance(item, int) for item in items) else None
 
 
 def _names(value: object) -> tuple[str, ...]:
-    return tuple(map(str, value)) if isinstance(value, list) else ()
+    return tuple(fit_name(str(item)) for item in value) if isinstance(value, list) else ()

@@ -28,6 +28,7 @@ DFLASH = SIZES | {
     "dflash_config": {"target_layer_ids": [1, 9, 17, 25, 35]},
 }
 ORIGINAL = SIZES | {"architectures": ["LlamaForCausalLM"], "draft_vocab_size": 32000}
+EAGLE_1 = SIZES | {"architectures": ["LlamaForCausalLM"], "num_hidden_layers": 1}
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def run(cli, tmp_path):
     return check_configs
 
 
-@pytest.mark.parametrize("draft", [SPECULATORS, SPECFORGE, DFLASH])
+@pytest.mark.parametrize("draft", [SPECULATORS, SPECFORGE, DFLASH, EAGLE_1])
 @pytest.mark.parametrize("target", [TARGET, {"hidden_size": 1152, "text_config": TARGET}])
 def test_a_matching_pair_has_no_problem(run, target, draft):
     assert run(target, draft) == (0, "")
@@ -78,6 +79,9 @@ def test_a_matching_pair_has_no_problem(run, target, draft):
             "quantised (awq)",
         ),
         (TARGET | {"quantization_config": {"transform_config": {"a": 1}}}, DFLASH, 0, "rotations"),
+        (TARGET, EAGLE_1 | {"hidden_size": 5120}, 1, "error: hidden size"),
+        (TARGET, SPECULATORS | {"eagle_aux_hidden_state_layer_ids": ["2", 40.0]}, 1, "[40] are"),
+        (TARGET | {"_name_or_path": "\ud800"}, SPECULATORS, 0, "warning: named target"),
         (TARGET, TARGET, 3, "cannot tell"),
         (TARGET, {}, 3, "cannot tell"),
         ({}, SPECULATORS, 3, "the target's hidden size"),
@@ -97,11 +101,12 @@ def test_a_short_draft_is_fine_for_short_requests(run):
     assert run(TARGET, draft, "--max-model-len", 2048) == (0, "")
 
 
-def test_the_targets_own_context_counts_its_yarn_scaling(run):
+@pytest.mark.parametrize("kind", ["yarn", "linear", "dynamic"])
+def test_the_targets_own_context_counts_its_rope_scaling(run, kind):
     draft = SPECFORGE | {"max_position_embeddings": 2**17}
-    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2**15}
+    rope = {"rope_type": kind, "factor": 4.0, "original_max_position_embeddings": 2**15}
     assert run(TARGET, draft, "--max-model-len", 2**17)[0] == 1
-    assert run(TARGET | {"rope_scaling": yarn}, draft, "--max-model-len", 2**17) == (0, "")
+    assert run(TARGET | {"rope_scaling": rope}, draft, "--max-model-len", 2**17) == (0, "")
 
 
 def test_another_name_is_a_warning_but_a_quantised_copy_is_the_same_model(run):
@@ -120,6 +125,12 @@ def test_a_broken_config_gets_its_line(run):
     status, message = run(TARGET, DFLASH, save=lambda text: text[:40].encode())
     assert status == 2
     assert "config.json:3: not valid JSON" in message
+
+
+@pytest.mark.parametrize("path", ["~nobody-at-all/model", "/" + "x" * 300])
+def test_a_path_that_cannot_be_gets_one_line(cli, path):
+    status, _, err = cli("check", "--target", path, "--draft", path)
+    assert (status, err.count("\n")) == (2, 1)
 
 
 def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
