@@ -28,6 +28,7 @@ _SERIES = re.compile(rf"(?<!\w)(?:{names_pattern(histograms=False)})[ \t{{]")
 _TIME = re.compile(r"(?:\d{4}-)?(\d\d-\d\d)[T ](\d\d:\d\d:\d\d)")
 _RESPONSE_KEY = re.compile(r'"(?:choices|usage|timings|meta_info)"\s*:')
 _HOST_AND_PORT = re.compile(r"[\w.-]+:\d+(?:/.*)?")
+_GAUGE_WITH_DECIMALS = re.compile(r"[\w:]+(?:_length|_rate|_efficiency)\b.*\s\d+\.\d+\s*$")
 _CUT_OFF = "A line is cut off, and was left out."
 
 
@@ -99,12 +100,13 @@ async def _read_engine(url: str, token: str | None) -> Reading:
 def _read_dump(lines: list[Line]) -> Reading:
     pages: dict[str | None, list[str]] = defaultdict(list)
     notes = []
+    last = next((line for line in reversed(lines) if line.text.strip()), None)
     for line in lines:
         match = _SERIES.search(line.text)
         if not match or "#" in line.text[: match.start()]:
             continue
         page, series = pages[line.pod], line.text[match.start() :]
-        if line is lines[-1] and _is_cut_off(series, page):
+        if line is last and _is_cut_off(series, page):
             notes.append(_CUT_OFF)
         else:
             page.append(series)
@@ -118,6 +120,8 @@ def _read_dump(lines: list[Line]) -> Reading:
 
 def _is_cut_off(last: str, earlier: list[str]) -> bool:
     """Python's exporters end every count in `.0` or an exponent, so a shortened one shows."""
+    if _GAUGE_WITH_DECIMALS.match(last):
+        return False
     is_whole = re.compile(r"\s\d+\.\d+e\+\d\d\s*$|\s\d+\.0\s*$|\s\S+\s+\d+\s*$").search
     return not is_whole(last) and bool(earlier) and all(map(is_whole, earlier[-3:]))
 
@@ -188,15 +192,19 @@ def _read_responses(lines: list[Line]) -> Reading:
 def _json_bodies(lines: list[Line]) -> Iterator[tuple[str, bool]]:
     """What may be JSON, on a line or laid out over several, and whether it is a stream's event."""
     laid_out: list[str] = []
+    margin = 0
     for line in lines:
         text = line.text.rstrip()
+        if len(laid_out) == 1:  # what stood before the brace may stand before every line
+            margin = 0 if '"' in text[:margin] else margin
+            laid_out = laid_out if '"' in text else []
         if laid_out:
-            laid_out.append(text)
-            if text.startswith(laid_out[0].replace("{", "}")):
+            laid_out.append(text[margin:] or text)
+            if laid_out[-1].startswith("}"):
                 yield "\n".join([*laid_out[:-1], "}"]), False
                 laid_out = []
-        elif text.lstrip() == "{":
-            laid_out = [text]
+        elif text.endswith("{") and '"' not in text:
+            laid_out, margin = ["{"], len(text) - 1
         elif text.endswith("[DONE]"):
             yield "[DONE]", True
         elif (start := text.find("{")) >= 0:  # curl ends with no newline, so a prompt may follow

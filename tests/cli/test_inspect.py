@@ -43,6 +43,31 @@ def log_line(accepted, rates, drafted=3000):
 HEALTHY, DEAD = log_line(1800, "0.800, 0.600, 0.400"), log_line(0, "0.000, 0.000, 0.000")
 
 
+@pytest.mark.parametrize("end", ["", "\n", "\r\n\r\n"])
+def test_a_cut_off_count_is_left_out_also_where_an_editor_ended_its_line(end):
+    dump = capture(DUMP)
+    report = inspect(dump[: dump.index("113791.0") + 3] + end)
+    assert counts(report) == (57_670, None, None)
+
+
+def test_a_gauge_on_the_last_line_is_not_taken_for_a_cut_off_count():
+    dump = "sglang:num_running_reqs 3.0\nsglang:spec_accept_length 2.75"
+    assert inspect(dump).acceptance_length == 2.75
+
+
+@pytest.mark.parametrize(
+    "paste",
+    [prefixed("> "), prefixed("Jan 02 03:04:05 gpu1 app[7]: "), "Response: ".__add__, "$ ".__add__],
+)
+def test_a_response_that_is_laid_out_may_have_any_margin(paste):
+    laid_out = json.dumps(json.loads(capture(RESPONSE)), indent=4)
+    assert counts(inspect(paste(laid_out))) == counts(inspect(capture(RESPONSE)))
+
+
+def test_the_reset_code_of_tput_is_no_part_of_a_number():
+    assert inspect(capture(DUMP).replace("\n", "\x1b(B\x1b[m\n")) == inspect(capture(DUMP))
+
+
 def test_json_has_the_totals_and_nothing_else_is_printed(cli, tmp_path):
     (tmp_path / "dump").write_text(capture(DUMP))
     status, out, err = cli("inspect", tmp_path / "dump", "--json")
