@@ -5,13 +5,12 @@ from itertools import pairwise
 
 from specwatch.finding import Estimate
 from specwatch.serving.bench.results import Cell, Results
-from specwatch.serving.bench.statistics import P99_SAMPLES
+from specwatch.serving.bench.statistics import MIN_ROUNDS, P99_SAMPLES
 
 GOAL = 2.5
 BUSY_GENERATOR = 0.8
 MIN_LAG_S, LAG_SHARE = 0.002, 0.01
 MUCH_LOOPING = 0.1
-FEW_ROUNDS = 3
 
 
 def conclude(results: Results) -> list[str]:
@@ -55,8 +54,11 @@ def _verdict(arm: str, cells: list[tuple[Cell, Estimate]]) -> str:
             sentences.append(f"It breaks even between {one.load} and {two.load}.")
     if not groups[even] and not groups["loses"]:
         sentences.append("Its break-even load is beyond those measured.")
-    if worse := [c.load for c, _ in cells if c.e2e_p99_ratio and c.e2e_p99_ratio.low > 1]:
+    sampled = [cell for cell, _ in cells if not cell.p99_has_few_samples]
+    if worse := [c.load for c in sampled if c.e2e_p99_ratio and c.e2e_p99_ratio.low > 1]:
         sentences.append(f"Its p99 is worse than the baseline's at {_listed(worse)}.")
+    if hasty := [cell.load for cell, _ in cells if cell.rounds < MIN_ROUNDS]:
+        sentences.append(f"There were too few rounds to be sure at {_listed(hasty)}.")
     return " ".join(sentences)
 
 
@@ -78,8 +80,9 @@ def _run_warnings(results: Results) -> Iterator[str]:
         yield "The arms ran one after another, so a change in the machine would look like theirs."
     if uncontrolled := [arm.name for arm in results.arms if not arm.cache_isolated]:
         yield (
-            f"The prefix cache of {_listed(uncontrolled)} could not be controlled. Every arm got "
-            "the same prompts in the same order; start each server afresh."
+            f"The prefix cache of {_listed(uncontrolled)} could not be controlled, so a prompt "
+            "that came twice may have been quicker there. Turn that cache off, or start afresh "
+            "and give more prompts than requests."
         )
 
 
@@ -100,8 +103,8 @@ def _cell_warnings(cells: list[Cell]) -> Iterator[str]:
         f"p99 has too few samples, under {P99_SAMPLES}, and is little more than the maximum": [
             c for c in cells if c.p99_has_few_samples
         ],
-        f"With under {FEW_ROUNDS} rounds the intervals are too narrow; raise --requests": [
-            c for c in cells if c.speedup and c.rounds < FEW_ROUNDS
+        f"With under {MIN_ROUNDS} rounds the intervals are too narrow; raise --requests": [
+            c for c in cells if c.speedup and c.rounds < MIN_ROUNDS
         ],
         "Over a tenth of the outputs loop, which flatters acceptance": [
             c for c in cells if (c.looping_ratio or 0) > MUCH_LOOPING

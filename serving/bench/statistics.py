@@ -6,6 +6,7 @@ from os.path import commonprefix
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from specwatch.features import repetition
 from specwatch.finding import Estimate
@@ -19,6 +20,7 @@ P99_SAMPLES = 100
 LOOPING_REPETITION = 0.5
 RESAMPLES = 1000
 MIN_PAIRS = 5
+MIN_ROUNDS = 3
 _Array = NDArray[np.float64]
 
 
@@ -88,7 +90,8 @@ def compare(
         chosen = (pairs[index] for index in rng.integers(len(pairs), size=len(pairs)))
         picks = [(one[i := rng.integers(len(one), size=len(one))], two[i]) for one, two in chosen]
         draws.append(_ratios(*(np.concatenate(side) for side in zip(*picks, strict=True))))
-    speedup, p99_ratio = map(_estimate, _ratios(*whole), np.array(draws).T)
+    by_round = np.array([_ratios(*pair) for pair in pairs])
+    speedup, p99_ratio = map(_estimate, _ratios(*whole), np.array(draws).T, by_round.T)
     return speedup, p99_ratio
 
 
@@ -111,11 +114,15 @@ def _speed_and_p99(table: _Array) -> tuple[float, float]:
     return float(table[:, 0].sum() / table[:, 1].sum()), p99
 
 
-def _estimate(value: float, draws: _Array) -> Estimate | None:
+def _estimate(value: float, draws: _Array, by_round: _Array) -> Estimate | None:
+    """A bootstrap of a few rounds is too narrow, so Student's interval over them is the least."""
     if np.isnan(value):
         return None
+    logs, factor = np.log(by_round[np.isfinite(by_round)]), 1.0
+    if (rounds := len(logs)) >= MIN_ROUNDS:
+        factor = float(np.exp(stdtrit(rounds - 1, 0.975) * logs.std(ddof=1) / np.sqrt(rounds)))
     low, high = np.nanpercentile(draws, [2.5, 97.5])
-    return Estimate(value, min(value, float(low)), max(value, float(high)))
+    return Estimate(value, min(value / factor, float(low)), max(value * factor, float(high)))
 
 
 def agreement(reference: Sequence[Answer], answers: Sequence[Answer]) -> Agreement | None:

@@ -151,12 +151,13 @@ def _cost(results: Results) -> Section:
 
 def _method(results: Results) -> Section:
     started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(results.started_at))
+    rounds = max((cell.rounds for cell in results.cells), default=0)
     text = (
         f"Specwatch {results.specwatch_version}, {started}. {results.prompts:,} prompts in the "
         f"order of seed {results.seed}, temperature {results.temperature:g}, "
         f"{'exactly' if results.ignore_eos else 'up to'} {results.max_tokens} output tokens. "
         "After a warm-up every arm got the same requests, in up to "
-        f"{max((cell.rounds for cell in results.cells), default=0)} rounds a cell."
+        f"{rounds} round{'s' * (rounds != 1)} a cell."
     )
     rows: list[tuple[str, ...]] = [
         (

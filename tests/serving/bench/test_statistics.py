@@ -57,10 +57,10 @@ def test_intervals_hold_the_true_speedup_although_the_machine_drifts(monkeypatch
     rng = random.Random(0)
     speedups = [
         statistics.compare(noisy_rounds(rng, 2), noisy_rounds(rng, 1), ONE, seed)[0]
-        for seed in range(40)
+        for seed in range(60)
     ]
-    assert sum(speedup.low <= 2 <= speedup.high for speedup in speedups) >= 34
-    assert all(speedup.low > 1.4 for speedup in speedups)
+    assert sum(speedup.low <= 2 <= speedup.high for speedup in speedups) >= 55
+    assert all(speedup.low > 1.2 for speedup in speedups)
 
 
 def test_in_an_open_loop_the_speedup_is_of_latency():
@@ -95,9 +95,16 @@ def test_the_conclusion_says_where_it_pays_and_where_that_ends():
 
 
 def test_a_gain_inside_the_noise_is_not_called_a_gain():
-    verdict, goal = conclude(results_with((1.1, 0.9, 1.3), e2e_p99_ratio=Estimate(1.2, 1.1, 1.3)))
-    assert ("pays" in verdict, "p99 is worse" in verdict) == (False, True)
+    verdict, goal = conclude(results_with((1.1, 0.9, 1.3)))
+    assert "pays" not in verdict
     assert goal.startswith("2.5× was not reached")
+
+
+@pytest.mark.parametrize("few", [False, True])
+def test_the_conclusion_owns_up_to_few_samples_and_few_rounds(few):
+    fields = {"p99_has_few_samples": few, "rounds": 1 if few else 5}
+    verdict, _ = conclude(results_with((2, 1.9, 2.1), e2e_p99_ratio=Estimate(2, 1.5, 3), **fields))
+    assert ("p99 is worse" in verdict, "too few rounds" in verdict) == (not few, few)
 
 
 def test_a_busy_load_generator_says_so():
