@@ -105,13 +105,13 @@ def command(
     from specwatch.serving.bench import conclusion, cost
     from specwatch.serving.bench.arms import parse_arms
     from specwatch.serving.bench.plan import Plan
-    from specwatch.serving.bench.prompts import BUILT_IN, read_prompts
+    from specwatch.serving.bench.prompts import mixed_prompts
     from specwatch.serving.bench.report.files import write_report
     from specwatch.serving.bench.runner import Benchmark, empty_results
     from specwatch.settings.loading import load_settings
 
     specs = parse_arms(arms)
-    prompts = [p.as_chat() if chat else p for f in files or [BUILT_IN] for p in read_prompts(f)]
+    prompts = [p.as_chat() if chat else p for p in mixed_prompts(files, plan_fields["seed"])]
     token = load_settings(config).upstream_token
     plan = Plan(
         prompts=prompts, loads=_loads(concurrency, rate, requests), token=token, **plan_fields
@@ -128,7 +128,10 @@ def command(
             conclusion.conclude(results),
             conclusion.warn(results),
         )
-        write_report(results, out)
+        try:
+            write_report(results, out)
+        except OSError as error:
+            raise BadInput(f"--out: cannot write to {out}: {error.strerror}") from None
 
     with showing_progress(on_cell=save) as progress:
         run_until_interrupted(Benchmark(plan, results, progress).run(specs, out))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from specwatch.serving.bench.prompts import Prompt
+from specwatch.prompts import Prompt
 
 MIN_DEFAULT_REQUESTS = 120
 DEFAULT_WAVES = 20
@@ -26,6 +26,7 @@ class Load:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     prompts: list[Prompt]
+    """In the order in which they are sent."""
     loads: list[Load]
     rounds: int = 5
     max_tokens: int = 256

@@ -1,7 +1,6 @@
 """Run the plan: every arm gets the same requests, in rounds that take turns."""
 
 import contextlib
-import random
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -12,10 +11,10 @@ import aiohttp
 
 from specwatch import __version__
 from specwatch.errors import BadInput
+from specwatch.prompts import Prompt
 from specwatch.serving.bench import acceptance, statistics
 from specwatch.serving.bench.arms import ArmSpec, reached
 from specwatch.serving.bench.plan import Load, Plan
-from specwatch.serving.bench.prompts import Prompt
 from specwatch.serving.bench.results import Arm, Cell, Results
 from specwatch.serving.bench.rounds import Round, run_round
 from specwatch.serving.bench.server import Answer, Ask, Server
@@ -24,6 +23,7 @@ MAX_WORKLOADS = 12
 MAX_WARM_UP = 256
 WORKLOAD_REQUESTS = 64
 _SIDE_LOAD = Load(concurrency=8)
+_AS_CHAT = "A server has no /v1/completions, so every arm got its prompts as chat messages."
 
 
 class Progress(Protocol):
@@ -54,7 +54,7 @@ class Benchmark:
         self._plan = plan
         self._results = results
         self._progress = progress
-        self._prompts = random.Random(plan.seed).sample(plan.prompts, len(plan.prompts))
+        self._prompts = plan.prompts
         self._rounds: dict[tuple[str, Load], list[Round]] = {}
         self._reference: list[Answer] = []
 
@@ -113,11 +113,17 @@ class Benchmark:
         """With the last prompts, which the rounds reach last."""
         count = min(MAX_WARM_UP, max(2, load.clients))
         one = await self._send(server, self._take(-count, count), Load(load.clients), "warming up")
-        if all(answer.error for answer in one.answers) and not self._results.cells:
+        if not self._rounds and any(answer.lacks_completions for answer in one.answers):
+            self._prompts = [prompt.as_chat() for prompt in self._prompts]
+            self._results.note = " ".join(filter(None, (self._results.note, _AS_CHAT)))
+            await self._warm_up(server, load)
+        elif all(answer.error for answer in one.answers) and not self._results.cells:
             # A few failures may be chance, and a failing arm is a result worth having.
             one = await self._send(server, self._take(0, 8), Load(1), "warming up")
             if all(answer.error for answer in one.answers):
-                raise BadInput(f"arm {server.name} fails every request: {one.answers[0].error}")
+                hint = "" if server.model else "; it names no model, so try --model"
+                cause = one.answers[0].error
+                raise BadInput(f"arm {server.name} fails every request: {cause}{hint}")
 
     def _finish_cell(self, arm: str, load: Load) -> None:
         rounds, baseline = self._rounds[arm, load], self._results.arms[0].name

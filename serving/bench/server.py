@@ -13,12 +13,12 @@ from specwatch.engines.client import EngineClient, EngineDown, NoMetrics, descri
 from specwatch.engines.dialect import Description
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response, request_fields
 from specwatch.engines.sample import Sample
-from specwatch.errors import BadInput
+from specwatch.prompts import Prompt
 from specwatch.serving.bench.plan import Plan
-from specwatch.serving.bench.prompts import Prompt
 
 MAX_RESPONSE_BYTES = 64 * 2**20
 _CACHE_CONTROL = ("vllm", "sglang", "llama.cpp")
+_BAD_ENDINGS = ("error", "abort")
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,16 @@ class Answer:
     first_token_s: float | None = None
     duration_s: float = 0.0
     error: str | None = None
+    lacks_completions: bool = False
     stream: bytearray = field(default_factory=bytearray)
     text: str = ""
     stats: ResponseStats = field(default_factory=ResponseStats)
 
     def read_stream(self) -> None:
         """Parse what came. It is done between rounds, so that it takes no time from them."""
-        payloads, self.stream = _payloads(self.stream), bytearray()
+        payloads = _payloads(self.stream)
+        is_whole = not payloads and bool(_event(bytes(self.stream)).choices)  # it does not stream
+        payloads, self.stream = [bytes(self.stream)] if is_whole else payloads, bytearray()
         events = [_event(payload) for payload in payloads]
         self.text = "".join(event.text for event in events)
         found = []
@@ -49,34 +52,44 @@ class Answer:
             with contextlib.suppress(ValueError):
                 found.append(read_response(payload))
         self.stats = merge_stats(found)
-        ended = b"[DONE]" in payloads[-1:] or any(event.finishes for event in events)
+        endings = {choice.finish_reason for event in events for choice in event.choices or ()}
         if self.error:
             return
-        if failure := next((event.error for event in events if event.error), None):
-            self.error = f"the stream failed: {_brief(failure)}"
-        elif not ended:
-            self.error = "the stream was cut off" if events else "the answer was no stream"
+        if failure := next(filter(None, (event.complaint for event in events)), None):
+            self.error = f"the stream failed: {failure}"
+        elif bad := [ending for ending in _BAD_ENDINGS if ending in endings]:
+            self.error = f"the server ended it with `{bad[0]}`"
+        elif not (is_whole or any(endings) or b"[DONE]" in payloads[-1:]):
+            self.error = "the stream was cut off" if events else "the answer was no completion"
 
 
 class _Choice(msgspec.Struct):
     text: str | None = None
     delta: dict[str, Any] | None = None
+    message: dict[str, Any] | None = None
     finish_reason: str | None = None
 
 
 class _Event(msgspec.Struct):
     choices: list[_Choice] | None = None
     error: Any = None
+    # Where SGLang, older vLLM and FastAPI put an error.
+    message: Any = None
+    detail: Any = None
 
     @property
     def text(self) -> str:
         choices = self.choices or ()
-        deltas = (c.delta.get(key) for c in choices if c.delta for key in _DELTA_KEYS)
+        said = filter(None, (choice.delta or choice.message for choice in choices))
+        deltas = (delta.get(key) for delta in said for key in _DELTA_KEYS)
         return "".join(str(part) for part in (*(c.text for c in choices), *deltas) if part)
 
     @property
-    def finishes(self) -> bool:
-        return any(choice.finish_reason for choice in self.choices or ())
+    def complaint(self) -> str:
+        error = self.error or (None if self.choices else self.message or self.detail) or ""
+        if isinstance(error, dict):
+            error = error.get("message") or "no cause given"
+        return " ".join(str(error).split())[:120]
 
 
 _DELTA_KEYS = ("reasoning", "reasoning_content", "content", "tool_calls")
@@ -99,15 +112,12 @@ class Server:
 
     async def introduce(self) -> None:
         try:
+            if not (await self._client.describe()).engine:
+                await self.counters()  # they may tell what /v1/models does not
             self.description = await self._client.describe()
         except EngineDown as error:
             raise EngineDown(f"arm {self.name}: {error}") from None
         self.model = self.model or self.description.model or ""
-        if not self.model:
-            raise BadInput(
-                f"arm {self.name}: {self._client.name}/v1/models names no model; "
-                "give --model, and SPECWATCH_UPSTREAM_TOKEN if the server needs a key"
-            )
 
     async def counters(self) -> list[Sample]:
         """Empty where the server has none."""
@@ -131,8 +141,7 @@ class Server:
                 if response.status == 200:
                     await _receive(response, answer, began)
                 else:
-                    refusal = _event(await response.content.read(4096)).error
-                    answer.error = f"status {response.status} {_brief(refusal or '')}".strip()
+                    await _note_refusal(response, answer, path)
         except TimeoutError:
             answer.error = f"no end within {self._plan.timeout_s:g} s"
         except (aiohttp.ClientError, ValueError) as error:
@@ -152,7 +161,7 @@ class Server:
     def _body(self, ask: Ask) -> dict[str, object]:
         plan, engine, content = self._plan, self.description.engine, ask.prompt.content
         body: dict[str, object] = {
-            "model": self.model,
+            **({"model": self.model} if self.model else {}),
             "prompt" if isinstance(content, str) else "messages": content,
             "max_tokens": plan.max_tokens,
             "temperature": 0 if ask.greedy else plan.temperature,
@@ -185,6 +194,14 @@ async def _receive(response: aiohttp.ClientResponse, answer: Answer, began: floa
             raise ValueError(f"the stream is larger than {MAX_RESPONSE_BYTES // 2**20} MiB")
 
 
+async def _note_refusal(response: aiohttp.ClientResponse, answer: Answer, path: str) -> None:
+    complaint = _event(await response.content.read(2**16)).complaint
+    answer.error = f"status {response.status} from /v1/{path}" + (complaint and f": {complaint}")
+    answer.lacks_completions = path == "completions" and response.status in (404, 405, 501)
+    if response.status in (401, 403):
+        answer.error += "; set SPECWATCH_UPSTREAM_TOKEN to its API key"
+
+
 def _payloads(stream: bytearray) -> list[bytes]:
     return [line[5:].strip() for line in bytes(stream).splitlines() if line.startswith(b"data:")]
 
@@ -194,7 +211,3 @@ def _event(payload: bytes) -> _Event:
         return _decode_event(payload)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return _Event()
-
-
-def _brief(error: object) -> str:
-    return str(error.get("message", "") if isinstance(error, dict) else error)[:120]

@@ -47,8 +47,8 @@ def test_messages_go_to_the_chat_route(tmp_path):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (JSON_LINES + '{"prompt": "secret', "line 17"),
-        (JSON_LINES + '{"text": "secret"}', "line 17: give either"),
+        (JSON_LINES + '{"prompt": "secret', "jsonl:17: not valid JSON"),
+        (JSON_LINES + '{"input": "secret"}', "jsonl:17: found no `prompt`"),
         ('{"prompt": "secret"}', "has 1 different prompts; probes need 16 to 256"),
         (JSON_LINES.encode("cp1252"), "not UTF-8"),
     ],

@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from specwatch.prompts import Prompt
 from specwatch.serving.bench.arms import parse_arms
 from specwatch.serving.bench.plan import Load, Plan
-from specwatch.serving.bench.prompts import Prompt
 from specwatch.serving.bench.runner import Benchmark, empty_results
 from tests.support.processes import SPECWATCH, free_port, wait_until
 from tests.support.replay import ReplayEngine
@@ -49,6 +49,15 @@ async def run_scripted(tmp_path, reply, load):
     return results, seen
 
 
+async def run_on(app, tmp_path):
+    plan = Plan(prompts=[Prompt("Hi", "w")], loads=[Load(1, requests=4)])
+    results = empty_results(plan, None, None)
+    async with TestServer(app) as server:
+        arms = parse_arms((f"a={server.make_url('')}",))
+        await Benchmark(plan, results, Silent()).run(arms, tmp_path)
+    return results
+
+
 async def test_arms_take_turns_with_the_same_prompts_and_never_a_warm_cache(tmp_path):
     results, seen = await run_scripted(tmp_path, lambda n: TOKEN + END, Load(1, requests=8))
     assert "".join(arm for arm, _ in seen) == "aabb" + "aaaabbbb" + "bbbbaaaa"
@@ -63,7 +72,15 @@ async def test_arms_take_turns_with_the_same_prompts_and_never_a_warm_cache(tmp_
     [
         (TOKEN + b'data: {"error": {"message": "dead"}}\n\n', "the stream failed: dead"),
         (TOKEN, "the stream was cut off"),
-        (b"<html>", "the answer was no stream"),
+        (b"<html>", "the answer was no completion"),
+        (
+            TOKEN + b'data: {"object": "error", "message": "dead"}\n\n' + END,
+            "the stream failed: dead",
+        ),
+        (
+            b'data: {"choices": [{"finish_reason": "abort"}]}\n\n' + END,
+            "the server ended it with `abort`",
+        ),
     ],
 )
 async def test_a_failure_with_status_200_is_counted(tmp_path, failure, cause):
@@ -71,6 +88,52 @@ async def test_a_failure_with_status_200_is_counted(tmp_path, failure, cause):
         tmp_path, lambda n: TOKEN + END if n % 2 else failure, Load(1, requests=4)
     )
     assert [cell.errors for cell in results.cells] == [{cause: 2}] * 2
+
+
+async def test_a_server_with_only_a_chat_route_that_does_not_stream_is_measured(tmp_path):
+    async def chat(request):
+        assert "model" not in await request.json()
+        choices = [{"message": {"content": "Hello"}}]
+        return web.json_response({"choices": choices, "usage": {"completion_tokens": 7}})
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", chat)
+    results = await run_on(app, tmp_path)
+    (cell,) = results.cells
+    assert (cell.failures, cell.output_tokens, cell.ttft_p50_s) == (0, 4 * 7, None)
+    assert "as chat messages" in results.note
+
+
+@pytest.mark.parametrize(
+    ("engine", "page"),
+    [
+        ("sglang", "sglang:spec_accept_length 2.5\nsglang:generation_tokens_total {tokens}\n"),
+        (
+            "vllm",
+            "vllm:spec_decode_num_drafts_total {steps}\n"
+            "vllm:spec_decode_num_draft_tokens_total {drafted}\n"
+            "vllm:spec_decode_num_accepted_tokens_total {accepted}\n",
+        ),
+    ],
+)
+async def test_an_engine_that_gives_no_name_is_known_by_its_counters(tmp_path, engine, page):
+    bodies = []
+
+    async def complete(request):
+        bodies.append(await request.json())
+        return web.Response(body=TOKEN + END)
+
+    async def metrics(request):
+        n = len(bodies)
+        return web.Response(
+            text=page.format(tokens=5 * n, steps=2 * n, drafted=6 * n, accepted=3 * n)
+        )
+
+    app = web.Application()
+    app.add_routes([web.post("/v1/completions", complete), web.get("/metrics", metrics)])
+    results = await run_on(app, tmp_path)
+    assert (results.arms[0].engine, results.cells[0].acceptance.acceptance_length) == (engine, 2.5)
+    assert all("cache_salt" in body for body in bodies)
 
 
 async def test_an_open_loop_sends_every_request(tmp_path):

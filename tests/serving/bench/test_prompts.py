@@ -1,99 +1,13 @@
-import gzip
-import json
-
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
-from specwatch.errors import BadInput
-from specwatch.serving.bench.prompts import BUILT_IN, Prompt, read_prompts
-
-
-def chat(text):
-    return [{"role": "user", "content": text}]
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("prompts")
-
-    def write_and_read(name, data):
-        (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return read_prompts(folder / name)
-
-    return write_and_read
-
-
-def test_sharegpt_gives_the_first_thing_that_a_person_says(read):
-    turns = [{"from": "gpt", "value": "Hello"}, {"from": "human", "value": "Why?"}]
-    data = json.dumps([{"id": "a", "conversations": turns}, {"conversations": []}], indent=2)
-    assert read("ShareGPT.json", data) == [Prompt(chat("Why?"), "sharegpt")]
-
-
-def test_mt_bench_gives_its_first_turn_and_its_category(read):
-    data = '{"question_id": 81, "category": "writing", "turns": ["Write.", "Again."]}'
-    assert read("question.jsonl", data) == [Prompt(chat("Write."), "writing")]
-
-
-def test_gsm8k_is_asked_as_a_chat_without_its_answer(read):
-    data = '{"question": "2+2?", "answer": "#### 4"}'
-    assert read("gsm8k.jsonl", data) == [Prompt(chat("2+2?"), "gsm8k")]
-
-
-def test_humaneval_is_gzipped_code_to_complete(read):
-    data = gzip.compress(b'{"task_id": "HumanEval/0", "prompt": "def f():\\n", "test": ""}\n')
-    assert read("HumanEval.jsonl.gz", data) == [Prompt("def f():\n", "humaneval")]
-
-
-def test_messages_pass_as_they_are(read):
-    messages = [{"role": "system", "content": "Be brief."}, *chat("Hi")]
-    assert read("a.txt", json.dumps({"messages": messages}))[0].content == messages
-
-
-@pytest.mark.parametrize(
-    ("name", "data"),
-    [
-        ("a.csv", 'prompt,workload\n"Añ, b; c",x\nd,x\n'),
-        ("a.CSV", '\ufeffWorkload; Prompt\r\nx;"Añ, b; c"\r\n;\r\nx;d\r\n'),
-        ("a.csv", 'My prompts,\n\nprompt,workload\n"Añ, b; c",x\nd,x\n'),
-        ("a.csv", 'sep=;\nprompt;workload\n"Añ, b; c";x\nd;x\n'),
-        ("x.csv", 'prompt\n"Añ, b; c"\nd\n'),
-        ("a.tsv", "prompt\tworkload\nAñ, b; c\tx\nd\tx\n".encode("utf-16")),
-        ("x.txt", "\ufeffAñ, b; c\r\n\r\nd"),
-        ("x.jsonl", '\ufeff{"Prompt": "Añ, b; c"}\r\n\r\n{"prompt": "d"}'),
-        ("x.json", '["Añ, b; c", "d"]'),
-    ],
-)
-def test_a_file_as_people_save_it(read, name, data):
-    assert read(name, data) == [Prompt("Añ, b; c", "x"), Prompt("d", "x")]
-
-
-@pytest.mark.parametrize(
-    ("name", "data", "message"),
-    [
-        ("a.jsonl", '{"prompt": "a"}\n{"prompt": "secret', "a.jsonl:2: not valid JSON"),
-        ("a.jsonl", '\n{"input": "secret"}', "a.jsonl:2: found no `prompt` or `messages`"),
-        ("a.csv", "secret,2\n", "no column is called prompt"),
-        ("a.csv", "prompt\nsecret, and more\n", "row 2: more cells than the header"),
-        ("a.txt", b"a\nsecret \xe9", "a.txt:2: not UTF-8"),
-        ("a.txt", "\n\n", "holds no prompt"),
-        ("a.parquet", b"PAR1", "save it as JSON Lines or CSV"),
-        ("a.jsonl.gz", gzip.compress(b"secret" * 99)[:-9], "cannot read"),
-    ],
-)
-def test_a_bad_file_names_its_place_and_quotes_nothing(read, name, data, message):
-    with pytest.raises(BadInput, match=message) as error:
-        read(name, data)
-    assert "secret" not in str(error.value)
-
-
-@given(st.sampled_from(["a.csv", "a.jsonl", "a.txt"]), st.binary(max_size=60))
-def test_any_bytes_give_prompts_or_a_message(read, name, noise):
-    try:
-        assert read(name, {"a.csv": b"prompt\n", "a.jsonl": b'{"prompt":'}.get(name, b"") + noise)
-    except BadInput as error:
-        assert name in str(error)
+from specwatch.serving.bench.prompts import mixed_prompts
 
 
 def test_the_built_in_set_has_three_workloads():
-    assert {prompt.workload for prompt in read_prompts(BUILT_IN)} == {"chat", "code", "math"}
+    assert {prompt.workload for prompt in mixed_prompts([], seed=0)} == {"chat", "code", "math"}
+
+
+def test_a_large_file_hides_no_small_one(tmp_path):
+    files = [tmp_path / "large.txt", tmp_path / "small.txt"]
+    for file, count in zip(files, (1000, 2), strict=True):
+        file.write_text("\n".join(map(str, range(count))))
+    workloads = [prompt.workload for prompt in mixed_prompts(files, seed=0)]
+    assert workloads == ["large", "small"] * 2 + ["large"] * 998
