@@ -104,7 +104,7 @@ def command(
         if report and report.verdict == "incompatible":
             ctx.exit(1)
         if not dry_run:
-            ctx.exit(_run(launch, clients, settings))
+            ctx.exit(_run(launch, Path(folder), clients, settings))
 
 
 def _plan_launch(
@@ -129,19 +129,23 @@ def _plan_launch(
     sidecar = ["specwatch", "collect" if settings.monitor else "up"]
     sidecar += [word for flag, value in flags.items() if value for word in (flag, value)]
     environment = {} if relayed else {"SPECWATCH_TAP": tap}
-    return Launch(engine_command(profile, engine, version), environment, sidecar, relayed)
+    other = profile.falling_back_to(settings.fallback.method)
+    fallback = other and engine_command(other, engine, version)
+    return Launch(engine_command(profile, engine, version), environment, sidecar, relayed, fallback)
 
 
-def _run(launch: Launch, clients: Address, settings: Settings) -> int:
+def _run(launch: Launch, folder: Path, clients: Address, settings: Settings) -> int:
     from dataclasses import replace
 
     from specwatch.admin.access import ALL_ROLES, Access
     from specwatch.cli.lifetime import run_until_signalled
     from specwatch.network import COLLECTOR_ADMIN, MONITOR_ADMIN
 
+    program = find_engine(launch.engine[0])
     launch = replace(
         launch,
-        engine=[find_engine(launch.engine[0]), *launch.engine[1:]],
+        engine=[program, *launch.engine[1:]],
+        fallback=launch.fallback and [program, *launch.fallback[1:]],
         sidecar=[sys.executable, "-m", *launch.sidecar],
     )
     # Find what is wrong now, not after the minutes that a model takes to load.
@@ -152,7 +156,7 @@ def _run(launch: Launch, clients: Address, settings: Settings) -> int:
     listen_on(clients, "--address").close()
 
     async def serve(stop: asyncio.Event) -> int | None:
-        return await supervise(launch, stop)
+        return await supervise(launch, folder, stop)
 
     start_logging()
     if (status := run_until_signalled(serve)) is None:
@@ -174,11 +178,16 @@ def _print_plan(
         notes.append(f"No memory estimate: {error}.")
     if as_json:
         commands = {"engine": launch.engine, "env": launch.engine_env, "sidecar": launch.sidecar}
-        print_json(commands | {"check": report, "memory": fits, "notes": notes})
+        print_json(
+            commands
+            | {"fallback": launch.fallback, "check": report, "memory": fits, "notes": notes}
+        )
         return
     variables = [f"{name}={shlex.quote(value)} " for name, value in launch.engine_env.items()]
     _print_command("Engine", "".join(variables), launch.engine)
     _print_command("Sidecar", "", launch.sidecar)
+    if launch.fallback:
+        _print_command("Engine, if it falls back", "".join(variables), launch.fallback)
     if fits:
         click.secho(f"Estimated memory in GiB, on each of {profile.gpus} GPU(s)", bold=True)
         print_table(

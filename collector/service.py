@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry
 from starlette.routing import Route
 
 from specwatch.admin.access import Access
+from specwatch.collector.fallback.actuator import actuator_for
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.probes.route import probes_route
 from specwatch.collector.probes.runner import ProbeRunner
@@ -17,6 +18,7 @@ from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.collector.shipper import Shipper
 from specwatch.collector.spool import Spool
 from specwatch.collector.tap_receiver import TapReceiver
+from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.environment import exports
 from specwatch.errors import BadInput
 from specwatch.network import parse_engine_url, parse_url
@@ -84,7 +86,7 @@ class Collector:
     async def _start_sources(
         self, stack: contextlib.AsyncExitStack, session: aiohttp.ClientSession
     ) -> None:
-        """The relay starts last, so that it drains while the others still watch."""
+        """The relay is the last source to start, so that it drains while the others still watch."""
         pipeline, relay = self._pipeline, self._relay
         scraper = ScrapeSource(self._upstream, pipeline, session)
         await stack.enter_async_context(scraper.running())
@@ -96,3 +98,7 @@ class Collector:
         await stack.enter_async_context(self._probes.running(session, scraper))
         if relay:
             await stack.enter_async_context(relay.running())
+        if self._monitor and (
+            actuator := actuator_for(self._upstream, pipeline, self._probes, relay, session)
+        ):
+            await stack.enter_async_context(in_background("the fallback", actuator.run))

@@ -9,7 +9,9 @@ from dataclasses import astuple, dataclass, field, replace
 from prometheus_client.core import Metric
 
 from specwatch.catalogue import collector as catalogue
+from specwatch.catalogue.fallback import FALLBACK_ACTIVE, STANDBY_READY
 from specwatch.catalogue.labels import UNKNOWN_MODEL
+from specwatch.fallback import Report
 from specwatch.record import fit_name
 from specwatch.settings.model import Settings
 
@@ -70,6 +72,8 @@ class PodState:
         self.coverage: float | None = None
         self.taps_connected: int | None = None
         self.monitor_reachable: bool | None = None
+        self.fallback: Report | None = None
+        """None where this pod has no way to fall back."""
         self.spool_bytes: int | None = None
         self.records_shipped = 0
         self.records_dropped = Counter(dict.fromkeys(DROP_REASONS, 0))
@@ -102,7 +106,10 @@ class PodState:
 
     def _pod_metrics(self) -> Iterator[Metric]:
         batch_estimated = None if self.source == "scrape" else self.source == "relay"
+        fallback = self.fallback
         for metric, value in (
+            (FALLBACK_ACTIVE, fallback.side == "fallback" if fallback else None),
+            (STANDBY_READY, fallback.ready if fallback and not fallback.restarts_with else None),
             (catalogue.ENGINE_UP, self.engine_up),
             (catalogue.COVERAGE, self.coverage),
             (catalogue.BATCH_ESTIMATED, batch_estimated),

@@ -20,6 +20,7 @@ CATALOGUES = {
     "monitor": "Monitor",
     "fleet": "Monitor with `--prometheus`",
     "payoff": "Payoff",
+    "fallback": "Fallback",
     "metric": "Every process",
     "rules": "Recorded by the generated rules",
 }

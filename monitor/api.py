@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from specwatch.admin.access import Access
 from specwatch.errors import BadInput
-from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, IngestReply
+from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, IngestReply, Order
 from specwatch.monitor import openapi
 from specwatch.monitor.audit.messages import Scope
 from specwatch.monitor.audit.operations import OPERATIONS, Operation, read_question
@@ -42,12 +42,14 @@ class Api:
         access: Access,
         intake: Intake,
         on_change: Callable[[], None],
+        standing_orders: Callable[[Sender | None], list[Order]],
     ) -> None:
         self._store = store
         self._settings = settings
         self._access = access
         self._intake = intake
         self._on_change = on_change
+        self._standing_orders = standing_orders
         self._bytes_in_flight = 0
 
     def ingest_route(self) -> Route:
@@ -67,6 +69,7 @@ class Api:
         sender = _sender(request)
         async with self._body(request) as body:
             reply: IngestReply = await self._intake.post(body, sender)
+        reply.orders += self._standing_orders(sender)
         all_refused = reply.rejected and not (reply.accepted or reply.duplicates)
         return _json(reply, 400 if all_refused else 200)
 

@@ -24,6 +24,7 @@ class PostQuery(msgspec.Struct):
     collector: Annotated[str, Meta(description="Random for each process.")] = ""
     sent_at: Annotated[float | None, Meta(description="Its clock, in Unix seconds.")] = None
     leaving: Annotated[Literal[0, 1], Meta(description="1 on its last post.")] = 0
+    fallback: Annotated[str, Meta(description="JSON, if its replica can fall back.")] = ""
 
 
 def _content(kind: Any, media_type: str = "application/json") -> dict[str, Any]:

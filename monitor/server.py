@@ -16,6 +16,7 @@ from specwatch.admin.access import ALL_ROLES, Access
 from specwatch.admin.server import NotReady, open_routes, serve_admin
 from specwatch.monitor.api import Api
 from specwatch.monitor.app import create_app
+from specwatch.monitor.fallback.controller import FallbackController
 from specwatch.monitor.fleet.poller import FleetPoller
 from specwatch.monitor.intake import Intake
 from specwatch.monitor.payoff.live import REFRESH_EVERY_S, LivePayoff
@@ -59,7 +60,10 @@ async def serve_monitor(
         worker = Worker(name, store, settings, registry, present, scraped)
         hash_key = settings.hash_key or await asyncio.to_thread(store.hash_key)
         intake = Intake(store, settings.store, registry, hash_key, worker.wake)
-        api = Api(store, settings, access, intake, present.refresh)
+        fallback = FallbackController(store, settings.fallback, present, payoff)
+        registry.register(fallback)
+        worker.on_judged.append(fallback.observe)
+        api = Api(store, settings, access, intake, present.refresh, fallback.orders_for)
         health = open_routes(registry, lambda: present.trouble() or not_ready())
 
         def trouble() -> str | None:
@@ -71,6 +75,7 @@ async def serve_monitor(
         done = threading.Event()
         jobs = [
             (present.refresh, TICK_S),
+            (lambda: fallback.tick(worker.owned), TICK_S),
             (lambda: prune(store, settings.store, time.time()), _PRUNE_EVERY_S),
             (lambda: payoff.refresh(store, present.states), REFRESH_EVERY_S),
         ]

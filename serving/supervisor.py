@@ -5,12 +5,15 @@ import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from specwatch.fallback import SERVE_FOLDER, EngineStart, RestartWish, read_note, write_note
 from specwatch.serving.launch import child_process
 
 log = logging.getLogger(__name__)
 RESTART_AFTER_S = 2.0
 MAX_RESTART_AFTER_S = 60.0
+POLL_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -20,29 +23,54 @@ class Launch:
     sidecar: Sequence[str]
     relayed: bool
     """Clients reach the engine through the sidecar, which must therefore drain first."""
+    fallback: Sequence[str] | None = None
+    """The engine with the fallback method, where that is another than its own."""
 
 
-async def supervise(launch: Launch, stop: asyncio.Event) -> int | None:
-    """Serve until `stop` is set. If the engine exits before that, return its exit status."""
-    stopping = asyncio.create_task(stop.wait())
-    sidecar = asyncio.create_task(_keep_running(launch.sidecar))
+async def supervise(launch: Launch, folder: Path, stop: asyncio.Event) -> int | None:
+    """Serve until `stop` is set. If the profile's engine exits before that, return its status.
+
+    The sidecar asks for a restart by a note in `folder`. A fallback engine that exits gives way to
+    the profile's own.
+    """
+    environment = {SERVE_FOLDER: str(folder)} if launch.fallback else {}
+    sidecar = asyncio.create_task(_keep_running(launch.sidecar, environment))
+    start = EngineStart()
     try:
-        async with child_process(launch.engine, launch.engine_env) as engine:
-            exited = asyncio.create_task(engine.wait())
-            await asyncio.wait([stopping, exited], return_when=asyncio.FIRST_COMPLETED)
-            status = engine.returncode
-            if launch.relayed:
-                await _end(sidecar)
-            return status
+        while True:
+            on_fallback = start.side == "fallback"
+            command = launch.fallback if on_fallback and launch.fallback else launch.engine
+            write_note(folder, start)
+            async with child_process(command, launch.engine_env) as engine:
+                await _until_change(engine, start, folder, stop)
+                status = engine.returncode
+                if stop.is_set() or (status is not None and not on_fallback):
+                    if launch.relayed:
+                        await _end(sidecar)
+                    return status
+                start = EngineStart("primary" if on_fallback else "fallback", status)
+                log.warning("restarting the engine as the %s", start.side)
     finally:
-        stopping.cancel()
         await _end(sidecar)
 
 
-async def _keep_running(command: Sequence[str]) -> None:
+async def _until_change(
+    engine: asyncio.subprocess.Process, start: EngineStart, folder: Path, stop: asyncio.Event
+) -> None:
+    """After a fallback engine has exited, the wish for it is void until it is withdrawn."""
+    while engine.returncode is None and not stop.is_set():
+        wished = read_note(folder, RestartWish).side
+        if start.fallback_exit_status is None and wished != start.side:
+            return
+        if start.fallback_exit_status is not None and wished == "primary":
+            write_note(folder, start := EngineStart())
+        await asyncio.sleep(POLL_S)
+
+
+async def _keep_running(command: Sequence[str], environment: Mapping[str, str]) -> None:
     pause_s = RESTART_AFTER_S
     while True:
-        async with child_process(command) as sidecar:
+        async with child_process(command, environment) as sidecar:
             status = await sidecar.wait()
         log.warning("the sidecar exited with status %d; it restarts in %.0f s", status, pause_s)
         await asyncio.sleep(pause_s)

@@ -4,12 +4,14 @@ A collector posts JSON Lines, gzipped or not, to `RECORDS_PATH`, also when it ha
 The query names it: `?deployment=NAME&replica=NAME`, with `replica` once for each of its engines.
 `collector` is random for each process, so that the monitor forgets names that it no longer uses.
 `sent_at` is the collector's clock, so that the monitor can correct a skewed one.
+`fallback` is a `Report` as JSON, from a collector that can fall back.
 A collector that stops in good order adds `&leaving=1` to its last post.
 A 2xx reply means that every line that it does not list as refused is committed.
 """
 
 import msgspec
 
+from specwatch.fallback import Side
 from specwatch.jsonl import Refusal
 
 RECORDS_PATH = "/api/v1/records"
@@ -21,8 +23,11 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True):
     """Something that the monitor asks of a collector. A collector ignores unknown kinds."""
 
     kind: str
-    """`run_probes`."""
+    """`run_probes`, or `serve`, which is repeated in every reply."""
     reason: str | None = None
+    side: Side | None = None
+    decided_at: float | None = None
+    """Of two monitors one may lag, so an older `serve` never undoes a newer."""
 
 
 class IngestReply(msgspec.Struct, kw_only=True):

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 
+from specwatch.acceptance import Totals
 from specwatch.catalogue import probes as catalogue
 from specwatch.collector.pipeline import Observation, Pipeline
 from specwatch.collector.probes.prompts import Prompt
@@ -62,11 +63,25 @@ class ProbeMeter:
         totals = record.tally()
         if totals is None or not totals.drafted:
             raise Unmeasured("the engine drafted no tokens for the probes; is speculation off?")
+        self._count(totals)
+        return self._pipeline.stamp(record)
+
+    async def answer(self, prompt: Prompt) -> Record:
+        """A probe for its output alone. It is never shipped, and needs no speculation."""
+        if self._pipeline.state.taps_connected:
+            record = await self._from_tap(prompt)
+        else:
+            record = await self._scraper.exclude(lambda: self._send(prompt))
+        if totals := record.tally():
+            self._count(totals)
+            self._pipeline.verify_steps_seen += totals.steps or 0
+        return record
+
+    def _count(self, totals: Totals) -> None:
         deployment = self._pipeline.state.deployment
         self._steps.labels(deployment).inc(totals.steps or 0)
         self._drafted.labels(deployment).inc(totals.drafted)
         self._accepted.labels(deployment).inc(totals.accepted)
-        return self._pipeline.stamp(record)
 
     async def _from_tap(self, prompt: Prompt) -> Record:
         ticket, arrival = self._new_ticket()

@@ -36,7 +36,7 @@ class ProbeRunner:
     def __init__(self, upstream: str, pipeline: Pipeline) -> None:
         self._upstream, self._pipeline, self._state = upstream, pipeline, pipeline.state
         self._settings = pipeline.settings.probes
-        self._prompts = load_prompts(self._settings.prompts)
+        self.prompts = load_prompts(self._settings.prompts)
         self._budget = Budget(self._settings.max_per_hour)
         self._usable = catalogue.PROBES_USABLE.create(pipeline.registry)
         self._meter: ProbeMeter | None = None
@@ -76,6 +76,11 @@ class ProbeRunner:
                 live[name].add(alpha)
         return Report(probes=report.probes, problem=report.problem, live=dict(live))
 
+    async def answer(self, prompt: Prompt) -> Record:
+        """The engine's answer, queue or not. It is neither traffic nor part of a round."""
+        assert self._meter
+        return await self._meter.answer(prompt)
+
     async def _probe_forever(self) -> None:
         # The jitter keeps the replicas of one rollout from probing in step.
         wait_s = self._settings.first_round_s * random.uniform(1, 1.5)
@@ -113,7 +118,7 @@ class ProbeRunner:
             return record
 
         try:
-            report = await run_round(self._prompts, measure)
+            report = await run_round(self.prompts, measure)
         finally:
             unshipped.pop(key, None)
         for record in report.probes:

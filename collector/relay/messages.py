@@ -30,6 +30,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     """Sent at the start and on every change. Open requests stay with the upstream they have."""
 
     upstream: str
+    standby: str | None = None
+    """While it is set, it gets the generation requests, which are then counted but not read."""
     ask: Ask
     limits: RelaySettings
     gap_buckets_s: tuple[float, ...]
@@ -88,6 +90,8 @@ class Status(msgspec.Struct, tag=True, kw_only=True):
     """Counts since the last status. The first one says that the relay takes requests."""
 
     own_responses: dict[int, int] = {}
+    shifted: dict[Outcome, int] = {}
+    """Requests that ended on the standby."""
     dropped: int = 0
     """Requests that were not reported, because the collector had fallen behind."""
     faults: int = 0

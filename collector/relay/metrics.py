@@ -9,8 +9,10 @@ from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
 from specwatch.catalogue import relay as catalogue
+from specwatch.catalogue.fallback import FALLBACK_REQUESTS
 from specwatch.collector.relay.messages import Gaps, Unobserved
 from specwatch.collector.state import PodState
+from specwatch.record import Outcome
 
 
 class RelayMetrics:
@@ -23,6 +25,7 @@ class RelayMetrics:
         self.open_requests = 0
         self.own_responses = Counter({502: 0})
         self.unobserved: Counter[str] = Counter(dict.fromkeys(get_args(Unobserved), 0))
+        self.shifted: Counter[Outcome] = Counter()
         self.joins: Counter[str] = Counter()
         self._gap_counts = [0] * (len(catalogue.CHUNK_GAP.buckets) + 1)
         self._gap_total_s = 0.0
@@ -42,6 +45,7 @@ class RelayMetrics:
             (catalogue.RELAY_OWN_RESPONSES, dict(self.own_responses)),
             (catalogue.RELAY_UNOBSERVED, dict(self.unobserved)),
             (catalogue.RELAY_JOINS, dict(self.joins)),
+            (FALLBACK_REQUESTS, dict(self.shifted)),
         ):
             yield metric.family({(deployment, str(label)): n for label, n in counts.items()})
         gap = catalogue.CHUNK_GAP

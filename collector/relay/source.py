@@ -47,6 +47,7 @@ class RelaySource:
         self._address = parse_address(settings.listen or "", "--listen")
         _check_certificates(settings.relay.ca_file)
         self._upstream, self._pipeline, self._state = upstream, pipeline, pipeline.state
+        self._standby: str | None = None
         self._metrics = RelayMetrics(pipeline.state)
         pipeline.registry.register(self._metrics)
         self._join = Join(self._emit)
@@ -60,9 +61,9 @@ class RelaySource:
     def up(self) -> bool:
         return self._metrics.up
 
-    def route_to(self, upstream: str) -> None:
-        """Send new requests there. Open ones stay where they are."""
-        self._upstream = upstream
+    def shift_to(self, standby: str | None) -> None:
+        """Send new requests there, or with None to our engine again. Open ones stay."""
+        self._standby = standby and without_credentials(standby)
         self._reconfigure()
 
     def add_tap(self, observation: Observation) -> None:
@@ -94,6 +95,7 @@ class RelaySource:
         )
         return Config(
             upstream=without_credentials(self._upstream),
+            standby=self._standby,
             ask=ask,
             limits=self._pipeline.settings.relay,
             gap_buckets_s=CHUNK_GAP.buckets,
@@ -119,6 +121,7 @@ class RelaySource:
     def _count(self, status: Status) -> None:
         self._metrics.up = True
         self._metrics.own_responses.update(status.own_responses)
+        self._metrics.shifted.update(status.shifted)
         self._metrics.unobserved.update(backlog=status.dropped, fault=status.faults)
 
     def _finish(self, relayed: Relayed, ended: Ended) -> None:

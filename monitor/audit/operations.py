@@ -11,6 +11,7 @@ from specwatch.errors import BadInput
 from specwatch.finding import Finding
 from specwatch.monitor.audit import baselines, compare, history, trail
 from specwatch.monitor.audit import messages as m
+from specwatch.monitor.fallback import operations as fallback
 from specwatch.monitor.store.database import Store
 from specwatch.settings.model import Settings
 
@@ -90,7 +91,7 @@ ACCEPTANCE = Operation(
 )
 LOG = Operation(
     "/api/v1/log",
-    "Who acknowledged a finding or replaced a baseline, when and why.",
+    "Acknowledgements, new baselines and the fallback's decisions: who, when and why.",
     m.LogQuestion,
     m.Log,
     _plain(trail.read_log),
@@ -123,6 +124,20 @@ IMPORT_BASELINE = Operation(
     m.Baseline,
     baselines.import_,
 )
+FALLBACKS = Operation(
+    "/api/v1/fallback",
+    "Where each replica that can fall back serves from, and why.",
+    m.OfDeployment,
+    fallback.Fallbacks,
+    _plain(fallback.status),
+)
+OVERRIDE_FALLBACK = Operation(
+    "/api/v1/fallback/override",
+    "Keep replicas on the fallback or on their primary, or leave it to the monitor again.",
+    fallback.SetOverride,
+    fallback.DeploymentFallback,
+    _plain(fallback.set_override),
+)
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
     FINDINGS,
@@ -136,4 +151,6 @@ OPERATIONS: tuple[Operation[Any, Any], ...] = (
     EXPORT_BASELINE,
     RESET_BASELINE,
     IMPORT_BASELINE,
+    FALLBACKS,
+    OVERRIDE_FALLBACK,
 )

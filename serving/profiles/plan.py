@@ -23,7 +23,8 @@ def check_profile(profile: Profile, *, download: bool) -> Report | None:
         return Report("unknown", [Problem("warning", f"cannot tell: {error}")])
     report = check(target, draft, profile.max_model_len)
     # A P-EAGLE head has an EAGLE-3 config, so those two cannot always be told apart.
-    if draft.method and (draft.method == "dflash") != (profile.method == "dflash"):
+    fitting = ("dflash",) if profile.method == "dflash" else ("eagle3", "p-eagle")
+    if draft.method and draft.method not in fitting:
         message = f"method: the draft is made for {draft.method}, not {profile.method}"
         return Report("incompatible", [Problem("error", message), *report.problems])
     return report

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from specwatch.errors import BadInput
 from specwatch.settings.section import Section
@@ -61,6 +62,12 @@ class Profile(Section, frozen=True, kw_only=True):
     @property
     def largest_k(self) -> int:
         return max(self.k_by_batch.values(), default=0) or self.k or DEFAULT_K[self.method]
+
+    def falling_back_to(self, method: Method) -> "Profile | None":
+        """None where there is nothing to fall back from."""
+        if self.method in (method, "none"):
+            return None
+        return replace(self, method=method, draft=None, k=None, k_by_batch={})
 
     def k_ranges(self) -> list[tuple[int, int, int]]:
         """`k_by_batch` as (first batch, last batch, k)."""

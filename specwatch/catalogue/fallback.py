@@ -9,9 +9,9 @@ FALLBACK_ACTIVE = Gauge(
     "1 while this pod's new requests go to the standby, or its engine runs the fallback method.",
     _POD,
 )
-FALLBACK_READY = Gauge(
-    "specwatch_fallback_ready",
-    "1 if this pod could fall back now; 0 if its standby is down or not verified.",
+STANDBY_READY = Gauge(
+    "specwatch_standby_ready",
+    "1 if this pod's standby answers, and is verified to give the same outputs.",
     _POD,
 )
 FALLBACK_REQUESTS = Counter(

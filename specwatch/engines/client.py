@@ -76,6 +76,10 @@ class EngineClient:
             description = self._description = msgspec.structs.replace(found, model=model)
         return [msgspec.structs.replace(s, k=s.k or description.k) for s in samples]
 
+    async def model_names(self) -> set[str]:
+        """Adapters among them. Raises EngineDown."""
+        return {model.id for model in await self._models()}
+
     async def _samples_at(self, path: str) -> list[Sample]:
         return read_metrics(await self._get(path) or b"")
 
@@ -91,10 +95,12 @@ class EngineClient:
         return read_metrics(page)
 
     async def _served_model(self) -> _Model | None:
+        return next((model for model in await self._models() if not model.parent), None)
+
+    async def _models(self) -> list[_Model]:
         with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            models = msgspec.json.decode(await self._get("/v1/models") or b"", type=_Models)
-            return next((model for model in models.data if not model.parent), None)
-        return None
+            return msgspec.json.decode(await self._get("/v1/models") or b"", type=_Models).data
+        return []
 
     async def _description_of(self, dialect: Dialect | None, model: _Model | None) -> Description:
         info = Description()

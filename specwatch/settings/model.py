@@ -8,6 +8,7 @@ from msgspec import Meta, field
 
 from specwatch.settings.alerting import AlertingSettings
 from specwatch.settings.drift import DriftSettings
+from specwatch.settings.fallback import FallbackSettings
 from specwatch.settings.payoff import PayoffSettings
 from specwatch.settings.probes import ProbeSettings
 from specwatch.settings.relay import RelaySettings
@@ -61,7 +62,7 @@ class Settings(Section, frozen=True):
     ingest_token: Annotated[_Text, Meta(description="Bearer token to post records.")] = None
     read_token: Annotated[_Text, Meta(description="Bearer token for pages and queries.")] = None
     admin_token: Annotated[
-        _Text, Meta(description="Bearer token to acknowledge findings and replace baselines.")
+        _Text, Meta(description="Bearer token to change findings, baselines and the fallback.")
     ] = None
     allow_open_admin: Annotated[
         bool, Meta(description="Serve an admin port beyond loopback without tokens.")
@@ -74,6 +75,7 @@ class Settings(Section, frozen=True):
 
     alerting: AlertingSettings = field(default_factory=AlertingSettings)
     drift: DriftSettings = field(default_factory=DriftSettings)
+    fallback: FallbackSettings = field(default_factory=FallbackSettings)
     probes: ProbeSettings = field(default_factory=ProbeSettings)
     relay: RelaySettings = field(default_factory=RelaySettings)
     scrape: ScrapeSettings = field(default_factory=ScrapeSettings)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from specwatch.collector.relay.proxy import heads
 from specwatch.collector.relay.proxy.heads import Headers, Refusal, Request
-from specwatch.collector.relay.proxy.observation import Observation, generates
-from specwatch.collector.relay.proxy.upstream import UpstreamConnection
+from specwatch.collector.relay.proxy.observation import Observation, generates, outcome_of
+from specwatch.collector.relay.proxy.upstream import Upstream, UpstreamConnection
 from specwatch.record import Outcome
 
 if TYPE_CHECKING:
@@ -41,6 +41,9 @@ class Exchange:
         self._unsent: list[bytes] = []
         self._gathered_bytes = 0
         self._resend: bytes | None = None
+        self._shifted_body: bytes | None = None
+        """Set for a request that goes to the standby, whose own collector reads it."""
+        self._status: int | None = None
         self._has_turn = self._request_whole = self._dispatched = False
         self._chunked = self._keep_alive = self._orphaned = False
 
@@ -108,7 +111,7 @@ class Exchange:
         elif status >= 200:
             framing = self._choose_framing(connection, status, headers)
             self._upstream.relocate(headers)
-            self.responding = True
+            self.responding, self._status = True, status
             self._write(b"%b%b%b\r\n" % (line, headers.end_to_end(), framing))
             if request.method == b"HEAD":  # the parser would wait for the body that it announces
                 self.response_ended(Headers(), reusable=False)
@@ -147,9 +150,14 @@ class Exchange:
     def _dispatch_when_ready(self) -> None:
         if not self._has_turn or (self._gathering and not self._request_whole):
             return
-        self._dispatched, self._upstream = True, self.proxy.upstream
-        request, body = self._request, self._take_gathered()
-        if self._generates:
+        self._dispatched = True
+        standby = self.proxy.standby if self._generates and self._request_whole else None
+        self._dispatch(self._take_gathered(), standby)
+
+    def _dispatch(self, body: bytes, standby: Upstream | None) -> None:
+        request, self._upstream = self._request, standby or self.proxy.upstream
+        self._shifted_body = body if standby else None
+        if self._generates and not standby:
             body = self._observe(body)
         if self._request_whole:
             has_body = request.chunked or request.length is not None
@@ -188,8 +196,14 @@ class Exchange:
 
     async def _connect(self) -> None:
         task = asyncio.current_task()
-        if not await self._upstream.connect(self._connected) and self._pending is task:
+        if await self._upstream.connect(self._connected) or self._pending is not task:
+            return
+        if self._shifted_body is None:
             self.upstream_failed("The engine cannot be reached.")
+        else:  # the standby has seen none of it, and a slow answer is better than none
+            self._pending = None
+            self._dispatch(self._shifted_body, None)
+            self.client.regulate()
 
     def _connected(self, connection: UpstreamConnection) -> None:
         if self._pending is None:  # the client left meanwhile
@@ -255,6 +269,9 @@ class Exchange:
             self._connection.close()
         self._pending = self._connection = self._resend = None
         self._take_gathered()
+        if self._shifted_body is not None:
+            self._shifted_body = None
+            self.proxy.link.count_shifted(outcome_of(status or self._status, broke))
         observation, self._observation = self._observation, None
         if observation:
             try:

@@ -9,6 +9,7 @@ from typing import cast
 import msgspec
 
 from specwatch.collector.relay.messages import Begun, Config, Ended, FrameReader, Status, frame
+from specwatch.record import Outcome
 
 MAX_BACKLOG_BYTES = 32 * 2**20
 # Reports travel in batches, so that the collector does not wake just as a request needs the CPU.
@@ -67,6 +68,10 @@ class Link(asyncio.Protocol):
     def count_own_response(self, status: int) -> None:
         counts = self.status().own_responses
         counts[status] = counts.get(status, 0) + 1
+
+    def count_shifted(self, outcome: Outcome) -> None:
+        counts = self.status().shifted
+        counts[outcome] = counts.get(outcome, 0) + 1
 
     def count_fault(self, error: BaseException) -> None:
         self.status().faults += 1

@@ -120,7 +120,7 @@ class Observation:
             return
         ended = Ended(
             number=self._number,
-            outcome=_outcome(status, broke),
+            outcome=outcome_of(status, broke),
             duration_s=monotonic() - self.started_at,
             status=status,
             batch=batch,
@@ -161,7 +161,7 @@ def _path(request: Request) -> bytes:
     return next(filter(path.endswith, _PATHS), b"")
 
 
-def _outcome(status: int | None, broke: Outcome | None) -> Outcome:
+def outcome_of(status: int | None, broke: Outcome | None) -> Outcome:
     if status and status >= 300:
         return "server_error" if status >= 500 else "client_error"
     return broke or "ok"

@@ -26,7 +26,8 @@ class Proxy:
     def __init__(self) -> None:
         self.config: Config
         self.upstream: Upstream
-        """Where the next request goes."""
+        self.standby: Upstream | None = None
+        """If it is set, the next generation request goes there."""
         self.propagate: Callable[[Headers], Trace] | None = None
         self.link = Link(self._configure, self.drain)
         self.clients: set[ClientConnection] = set()
@@ -67,13 +68,15 @@ class Proxy:
             self._changed.set()
 
     def _configure(self, config: Config) -> None:
-        if config.upstream not in self._upstreams:
-            self._upstreams[config.upstream] = Upstream(config.upstream, config.limits.ca_file)
+        for url in (config.upstream, config.standby):
+            if url and url not in self._upstreams:
+                self._upstreams[url] = Upstream(url, config.limits.ca_file)
         if config.tracing and not self.propagate:
             from specwatch.collector.relay.proxy.tracing import propagator
 
             self.propagate = propagator()
         self.config, self.upstream = config, self._upstreams[config.upstream]
+        self.standby = self._upstreams.get(config.standby or "")
         self._changed.set()
 
     async def _tick(self) -> None:

@@ -7,7 +7,6 @@ import zlib
 import pytest
 
 from specwatch.features import text_features
-from tests.support.pod import eventually
 from tests.support.relay import CHAT, END, STREAM_HEAD, capture, chunked, events, post, reply
 
 STREAM = CHAT | {"stream": True}
@@ -239,17 +238,3 @@ async def test_llama_cpp_is_asked_for_nothing(rig):
 
     assert json.loads(received.body) == STREAM
     assert (await rig.record()).tally().acceptance_rate == 0.75
-
-
-async def test_the_next_request_follows_a_new_upstream_and_an_open_one_stays(relay):
-    client, engine = await relay.open_stream()
-    relay.source.route_to(f"http://{relay.engine_host}/standby")
-
-    async def target():
-        return (await relay.exchange(post(b"", "/x"), reply()))[0].head.target
-
-    while await target() != b"/standby/x":
-        pass
-    engine.send(chunked(FINISH, USAGE, DONE) + END)
-    assert (await client.rest_of_body()).endswith(DONE)
-    await eventually(lambda: relay.pod.metric("requests_total", outcome="ok") == 1)

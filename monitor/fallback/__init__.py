@@ -1,0 +1,1 @@
+"""Decides which replicas leave their draft, and when they return. See docs/fallback.md."""

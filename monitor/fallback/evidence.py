@@ -1,0 +1,102 @@
+"""What the records say of each pod lately: its traffic's acceptance, and its last probes.
+
+This is not stored. A monitor that takes over has the first again within seconds, and asks for the
+second when it needs it.
+"""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from specwatch.drift.probes import MIN_PAIRS
+from specwatch.record import Record
+
+BLOCK_REQUESTS, BLOCK_STEPS = 25, 500
+_BLOCKS = 16
+
+
+class Span(msgspec.Struct, frozen=True, kw_only=True):
+    """Consecutive requests, or a round of probes."""
+
+    started_at: float
+    method: str | None = None
+    requests: int = 0
+    steps: int = 0
+    accepted: int = 0
+    round: str | None = None
+    troubled: bool = False
+    """The detector found fault with this round."""
+
+    @property
+    def length(self) -> float | None:
+        return 1 + self.accepted / self.steps if self.steps else None
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    blocks: tuple[Span, ...] = ()
+    probes: Span | None = None
+
+    def since(self, ts: float, other_than: str | None) -> "Evidence":
+        """Without what came before `ts`, or from that method."""
+
+        def counts(span: Span) -> bool:
+            return span.started_at >= ts and (other_than is None or span.method != other_than)
+
+        probes = self.probes if self.probes and counts(self.probes) else None
+        return Evidence(tuple(filter(counts, self.blocks)), probes)
+
+    @property
+    def length(self) -> float | None:
+        return self.blocks[-1].length if self.blocks else None
+
+    @property
+    def requests(self) -> int:
+        return sum(block.requests for block in self.blocks)
+
+
+class PodRecords:
+    """One thread adds, and any may read `evidence`."""
+
+    def __init__(self) -> None:
+        self.evidence = Evidence()
+        self._block: Span | None = None
+        self._round: Span | None = None
+
+    def add(self, record: Record, is_troubled: Callable[[str], bool]) -> None:
+        """The detector has seen the record, and `is_troubled` is its word on a replica's probes."""
+        if record.probe:
+            self._add_probe(record, is_troubled)
+        else:
+            self._add_traffic(record)
+
+    def _add_traffic(self, record: Record) -> None:
+        block = self._block
+        if block is None or block.method != record.method:
+            block = Span(started_at=record.ts, method=record.method)
+        self._block = block = _with(block, record)
+        if block.requests >= BLOCK_REQUESTS and (block.steps >= BLOCK_STEPS or not block.steps):
+            blocks = (*self.evidence.blocks, block)[-_BLOCKS:]
+            self.evidence, self._block = replace(self.evidence, blocks=blocks), None
+
+    def _add_probe(self, record: Record, is_troubled: Callable[[str], bool]) -> None:
+        assert record.probe
+        latest = self._round
+        if latest is None or latest.round != record.probe.round:
+            latest = Span(started_at=record.ts, method=record.method, round=record.probe.round)
+        self._round = latest = _with(latest, record)
+        if latest.requests == record.probe.round_size >= MIN_PAIRS:  # fewer are not judged
+            judged = replace(latest, troubled=is_troubled(record.replica or ""))
+            self.evidence = replace(self.evidence, probes=judged)
+
+
+def _with(span: Span, record: Record) -> Span:
+    requests = (record.requests or 0) if record.source == "scrape" else 1
+    totals = record.tally()
+    steps, accepted = (totals.steps, totals.accepted) if totals and totals.steps else (0, 0)
+    return replace(
+        span,
+        requests=span.requests + requests,
+        steps=span.steps + steps,
+        accepted=span.accepted + accepted,
+    )
