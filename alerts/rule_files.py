@@ -4,7 +4,17 @@ import difflib
 import inspect
 from typing import Any
 
-from specwatch.alerts import blindness, budgets, drift, engines, payoff, presence, scaling, slos
+from specwatch.alerts import (
+    blindness,
+    budgets,
+    drift,
+    engines,
+    fallback,
+    payoff,
+    presence,
+    scaling,
+    slos,
+)
 from specwatch.alerts.rule import Alert, Recording, literal
 from specwatch.errors import BadInput
 from specwatch.promql import Scope, one_of
@@ -23,6 +33,7 @@ def all_alerts(settings: Settings) -> list[Alert]:
         *engines.alerts(at),
         *slos.alerts(at),
         payoff.losing(at),
+        *fallback.tickets(at),
         *blindness.pages(at),
         *blindness.tickets(at),
         scaling.signal_missing(at),

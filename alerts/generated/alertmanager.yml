@@ -99,7 +99,7 @@ inhibit_rules:
   - alertname="SpecwatchEnginesDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchScalingSignalMissing"
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchStandbyUnusable|SpecwatchScalingSignalMissing"
   equal:
   - deployment
 - source_matchers:

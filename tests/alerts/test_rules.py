@@ -9,7 +9,7 @@ import pytest
 from specwatch.alerts.blindness import WATCHDOG
 from specwatch.alerts.drift import alert_name
 from specwatch.alerts.rule_files import all_alerts
-from specwatch.catalogue import collector, monitor, payoff, relay, rules
+from specwatch.catalogue import collector, fallback, monitor, payoff, relay, rules
 from specwatch.catalogue.fleet import PROMETHEUS_UP
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.finding import DEFAULT_SEVERITIES
@@ -488,6 +488,21 @@ def test_records_that_keep_being_dropped_are_a_ticket_and_one_burst_is_not(expec
         {minute: [] for minute in range(40)} | {40: ["RecordsDropped"]},
         "3000 in 15 minutes, for the reason tap, on pod-1",
     )
+
+
+def test_replicas_on_their_fallback_are_one_ticket(expect):
+    fleet = Fleet(replicas=3)
+    fleet.set(fallback.FALLBACK_ACTIVE, 0)
+    fleet.set(fallback.FALLBACK_ACTIVE, 1, 5, on=["pod-0", "pod-2"])
+    expect(fleet, {9: [], 10: ["FallbackActive"]}, "Replicas on the fallback: 2")
+
+
+def test_a_standby_that_no_relay_can_use_is_a_ticket(expect):
+    fleet = Fleet()
+    fleet.set(fallback.STANDBY_READY, 1)
+    fleet.set(fallback.STANDBY_READY, 0, 0, on=["pod-0"])
+    fleet.set(fallback.STANDBY_READY, 0, 10, on=["pod-1"])
+    expect(fleet, {39: [], 40: ["StandbyUnusable"]})
 
 
 def test_traffic_that_is_not_scored_is_a_ticket(expect):

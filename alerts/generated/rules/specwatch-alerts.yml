@@ -327,6 +327,35 @@ groups:
       summary: '{{ $labels.deployment }}: speculation is losing'
       description: 'For an hour, requests ran at about {{ $value | printf "%.2f" }}× the speed without it: {{ range $i, $_ := printf "min by (batch) (specwatch_speedup_ratio{deployment=%q}) < 1" $labels.deployment | query | sortByLabel "batch" }}{{ if $i }}; {{ end }}{{ .Value | printf "%.2f" }}× at batch {{ .Labels.batch }}{{ end }}. The Payoff dashboard advises a k for each batch size.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchSpeculationLosing
+  - alert: SpecwatchFallbackActive
+    expr: sum by (deployment) (specwatch_fallback_active) > 0
+    for: 5m
+    keep_firing_for: 30m
+    labels:
+      kind: engine
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: replicas have left their draft'
+      description: 'Replicas on the fallback: {{ $value }}. `specwatch fallback status` says why, and what their return waits for.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchFallbackActive
+  - alert: SpecwatchStandbyUnusable
+    expr: |-
+      (
+        max by (deployment) (specwatch_standby_ready) == 0
+      )
+      unless on (deployment) (
+        ALERTS{alertname="SpecwatchEnginesDown", severity!="info", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchStandbyUnusable", alertstate="firing"}
+      )
+    for: 30m
+    keep_firing_for: 10m
+    labels:
+      kind: engine
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: no replica could fall back to the standby'
+      description: For 30 minutes it has been down, or has given other outputs than the replicas. `specwatch fallback status` names the cause.
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchStandbyUnusable
   - alert: SpecwatchMonitorDown
     expr: |-
       group(
