@@ -1,6 +1,7 @@
 """The `specwatch` command. Each subcommand is imported only when it is run."""
 
 import importlib
+import io
 import os
 import sys
 
@@ -61,6 +62,8 @@ def _specwatch() -> None:
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command and return its exit status, which a command sets with `ctx.exit`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # reports hold × and ≤, which not every locale has
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _specwatch.main(argv, prog_name="specwatch", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
