@@ -54,15 +54,16 @@ def ask(session, pod, tokens):
 
 def test_the_variables_are_settings_and_hold_the_tokens_that_each_port_needs(monkeypatch):
     manifests = render(EVERYTHING)
-    known = {variable_name(key) for key, _ in setting_keys()} | {"SPECWATCH_CONFIG"}
+    known = {variable_name(key) for key, _ in setting_keys()}
     for component, name, roles in [
         ("engine", "collector", ["ingest", "admin"]),
         ("monitor", "monitor", ALL_ROLES),
     ]:
-        variables = container(pod_spec(manifests, component), name)["env"]
+        given = container(pod_spec(manifests, component), name)["env"]
+        variables = [each for each in given if each["name"] != "SPECWATCH_CONFIG"]
         assert {each["name"] for each in variables} <= known
         with monkeypatch.context() as environment:
-            for each in variables[1:]:
+            for each in variables:
                 environment.setenv(each["name"], each.get("value", "from-a-secret-of-some-length"))
             Access(load_settings(), Address("0.0.0.0", 8101), roles)
 
