@@ -1,0 +1,45 @@
+"""Records of real vLLM with EAGLE-3 on an H100: a baseline, a shift of traffic, a new target."""
+
+import json
+import lzma
+
+import pytest
+
+from tests.support.processes import ROOT
+
+RUN = ROOT / "benchmarks/h100/skew"
+
+
+@pytest.fixture(scope="module")
+def records():
+    lines = lzma.decompress((RUN / "records.jsonl.xz").read_bytes()).splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def test_the_records_add_up_to_the_counters_that_vllm_showed(records):
+    rest = records
+    for phase in json.loads((RUN / "result.json").read_text())["phases"]:
+        own, rest = rest[: phase["requests"]], rest[phase["requests"] :]
+        steps = [(accepted, r["k"]) for r in own for accepted in r.get("accepted", ())]
+        accepted, drafted = map(sum, zip(*steps, strict=True))
+        assert {"steps": len(steps), "drafted": drafted, "accepted": accepted} == phase["vllm"]
+    assert rest == []
+
+
+@pytest.mark.parametrize("hidden", [None, "workload"])
+def test_replay_pages_for_the_new_target_within_60_requests_and_for_nothing_else(
+    records, hidden, cli, tmp_path
+):
+    file = tmp_path / "records.jsonl"
+    shown = ({name: value for name, value in r.items() if name != hidden} for r in records)
+    file.write_text("\n".join(map(json.dumps, shown)))
+
+    _, out, _ = cli("replay", file, "--json")
+
+    report = json.loads(out)
+    assert (report["records"], report["rejected"]) == (5500, 0)
+    shift, skew = report["findings"]
+    assert (shift["verdict"], shift["severity"]) == ("traffic_shift", "info")
+    assert (skew["verdict"], skew["severity"]) == ("version_skew", "page")
+    new = [r for r in records if r["target"] != records[0]["target"]]
+    assert 0 < sum(r["ts"] <= skew["opened_at"] for r in new) <= 60
