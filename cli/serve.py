@@ -130,7 +130,7 @@ def _plan_launch(
     sidecar += [word for flag, value in flags.items() if value for word in (flag, value)]
     environment = {} if relayed else {"SPECWATCH_TAP": tap}
     other = profile.falling_back_to(settings.fallback.method)
-    fallback = other and engine_command(other, engine, version)
+    fallback = engine_command(other, engine, version) if other else None
     return Launch(engine_command(profile, engine, version), environment, sidecar, relayed, fallback)
 
 

@@ -37,10 +37,10 @@ async def supervise(launch: Launch, folder: Path, stop: asyncio.Event) -> int | 
     sidecar = asyncio.create_task(_keep_running(launch.sidecar, environment))
     start = EngineStart()
     try:
-        while True:
+        while not stop.is_set():
             on_fallback = start.side == "fallback"
             command = launch.fallback if on_fallback and launch.fallback else launch.engine
-            write_note(folder, start)
+            _tell(folder, start)
             async with child_process(command, launch.engine_env) as engine:
                 await _until_change(engine, start, folder, stop)
                 status = engine.returncode
@@ -50,6 +50,7 @@ async def supervise(launch: Launch, folder: Path, stop: asyncio.Event) -> int | 
                     return status
                 start = EngineStart("primary" if on_fallback else "fallback", status)
                 log.warning("restarting the engine as the %s", start.side)
+        return None
     finally:
         await _end(sidecar)
 
@@ -63,8 +64,15 @@ async def _until_change(
         if start.fallback_exit_status is None and wished != start.side:
             return
         if start.fallback_exit_status is not None and wished == "primary":
-            write_note(folder, start := EngineStart())
+            _tell(folder, start := EngineStart())
         await asyncio.sleep(POLL_S)
+
+
+def _tell(folder: Path, start: EngineStart) -> None:
+    try:
+        write_note(folder, start)
+    except OSError as error:  # a full disk must not stop the engine
+        log.warning("cannot tell the sidecar which engine runs: %s", error)
 
 
 async def _keep_running(command: Sequence[str], environment: Mapping[str, str]) -> None:
