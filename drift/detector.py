@@ -9,7 +9,6 @@ It is pure. It knows no time but the records' own, and the same records give the
 dead_draft page 11
 """
 
-import json
 import zlib
 from collections.abc import Sequence
 
@@ -22,6 +21,7 @@ from specwatch.drift.probe_witness import ProbeWitness
 from specwatch.drift.request_witness import RequestWitness
 from specwatch.drift.witness import Testimony, Witness
 from specwatch.errors import BadInput
+from specwatch.files import as_utf8
 from specwatch.finding import BaselineState, BaselineSummary, DetectorStatus, Finding
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
@@ -141,7 +141,7 @@ class Detector:
     def import_baseline(self, data: bytes, now: float) -> Sequence[Finding]:
         """Pin an exported baseline in place of this one. Returns the findings that resolve."""
         try:
-            export = msgspec.json.decode(_as_utf8(data), type=_Export)
+            export = msgspec.json.decode(as_utf8(data), type=_Export)
             if export.specwatch_baseline != BASELINE_FORMAT:
                 raise BadInput(
                     f"the baseline has format {export.specwatch_baseline}, and this release reads"
@@ -204,8 +204,3 @@ class Detector:
         if baseline is None:
             return "learning"
         return "pinned" if baseline.pinned else "provisional"
-
-
-def _as_utf8(data: bytes) -> bytes:
-    """A shell's `>` may have saved it with a BOM, or as UTF-16."""
-    return data.decode(json.detect_encoding(data)).encode()
