@@ -66,14 +66,16 @@ class Relayed:
 
 
 def test_a_dead_draft_is_left_and_returned_to_and_no_request_fails(processes, tmp_path):
-    pod = Relayed(processes, tmp_path, tap=True, scrape_interval_s=1)
+    prompts = tmp_path / "prompts.txt"
+    prompts.write_text("".join(f"def step_{n}(items):\n" for n in range(16)))
+    pod = Relayed(processes, tmp_path, tap=True, scrape_interval_s=1, probes_prompts=prompts)
     wait_for(pod.monitor, ready=True)
     with pod.load as load:
         load.goes_on()
         pod.engine.set(draft="dead", silent=True)
         wait_for(pod.monitor, serving="fallback")
         probed = pod.collector.metric("probes_total")
-        wait_until(lambda: pod.collector.metric("probes_total") > probed + 64, "two rounds")
+        wait_until(lambda: pod.collector.metric("probes_total") > probed + 32, "two rounds")
         assert pod.collector.metric("fallback_active") == 1
 
         pod.engine.set(draft="head-v1", silent=True)
