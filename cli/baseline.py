@@ -1,6 +1,5 @@
 """`specwatch baseline`: what healthy acceptance looks like for each deployment."""
 
-import json
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from specwatch.cli import options
 from specwatch.cli.audit import common
 from specwatch.cli.output import plain, print_json
 from specwatch.errors import BadInput
+from specwatch.files import as_utf8
 from specwatch.ingest import MAX_BODY_BYTES
 
 if TYPE_CHECKING:
@@ -125,7 +125,6 @@ def _read_export(file: IO[bytes]) -> dict[str, Any]:
     if len(data) > MAX_BODY_BYTES:
         raise BadInput(f"the baseline is larger than {MAX_BODY_BYTES // 2**20} MiB")
     try:
-        # A shell's `>` may have saved it with a BOM, or as UTF-16.
-        return msgspec.json.decode(data.decode(json.detect_encoding(data)), type=dict[str, Any])
+        return msgspec.json.decode(as_utf8(data), type=dict[str, Any])
     except (ValueError, RecursionError) as error:
         raise BadInput(f"this is not what `specwatch baseline export` writes: {error}") from None

@@ -12,7 +12,6 @@ from specwatch.record import Record
 from specwatch.settings.model import Settings
 from tests.support.processes import metric
 
-
 USUAL = {"replica": "pod-0", "tap": "unused.sock"}
 
 
