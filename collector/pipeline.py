@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
@@ -62,6 +63,10 @@ class Pipeline:
         self.on_order: list[Callable[[Order], None]] = []
 
         self._held: list[Observation] | None = None if settings.deployment else []
+
+    @property
+    def spool_folder(self) -> Path | None:
+        return self.spool.folder if self.spool else None
 
     def identify(self, replica: str, learned: Identity) -> None:
         """Say what a replica serves, as often as you like. Settings override what was learned."""

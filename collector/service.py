@@ -93,7 +93,11 @@ class Collector:
         if relay:
             stack.callback(relay.flush)
         if tap := self._settings.tap:
-            receiver = TapReceiver(Path(tap), pipeline, relay.add_tap if relay else pipeline.emit)
+            receiver = (
+                TapReceiver(Path(tap), pipeline, relay.add_tap, relay.taps_held)
+                if relay
+                else TapReceiver(Path(tap), pipeline, pipeline.emit)
+            )
             await stack.enter_async_context(receiver.running())
         await stack.enter_async_context(self._probes.running(session, scraper))
         if relay:

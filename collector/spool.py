@@ -48,7 +48,7 @@ class Spool:
         self._file: FileIO | None = None
         self._sending: Segment | None = None
         self._lock: FileIO | None = None
-        self._folder: Path | None = None
+        self.folder: Path | None = None
         self._bytes = self._memory_bytes = 0
         self._disk_failing = False
         try:
@@ -109,7 +109,7 @@ class Spool:
             except BlockingIOError:
                 lock.close()
                 continue
-            self._lock, self._folder = lock, folder
+            self._lock, self.folder = lock, folder
             for path in sorted(folder.glob("[0-9]" * 12 + ".jsonl")):
                 data = path.read_bytes()
                 self._segments.append(segment := Segment(path, records=len(data.splitlines())))
@@ -137,9 +137,9 @@ class Spool:
 
     def _start_segment(self, on_disk: bool) -> None:
         path = None
-        if on_disk and self._folder:
+        if on_disk and self.folder:
             try:
-                path = self._folder / f"{next(self._numbers):012}.jsonl"
+                path = self.folder / f"{next(self._numbers):012}.jsonl"
                 self._file = FileIO(path, "w")
             except OSError as error:
                 path = None

@@ -15,7 +15,7 @@ from specwatch.fallback import Report
 from specwatch.record import fit_name
 from specwatch.settings.model import Settings
 
-DROP_REASONS = ("tap", "unreadable", "spool_full", "disk_error", "refused")
+DROP_REASONS = ("tap", "relay", "unreadable", "spool_full", "disk_error", "refused")
 FROZEN_AFTER_S = 2.0
 
 

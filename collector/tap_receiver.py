@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ import msgspec
 from specwatch.catalogue import collector as catalogue
 from specwatch.collector.pipeline import Pipeline, Sink
 from specwatch.collector.state import Identity, Load
+from specwatch.collector.tally import TapTally
 from specwatch.collector.tap_records import observation_of
 from specwatch.errors import BadInput
 from specwatch.record import inconsistency
@@ -34,17 +36,33 @@ class _ProtocolError(Exception):
     pass
 
 
+@dataclass
+class _Counted:
+    """How much of an engine process's running totals has gone into our counters."""
+
+    tally: TapTally
+    busy_s: float
+    errors: int = 0
+
+
 class TapReceiver:
-    def __init__(self, path: Path, pipeline: Pipeline, sink: Sink) -> None:
+    def __init__(
+        self,
+        path: Path,
+        pipeline: Pipeline,
+        sink: Sink,
+        held_by_sink: Callable[[str], int] = lambda replica: 0,
+    ) -> None:
         self._path = path
         self._pipeline = pipeline
         self._state = pipeline.state
-        self._sink = sink
+        self._sink, self._held_by_sink = sink, held_by_sink
         self._busy = catalogue.TAP_BUSY.create(pipeline.registry)
         self._errors = catalogue.TAP_ERRORS.create(pipeline.registry)
         self._connections: set[asyncio.StreamWriter] = set()
         self._speakers: dict[str, asyncio.StreamWriter] = {}
-        self._last_totals: dict[str, tuple[int, int, float]] = {}
+        self._counted: dict[str, _Counted] = {}
+        self._tallies: dict[str, TapTally] = {}
         self._last_complaint: str | None = None
 
     @contextlib.asynccontextmanager
@@ -61,6 +79,8 @@ class TapReceiver:
             self._path.unlink(missing_ok=True)
             for connection in self._connections:
                 connection.close()
+            for tally in self._tallies.values():
+                tally.save(in_hand=0)  # the sink is about to pass on what it holds
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
@@ -116,7 +136,7 @@ class TapReceiver:
         pipeline.metrics.observe_steps(
             self._state.deployment, replica, pulse.step_batches, pulse.step_durations_s
         )
-        self._count_totals(hello.process, replica, pulse)
+        tally = self._tallies[replica] = self._count_totals(hello, replica, pulse)
         for finished in pulse.finished:
             observation = observation_of(finished, replica, hello.k, pipeline.hash_key)
             observation.record.model = hello.model
@@ -124,17 +144,23 @@ class TapReceiver:
                 self._complain(f"the tap reported an impossible request: {cause}")
             elif not pipeline.claim_probe(observation):
                 self._sink(observation)
+        tally.save(self._held_by_sink(replica))
 
-    def _count_totals(self, process: str, replica: str, pulse: Pulse) -> None:
-        """Drops from before we started count too: they happened because we were away."""
-        dropped, errors, busy_s = self._last_totals.pop(process, (0, 0, pulse.busy_total_s))
-        self._last_totals[process] = (pulse.dropped_total, pulse.errors_total, pulse.busy_total_s)
-        if len(self._last_totals) > MAX_REMEMBERED_PROCESSES:
-            del self._last_totals[next(iter(self._last_totals))]
+    def _count_totals(self, hello: Hello, replica: str, pulse: Pulse) -> TapTally:
+        """Losses from before we started count too: they happened because we were away."""
+        counted = self._counted.pop(hello.process, None) or _Counted(
+            TapTally(self._pipeline.spool_folder, hello.rank, hello.process), pulse.busy_total_s
+        )
+        self._counted[hello.process] = counted
+        if len(self._counted) > MAX_REMEMBERED_PROCESSES:
+            del self._counted[next(iter(self._counted))]
+        lost = counted.tally.lost(pulse.sent_total, pulse.dropped_total, len(pulse.finished))
+        self._state.records_dropped["tap"] += lost
         place = (self._state.deployment, replica)
-        self._state.records_dropped["tap"] += max(0, pulse.dropped_total - dropped)
-        self._errors.labels(*place).inc(max(0, pulse.errors_total - errors))
-        self._busy.labels(*place).inc(max(0, pulse.busy_total_s - busy_s))
+        self._errors.labels(*place).inc(max(0, pulse.errors_total - counted.errors))
+        self._busy.labels(*place).inc(max(0, pulse.busy_total_s - counted.busy_s))
+        counted.errors, counted.busy_s = pulse.errors_total, pulse.busy_total_s
+        return counted.tally
 
     def _complain(self, message: str) -> None:
         self._state.records_dropped["unreadable"] += 1

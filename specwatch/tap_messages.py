@@ -85,7 +85,9 @@ class Pulse(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
     """How long the engine has had work without finishing a step."""
     unfinished_verify_steps: int = 0
     """Verify steps of the requests that are still running."""
-    dropped_total: int = 0
+    sent_total: _Count = 0
+    """Finished requests in this process's earlier pulses, whether or not a collector read them."""
+    dropped_total: _Count = 0
     """Finished requests that this process could not report."""
     errors_total: int = 0
     """Exceptions that the tap kept away from the engine."""

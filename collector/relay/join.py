@@ -92,6 +92,9 @@ class Join:
         elif not self._join_if_sure(relay) and len(self._relays.everyone) > MAX_WAITING:
             self._join_what_there_is(next(iter(self._relays.everyone)))
 
+    def taps_held(self, replica: str) -> int:
+        return sum(tap.observation.record.replica == replica for tap in self._taps.everyone)
+
     def expire(self, oldest_open_ts: float | None) -> None:
         """`oldest_open_ts` is when the relay's oldest unfinished request began.
 

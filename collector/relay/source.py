@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import ssl
 import time
 from collections.abc import AsyncIterator
@@ -17,6 +18,7 @@ from specwatch.collector.relay.metrics import RelayMetrics
 from specwatch.collector.relay.proxy.link import describe_fault
 from specwatch.collector.relay.records import Relayed, close_request, open_request
 from specwatch.collector.relay.supervisor import Supervisor
+from specwatch.collector.tally import SETTLED, Count, open_relay_tally, sweep_relay_tallies
 from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.environment import exports
 from specwatch.engines import llama_cpp, vllm
@@ -33,6 +35,7 @@ from specwatch.record import inconsistency
 log = logging.getLogger(__name__)
 REMIND_AFTER_S = 600.0
 JOIN_TICK_S = 0.25
+SWEEP_S = 1.0
 _NEVER_HAVE_STATS = (
     "engines give no speculation stats for n > 1, /v1/responses or /v1/messages, so their "
     "acceptance is unknown: use the tap (--tap) to see them"
@@ -52,6 +55,7 @@ class RelaySource:
         pipeline.registry.register(self._metrics)
         self._join = Join(self._emit)
         self._open: dict[int, Relayed] = {}
+        self._settled = Count(None, SETTLED)
         self._tracing = exports("traces")
         self._quiet_until: dict[str, float] = {}
         self._supervisor = Supervisor(self._config(), self._take, self._lose_open_requests)
@@ -69,6 +73,9 @@ class RelaySource:
     def add_tap(self, observation: Observation) -> None:
         self._join.add_tap(observation)
 
+    def taps_held(self, replica: str) -> int:
+        return self._join.taps_held(replica)
+
     def flush(self) -> None:
         """Pass on what still waits for its other half."""
         self._join.flush()
@@ -79,12 +86,33 @@ class RelaySource:
         url = bound_address(listener).url
         async with (
             in_background("the join of tap and relay", self._expire_joins),
-            self._supervisor.running(listener),
+            self._tally() as tally,
+            self._supervisor.running(listener, tally),
         ):
             log.info("relaying %s to %s", url, without_credentials(self._upstream))
             yield
             if self._open:
                 log.info("draining %d open requests", len(self._open))
+
+    @contextlib.asynccontextmanager
+    async def _tally(self) -> AsyncIterator[int | None]:
+        """With the tap on, its own tally counts the same requests."""
+        folder = None if self._pipeline.settings.tap else self._pipeline.spool_folder
+        tally = open_relay_tally(folder)
+        self._settled = Count(tally, SETTLED)
+
+        async def sweep() -> None:
+            while folder:  # the relay of a killed collector may drain for minutes
+                self._state.records_dropped["relay"] += sweep_relay_tallies(folder)
+                await asyncio.sleep(SWEEP_S)
+
+        try:
+            async with in_background("the count of lost requests", sweep):
+                yield tally
+        finally:
+            self._settled = Count(None, SETTLED)
+            if tally is not None:
+                os.close(tally)
 
     def _config(self) -> Config:
         engine = self._state.engine
@@ -122,6 +150,7 @@ class RelaySource:
         self._metrics.up = True
         self._metrics.own_responses.update(status.own_responses)
         self._metrics.shifted.update(status.shifted)
+        self._settled.add(status.dropped)
         self._metrics.unobserved.update(backlog=status.dropped, fault=status.faults)
 
     def _finish(self, relayed: Relayed, ended: Ended) -> None:
@@ -150,6 +179,7 @@ class RelaySource:
         if isinstance(observation, Relayed) and observation.record.source == "relay":
             self._tell_what_is_missing(observation)
         self._pipeline.emit(observation)
+        self._settled.add(1)
 
     def _tell_what_is_missing(self, relayed: Relayed) -> None:
         if relayed.unobserved:

@@ -30,6 +30,7 @@ class Sender:
 
     def __init__(self, path: str, hello: Hello) -> None:
         self.dropped_total = 0
+        self._sent_total = 0
         self._path = path
         self._hello = hello
         self._socket: socket.socket | None = None
@@ -48,13 +49,14 @@ class Sender:
             self._enqueue(encode_frame(hello))
 
     def send(self, pulse: Pulse) -> None:
-        """Send `pulse`, after adding this sender's drops to its `dropped_total`."""
+        """Send `pulse`, after adding this sender's counts to its totals."""
         try:
             connection = self._socket or self._connect()
         except OSError as error:
             self.dropped_total += len(pulse.finished)
             self._warn(error.strerror or str(error))
             return
+        pulse.sent_total = self._sent_total
         pulse.dropped_total += self.dropped_total
         frame = encode_frame(pulse)
         if self._backlog_bytes + len(frame) <= MAX_BACKLOG_BYTES:
@@ -68,7 +70,9 @@ class Sender:
         if self._socket is not None:
             self._socket.close()
             self._socket = None
-        self.dropped_total += sum(frame.requests for frame in self._backlog)
+        unsent = sum(frame.requests for frame in self._backlog)
+        self._sent_total -= unsent
+        self.dropped_total += unsent
         self._backlog.clear()
         self._backlog_bytes = 0
 
@@ -87,6 +91,7 @@ class Sender:
     def _enqueue(self, frame: bytes, requests: int = 0) -> None:
         self._backlog.append(_Frame(memoryview(frame), requests))
         self._backlog_bytes += len(frame)
+        self._sent_total += requests
 
     def _flush(self, connection: socket.socket) -> None:
         try:

@@ -16,6 +16,8 @@ from tests.support.replay import ReplayEngine
 
 pytestmark = pytest.mark.servers
 
+ONE_PULSE = 100
+"""A kill can catch this many between the spool and the tally. They are then counted as lost."""
 WITH_A_SKEWED_CLOCK = """
 import sys, time
 real_s, real_ns = time.time, time.time_ns
@@ -55,14 +57,14 @@ class Pod:
         wait_until(lambda: self.collector.metric("requests_total") == self.load.sent.ok, "the tap")
 
     def kill_the_collector_with_records_in_its_spool(self):
-        """Return how many requests it had counted, and how many more it may have had in hand."""
+        """Return how many requests it had counted."""
         self.load.goes_on()
         self.monitor.kill()
         self.load.goes_on(200)
         counted = self.collector.metric("requests_total")
         assert self.collector.metric("spool_bytes")
         self.collector.kill()
-        return counted, self.load.sent.ok + 2 * Load.CLIENTS - counted
+        return counted
 
 
 def has_ended(orphan):
@@ -75,7 +77,7 @@ def has_ended(orphan):
 def test_kill_9_beside_a_tap_costs_no_request_and_no_spooled_record(processes, tmp_path):
     pod = Pod(processes, tmp_path)
     with pod.load as load:
-        counted, in_hand = pod.kill_the_collector_with_records_in_its_spool()
+        counted = pod.kill_the_collector_with_records_in_its_spool()
         load.goes_on(300)
         pod.monitor.start()
         pod.collector.start()
@@ -88,7 +90,7 @@ def test_kill_9_beside_a_tap_costs_no_request_and_no_spooled_record(processes, t
     assert load.sent.failed == 0
     assert stored >= counted + pod.collector.metric("requests_total")
     assert dropped >= 300 - 2 * Load.CLIENTS
-    assert 0 <= load.sent.ok - stored - dropped <= in_hand
+    assert load.sent.ok <= stored + dropped <= load.sent.ok + ONE_PULSE
 
 
 def test_kill_9_of_a_relays_collector_breaks_no_open_request_and_loses_no_spooled_record(
@@ -97,7 +99,7 @@ def test_kill_9_of_a_relays_collector_breaks_no_open_request_and_loses_no_spoole
     pod = Pod(processes, tmp_path, relay=True)
     proxy = relay_process(pod.collector.process.pid)
     with pod.load as load:
-        counted, _ = pod.kill_the_collector_with_records_in_its_spool()
+        counted = pod.kill_the_collector_with_records_in_its_spool()
         wait_until(lambda: has_ended(proxy), "the proxy to drain")
         pod.monitor.start()
         served_before = load.sent.ok  # clients are refused now, and a balancer would go elsewhere
@@ -106,7 +108,9 @@ def test_kill_9_of_a_relays_collector_breaks_no_open_request_and_loses_no_spoole
     since = load.sent.ok - served_before
     wait_until(lambda: pod.collector.metric("requests_total") >= since, "the last reports")
 
-    assert counted + since <= len(pod.stored()) <= load.sent.ok
+    stored, dropped = len(pod.stored()), pod.dropped(reason="relay")
+    assert stored >= counted + since and dropped > 0
+    assert load.sent.ok <= stored + dropped <= load.sent.ok + 1
     began = metric(pod.engine.metrics(), "vllm:time_to_first_token_seconds_count")
     assert began == load.sent.ok
 

@@ -98,6 +98,22 @@ async def test_the_taps_drops_count_once_across_reconnections(pod, path):
     assert pod.metric("records_dropped_total", reason="tap") == 5
 
 
+async def test_the_next_collector_counts_what_was_sent_and_never_spooled(tmp_path, path):
+    async def collect(pulse, process="a"):
+        pod = Pod(tmp_path, tap=str(path))
+        async with TapReceiver(path, pod.pipeline, pod.pipeline.emit).running():
+            async with tap(path, hello(process=process), pulse):
+                await eventually(pod.records)
+            await eventually(lambda: not pod.metric("tap_connected"))
+        pod.spool.close()
+        return pod.metric("records_dropped_total", reason="tap")
+
+    assert await collect(Pulse(finished=[finished()], sent_total=10, dropped_total=2)) == 2
+    assert await collect(Pulse(finished=[finished()], sent_total=15, dropped_total=3)) == 4 + 1
+    assert await collect(Pulse(finished=[finished()], sent_total=16, dropped_total=3)) == 0
+    assert await collect(Pulse(finished=[finished()], sent_total=90), process="restarted") == 0
+
+
 @pytest.mark.parametrize(
     ("messages", "logged"),
     [

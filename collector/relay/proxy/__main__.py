@@ -1,4 +1,4 @@
-"""Started by the collector, with the descriptors of the listening socket and of its own end."""
+"""Started by the collector, with descriptors: the listening socket, its own end, and a tally."""
 
 import contextlib
 import gc
@@ -14,7 +14,7 @@ import uvloop
 from specwatch.collector.relay.proxy.server import Proxy
 
 
-def main(listener_fd: str, collector_fd: str) -> None:
+def main(listener_fd: str, collector_fd: str, tally_fd: str | None = None) -> None:
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(
         format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
@@ -24,7 +24,7 @@ def main(listener_fd: str, collector_fd: str) -> None:
     _raise_file_limit()
     gc.freeze()
     listener, collector = (socket.socket(fileno=int(fd)) for fd in (listener_fd, collector_fd))
-    uvloop.run(Proxy().run(listener, collector))
+    uvloop.run(Proxy(int(tally_fd) if tally_fd else None).run(listener, collector))
 
 
 def _raise_file_limit() -> None:

@@ -9,6 +9,7 @@ from typing import cast
 import msgspec
 
 from specwatch.collector.relay.messages import Begun, Config, Ended, FrameReader, Status, frame
+from specwatch.collector.tally import Count
 from specwatch.record import Outcome
 
 MAX_BACKLOG_BYTES = 32 * 2**20
@@ -19,8 +20,11 @@ _log = logging.getLogger(__name__)
 
 
 class Link(asyncio.Protocol):
-    def __init__(self, configure: Callable[[Config], None], lost: Callable[[], None]) -> None:
+    def __init__(
+        self, configure: Callable[[Config], None], lost: Callable[[], None], begun: Count
+    ) -> None:
         self._configure, self._lost = configure, lost
+        self._begun, self._newly_begun = begun, 0
         self._reader = FrameReader(msgspec.msgpack.Decoder(Config))
         self._transport: asyncio.Transport
         self._batch = bytearray()
@@ -47,6 +51,7 @@ class Link(asyncio.Protocol):
 
     def begin(self, begun: Begun) -> bool:
         """False if there is no room, and then the request's end must not be reported either."""
+        self._newly_begun += 1
         if not self._has_room(len(begun.body)):
             self.status().dropped += 1
             return False
@@ -99,6 +104,8 @@ class Link(asyncio.Protocol):
 
     def _flush(self) -> None:
         batch, self._batch, self._timer = self._batch, bytearray(), None
+        self._begun.add(self._newly_begun)
+        self._newly_begun = 0
         if self._transport.is_closing():
             return
         if self._status is not None and self._has_room(0):

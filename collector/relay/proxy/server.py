@@ -15,6 +15,7 @@ from specwatch.collector.relay.proxy.client import ClientConnection
 from specwatch.collector.relay.proxy.heads import Headers
 from specwatch.collector.relay.proxy.link import Link
 from specwatch.collector.relay.proxy.upstream import IDLE_S, Upstream
+from specwatch.collector.tally import BEGUN, Count
 
 TICK_S = 0.5
 BACKLOG = 2048
@@ -23,13 +24,13 @@ _log = logging.getLogger(__name__)
 
 
 class Proxy:
-    def __init__(self) -> None:
+    def __init__(self, tally: int | None = None) -> None:
         self.config: Config
         self.upstream: Upstream
         self.standby: Upstream | None = None
         """If it is set, the next generation request goes there."""
         self.propagate: Callable[[Headers], Trace] | None = None
-        self.link = Link(self._configure, self.drain)
+        self.link = Link(self._configure, self.drain, Count(tally, BEGUN))
         self.clients: set[ClientConnection] = set()
         self.batch = BatchEstimate()
         self.numbers = itertools.count()

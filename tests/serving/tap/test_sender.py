@@ -55,7 +55,8 @@ def test_a_restarted_collector_gets_the_hello_again(sender, path):
         sender.send(pulse("b"))
         second.wait_for_finished(1)
     assert second.messages[0] == HELLO
-    assert (second.finished[0].request_id, second.pulses[0].dropped_total) == ("b", 1)
+    assert second.finished[0].request_id == "b"
+    assert (second.pulses[0].sent_total, second.pulses[0].dropped_total) == (1, 1)
 
 
 def test_a_slow_collector_gets_whole_frames_in_order_and_the_rest_is_counted(
