@@ -23,13 +23,19 @@ def identify(config: Any, engine_version: str) -> Hello:
         engine_version=engine_version,
     )
     if speculation := config.speculative_config:
-        hello.method = speculation.method
+        hello.method = _method(speculation)
         hello.k = speculation.num_speculative_tokens
         draft = speculation.draft_model_config
         # A method without a model of its own, such as ngram, points at the target's.
         if draft is not None and draft is not config.model_config:
             hello.draft = model_version(draft)
     return hello
+
+
+def _method(speculation: Any) -> str:
+    """vLLM calls P-EAGLE `eagle3`, but it accepts less at later positions, and that is no skew."""
+    parallel = speculation.method == "eagle3" and getattr(speculation, "parallel_drafting", False)
+    return "p-eagle" if parallel else str(speculation.method)
 
 
 def model_version(model: Any) -> str:

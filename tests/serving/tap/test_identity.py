@@ -119,6 +119,17 @@ def test_ngram_has_no_draft(tmp_path):
     assert (hello.method, hello.k, hello.draft) == ("ngram", 5, None)
 
 
+@pytest.mark.parametrize(
+    ("method", "parallel", "reported"),
+    [("eagle3", False, "eagle3"), ("eagle3", True, "p-eagle"), ("dflash", True, "dflash")],
+)
+def test_parallel_eagle_is_a_method_of_its_own(tmp_path, method, parallel, reported):
+    speculation = SimpleNamespace(
+        method=method, parallel_drafting=parallel, num_speculative_tokens=7, draft_model_config=None
+    )
+    assert identify(vllm_config(model_config(tmp_path), speculation), "0.26.0").method == reported
+
+
 def test_without_speculation_there_is_no_method(tmp_path):
     hello = identify(vllm_config(model_config(tmp_path)), "0.35.0")
     assert (hello.method, hello.k, hello.draft) == (None, None, None)
