@@ -48,6 +48,11 @@ class Profile(Section, frozen=True, kw_only=True):
                 f"set `draft`, or use one of the methods {others}"
             )
         self.k_ranges()
+        if self.method == "p-eagle" and set(self.k_by_batch.values()) - {0, self.largest_k}:
+            raise ValueError(
+                "vLLM starts with P-EAGLE and a varying k, but crashes at the first step with a "
+                "smaller one; give `k_by_batch` one k, and 0 where speculation should stop"
+            )
 
     @property
     def draft_model(self) -> str | None:

@@ -77,6 +77,12 @@ def test_p_eagle_runs_up_to_vllm_0_33_and_then_points_to_dflash(plan, cli):
     assert (status, "DFlash" in err) == (2, True)
 
 
+def test_p_eagle_may_stop_at_large_batches(plan, profile):
+    text = "target: a/b\nmethod: p-eagle\ndraft: c/d\nk_by_batch: {1-4: 7, 5+: 0}"
+    ranges = speculation(plan(profile(text)))["num_speculative_tokens_per_batch_size"]
+    assert [k for _, _, k in ranges] == [7, 0]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -85,6 +91,7 @@ def test_p_eagle_runs_up_to_vllm_0_33_and_then_points_to_dflash(plan, cli):
         ("target: a/b", "no eagle3 draft is named for vllm"),
         ("method: none", "missing required field `target`"),
         ("target: a/b\nmethod: ngram\nk_by_batch: {1-4: 3, 6+: 1}", "an overlap at batch 5"),
+        ("target: a/b\nmethod: p-eagle\ndraft: c/d\nk_by_batch: {1-4: 7, 5+: 3}", "but crashes"),
     ],
 )
 def test_a_wrong_profile_gets_one_clear_line(cli, profile, text, message):
@@ -178,7 +185,7 @@ def test_every_built_in_profile_passes_vllms_own_argument_parser():
         engine_command(load_profile(name, method=method, **extra), HERE)
         for name in built_in_profiles()
         for method in (*load_profile(name).drafts, "ngram", "none")
-        for extra in ({}, {"k_by_batch": {"1": 4, "2+": 2}, "kv_cache": "fp8"})
+        for extra in ({}, {"k_by_batch": {"1": 4, "2+": 0}, "kv_cache": "fp8"})
     ]
     offline = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
     run = subprocess.run(
