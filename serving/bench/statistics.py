@@ -118,11 +118,17 @@ def _estimate(value: float, draws: _Array, by_round: _Array) -> Estimate | None:
     """A bootstrap of a few rounds is too narrow, so Student's interval over them is the least."""
     if np.isnan(value):
         return None
-    logs, factor = np.log(by_round[np.isfinite(by_round)]), 1.0
-    if (rounds := len(logs)) >= MIN_ROUNDS:
-        factor = float(np.exp(stdtrit(rounds - 1, 0.975) * logs.std(ddof=1) / np.sqrt(rounds)))
+    factor = student_factor(by_round)
     low, high = np.nanpercentile(draws, [2.5, 97.5])
     return Estimate(value, min(value / factor, float(low)), max(value * factor, float(high)))
+
+
+def student_factor(ratios: _Array) -> float:
+    """By which to divide and multiply a ratio, for a 95% interval. It is 1 with too few rounds."""
+    logs = np.log(ratios[np.isfinite(ratios)])
+    if (rounds := len(logs)) < MIN_ROUNDS:
+        return 1.0
+    return float(np.exp(stdtrit(rounds - 1, 0.975) * logs.std(ddof=1) / np.sqrt(rounds)))
 
 
 def agreement(reference: Sequence[Answer], answers: Sequence[Answer]) -> Agreement | None:

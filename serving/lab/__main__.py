@@ -10,17 +10,17 @@ from pathlib import Path
 import click
 
 from specwatch.errors import BadInput
-from specwatch.serving.lab.experiments import EXPERIMENTS
+from specwatch.serving.lab.experiments import EXPERIMENTS, NEED_NO_MODELS
 from specwatch.serving.lab.runner import run_experiments
 from specwatch.serving.lab.training.documents import DEFAULT_ROOTS
-from specwatch.serving.lab.workspace import Workspace
+from specwatch.serving.lab.workspace import FAMILIES, Workspace
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 def main() -> None:
-    """Test Specwatch on a real vLLM, with models that train in three minutes on one GPU."""
+    """Test Specwatch on a real vLLM, with models that train in minutes on one GPU."""
     logging.basicConfig(level="INFO", format="%(asctime)s %(name)s: %(message)s", datefmt="%X")
 
 
@@ -33,15 +33,23 @@ def main() -> None:
     type=_FOLDER,
     help="Take text from this folder.  [default: Python's libraries, C headers, /usr/share]",
 )
+@click.option(
+    "--only",
+    "families",
+    multiple=True,
+    type=click.Choice(FAMILIES),
+    help="Train these, and what they are made from.  [default: all]",
+)
 @click.option("--tiny", is_flag=True, help="Train useless models on a CPU, to try the plumbing.")
-def train(models: Path, roots: tuple[Path, ...], tiny: bool) -> None:
-    """Train the target, its EAGLE-3 head and later versions of the target into MODELS."""
+def train(models: Path, roots: tuple[Path, ...], families: tuple[str, ...], tiny: bool) -> None:
+    """Train a dense target, later versions of it, an MoE, and their heads into MODELS."""
     try:
         from specwatch.serving.lab.training.recipe import FULL, TINY, train_all
     except ModuleNotFoundError as error:
         raise click.UsageError(f"training needs {error.name}; install specwatch[vllm]") from None
     try:
-        train_all(Workspace(models), TINY if tiny else FULL, roots or DEFAULT_ROOTS)
+        recipe = TINY if tiny else FULL
+        train_all(Workspace(models), recipe, roots or DEFAULT_ROOTS, families or FAMILIES)
     except BadInput as error:
         raise click.UsageError(str(error)) from None
 
@@ -58,9 +66,11 @@ def run(models: Path, experiments: tuple[str, ...], out: Path, vllm: str | None)
     """
     workspace = Workspace(models)
     try:
-        workspace.require(workspace.training_report)
+        if set(experiments) - NEED_NO_MODELS:
+            workspace.require(workspace.training_report)
     except BadInput as error:
         raise click.UsageError(str(error)) from None
+    models.mkdir(parents=True, exist_ok=True)
     command = shlex.split(vllm) if vllm else [sys.executable, "-m", "vllm.entrypoints.cli.main"]
     chosen = {name: EXPERIMENTS[name] for name in experiments}
     # The servers have process groups of their own, so only an orderly end stops them.

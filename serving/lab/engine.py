@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.padding import pad_target
@@ -14,6 +14,9 @@ from specwatch.serving.lab.processes import HOST, Server, free_port, serving
 MODEL = "lab"
 K = 3
 PADDED_PARAMETERS = 6e9
+PADDED_EXPERT_PARAMETERS = 9.6e9
+"""Three servers of this size fit one H100."""
+LOOPBACK_WORKER = "specwatch.serving.lab.loopback_worker.LoopbackWorker"
 NGRAM = {
     "method": "ngram",
     "num_speculative_tokens": K,
@@ -38,12 +41,12 @@ class Setup:
     padded: bool = False
     max_batch: int = 128
     flags: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
 
 
-def eagle3(lab: Lab, k: int = K) -> dict[str, object]:
-    """With the head that was fitted to v1."""
-    head = lab.workspace.require(lab.workspace.head("v1"))
-    return {"method": "eagle3", "model": str(head), "num_speculative_tokens": k}
+def eagle3(lab: Lab, k: int = K, head: str = "v1") -> dict[str, object]:
+    folder = lab.workspace.require(lab.workspace.head(head))
+    return {"method": "eagle3", "model": str(folder), "num_speculative_tokens": k}
 
 
 class Engine:
@@ -61,7 +64,7 @@ class Engine:
     async def running(self, setup: Setup) -> AsyncIterator[None]:
         self._put_target_in_place(setup)
         command = [*self._lab.vllm, "serve", str(self._target), *self._flags(setup)]
-        env = os.environ | VLLM_ENVIRONMENT | {"SPECWATCH_TAP": str(self.tap)}
+        env = os.environ | VLLM_ENVIRONMENT | {**setup.env, "SPECWATCH_TAP": str(self.tap)}
         log = self._lab.results / f"vllm-{self.name}.log"
         async with serving(self.server, "/health", command, env, log):
             self._lab.log.info("%s serves %s", self.name, setup.target)
@@ -71,7 +74,8 @@ class Engine:
         source = self._lab.workspace.require(self._lab.workspace.target(setup.target))
         shutil.rmtree(self._target, ignore_errors=True)
         if setup.padded:
-            pad_target(source, self._target, PADDED_PARAMETERS)
+            size = PADDED_EXPERT_PARAMETERS if setup.target == "moe" else PADDED_PARAMETERS
+            pad_target(source, self._target, size)
         else:
             shutil.copytree(source, self._target, copy_function=os.link)
 
@@ -80,7 +84,7 @@ class Engine:
             "served-model-name": MODEL,
             "host": HOST,
             "port": self._port,
-            "worker-cls": "specwatch.serving.lab.loopback_worker.LoopbackWorker",
+            "worker-cls": LOOPBACK_WORKER,
             "max-num-seqs": setup.max_batch,
             "max-num-batched-tokens": max(2048, 32 * setup.max_batch),
             # With the cache's size given, vLLM does not profile the GPU, so it can share it.

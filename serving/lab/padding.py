@@ -19,16 +19,18 @@ _WIDENED_AXIS = {"gate_proj": 0, "up_proj": 0, "down_proj": 1}
 
 
 def pad_target(source: Path, destination: Path, parameters: float) -> None:
-    """Copy a 16-bit checkpoint, giving its MLPs at least this many parameters."""
+    """Copy a 16-bit checkpoint, giving its MLPs or experts at least this many parameters."""
     config = json.loads((source / "config.json").read_text())
-    per_unit = len(_WIDENED_AXIS) * config["hidden_size"] * config["num_hidden_layers"]
+    key = "moe_intermediate_size" if "num_experts" in config else "intermediate_size"
+    mlps = config["num_hidden_layers"] * config.get("num_experts", 1)
+    per_unit = len(_WIDENED_AXIS) * config["hidden_size"] * mlps
     width = math.ceil(parameters / per_unit / _WIDTH_STEP) * _WIDTH_STEP
-    if width < config["intermediate_size"]:
+    if width < config[key]:
         raise BadInput(f"{source} already has more than {parameters:,.0f} parameters")
     shutil.copytree(
         source, destination, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True
     )
-    config["intermediate_size"] = width
+    config[key] = width
     (destination / "config.json").write_text(json.dumps(config, indent=2))
     _write_widened(source / "model.safetensors", destination / "model.safetensors", width)
 

@@ -33,6 +33,10 @@ class Server:
         async with self.http.get(self.url + path, raise_for_status=True) as response:
             return await response.read()
 
+    async def post(self, path: str, body: object) -> bytes:
+        async with self.http.post(self.url + path, json=body, raise_for_status=True) as response:
+            return await response.read()
+
     async def samples(self) -> list[Sample]:
         families = text_string_to_metric_families((await self.get("/metrics")).decode())
         return [sample for family in families for sample in family.samples]
@@ -72,14 +76,23 @@ def free_port() -> int:
 
 
 @contextlib.asynccontextmanager
-async def serving(
-    server: Server, ready_path: str, command: Sequence[str], env: Mapping[str, str], log: Path
-) -> AsyncIterator[None]:
+async def started(
+    command: Sequence[str], env: Mapping[str, str], log: Path
+) -> AsyncIterator[asyncio.subprocess.Process]:
     with log.open("ab") as output:
         child = await asyncio.create_subprocess_exec(
             *command, env=env, stdout=output, stderr=output, start_new_session=True
         )
+    try:
+        yield child
+    finally:
+        await _stop(child)
 
+
+@contextlib.asynccontextmanager
+async def serving(
+    server: Server, ready_path: str, command: Sequence[str], env: Mapping[str, str], log: Path
+) -> AsyncIterator[None]:
     async def is_ready() -> bool:
         if child.returncode is not None:
             raise CannotTell(f"{log.stem} exited with status {child.returncode}; see {log}")
@@ -88,12 +101,10 @@ async def serving(
             return True
         return False
 
-    try:
+    async with started(command, env, log) as child:
         if not await eventually(is_ready, _START_S):
             raise CannotTell(f"{log.stem} was not ready after {_START_S} s; see {log}")
         yield
-    finally:
-        await _stop(child)
 
 
 async def eventually(condition: Callable[[], Awaitable[bool]], timeout_s: float) -> bool:

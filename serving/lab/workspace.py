@@ -8,6 +8,8 @@ import msgspec
 from specwatch.errors import BadInput
 
 WORKLOADS = ("python", "cpp", "prose")
+FAMILIES = ("dense", "skewed", "parallel", "moe")
+"""What can be trained. `skewed` and `parallel` are made from `dense`, and so include it."""
 
 
 class Prompt(msgspec.Struct, frozen=True):

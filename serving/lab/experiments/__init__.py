@@ -3,7 +3,16 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from specwatch.serving.lab.experiments import bench, gate, overhead, skew
+from specwatch.serving.lab.experiments import (
+    bench,
+    gate,
+    memory,
+    overhead,
+    parallel,
+    routing,
+    skew,
+    tune,
+)
 from specwatch.serving.lab.lab import Lab, Result
 
 Experiment = Callable[[Lab], Awaitable[Result]]
@@ -16,4 +25,10 @@ EXPERIMENTS: dict[str, Experiment] = {
     "bench": bench.methods,
     "bench-fp8": bench.fp8,
     "bench-k": bench.depths,
+    "tune": partial(tune.run, target="v1"),
+    "tune-moe": partial(tune.run, target="moe"),
+    "routing": routing.run,
+    "parallel": parallel.run,
+    "memory": memory.run,
 }
+NEED_NO_MODELS = {"memory"}

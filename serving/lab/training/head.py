@@ -53,7 +53,7 @@ class Head(nn.Module):
         self.norm = copy.deepcopy(target.norm)
         self.lm_head = copy.deepcopy(target.lm_head)
         with torch.no_grad():
-            sizes = torch.stack([state.float().square().mean() for state in target(sample)[1]])
+            sizes = torch.stack([state.float().square().mean() for state in target(sample).tapped])
         self.register_buffer("input_scale", sizes.rsqrt().repeat_interleave(width))
 
     def forward(self, embedded: Tensor, tapped: list[Tensor]) -> list[Tensor]:
@@ -70,20 +70,19 @@ class Head(nn.Module):
 
 def distillation_loss(head: Head, target: Target, tokens: Tensor) -> Tensor:
     with torch.no_grad():
-        taught, tapped = target(tokens)
+        taught, tapped, _ = target(tokens)
         embedded = target.embed(tokens)
     return sum(
-        _STEP_DISCOUNT**step * _soft_cross_entropy(drafted, _ahead(taught, step))
+        _STEP_DISCOUNT**step
+        * soft_cross_entropy(drafted, _ahead(taught, step))[:, :-DRAFT_STEPS].mean()
         for step, drafted in enumerate(head(embedded, tapped))
     )
 
 
-def first_draft_agreement(head: Head, target: Target, tokens: Tensor) -> float:
-    """How often the first draft token is the target's likeliest."""
-    with torch.no_grad():
-        taught, tapped = target(tokens)
-        drafted = head(target.embed(tokens), tapped)[0]
-    return float((drafted[:, :-1].argmax(-1) == taught[:, 1:].argmax(-1)).float().mean())
+@compiled
+def soft_cross_entropy(drafted: Tensor, taught: Tensor) -> Tensor:
+    """At each position."""
+    return -(taught.float().softmax(-1) * drafted.float().log_softmax(-1)).sum(-1)
 
 
 def _ahead(x: Tensor, step: int) -> Tensor:
@@ -96,9 +95,3 @@ def _visible(step: int, like: Tensor) -> Tensor:
     positions = torch.arange(like.shape[1], device=like.device)
     verified, own = positions[:, None] >= positions, positions[:, None] == positions
     return torch.cat([verified, *[own] * step], dim=1)
-
-
-@compiled
-def _soft_cross_entropy(drafted: Tensor, taught: Tensor) -> Tensor:
-    per_position = (taught.float().softmax(-1) * drafted.float().log_softmax(-1)).sum(-1)
-    return -per_position[:, :-DRAFT_STEPS].mean()

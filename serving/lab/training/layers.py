@@ -1,5 +1,5 @@
 # mypy: allow-subclassing-any
-"""The parts of a Llama layer, which the target and the head share."""
+"""The parts of a Llama layer, which targets and heads share."""
 
 import torch
 from torch import Tensor, nn
@@ -46,8 +46,10 @@ class Mlp(nn.Module):
 class Attention(nn.Module):
     """The projections around attention. What may attend to what is the caller's choice."""
 
-    def __init__(self, inputs: int, width: int) -> None:
+    def __init__(self, inputs: int, width: int, normed: bool = False) -> None:
+        """Qwen3 has its queries and keys `normed`."""
         super().__init__()
+        self.q_norm, self.k_norm = (Norm(HEAD_DIM) if normed else nn.Identity() for _ in "qk")
         self.qkv_proj = Linear(inputs, 3 * width)
         self.o_proj = Linear(width, width, std=0)
 
@@ -57,16 +59,20 @@ class Attention(nn.Module):
             part.unflatten(-1, (-1, HEAD_DIM)).transpose(1, 2)
             for part in self.qkv_proj(x).chunk(3, dim=-1)
         )
-        return _rotate(queries, rotation), _rotate(keys, rotation), values
+        return _rotate(self.q_norm(queries), rotation), _rotate(self.k_norm(keys), rotation), values
 
     def merge_heads(self, attended: Tensor) -> Tensor:
         return self.o_proj(attended.transpose(1, 2).flatten(2))
 
 
 def rotation_from(first: int, like: Tensor) -> Tensor:
-    """RoPE's cosines and sines for a row like `like` that starts at position `first`."""
-    positions = torch.arange(first, first + like.shape[1], device=like.device)
-    rates = ROPE_THETA ** (torch.arange(0, HEAD_DIM, 2, device=like.device) / -HEAD_DIM)
+    """For a row like `like` that starts at position `first`."""
+    return rotation_at(torch.arange(first, first + like.shape[1], device=like.device))
+
+
+def rotation_at(positions: Tensor) -> Tensor:
+    """RoPE's cosines and sines."""
+    rates = ROPE_THETA ** (torch.arange(0, HEAD_DIM, 2, device=positions.device) / -HEAD_DIM)
     angles = positions[:, None] * rates
     return torch.stack([angles.cos(), angles.sin()])
 

@@ -35,13 +35,17 @@ def test_tiny_training_writes_every_model_and_the_target_learns(tmp_path):
 
     pairs = json.loads(models.training_report.read_text())
     assert [(pair["target"], pair["head"]) for pair in pairs] == [
-        *[(version, "v1") for version in ("v1", "v2-subtle", "v2-mild", "v2-strong")],
+        ("v1", "v1"),
+        ("v1", "v1-parallel"),
+        *[(version, "v1") for version in ("v2-subtle", "v2-mild", "v2-strong")],
         ("v2-strong", "v2-strong"),
+        ("moe", "moe"),
     ]
-    folders = [models.target(pair["target"]) for pair in pairs[:4]]
-    folders += [models.head("v1"), models.head("v2-strong")]
-    assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 6
-    assert pairs[-1]["loss"]["prose"] < pairs[0]["loss"]["prose"]
+    folders = [
+        folder for p in pairs for folder in (models.target(p["target"]), models.head(p["head"]))
+    ]
+    assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 9
+    assert pairs[-2]["loss"]["prose"] < pairs[0]["loss"]["prose"]
     assert {prompt.workload for prompt in models.read_prompts()} == set(WORKLOADS)
 
 
@@ -49,8 +53,17 @@ def test_tiny_training_writes_every_model_and_the_target_learns(tmp_path):
 def test_a_saved_target_computes_the_same_in_transformers_padded_or_not(tmp_path):
     done = python(Path(__file__).with_name("compare_with_transformers.py"), tmp_path)
     assert done.returncode == 0, done.stderr
-    errors = json.loads(done.stdout)
-    assert errors["small"] < 1e-3 and errors["padded"] < 1e-3
+    found = json.loads(done.stdout)
+    assert len(found["errors"]) == 4 and max(found["errors"].values()) < 1e-3
+    (routers, without_noise), (_, with_noise) = found["noisy"]
+    assert routers == 2 and without_noise < 1e-3 < with_noise
+
+
+@pytest.mark.servers
+def test_the_parallel_head_is_trained_as_it_will_be_served(tmp_path):
+    done = python(Path(__file__).with_name("draft_as_vllm_does.py"), tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout) < 0.02  # the checkpoint is rounded to bfloat16
 
 
 @pytest.mark.parametrize(

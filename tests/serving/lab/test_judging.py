@@ -1,0 +1,114 @@
+"""What the experiments conclude from their figures. All figures here are made up."""
+
+import json
+
+import pytest
+
+from specwatch.catalogue.payoff import ADVISED_K
+from specwatch.errors import CannotTell
+from specwatch.serving.bench.results import Acceptance, Cell, Results
+from specwatch.serving.lab.experiments import memory, parallel, routing, tune
+from specwatch.serving.lab.phases import Counts, Opened, Phase
+from specwatch.serving.preflight.memory import Fit
+
+
+def report(rounds_by_arm_and_clients):
+    acceptance = Acceptance(
+        steps=9, acceptance_rate=0.5, acceptance_length=2.5, alpha=0.7, per_position=[0.7, 0.5, 0.3]
+    )
+    usual = {"rate": None, "requests": 9, "failures": 0, "rounds": 3, "seconds": 1}
+    cells = [
+        Cell(
+            arm=arm,
+            concurrency=clients,
+            output_tokens_per_s=sum(rounds) / len(rounds),
+            output_tokens_per_s_by_round=rounds,
+            acceptance=acceptance,
+            tpot_mean_s=0.002,
+            **usual,
+        )
+        for (arm, clients), rounds in rounds_by_arm_and_clients.items()
+    ]
+    plan = {"prompts": 9, "max_tokens": 9, "temperature": 0.7, "ignore_eos": True, "seed": 0}
+    return Results(specwatch_version="0", started_at=0, cells=cells, **plan)
+
+
+def test_advice_becomes_ranges_that_cover_every_batch_size():
+    live = {(ADVISED_K.name, bucket): k for bucket, k in (("1", 6), ("5-8", 4), ("17-32", 0))}
+    assert tune.ranges_from(live, max_batch=32) == [(1, 4, 6), (5, 16, 4), (17, 32, 0)]
+
+    del live[ADVISED_K.name, "5-8"]
+    with pytest.raises(CannotTell, match="no k for the batch bucket 5-8"):
+        tune.ranges_from(live, max_batch=32)
+
+
+def test_advised_and_fixed_are_compared_round_by_round():
+    [cell] = tune.compare(report({("fixed", 1): [100, 200, 300], ("advised", 1): [110, 221, 329]}))
+    ratio = cell.advised_over_fixed
+    assert 1.08 < ratio.low < ratio.value == pytest.approx(1.1) and ratio.high < 1.12
+
+
+def test_the_lead_changes_hands_only_beyond_the_noise():
+    rounds = {1: [120, 121, 119], 8: [80, 115, 95], 32: [90, 91, 89]}
+    cells = {("parallel-k3", clients): each for clients, each in rounds.items()}
+    cells |= {("serial-k3", clients): [100] * 3 for clients in rounds}
+    contest = parallel.judge(report(cells), k=3)
+    assert (contest.first_leader, contest.lead_changes_at) == ("parallel", 32)
+    assert contest.matches[0].serial.step_ms == pytest.approx(5)
+
+
+@pytest.mark.parametrize(
+    ("pages", "identities", "failed"),
+    [
+        ([None, "noise"], 1, []),
+        (["noise", "noise"], 1, ["nothing pages without noise"]),
+        ([None, None], 1, ["the most noise pages as acceptance_drop"]),
+        ([None, "noise"], 2, ["target and draft kept their versions"]),
+    ],
+)
+def test_routing_noise_must_page_unaided_and_only_when_there_is_some(pages, identities, failed):
+    counts = Counts(1, 3, 1)
+    phase = Phase(
+        name="noise", target="moe", requests=1, vllm=counts, specwatch=counts, unscored_ratio=0
+    )
+    page = {"verdict": "acceptance_drop", "severity": "page", "after_requests": 1}
+    levels = [
+        routing.Level(
+            level=level,
+            phases=[phase],
+            length_before=2,
+            length_after=2,
+            identities=identities,
+            opened=[Opened(phase=paged_in, **page)] if paged_in else [],
+        )
+        for level, paged_in in enumerate(pages)
+    ]
+    assert [name for name, held in routing.judge(levels).checks.items() if not held] == failed
+
+
+@pytest.mark.parametrize("weights", ["took 15.5 GiB memory and 3.1", "took 15.5 GiB and 3.1"])
+def test_vllms_memory_is_read_from_the_log_of_either_model_runner(weights):
+    log = f"INFO [model_runner.py:306] Model loading {weights} seconds\n"
+    assert memory.logged_gib(log) is None
+    assert memory.logged_gib(log + "INFO Available KV cache memory: -0.25 GiB\n") == (15.5, -0.25)
+
+
+def test_a_small_cache_can_be_far_off_while_all_else_is_close():
+    sizes = {"budget_gib": 138, "weights_gib": 133, "overhead_gib": 3, "kv_cache_gib": 2}
+    fit = Fit(gpu="H200", kv_cache_tokens=1, full_requests=1, fits=True, **sizes)
+    case = memory.Compared(model="large", estimate=fit, weights_gib=133.1, kv_cache_gib=0.5)
+    assert list(memory.judge([case]).checks.values()) == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("case", "billions"),
+    [
+        (memory.CASES_BY_GPU["H100"][0], 8.2),
+        (memory.CASES_BY_GPU["H100"][1], 30.5),
+        (memory.CASES_BY_GPU["H200"][0], 70.6),
+    ],
+)
+def test_each_memory_case_has_its_published_size_and_a_head(cli, tmp_path, case, billions):
+    status, out, _ = cli("serve", memory.write_profile(case, tmp_path), "--dry-run", "--json")
+    assert status == 0
+    assert 0 < json.loads(out)["memory"][0]["weights_gib"] * 2**30 / 2e9 - billions < 2
