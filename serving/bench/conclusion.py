@@ -8,6 +8,8 @@ from specwatch.serving.bench.results import Cell, Results
 from specwatch.serving.bench.statistics import MIN_ROUNDS, P99_SAMPLES
 
 GOAL = 2.5
+EVEN_WITHIN = 1.25
+"""An interval around 1 that reaches further than this factor shows nothing."""
 BUSY_GENERATOR = 0.8
 MIN_LAG_S, LAG_SHARE = 0.002, 0.01
 MUCH_LOOPING = 0.1
@@ -42,17 +44,15 @@ def times(estimate: Estimate) -> str:
 
 def _verdict(arm: str, cells: list[tuple[Cell, Estimate]]) -> str:
     """An arm pays or loses only where its whole interval says so."""
-    even = "breaks even, within the noise,"
-    groups: dict[str, list[str]] = {"pays": [], even: [], "loses": []}
+    groups: dict[str, list[str]] = {}
     for cell, speedup in cells:
-        word = "pays" if speedup.low > 1 else "loses" if speedup.high < 1 else even
-        groups[word].append(f"{cell.load} ({speedup.value:.2f}×)")
-    clauses = [f"{word} at {_listed(loads)}" for word, loads in groups.items() if loads]
+        groups.setdefault(_outcome(speedup), []).append(f"{cell.load} ({speedup.value:.2f}×)")
+    clauses = [f"{word} at {_listed(loads)}" for word, loads in groups.items()]
     sentences = [f"{arm} {'; it '.join(clauses)}."]
     for (one, before), (two, after) in pairwise(cells):
         if before.low > 1 > after.high:
             sentences.append(f"It breaks even between {one.load} and {two.load}.")
-    if not groups[even] and not groups["loses"]:
+    if groups.keys() == {"pays"}:
         sentences.append("Its break-even load is beyond those measured.")
     sampled = [cell for cell, _ in cells if not cell.p99_has_few_samples]
     if worse := [c.load for c in sampled if c.e2e_p99_ratio and c.e2e_p99_ratio.low > 1]:
@@ -60,6 +60,14 @@ def _verdict(arm: str, cells: list[tuple[Cell, Estimate]]) -> str:
     if hasty := [cell.load for cell, _ in cells if cell.rounds < MIN_ROUNDS]:
         sentences.append(f"There were too few rounds to be sure at {_listed(hasty)}.")
     return " ".join(sentences)
+
+
+def _outcome(speedup: Estimate) -> str:
+    if speedup.low > 1 or speedup.high < 1:
+        return "pays" if speedup.low > 1 else "loses"
+    if max(speedup.high, 1 / speedup.low) > EVEN_WITHIN:
+        return "is too noisy to judge"
+    return "breaks even, within the noise,"
 
 
 def warn(results: Results) -> list[str]:

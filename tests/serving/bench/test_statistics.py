@@ -100,6 +100,11 @@ def test_a_gain_inside_the_noise_is_not_called_a_gain():
     assert goal.startswith("2.5× was not reached")
 
 
+def test_a_wide_interval_around_1_is_not_called_breaking_even():
+    verdict, _ = conclude(results_with((0.44, 0.14, 1.34), (1.02, 0.95, 1.1)))
+    assert "is too noisy to judge at 1 client (0.44×); it breaks even, within" in verdict
+
+
 @pytest.mark.parametrize("few", [False, True])
 def test_the_conclusion_owns_up_to_few_samples_and_few_rounds(few):
     fields = {"p99_has_few_samples": few, "rounds": 1 if few else 5}
