@@ -120,10 +120,13 @@ def cells_of(report: Results, arm: str) -> dict[int, Cell]:
 
 def throughput_ratio(cell: Cell, over: Cell) -> Estimate:
     """With Student's 95% interval over the rounds, in which both had the same prompts."""
-    from specwatch.serving.bench.statistics import student_factor  # training must not need SciPy
+    # Imported late, since training must not need SciPy.
+    from specwatch.serving.bench.statistics import MIN_ROUNDS, student_factor
 
     if not (cell.output_tokens_per_s and over.output_tokens_per_s):
         raise CannotTell(f"{cell.arm} or {over.arm} answered no request at {cell.load}")
+    if cell.rounds < MIN_ROUNDS:
+        raise CannotTell(f"{cell.arm} had too few rounds for an interval at {cell.load}")
     by_round = np.divide(cell.output_tokens_per_s_by_round, over.output_tokens_per_s_by_round)
     value, factor = cell.output_tokens_per_s / over.output_tokens_per_s, student_factor(by_round)
     return Estimate(value, value / factor, value * factor)

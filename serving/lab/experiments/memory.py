@@ -27,11 +27,12 @@ _KV_CACHE = re.compile(r"Available KV cache memory: (-?[\d.]+) GiB")
 
 
 class Case(msgspec.Struct, frozen=True):
-    """A built-in profile's target, unquantised, under an EAGLE-3 head of the usual shape."""
+    """A built-in profile's target, unquantised. An EAGLE-3 head has the usual shape."""
 
     name: str
     profile: str
     config: dict[str, object]
+    method: str = "eagle3"
     memory_share: float = 0.9
 
 
@@ -45,7 +46,8 @@ _LLAMA = Case(
     "llama-3.3-70b",
     "llama-3.3-70b-fp8",
     {"architectures": ["LlamaForCausalLM"], "model_type": "llama"},
-    memory_share=0.99,
+    method="none",
+    memory_share=0.98,
 )
 CASES_BY_GPU = {"H100": (_QWEN, _CODER), "H200": (_LLAMA, _QWEN)}
 
@@ -126,7 +128,7 @@ def write_profile(case: Case, folder: Path) -> Path:
         (folder / name / "config.json").write_text(json.dumps(config))
     values = {name: str(folder / name) for name in ("target", "draft")}
     path = folder / "profile.yaml"
-    path.write_text(json.dumps(values | {"memory_share": case.memory_share}))
+    path.write_text(json.dumps(values | {"method": case.method, "memory_share": case.memory_share}))
     return path
 
 

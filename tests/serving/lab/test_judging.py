@@ -6,7 +6,10 @@ import pytest
 
 from specwatch.catalogue.payoff import ADVISED_K
 from specwatch.errors import CannotTell
+from specwatch.serving.bench.plan import Load, Plan
 from specwatch.serving.bench.results import Acceptance, Cell, Results
+from specwatch.serving.bench.statistics import MIN_ROUNDS
+from specwatch.serving.lab import measuring
 from specwatch.serving.lab.experiments import memory, parallel, routing, tune
 from specwatch.serving.lab.phases import Counts, Opened, Phase
 from specwatch.serving.preflight.memory import Fit
@@ -16,11 +19,12 @@ def report(rounds_by_arm_and_clients):
     acceptance = Acceptance(
         steps=9, acceptance_rate=0.5, acceptance_length=2.5, alpha=0.7, per_position=[0.7, 0.5, 0.3]
     )
-    usual = {"rate": None, "requests": 9, "failures": 0, "rounds": 3, "seconds": 1}
+    usual = {"rate": None, "requests": 9, "failures": 0, "seconds": 1}
     cells = [
         Cell(
             arm=arm,
             concurrency=clients,
+            rounds=len(rounds),
             output_tokens_per_s=sum(rounds) / len(rounds),
             output_tokens_per_s_by_round=rounds,
             acceptance=acceptance,
@@ -46,6 +50,18 @@ def test_advised_and_fixed_are_compared_round_by_round():
     [cell] = tune.compare(report({("fixed", 1): [100, 200, 300], ("advised", 1): [110, 221, 329]}))
     ratio = cell.advised_over_fixed
     assert 1.08 < ratio.low < ratio.value == pytest.approx(1.1) and ratio.high < 1.12
+
+
+def test_two_rounds_give_no_interval():
+    with pytest.raises(CannotTell, match="too few rounds"):
+        tune.compare(report({("fixed", 1): [100, 200], ("advised", 1): [110, 220]}))
+
+
+def test_the_experiments_ask_for_enough_requests_to_have_an_interval():
+    for plan in (measuring.REQUESTS_FOR_P99, tune._GREEDY_REQUESTS, parallel._REQUESTS):
+        for clients, requests in plan.items():
+            rounds = Plan(prompts=[], loads=[]).round_sizes(Load(clients, requests=requests))
+            assert len(rounds) >= MIN_ROUNDS
 
 
 def test_the_lead_changes_hands_only_beyond_the_noise():
@@ -108,7 +124,8 @@ def test_a_small_cache_can_be_far_off_while_all_else_is_close():
         (memory.CASES_BY_GPU["H200"][0], 70.6),
     ],
 )
-def test_each_memory_case_has_its_published_size_and_a_head(cli, tmp_path, case, billions):
+def test_each_memory_case_has_its_published_size(cli, tmp_path, case, billions):
     status, out, _ = cli("serve", memory.write_profile(case, tmp_path), "--dry-run", "--json")
     assert status == 0
-    assert 0 < json.loads(out)["memory"][0]["weights_gib"] * 2**30 / 2e9 - billions < 2
+    with_its_head = json.loads(out)["memory"][0]["weights_gib"] * 2**30 / 2e9
+    assert billions - 0.1 < with_its_head < billions + 0.5
