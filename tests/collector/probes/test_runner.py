@@ -24,6 +24,8 @@ from tests.support.replay import eventually, replay_in_loop
 
 
 class Pod:
+    folder = None  # it stands in for the spool too, and keeps nothing on disk
+
     def __init__(self, server, url, tap, probes):
         self.server, self.url, self.shipped = server, url, []
         probes = ProbeSettings(**{"pause_s": 0, "max_per_hour": 100_000} | probes)
