@@ -15,22 +15,13 @@ from torch.nn import functional
 from specwatch.serving.lab.training.corpus import END_ID
 from specwatch.serving.lab.training.device import compiled
 from specwatch.serving.lab.training.head import Head, soft_cross_entropy
-from specwatch.serving.lab.training.layers import Attention, Mlp, Norm, rotation_at
-from specwatch.serving.lab.training.target import Target
+from specwatch.serving.lab.training.layers import rotation_at
+from specwatch.serving.lab.training.target import Layer, Target
 
 PARALLEL_DRAFTS = 7
 MASK_ID = END_ID
 _LAYERS = 4
 _STRIDE = 4
-
-
-class LaterLayer(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.input_layernorm = Norm(width)
-        self.self_attn = Attention(width, width)
-        self.post_attention_layernorm = Norm(width)
-        self.mlp = Mlp(width)
 
 
 class ParallelHead(nn.Module):
@@ -40,7 +31,7 @@ class ParallelHead(nn.Module):
         start, width = copy.deepcopy(serial), len(serial.norm.weight)
         self.fc, self.norm, self.lm_head = start.fc, start.norm, start.lm_head
         self.layers = nn.ModuleList(
-            [start.midlayer, *(LaterLayer(width) for _ in range(1, _LAYERS))]
+            [start.midlayer, *(Layer(width, sparse=False) for _ in range(1, _LAYERS))]
         )
         self.mask_hidden = nn.Parameter(torch.randn(3 * width))
         self.register_buffer("input_scale", start.input_scale)
