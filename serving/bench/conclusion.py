@@ -63,8 +63,10 @@ def _verdict(arm: str, cells: list[tuple[Cell, Estimate]]) -> str:
 
 
 def _outcome(speedup: Estimate) -> str:
-    if speedup.low > 1 or speedup.high < 1:
-        return "pays" if speedup.low > 1 else "loses"
+    if speedup.low > 1:
+        return "pays"
+    if speedup.high < 1:
+        return "loses"
     if max(speedup.high, 1 / speedup.low) > EVEN_WITHIN:
         return "is too noisy to judge"
     return "breaks even, within the noise,"
