@@ -185,7 +185,8 @@ def test_every_built_in_profile_passes_vllms_own_argument_parser():
         engine_command(load_profile(name, method=method, **extra), HERE)
         for name in built_in_profiles()
         for method in (*load_profile(name).drafts, "ngram", "none")
-        for extra in ({}, {"k_by_batch": {"1": 4, "2+": 0}, "kv_cache": "fp8"})
+        for later_k in [0 if method == "p-eagle" else 2]
+        for extra in ({}, {"k_by_batch": {"1": 4, "2+": later_k}, "kv_cache": "fp8"})
     ]
     offline = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
     run = subprocess.run(
