@@ -14,6 +14,7 @@ from specwatch.settings.slos import SloSettings
 
 REQUESTS_A_MINUTE = 600
 MONITOR = "monitor"
+HOSTILE = 'a"} or vector(1) # {{ .X }} <b>&%s \\ `é'
 
 
 @dataclass

@@ -1,0 +1,60 @@
+import pytest
+
+from specwatch.alerts.drift import alert_name
+from specwatch.catalogue import collector, monitor
+from specwatch.finding import DEFAULT_SEVERITIES
+from tests.support.rule_scenarios import HOSTILE, MONITOR, Fleet
+
+pytestmark = pytest.mark.servers
+
+
+@pytest.mark.parametrize(("verdict", "severity"), DEFAULT_SEVERITIES.items())
+def test_a_finding_fires_at_once_and_says_what_changed_when_and_where(expect, verdict, severity):
+    fleet = Fleet(deployment=HOSTILE)
+    fleet.finding(verdict, severity, 3, 6)
+    about = {"on": [MONITOR], "id": "f1"}
+    fleet.set(monitor.FINDING_DETAIL, 1, changed="target v1 -> v2", replicas="pod-1", **about)
+    fleet.set(monitor.FINDING_LENGTH_CHANGE, -0.234, **about)
+    fleet.set(monitor.FINDING_CHANGE_TIME, 1790000000.5, **about)
+    name = alert_name(verdict).removeprefix("Specwatch")
+    expect(
+        fleet,
+        {2: [], 3: [name], 5: [name], 6: []},
+        "Changed: target v1 -> v2. Acceptance length: -23% on like traffic. "
+        "Since 2026-09-21 14:13:20 +0000 UTC. On pod-1. ",
+        {"id": "f1", "verdict": verdict, "severity": severity},
+    )
+
+
+@pytest.mark.parametrize("away", ["down", "gone"])
+def test_a_page_outlasts_a_restart_of_the_monitor(expect, away):
+    fleet = Fleet()
+    fleet.finding("version_skew", "page", 1, 12)
+    getattr(fleet, away)([MONITOR], 4, 8)
+    expect(fleet, {minute: ["VersionSkew"] for minute in range(1, 12)} | {12: []})
+
+
+def test_an_acknowledged_finding_stays_firing_beside_its_inhibitor(expect):
+    fleet = Fleet()
+    fleet.finding("dead_draft", "page", 1, 8)
+    fleet.set(monitor.FINDING_ACKNOWLEDGED, 0, 1, 8, [MONITOR], id="f1")
+    fleet.set(monitor.FINDING_ACKNOWLEDGED, 1, 4, 8, [MONITOR], id="f1")
+    expect(fleet, {3: ["DeadDraft"], 4: ["DeadDraft", "FindingAcknowledged"], 8: []})
+
+
+def test_a_drift_page_is_the_only_word_of_the_slowness_that_it_causes(expect):
+    fleet = Fleet()
+    fleet.finding("version_skew", "page", 5, 50)
+    fleet.in_time("time_per_output_token", 0, 5, 50)
+    fleet.in_time("queue_wait", 0, 5, 50)
+    fleet.set(collector.QUEUE_WAIT_LIVE, 30, 5, 50)
+    fleet.set(collector.ACCEPTED_TOKENS, 0, 5, 50, batch="2-4")
+    during = {minute: ["VersionSkew"] for minute in range(5, 50, 4)}
+    expect(fleet, during | {minute: [] for minute in range(50, 130, 2)})
+
+
+def test_an_hour_old_drift_page_no_longer_hides_a_latency_page(expect):
+    fleet = Fleet()
+    fleet.finding("version_skew", "page", 1)
+    fleet.in_time("time_per_output_token", 0, 30)
+    expect(fleet, {62: ["VersionSkew"], 63: ["VersionSkew", "LatencyFastBurn"]})
