@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from specwatch.alerts import drift
 from specwatch.alerts.presence import MONITOR
 from specwatch.alerts.rule import DEPLOYMENT, THIS_DEPLOYMENT, Alert, examples, stays_under
-from specwatch.catalogue import collector, fleet, monitor, rules
+from specwatch.catalogue import collector, fleet, monitor, probes, rules
 from specwatch.catalogue.metric import BUILD_INFO
 from specwatch.promql import Scope
 
@@ -118,6 +118,7 @@ def _collectors_down(at: Scope) -> Alert:
 def tickets(at: Scope) -> Iterator[Alert]:
     yield from _lost_records(at)
     yield from _unjudged_traffic(at)
+    yield _probes_failing(at)
 
 
 def _lost_records(at: Scope) -> Iterator[Alert]:
@@ -261,6 +262,32 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         summary="Specwatch watches no deployment",
         description="For an hour no collector has been seen. "
         "See that collectors run, and that `alerting.selector` matches their series.",
+    )
+
+
+def _probes_failing(at: Scope) -> Alert:
+    """`specwatch_probes_usable` alone would fire for good on a busy engine with counters only."""
+
+    def failing(*matchers: str) -> str:
+        failed, ok = (at(probes.PROBES, f'result="{name}"', *matchers) for name in ("failed", "ok"))
+        return (
+            f"increase({failed}[30m]) > 0\n"
+            f"and increase({failed}[30m] offset 30m) > 0\n"
+            f"and ignoring (result) {at(probes.PROBES_USABLE, *matchers)} == 0\n"
+            f"unless ignoring (result) increase({ok}[1h]) > 0"
+        )
+
+    return Alert(
+        name="SpecwatchProbesFailing",
+        kind="blind",
+        severity="ticket",
+        expr=f"group by (deployment) (\n{failing()}\n)",
+        keep="15m",
+        explained_by=("SpecwatchEngineStalled", "SpecwatchEnginesDown", "SpecwatchQueueSaturated"),
+        aftermath="1h",
+        summary=f"{DEPLOYMENT}: the engine answers no probe, so drift may go unconfirmed",
+        description=f"Every probe has failed on {examples(failing(THIS_DEPLOYMENT), 'instance')}. "
+        "The collector's log says why: look for a missing SPECWATCH_UPSTREAM_TOKEN.",
     )
 
 

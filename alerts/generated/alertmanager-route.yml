@@ -91,7 +91,7 @@ inhibit_rules:
   - alertname="SpecwatchEngineStalled"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchProbesFailing"
   equal:
   - deployment
 - source_matchers:
@@ -105,7 +105,7 @@ inhibit_rules:
   - alertname="SpecwatchEnginesDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchStandbyUnusable|SpecwatchScalingSignalMissing"
+  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchStandbyUnusable|SpecwatchProbesFailing|SpecwatchScalingSignalMissing"
   equal:
   - deployment
 - source_matchers:

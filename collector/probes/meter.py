@@ -127,12 +127,15 @@ class ProbeMeter:
     async def _send(self, prompt: Prompt, ticket: str | None = None) -> Record:
         if self._pipeline.settings.tap and ticket is None:
             ticket, _ = self._new_ticket()  # the tap may connect before the probe ends
-        result = "failed"
+        # Both series start at 0, or Prometheus's `increase` would miss their first probes.
+        deployment = self._pipeline.state.deployment
+        ok, failed = (self._sent.labels(deployment, result) for result in ("ok", "failed"))
         try:
             record = await self._sender.send(prompt, self._engine(), ticket)
-            result = "ok"
-        finally:
-            self._sent.labels(self._pipeline.state.deployment, result).inc()
+        except CannotTell:
+            failed.inc()
+            raise
+        ok.inc()
         self._has_stats = record.tally() is not None
         return record
 

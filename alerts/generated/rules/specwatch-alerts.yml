@@ -653,6 +653,28 @@ groups:
       summary: Specwatch watches no deployment
       description: For an hour no collector has been seen. See that collectors run, and that `alerting.selector` matches their series.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchNothingWatched
+  - alert: SpecwatchProbesFailing
+    expr: |-
+      (
+        group by (deployment) (
+        increase(specwatch_probes_total{result="failed"}[30m]) > 0
+        and increase(specwatch_probes_total{result="failed"}[30m] offset 30m) > 0
+        and ignoring (result) specwatch_probes_usable == 0
+        unless ignoring (result) increase(specwatch_probes_total{result="ok"}[1h]) > 0
+        )
+      )
+      unless on (deployment) (
+        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchQueueSaturated", severity!="info", alertstate="firing"}[1h])
+        unless on (deployment) ALERTS{alertname="SpecwatchProbesFailing", alertstate="firing"}
+      )
+    keep_firing_for: 15m
+    labels:
+      kind: blind
+      severity: ticket
+    annotations:
+      summary: '{{ $labels.deployment }}: the engine answers no probe, so drift may go unconfirmed'
+      description: 'Every probe has failed on {{ range $i, $_ := printf "group by (instance) (increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m]) > 0\nand increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m] offset 30m) > 0\nand ignoring (result) specwatch_probes_usable{deployment=%q} == 0\nunless ignoring (result) increase(specwatch_probes_total{result=\"ok\", deployment=%q}[1h]) > 0)" $labels.deployment $labels.deployment $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m]) > 0\nand increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m] offset 30m) > 0\nand ignoring (result) specwatch_probes_usable{deployment=%q} == 0\nunless ignoring (result) increase(specwatch_probes_total{result=\"ok\", deployment=%q}[1h]) > 0)) - 3 > 0" $labels.deployment $labels.deployment $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. The collector''s log says why: look for a missing SPECWATCH_UPSTREAM_TOKEN.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchProbesFailing
   - alert: SpecwatchScalingSignalMissing
     expr: |-
       (

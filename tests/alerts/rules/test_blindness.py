@@ -1,6 +1,8 @@
+import math
+
 import pytest
 
-from specwatch.catalogue import collector, fallback, monitor
+from specwatch.catalogue import collector, fallback, monitor, probes
 from tests.support.rule_scenarios import MONITOR, Fleet
 
 pytestmark = pytest.mark.servers
@@ -126,6 +128,47 @@ def test_traffic_that_is_not_scored_is_a_ticket(expect):
     fleet = Fleet()
     fleet.set(monitor.UNSCORED, 0.7, on=[MONITOR])
     expect(fleet, {59: [], 60: ["TrafficUnscored"]}, "For an hour, 70%")
+
+
+def refused_probes(start, end=math.inf):
+    """A round an hour. On pod-1 it fails for a time, and is retried every 5 minutes."""
+    fleet = Fleet()
+    fleet.set(probes.PROBES, lambda minute: 32 * (minute % 60 == 4), result="ok")
+    fleet.set(probes.PROBES, 0, result="failed")
+    fleet.set(probes.PROBES_USABLE, 1)
+    fleet.set(probes.PROBES_USABLE, 0, start, end, ["pod-1"])
+    fleet.set(probes.PROBES, 0, start, end, ["pod-1"], result="ok")
+    fleet.set(probes.PROBES, 32, end, end + 1, ["pod-1"], result="ok")
+    fleet.set(probes.PROBES, lambda m: int(m % 5 == 4), start, end, ["pod-1"], result="failed")
+    return fleet
+
+
+def test_probes_that_an_engine_keeps_refusing_are_a_ticket_until_one_is_answered(expect):
+    expect(
+        refused_probes(0, 50),
+        {33: [], 34: ["ProbesFailing"], 64: ["ProbesFailing"], 66: []},
+        "Every probe has failed on pod-1",
+    )
+
+
+def test_probes_that_fail_for_a_while_or_beside_good_ones_are_quiet(expect):
+    fleet = refused_probes(0, 25)
+    fleet.set(probes.PROBES, 1, on=["pod-0"], result="failed")
+    expect(fleet, {minute: [] for minute in range(0, 130, 2)})
+
+
+def test_probes_that_are_answered_but_cannot_be_measured_are_quiet(expect):
+    fleet = Fleet()
+    fleet.set(probes.PROBES_USABLE, 0)
+    fleet.set(probes.PROBES, 0.2, result="ok")
+    fleet.set(probes.PROBES, 0.1, result="failed")
+    expect(fleet, {70: []})
+
+
+def test_a_stalled_engine_is_no_ticket_for_its_probes_too(expect):
+    fleet = refused_probes(0)
+    fleet.set(collector.ENGINE_STALLED, 600, on=["pod-1"])
+    expect(fleet, {45: ["EngineStalled"]})
 
 
 def test_a_baseline_that_is_never_learned_is_a_ticket(expect):

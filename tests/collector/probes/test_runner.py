@@ -39,8 +39,9 @@ class Pod:
     def probes(self):
         return [record for record in self.shipped if record.probe]
 
-    def metric(self, name):
-        return metric(generate_latest(self.pipeline.registry).decode(), f"specwatch_{name}")
+    def metric(self, name, **labels):
+        page = generate_latest(self.pipeline.registry).decode()
+        return metric(page, f"specwatch_{name}", **labels)
 
     def order(self):
         for obey in self.pipeline.on_order:
@@ -180,7 +181,17 @@ async def test_an_engine_that_does_not_speculate_is_asked_only_a_few_times(pod):
 async def test_an_engine_that_fails_ends_the_round_at_once(pod):
     async with pod("counters", error_rate=1) as pod:
         assert "status 500" in (await pod.runner.report()).problem
-    assert pod.metric("probes_total") == 1
+    assert [pod.metric("probes_total", result=name) for name in ("failed", "ok")] == [1, 0]
+
+
+async def test_a_missing_api_key_keeps_showing_in_the_series_that_the_alert_reads(
+    pod, monkeypatch, caplog
+):
+    monkeypatch.setattr(runner_module, "_RETRY_S", 0.01)
+    async with pod("tap", {"first_round_s": 0}, api_key="secret") as pod:
+        await eventually(lambda: (pod.metric("probes_total", result="failed") or 0) > 2, "retries")
+    assert pod.metric("probes_total", result="ok") == pod.metric("probes_usable") == 0
+    assert caplog.text.count("probes cannot be used") == 1
 
 
 async def test_probes_that_are_switched_off_are_not_sent_for_a_gate_either(pod):
