@@ -70,6 +70,13 @@ Examples:
     help="Greedy outputs to compare with the baseline's.",
 )
 @click.option(
+    "--workload-prompts",
+    type=click.IntRange(0),
+    default=64,
+    metavar="N",
+    help="Of each workload, sent once more where only counters give its acceptance.",
+)
+@click.option(
     "--gpu-hour-price", type=click.FloatRange(0), metavar="USD", help="For all of an arm."
 )
 @click.option("--prices", type=_FILE, metavar="FILE", help="Hosted APIs' prices, to compare with.")

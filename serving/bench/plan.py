@@ -33,6 +33,7 @@ class Plan:
     temperature: float = 0.7
     ignore_eos: bool = False
     quality_prompts: int = 16
+    workload_prompts: int = 64
     seed: int = 0
     model: str | None = None
     token: str | None = None

@@ -14,6 +14,16 @@ class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
     """Accepted over drafted at each draft position."""
 
 
+class WorkloadPart(msgspec.Struct, kw_only=True):
+    """One workload's requests that succeeded, among the others of their cell."""
+
+    requests: int
+    e2e_p50_s: float | None
+    e2e_p99_s: float | None
+    speedup: Estimate | None = None
+    """Of time per token: workloads share their batches, so none has a throughput of its own."""
+
+
 class Cell(msgspec.Struct, kw_only=True):
     """One arm under one load. Figures are of the requests that succeeded."""
 
@@ -49,6 +59,8 @@ class Cell(msgspec.Struct, kw_only=True):
     """Over the baseline's: under 1 is better."""
     dollars_per_million_tokens: float | None = None
     errors: dict[str, int] = {}
+    by_workload: dict[str, WorkloadPart] = {}
+    """Empty when all prompts are of one workload."""
 
     @property
     def load(self) -> str:

@@ -15,13 +15,11 @@ from specwatch.prompts import Prompt
 from specwatch.serving.bench import acceptance, statistics
 from specwatch.serving.bench.arms import ArmSpec, reached
 from specwatch.serving.bench.plan import Load, Plan
-from specwatch.serving.bench.results import Arm, Cell, Results
+from specwatch.serving.bench.results import Acceptance, Arm, Cell, Results
 from specwatch.serving.bench.rounds import Round, run_round
 from specwatch.serving.bench.server import Answer, Ask, Server
 
-MAX_WORKLOADS = 12
 MAX_WARM_UP = 256
-WORKLOAD_REQUESTS = 64
 _SIDE_LOAD = Load(concurrency=8)
 _AS_CHAT = "A server has no /v1/completions, so every arm got its prompts as chat messages."
 
@@ -126,12 +124,12 @@ class Benchmark:
                 raise BadInput(f"arm {server.name} fails every request: {cause}{hint}")
 
     def _finish_cell(self, arm: str, load: Load) -> None:
-        rounds, baseline = self._rounds[arm, load], self._results.arms[0].name
+        rounds, first, seed = self._rounds[arm, load], self._results.arms[0].name, self._plan.seed
+        baseline = None if arm == first else self._rounds[first, load]
         cell = statistics.summarise(arm, load, rounds)
-        if arm != baseline:
-            cell.speedup, cell.e2e_p99_ratio = statistics.compare(
-                self._rounds[baseline, load], rounds, load, self._plan.seed
-            )
+        cell.by_workload = statistics.split_by_workload(baseline, rounds, seed)
+        if baseline:
+            cell.speedup, cell.e2e_p99_ratio = statistics.compare(baseline, rounds, load, seed)
         self._results.cells.append(cell)
         self._progress.finished(cell)
 
@@ -139,7 +137,7 @@ class Benchmark:
         """Counters know no workloads, so there each workload is run once more, alone."""
         rounds = [one for load in self._plan.loads for one in self._rounds[arm.name, load]]
         answers = [answer for one in rounds for answer in one.answers]
-        workloads = sorted(list(dict.fromkeys(a.workload for a in answers))[:MAX_WORKLOADS])
+        workloads = statistics.workloads_in(rounds)
         if acceptance.from_responses(answers):
             arm.acceptance_from = "responses"
         elif acceptance.from_counters(rounds):
@@ -152,13 +150,16 @@ class Benchmark:
             elif len(workloads) == 1:
                 found = acceptance.from_counters(rounds)
             else:
-                prompts = [p for p in self._prompts if p.workload == workload][:WORKLOAD_REQUESTS]
-                load = Load(max(_SIDE_LOAD.clients, *(load.clients for load in self._plan.loads)))
-                found = acceptance.from_counters(
-                    [await self._send(server, prompts, load, workload)]
-                )
+                found = await self._count_alone(server, workload)
             if found:
                 arm.acceptance_by_workload[workload] = found
+
+    async def _count_alone(self, server: Server, workload: str) -> Acceptance | None:
+        prompts = [p for p in self._prompts if p.workload == workload]
+        if not (prompts := prompts[: self._plan.workload_prompts]):
+            return None
+        load = Load(max(_SIDE_LOAD.clients, *(load.clients for load in self._plan.loads)))
+        return acceptance.from_counters([await self._send(server, prompts, load, workload)])
 
     async def _match_quality(self, server: Server, arm: Arm) -> None:
         """The baseline answers twice, in other batches, which shows how much rounding explains."""

@@ -12,7 +12,7 @@ from specwatch.features import repetition
 from specwatch.finding import Estimate
 from specwatch.serving.bench import acceptance
 from specwatch.serving.bench.plan import Load
-from specwatch.serving.bench.results import Agreement, Cell
+from specwatch.serving.bench.results import Agreement, Cell, WorkloadPart
 from specwatch.serving.bench.rounds import Round
 from specwatch.serving.bench.server import Answer
 
@@ -21,6 +21,7 @@ LOOPING_REPETITION = 0.5
 RESAMPLES = 1000
 MIN_PAIRS = 5
 MIN_ROUNDS = 3
+MAX_WORKLOADS = 12
 _Array = NDArray[np.float64]
 
 
@@ -93,6 +94,31 @@ def compare(
     by_round = np.array([_ratios(*pair) for pair in pairs])
     speedup, p99_ratio = map(_estimate, _ratios(*whole), np.array(draws).T, by_round.T)
     return speedup, p99_ratio
+
+
+def workloads_in(rounds: Sequence[Round]) -> list[str]:
+    """The first MAX_WORKLOADS that were sent."""
+    names = dict.fromkeys(answer.workload for one in rounds for answer in one.answers)
+    return sorted(list(names)[:MAX_WORKLOADS])
+
+
+def split_by_workload(
+    baseline: Sequence[Round] | None, arm: Sequence[Round], seed: int
+) -> dict[str, WorkloadPart]:
+    workloads, parts = workloads_in(arm), {}
+    for workload in workloads if len(workloads) > 1 else []:
+        rounds = _only(workload, arm)
+        durations = [a.duration_s for one in rounds for a in one.answers if not a.error]
+        p50, p99 = _p50_p99(durations)
+        parts[workload] = WorkloadPart(requests=len(durations), e2e_p50_s=p50, e2e_p99_s=p99)
+        if baseline:
+            parts[workload].speedup, _ = compare(_only(workload, baseline), rounds, Load(), seed)
+    return parts
+
+
+def _only(workload: str, rounds: Sequence[Round]) -> list[Round]:
+    parts = [Round([a for a in r.answers if a.workload == workload], r.seconds) for r in rounds]
+    return [part for part in parts if part.answers]
 
 
 def _table(one: Round, load: Load) -> _Array:

@@ -14,8 +14,8 @@ from specwatch.serving.lab.processes import HOST, Server, free_port, serving
 MODEL = "lab"
 K = 3
 PADDED_PARAMETERS = 6e9
-PADDED_EXPERT_PARAMETERS = 9.6e9
-"""Three servers of this size fit one H100."""
+PADDED_EXPERT_PARAMETERS = 8e9
+"""Four servers of either size fit one H100."""
 LOOPBACK_WORKER = "specwatch.serving.lab.loopback_worker.LoopbackWorker"
 NGRAM = {
     "method": "ngram",
@@ -23,6 +23,7 @@ NGRAM = {
     "prompt_lookup_min": 2,
     "prompt_lookup_max": 4,
 }
+SAMPLED = {"draft_sample_method": "probabilistic", "rejection_sample_method": "block"}
 VLLM_ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "VLLM_NO_USAGE_STATS": "1",
@@ -59,6 +60,7 @@ class Engine:
         self.server = Server(f"http://{HOST}:{self._port}", lab.http)
         self._lab = lab
         self._target = lab.scratch / name / "target"
+        self._process = contextlib.AsyncExitStack()
 
     @contextlib.asynccontextmanager
     async def running(self, setup: Setup) -> AsyncIterator[None]:
@@ -66,9 +68,14 @@ class Engine:
         command = [*self._lab.vllm, "serve", str(self._target), *self._flags(setup)]
         env = os.environ | VLLM_ENVIRONMENT | {**setup.env, "SPECWATCH_TAP": str(self.tap)}
         log = self._lab.results / f"vllm-{self.name}.log"
-        async with serving(self.server, "/health", command, env, log):
+        async with self._process as process:
+            await process.enter_async_context(serving(self.server, "/health", command, env, log))
             self._lab.log.info("%s serves %s", self.name, setup.target)
             yield
+
+    async def stop(self) -> None:
+        """Free its share of the GPU before `running` ends."""
+        await self._process.aclose()
 
     def _put_target_in_place(self, setup: Setup) -> None:
         source = self._lab.workspace.require(self._lab.workspace.target(setup.target))

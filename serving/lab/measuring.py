@@ -66,7 +66,8 @@ def prompts_to_measure(lab: Lab) -> list[Prompt]:
 @contextlib.asynccontextmanager
 async def estimating(lab: Lab, engines: Sequence[Engine]) -> AsyncIterator[dict[str, Sidecar]]:
     """The first engine does not speculate. Each other gets a sidecar that knows its step times."""
-    await run_bench(lab, "curve", engines[:1], prompts_to_learn_from(lab), _CURVE_REQUESTS)
+    prompts = as_one_workload(prompts_to_learn_from(lab))
+    await run_bench(lab, "curve", engines[:1], prompts, _CURVE_REQUESTS)
     curve = {"curve": str(_results_file(lab, "curve"))}
     settings = {"probes_enabled": "false", "payoff": json.dumps({MODEL: curve})}
     sidecars = {engine.name: Sidecar(lab, engine) for engine in engines[1:]}
@@ -141,6 +142,7 @@ async def run_bench(
     *,
     temperature: float = 0.7,
     quality_prompts: int = 0,
+    by_workload: bool = True,
 ) -> Results:
     """Its report goes into the folder `name`."""
     file, results = lab.scratch / f"{name}.jsonl", _results_file(lab, name)
@@ -153,6 +155,7 @@ async def run_bench(
         f"--concurrency={','.join(map(str, requests_by_clients))}",
         f"--requests={','.join(map(str, requests_by_clients.values()))}",
         f"--quality-prompts={quality_prompts}",
+        *([] if by_workload else ["--workload-prompts=0"]),
     )
     if output.status not in (0, 1):
         raise CannotTell(f"`specwatch bench` exited with {output.status}; see {lab.commands_log}")

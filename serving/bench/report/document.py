@@ -8,6 +8,7 @@ from specwatch.finding import Estimate
 from specwatch.serving.bench.conclusion import times
 from specwatch.serving.bench.report.plot import Plot, Point, Series
 from specwatch.serving.bench.results import Acceptance, Cell, Results
+from specwatch.serving.bench.statistics import P99_SAMPLES
 
 _ACCEPTANCE_COLUMNS = ("length", "rate", "alpha", "by position")
 
@@ -35,6 +36,7 @@ def sections(results: Results) -> list[Section]:
         _speed(results),
         Section("Warnings", points=results.warnings),
         _latency(results),
+        _workloads(results),
         _acceptance(results),
         _quality(results),
         _cost(results),
@@ -88,6 +90,28 @@ def _latency(results: Results) -> Section:
     ]
     table = Table(("load", "arm", *names), rows)
     return Section("Latency", "The table is in milliseconds.", plots=plots, tables=[table])
+
+
+def _workloads(results: Results) -> Section:
+    rows: list[tuple[str, ...]] = [
+        (
+            workload,
+            cell.load,
+            cell.arm,
+            times(part.speedup) if part.speedup else "-",
+            *map(_ms, (part.e2e_p50_s, part.e2e_p99_s)),
+            str(part.requests),
+        )
+        for cell in results.cells
+        for workload, part in cell.by_workload.items()
+    ]
+    header = ("workload", "load", "arm", "speed-up", "duration p50", "duration p99", "requests")
+    text = (
+        "The workloads ran mixed, so this speed-up is of time per token. Durations are in "
+        f"milliseconds; a p99 of under {P99_SAMPLES} requests is little more than the maximum."
+    )
+    table = Table(header, sorted(rows, key=lambda row: row[0]), text_columns=3)
+    return Section("By workload", text, tables=[table])
 
 
 def _acceptance(results: Results) -> Section:

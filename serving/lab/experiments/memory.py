@@ -1,21 +1,31 @@
 """Does the memory estimate of `specwatch serve --dry-run` agree with what vLLM finds on this GPU?
 
 vLLM runs that very command with random weights in the shapes of published models, so nothing is
-trained or downloaded. It is stopped as soon as it has logged its figures.
+trained or downloaded. It is stopped once it has logged its figures, or, where the fit is tight,
+once it has answered a request.
 """
 
+import contextlib
 import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
+import aiohttp
 import msgspec
 
 from specwatch.errors import CannotTell
 from specwatch.serving.lab.engine import LOOPBACK_WORKER, VLLM_ENVIRONMENT
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.processes import HOST, eventually, free_port, run_command, started
+from specwatch.serving.lab.processes import (
+    HOST,
+    Server,
+    eventually,
+    free_port,
+    run_command,
+    started,
+)
 from specwatch.serving.lab.sidecar import specwatch
 from specwatch.serving.preflight.memory import Fit
 from specwatch.serving.profiles.profile import load_profile
@@ -34,6 +44,8 @@ class Case(msgspec.Struct, frozen=True):
     config: dict[str, object]
     method: str = "eagle3"
     memory_share: float = 0.9
+    context: int | None = None
+    """Shorter than the profile's where the fit is tight. vLLM must then answer a request."""
 
 
 _QWEN = Case("qwen3-8b", "qwen3-8b", {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3"})
@@ -48,6 +60,7 @@ _LLAMA = Case(
     {"architectures": ["LlamaForCausalLM"], "model_type": "llama"},
     method="none",
     memory_share=0.98,
+    context=2048,
 )
 CASES_BY_GPU = {"H100": (_QWEN, _CODER), "H200": (_LLAMA, _QWEN)}
 
@@ -58,6 +71,7 @@ class Compared(msgspec.Struct, frozen=True, kw_only=True):
     weights_gib: float
     """As vLLM logged it."""
     kv_cache_gib: float
+    answered: bool | None = None
 
 
 class MemoryResult(Result, frozen=True, kw_only=True):
@@ -74,17 +88,7 @@ async def run(lab: Lab) -> MemoryResult:
     await lab.turns.wait_until_alone()  # vLLM would count what others allocate meanwhile
     cases = []
     for case in CASES_BY_GPU[gpu]:
-        plan = await _dry_run(lab, case)
-        weights_gib, kv_cache_gib = await _ask_vllm(lab, case.name, plan.engine)
-        estimate = next(fit for fit in plan.memory if fit.gpu == gpu)
-        cases.append(
-            Compared(
-                model=case.name,
-                estimate=estimate,
-                weights_gib=weights_gib,
-                kv_cache_gib=kv_cache_gib,
-            )
-        )
+        cases.append(await _compare(lab, case, gpu))
         lab.log.info("%s", cases[-1])
     return judge(cases)
 
@@ -101,6 +105,9 @@ def judge(cases: list[Compared]) -> MemoryResult:
         ):
             check = f"{case.model} on an {fit.gpu}, {what}: within {MAX_ERROR:.0%}"
             checks[check] = abs(ours - theirs) <= MAX_ERROR * abs(theirs)
+        if case.answered is not None:
+            check = f"{case.model} serves on an {fit.gpu} if the estimate says that it fits"
+            checks[check] = case.answered == fit.fits
     return MemoryResult(checks=checks, cases=cases)
 
 
@@ -113,7 +120,8 @@ def logged_gib(log: str) -> tuple[float, float] | None:
 def write_profile(case: Case, folder: Path) -> Path:
     profile = load_profile(case.profile)
     target: dict[str, Any] = profile.target_config | case.config
-    target |= {"dtype": "bfloat16", "max_position_embeddings": profile.max_model_len}
+    context = case.context or profile.max_model_len
+    target |= {"dtype": "bfloat16", "max_position_embeddings": context}
     target.pop("quantization_config", None)
     draft = {name: value for name, value in target.items() if not re.search("moe|expert", name)}
     draft |= {
@@ -143,27 +151,47 @@ async def _which_gpu(lab: Lab) -> str:
     raise CannotTell(f"the estimate is for an {' or an '.join(CASES_BY_GPU)}, and this is neither")
 
 
-async def _dry_run(lab: Lab, case: Case) -> _Plan:
-    profile, address = write_profile(case, lab.scratch / case.name), f"{HOST}:{free_port()}"
-    output = await specwatch(
-        lab, "serve", str(profile), "--address", address, "--dry-run", "--json"
+async def _compare(lab: Lab, case: Case, gpu: str) -> Compared:
+    address = f"{HOST}:{free_port()}"
+    plan = await _dry_run(lab, case, address)
+    command = [*lab.vllm, *plan.engine[1:], "--load-format=dummy", "--skip-tokenizer-init"]
+    command.append(f"--worker-cls={LOOPBACK_WORKER}")
+    # Only at this level does vLLM log what its overhead is made of.
+    env = os.environ | VLLM_ENVIRONMENT | {"VLLM_LOGGING_LEVEL": "DEBUG"}
+    log, server = lab.results / f"vllm-{case.name}.log", Server(f"http://{address}", lab.http)
+    log.unlink(missing_ok=True)
+    async with started(command, env, log) as child:
+
+        async def is_done() -> bool:
+            if child.returncode is not None:
+                return True
+            if case.context:
+                return await _answers(server)
+            return bool(logged_gib(log.read_text(errors="replace")))
+
+        await eventually(is_done, _START_S)
+        answered = await _answers(server) if case.context else None
+    if not (figures := logged_gib(log.read_text(errors="replace"))):
+        raise CannotTell(f"vLLM did not say what memory it has; see {log}")
+    return Compared(
+        model=case.name,
+        estimate=next(fit for fit in plan.memory if fit.gpu == gpu),
+        weights_gib=figures[0],
+        kv_cache_gib=figures[1],
+        answered=answered,
     )
+
+
+async def _dry_run(lab: Lab, case: Case, address: str) -> _Plan:
+    profile = str(write_profile(case, lab.scratch / case.name))
+    output = await specwatch(lab, "serve", profile, "--address", address, "--dry-run", "--json")
     if output.status:
         raise CannotTell(f"`specwatch serve` exited with {output.status}; see {lab.commands_log}")
     return msgspec.json.decode(output.stdout, type=_Plan)
 
 
-async def _ask_vllm(lab: Lab, name: str, engine: list[str]) -> tuple[float, float]:
-    command = [*lab.vllm, *engine[1:], "--load-format=dummy", "--skip-tokenizer-init"]
-    command.append(f"--worker-cls={LOOPBACK_WORKER}")
-    log = lab.results / f"vllm-{name}.log"
-    log.unlink(missing_ok=True)
-    async with started(command, os.environ | VLLM_ENVIRONMENT, log) as child:
-
-        async def has_said() -> bool:
-            return child.returncode is not None or bool(logged_gib(log.read_text(errors="replace")))
-
-        await eventually(has_said, _START_S)
-    if not (figures := logged_gib(log.read_text(errors="replace"))):
-        raise CannotTell(f"vLLM did not say what memory it has; see {log}")
-    return figures
+async def _answers(server: Server) -> bool:
+    with contextlib.suppress(aiohttp.ClientError):
+        await server.post("/v1/completions", {"prompt": [1] * 1000, "max_tokens": 8})
+        return True
+    return False

@@ -20,7 +20,7 @@ LEVELS = (0, 0.5, 2, 4, 8)
 
 They go this high since a small mixture bears much rerouting; docs/lab.md has the figures.
 """
-_BASELINE = Plan("baseline", EVEN, 3000, clients=128)
+_BASELINE = Plan("baseline", EVEN, 3000, clients=64)
 _NOISE = Plan("noise", EVEN, 2000, clients=64)
 
 
@@ -45,6 +45,7 @@ async def run(lab: Lab) -> RoutingResult:
     setup = Setup(
         target="moe",
         speculation=eagle3(lab, head="moe"),
+        max_batch=_BASELINE.clients,
         flags=("--worker-extension-cls", "specwatch.serving.lab.router_noise.RouterNoise"),
         env={"VLLM_SERVER_DEV_MODE": "1"},
     )

@@ -1,8 +1,10 @@
-"""Does the k for each batch size that Specwatch advises beat a fixed k, and reach 2.5x?
+"""Tune toward 2.5x: sample the drafts, then take the k that Specwatch advises for each load.
 
-The advice comes from a short run of the fixed k at temperature 0.7, on other prompts.
+The advice comes from a short pilot with k = 3 at temperature 0.7, on other prompts. Each advised k
+gets a server of its own, since before vLLM 0.32 one server cannot vary k at full speed.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -13,84 +15,135 @@ from specwatch.errors import CannotTell
 from specwatch.finding import Estimate
 from specwatch.serving.bench.results import Results
 from specwatch.serving.lab import measuring
-from specwatch.serving.lab.engine import Engine, eagle3
+from specwatch.serving.lab.engine import SAMPLED, Engine, K, Setup, eagle3
+from specwatch.serving.lab.fleet import together
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.measuring import Live, Speedup, cells_of, run_bench
+from specwatch.serving.lab.measuring import Live, Speedup, as_one_workload, cells_of, run_bench
 
-_PILOT_REQUESTS = {1: 24, 8: 64, 32: 192}
-_GREEDY_REQUESTS = {1: 15, 8: 96, 32: 384}
-
-Range = tuple[int, int, int]
-"""The first batch size, the last, and k."""
+_SHORT_REQUESTS = {1: 24, 8: 96, 32: 384}
+_GREEDY_REQUESTS = _SHORT_REQUESTS | {1: 15}
+_ROOM_FOR_ADVISED = 2
+# vLLM 0.26 would give the mixture its older model runner, and the dense target the newer.
+_PLAIN = replace(measuring.PLAIN, env={"VLLM_USE_V2_MODEL_RUNNER": "1"})
 
 
 class Tuned(msgspec.Struct, frozen=True, kw_only=True):
     temperature: float
     clients: int
+    advised_k: int
     fixed: Estimate | None
     """The speed-up over no speculation."""
     advised: Estimate | None
-    advised_over_fixed: Estimate
+    advised_over_fixed: Estimate | None
+    """None where the advice was to keep k."""
 
 
 class TuneResult(Result, frozen=True, kw_only=True):
-    advice: list[Range]
+    sampled_over_default: dict[int, Estimate | None]
+    """In the pilot, by the number of clients."""
     cells: list[Tuned]
     speedups: list[Speedup]
+    """The pilot's live estimate, beside what the fixed k then achieved."""
 
 
 async def run(lab: Lab, target: str) -> TuneResult:
-    plain = replace(measuring.PLAIN, target=target)
-    arms = {"none": plain, "fixed": replace(plain, speculation=eagle3(lab, head=target))}
-    prompts = measuring.prompts_to_measure(lab)
-    async with (
-        measuring.alone_with(lab, arms) as engines,
-        measuring.estimating(lab, engines) as sidecars,
-    ):
-        others = measuring.as_one_workload(measuring.prompts_to_learn_from(lab))
-        await run_bench(lab, "pilot", engines[1:], others, _PILOT_REQUESTS)
-        advice = ranges_from((await measuring.read_live(sidecars))["fixed"], plain.max_batch)
-        lab.log.info("advised: %s", advice)
+    plain = replace(_PLAIN, target=target)
 
-        speculation = eagle3(lab, max(1, *(k for _, _, k in advice)), head=target)
-        speculation["num_speculative_tokens_per_batch_size"] = advice
-        engines.append(Engine(lab, "advised"))
-        async with engines[-1].running(replace(plain, speculation=speculation)):
-            report = await run_bench(lab, "report", engines, prompts, measuring.REQUESTS_FOR_P99)
-            speedups = measuring.beside_estimates(report, await measuring.read_live(sidecars))
-            prompts = measuring.as_one_workload(prompts)
-            greedy = await run_bench(
-                lab, "greedy", engines, prompts, _GREEDY_REQUESTS, temperature=0
-            )
-    cells = compare(report) + compare(greedy)
-    checks = measuring.check_requests(report, greedy) | measuring.check_estimates(speedups)
-    checks["the advised k is nowhere surely slower than the fixed"] = all(
-        cell.advised_over_fixed.high >= 1 for cell in cells
-    )
-    return TuneResult(checks=checks, advice=advice, cells=cells, speedups=speedups)
+    def sampled(k: int) -> Setup:
+        return replace(plain, speculation=eagle3(lab, k, head=target) | SAMPLED)
+
+    default = replace(plain, speculation=eagle3(lab, head=target))
+    arms = {_arm(0): plain, _arm(K): sampled(K), "default": default}
+    async with measuring.alone_with(lab, arms) as (none, fixed, untuned):
+        pilot, live = await _pilot(lab, none, fixed, untuned)
+        await untuned.stop()
+        advice = advice_from(live)
+        lab.log.info("advised k, by clients: %s", advice)
+
+        reports = []
+        for ks in in_waves(advice):
+            advised = {k: Engine(lab, _arm(k)) for k in ks if k not in (0, K)}
+            async with together(engine.running(sampled(k)) for k, engine in advised.items()):
+                for k in ks:
+                    engines = [none, fixed, advised[k]] if k in advised else [none, fixed]
+                    reports += await _measure(lab, engines, [c for c in advice if advice[c] == k])
+    return judge(pilot, reports, advice, live)
 
 
-def ranges_from(live: Live, max_batch: int) -> list[Range]:
-    """The advice for a batch bucket holds until the next bucket that was tried."""
-    ks: dict[int, int] = {}
-    for clients in _PILOT_REQUESTS:
+def advice_from(live: Live) -> dict[int, int]:
+    """The k for each number of clients."""
+    advice = {}
+    for clients in _SHORT_REQUESTS:
         bucket = batch_bucket(clients)
         if (k := live.get((payoff.ADVISED_K.name, bucket))) is None:
             raise CannotTell(f"Specwatch advised no k for the batch bucket {bucket}")
-        ks[int(bucket.partition("-")[0])] = round(k)
-    lasts = [first - 1 for first in list(ks)[1:]] + [max_batch]
-    return [(first, last, k) for (first, k), last in zip(ks.items(), lasts, strict=True)]
+        advice[clients] = round(k)
+    return advice
 
 
-def compare(report: Results) -> list[Tuned]:
-    fixed, advised = cells_of(report, "fixed"), cells_of(report, "advised")
-    return [
-        Tuned(
-            temperature=report.temperature,
-            clients=clients,
-            fixed=fixed[clients].speedup,
-            advised=cell.speedup,
-            advised_over_fixed=measuring.throughput_ratio(cell, fixed[clients]),
+def in_waves(advice: Mapping[int, int]) -> list[list[int]]:
+    """The advised values of k, in groups whose servers fit the GPU together."""
+    new = sorted(set(advice.values()) - {0, K})
+    running = sorted(set(advice.values()) & {0, K})
+    return list(filter(None, [running + new[:_ROOM_FOR_ADVISED], new[_ROOM_FOR_ADVISED:]]))
+
+
+def judge(
+    pilot: Results, reports: Sequence[Results], advice: Mapping[int, int], live: Live
+) -> TuneResult:
+    cells = [cell for report in reports for cell in compare(report, advice)]
+    warm = [report for report in reports if report.temperature]
+    speedups = [s for report in warm for s in measuring.beside_estimates(report, {_arm(K): live})]
+    checks = measuring.check_requests(pilot, *reports) | measuring.check_estimates(speedups)
+    checks["the advised k is nowhere surely slower than the fixed"] = all(
+        cell.advised_over_fixed.high >= 1 for cell in cells if cell.advised_over_fixed
+    )
+    return TuneResult(
+        checks=checks,
+        sampled_over_default={n: cell.speedup for n, cell in cells_of(pilot, _arm(K)).items()},
+        cells=sorted(cells, key=lambda cell: (-cell.temperature, cell.clients)),
+        speedups=speedups,
+    )
+
+
+def compare(report: Results, advice: Mapping[int, int]) -> list[Tuned]:
+    cells = []
+    for clients, fixed in cells_of(report, _arm(K)).items():
+        k = advice[clients]
+        advised = cells_of(report, _arm(k))[clients]
+        cells.append(
+            Tuned(
+                temperature=report.temperature,
+                clients=clients,
+                advised_k=k,
+                fixed=fixed.speedup,
+                advised=advised.speedup,
+                advised_over_fixed=None if k == K else measuring.throughput_ratio(advised, fixed),
+            )
         )
-        for clients, cell in advised.items()
+    return cells
+
+
+async def _pilot(lab: Lab, none: Engine, fixed: Engine, untuned: Engine) -> tuple[Results, Live]:
+    prompts = as_one_workload(measuring.prompts_to_learn_from(lab))
+    async with measuring.estimating(lab, [none, fixed]) as sidecars:
+        pilot = await run_bench(lab, "pilot", [untuned, fixed], prompts, _SHORT_REQUESTS)
+        return pilot, (await measuring.read_live(sidecars))[fixed.name]
+
+
+async def _measure(lab: Lab, engines: Sequence[Engine], loads: Sequence[int]) -> list[Results]:
+    """At temperatures 0.7 and 0. Acceptance by workload is read once, under the most load."""
+    prompts, name = measuring.prompts_to_measure(lab), "-".join(map(str, loads))
+    full = {clients: measuring.REQUESTS_FOR_P99[clients] for clients in loads}
+    short = {clients: _GREEDY_REQUESTS[clients] for clients in loads}
+    by_workload = max(_SHORT_REQUESTS) in loads
+    return [
+        await run_bench(lab, f"report-{name}", engines, prompts, full, by_workload=by_workload),
+        await run_bench(
+            lab, f"greedy-{name}", engines, as_one_workload(prompts), short, temperature=0
+        ),
     ]
+
+
+def _arm(k: int) -> str:
+    return f"k{k}" if k else "none"

@@ -89,6 +89,8 @@ class _Training:
         self._batches = Batches(workspace.tokens, recipe.rows)
 
     def run(self, families: Collection[str]) -> Iterator[Trained]:
+        if "moe" in families:
+            yield self._pair("moe", self._recipe.moe_depth, sparse=True)[2]
         if set(families) - {"moe"}:
             v1, head, trained = self._pair("v1", self._recipe.depth, sparse=False)
             yield trained
@@ -96,8 +98,6 @@ class _Training:
                 yield self._parallel_head(v1, head)
             if "skewed" in families:
                 yield from self._later_versions(v1, head)
-        if "moe" in families:
-            yield self._pair("moe", self._recipe.moe_depth, sparse=True)[2]
 
     def _pair(self, name: str, depth: int, sparse: bool) -> tuple[Target, Head, Trained]:
         recipe, workspace = self._recipe, self._workspace

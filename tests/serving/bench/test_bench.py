@@ -165,6 +165,10 @@ def test_a_whole_run_on_replay_engines(cli, processes, tmp_path):
     for workload in ("chat", "code", "math"):
         alphas = [arm["acceptance_by_workload"][workload]["alpha"] for arm in (eagle3, skewed)]
         assert 0 < min(alphas) <= max(alphas) < 1
+    parts = results["cells"][1]["by_workload"]
+    assert sorted(parts) == ["chat", "code", "math"]
+    assert sum(part["requests"] for part in parts.values()) == 16
+    assert "## By workload" in (tmp_path / "report.md").read_text()
     assert min(arm["agreement"]["identical_ratio"] for arm in (none, eagle3)) > 0.5
     assert skewed["agreement"]["identical_ratio"] < 0.2
     cell = results["cells"][0]

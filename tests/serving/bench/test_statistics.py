@@ -69,6 +69,19 @@ def test_in_an_open_loop_the_speedup_is_of_latency():
     assert (speedup.value, p99_ratio.value) == pytest.approx((3, 1 / 3))
 
 
+def test_a_cell_is_split_by_workload_even_where_a_round_lacks_one():
+    def rounds(code_s, prose_s):
+        code, prose = answer(code_s), answer(prose_s)
+        code.workload, prose.workload = "code", "prose"
+        return [one_client([code, prose] * 5), one_client([code] * 3)]
+
+    parts = statistics.split_by_workload(rounds(3, 3), rounds(1, 2), 0)
+    found = {name: (p.requests, p.e2e_p50_s, p.speedup.value) for name, p in parts.items()}
+    assert found == {"code": (8, 1, pytest.approx(3)), "prose": (5, 2, pytest.approx(1.5))}
+    assert statistics.split_by_workload(None, rounds(1, 2), 0)["code"].speedup is None
+    assert statistics.split_by_workload(None, [one_client([answer(1)])], 0) == {}
+
+
 def test_agreement_counts_identical_outputs_and_shared_starts():
     found = statistics.agreement(
         [answer(1, text="abcd")] * 2, [answer(1, text="abcd"), answer(1, text="abxy")]

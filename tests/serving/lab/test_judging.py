@@ -37,24 +37,34 @@ def report(rounds_by_arm_and_clients):
     return Results(specwatch_version="0", started_at=0, cells=cells, **plan)
 
 
-def test_advice_becomes_ranges_that_cover_every_batch_size():
+def test_advice_is_read_from_each_loads_batch_bucket():
     live = {(ADVISED_K.name, bucket): k for bucket, k in (("1", 6), ("5-8", 4), ("17-32", 0))}
-    assert tune.ranges_from(live, max_batch=32) == [(1, 4, 6), (5, 16, 4), (17, 32, 0)]
+    assert tune.advice_from(live) == {1: 6, 8: 4, 32: 0}
 
     del live[ADVISED_K.name, "5-8"]
     with pytest.raises(CannotTell, match="no k for the batch bucket 5-8"):
-        tune.ranges_from(live, max_batch=32)
+        tune.advice_from(live)
+
+
+@pytest.mark.parametrize(
+    ("ks", "waves"),
+    [((6, 5, 3), [[3, 5, 6]]), ((6, 5, 4), [[4, 5], [6]]), ((3, 3, 0), [[0, 3]])],
+)
+def test_no_more_than_two_advised_servers_run_at_once(ks, waves):
+    assert tune.in_waves(dict(zip((1, 8, 32), ks, strict=True))) == waves
 
 
 def test_advised_and_fixed_are_compared_round_by_round():
-    [cell] = tune.compare(report({("fixed", 1): [100, 200, 300], ("advised", 1): [110, 221, 329]}))
-    ratio = cell.advised_over_fixed
+    rounds = {("k3", 1): [100, 200, 300], ("k6", 1): [110, 221, 329], ("k3", 8): [1, 2, 3]}
+    changed, kept = tune.compare(report(rounds), {1: 6, 8: 3})
+    ratio = changed.advised_over_fixed
     assert 1.08 < ratio.low < ratio.value == pytest.approx(1.1) and ratio.high < 1.12
+    assert kept.advised_over_fixed is None
 
 
 def test_two_rounds_give_no_interval():
     with pytest.raises(CannotTell, match="too few rounds"):
-        tune.compare(report({("fixed", 1): [100, 200], ("advised", 1): [110, 220]}))
+        tune.compare(report({("k3", 1): [100, 200], ("k6", 1): [110, 220]}), {1: 6})
 
 
 def test_the_experiments_ask_for_enough_requests_to_have_an_interval():
