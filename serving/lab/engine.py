@@ -6,9 +6,10 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from specwatch.serving.lab.lab import Lab
-from specwatch.serving.lab.padding import pad_target
+from specwatch.serving.lab.padding import padded_copy
 from specwatch.serving.lab.processes import HOST, Server, free_port, serving
 
 MODEL = "lab"
@@ -51,7 +52,7 @@ def eagle3(lab: Lab, k: int = K, head: str = "v1") -> dict[str, object]:
 
 
 class Engine:
-    """Keeps its port, its tap's socket and its target's path from one start to the next."""
+    """Keeps its port, its tap's socket and a small target's path from one start to the next."""
 
     def __init__(self, lab: Lab, name: str) -> None:
         self.name = name
@@ -64,8 +65,7 @@ class Engine:
 
     @contextlib.asynccontextmanager
     async def running(self, setup: Setup) -> AsyncIterator[None]:
-        self._put_target_in_place(setup)
-        command = [*self._lab.vllm, "serve", str(self._target), *self._flags(setup)]
+        command = [*self._lab.vllm, "serve", str(self._place_target(setup)), *self._flags(setup)]
         env = os.environ | VLLM_ENVIRONMENT | {**setup.env, "SPECWATCH_TAP": str(self.tap)}
         log = self._lab.results / f"vllm-{self.name}.log"
         async with self._process as process:
@@ -77,14 +77,14 @@ class Engine:
         """Free its share of the GPU before `running` ends."""
         await self._process.aclose()
 
-    def _put_target_in_place(self, setup: Setup) -> None:
+    def _place_target(self, setup: Setup) -> Path:
         source = self._lab.workspace.require(self._lab.workspace.target(setup.target))
-        shutil.rmtree(self._target, ignore_errors=True)
         if setup.padded:
             size = PADDED_EXPERT_PARAMETERS if setup.target == "moe" else PADDED_PARAMETERS
-            pad_target(source, self._target, size)
-        else:
-            shutil.copytree(source, self._target, copy_function=os.link)
+            return padded_copy(source, size)
+        shutil.rmtree(self._target, ignore_errors=True)
+        shutil.copytree(source, self._target, copy_function=os.link)
+        return self._target
 
     def _flags(self, setup: Setup) -> list[str]:
         flags = {
@@ -95,7 +95,9 @@ class Engine:
             "max-num-seqs": setup.max_batch,
             "max-num-batched-tokens": max(2048, 32 * setup.max_batch),
             # With the cache's size given, vLLM does not profile the GPU, so it can share it.
-            "kv-cache-memory-bytes": setup.max_batch * 32 * 2**20,
+            "kv-cache-memory-bytes": setup.max_batch
+            * (18 if setup.target == "moe" else 32)
+            * 2**20,
             "gpu-memory-utilization": 0.05,
         }
         if setup.speculation:

@@ -18,6 +18,18 @@ _WIDTH_STEP = 2048
 _WIDENED_AXIS = {"gate_proj": 0, "up_proj": 0, "down_proj": 1}
 
 
+def padded_copy(source: Path, parameters: float) -> Path:
+    """It is kept, since deleting a file with so many holes can take half a minute."""
+    weights = "model.safetensors"
+    copy = source.with_name(f"{source.name}-padded")
+    if not copy.exists() or (copy / weights).stat().st_mtime <= (source / weights).stat().st_mtime:
+        unfinished = copy.with_suffix(".part")
+        pad_target(source, unfinished, parameters)
+        shutil.rmtree(copy, ignore_errors=True)
+        unfinished.rename(copy)
+    return copy
+
+
 def pad_target(source: Path, destination: Path, parameters: float) -> None:
     """Copy a 16-bit checkpoint, giving its MLPs or experts at least this many parameters."""
     config = json.loads((source / "config.json").read_text())

@@ -12,7 +12,9 @@ GPUS_GIB = {"H100": 79.2, "H200": 139.8}
 """What CUDA offers a process, which is a little less than the card's name says."""
 _HALF_BYTES = 2
 _STEP_TOKENS = 8192  # vLLM's max_num_batched_tokens on these cards
-_FIXED_OVERHEAD_BYTES = 1.5 * GIB  # CUDA graphs, the sampler and library workspaces
+# These two are fitted to vLLM's log for Llama 3.3 70B on an H200.
+_GRAPH_BYTES_PER_LAYER = 0.025 * GIB
+_FIXED_OVERHEAD_BYTES = 0.37 * GIB  # library workspaces, and vLLM's own margin
 
 
 class Fit(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,8 +93,7 @@ def fits(
     # With more GPUs than key-value heads, each GPU keeps a copy of one head.
     cache_shards = min(gpus, target.kv_heads or gpus)
     token_bytes = sum(m.cache_values_per_token for m in models) * cache_value_bytes / cache_shards
-    activations = _STEP_TOKENS * (4 * size.hidden + 3 * size.mlp / gpus) * _HALF_BYTES
-    overhead = activations + _FIXED_OVERHEAD_BYTES
+    overhead = _overhead_bytes(size, gpus)
 
     def fit(gpu: str) -> Fit:
         budget = GPUS_GIB[gpu] * GIB * memory_share
@@ -110,6 +111,14 @@ def fits(
         )
 
     return [fit(gpu) for gpu in GPUS_GIB]
+
+
+def _overhead_bytes(size: _Sizes, gpus: int) -> float:
+    step = _STEP_TOKENS * (4 * size.hidden + 3 * size.mlp / gpus)
+    # vLLM reserves the peak of its first step, in which the compiler may copy the embedding.
+    compiling = size.hidden * (size.vocabulary / gpus + 2 * _STEP_TOKENS)
+    graphs = size.layers * _GRAPH_BYTES_PER_LAYER
+    return max(step, compiling) * _HALF_BYTES + graphs + _FIXED_OVERHEAD_BYTES
 
 
 def _sizes(shape: Transformer) -> _Sizes:

@@ -33,7 +33,8 @@ from specwatch.serving.profiles.profile import load_profile
 MAX_ERROR = 0.1
 _START_S = 600
 _WEIGHTS = re.compile(r"Model loading took ([\d.]+) GiB")
-_KV_CACHE = re.compile(r"Available KV cache memory: (-?[\d.]+) GiB")
+# Not "Available KV cache memory", which before vLLM 0.29 may leave no room for CUDA graphs.
+_KV_CACHE = re.compile(r"\((-?[\d.]+) GiB\) to fit into requested memory")
 
 
 class Case(msgspec.Struct, frozen=True):
@@ -156,11 +157,9 @@ async def _compare(lab: Lab, case: Case, gpu: str) -> Compared:
     plan = await _dry_run(lab, case, address)
     command = [*lab.vllm, *plan.engine[1:], "--load-format=dummy", "--skip-tokenizer-init"]
     command.append(f"--worker-cls={LOOPBACK_WORKER}")
-    # Only at this level does vLLM log what its overhead is made of.
-    env = os.environ | VLLM_ENVIRONMENT | {"VLLM_LOGGING_LEVEL": "DEBUG"}
     log, server = lab.results / f"vllm-{case.name}.log", Server(f"http://{address}", lab.http)
     log.unlink(missing_ok=True)
-    async with started(command, env, log) as child:
+    async with started(command, os.environ | VLLM_ENVIRONMENT, log) as child:
 
         async def is_done() -> bool:
             if child.returncode is not None:

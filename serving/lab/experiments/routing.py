@@ -15,7 +15,7 @@ from specwatch.serving.lab.phases import Opened, Phase, Plan, check_counts, loca
 from specwatch.serving.lab.processes import Server
 from specwatch.serving.lab.traffic import EVEN, Traffic
 
-LEVELS = (0, 0.5, 2, 4, 8)
+LEVELS = (0, 0.5, 1, 2, 4, 16)
 """The spread of the noise, over that of a router's weights.
 
 They go this high since a small mixture bears much rerouting; docs/lab.md has the figures.

@@ -1,4 +1,4 @@
-"""Tune toward 2.5x: sample the drafts, then take the k that Specwatch advises for each load.
+"""Tune toward 2.5x: sample the drafts, and take the k that Specwatch advises for each load.
 
 The advice comes from a short pilot with k = 3 at temperature 0.7, on other prompts. Each advised k
 gets a server of its own, since before vLLM 0.32 one server cannot vary k at full speed.
@@ -16,13 +16,13 @@ from specwatch.finding import Estimate
 from specwatch.serving.bench.results import Results
 from specwatch.serving.lab import measuring
 from specwatch.serving.lab.engine import SAMPLED, Engine, K, Setup, eagle3
-from specwatch.serving.lab.fleet import together
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.measuring import Live, Speedup, as_one_workload, cells_of, run_bench
 
-_SHORT_REQUESTS = {1: 24, 8: 96, 32: 384}
-_GREEDY_REQUESTS = _SHORT_REQUESTS | {1: 15}
-_ROOM_FOR_ADVISED = 2
+_PILOT_REQUESTS = {1: 32, 8: 96, 32: 256}
+_GREEDY_REQUESTS = {1: 15, 8: 96, 32: 384}
+_DEEPEST = 2 * K
+"""No more can be advised. It mostly is, so its server starts with the others."""
 # vLLM 0.26 would give the mixture its older model runner, and the dense target the newer.
 _PLAIN = replace(measuring.PLAIN, env={"VLLM_USE_V2_MODEL_RUNNER": "1"})
 
@@ -39,8 +39,6 @@ class Tuned(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class TuneResult(Result, frozen=True, kw_only=True):
-    sampled_over_default: dict[int, Estimate | None]
-    """In the pilot, by the number of clients."""
     cells: list[Tuned]
     speedups: list[Speedup]
     """The pilot's live estimate, beside what the fixed k then achieved."""
@@ -52,28 +50,31 @@ async def run(lab: Lab, target: str) -> TuneResult:
     def sampled(k: int) -> Setup:
         return replace(plain, speculation=eagle3(lab, k, head=target) | SAMPLED)
 
-    default = replace(plain, speculation=eagle3(lab, head=target))
-    arms = {_arm(0): plain, _arm(K): sampled(K), "default": default}
-    async with measuring.alone_with(lab, arms) as (none, fixed, untuned):
-        pilot, live = await _pilot(lab, none, fixed, untuned)
-        await untuned.stop()
+    arms = {_arm(0): plain, _arm(K): sampled(K), _arm(_DEEPEST): sampled(_DEEPEST)}
+    async with measuring.alone_with(lab, arms) as (none, fixed, deepest):
+        live = await _pilot(lab, none, fixed)
         advice = advice_from(live)
         lab.log.info("advised k, by clients: %s", advice)
 
         reports = []
-        for ks in in_waves(advice):
-            advised = {k: Engine(lab, _arm(k)) for k in ks if k not in (0, K)}
-            async with together(engine.running(sampled(k)) for k, engine in advised.items()):
-                for k in ks:
-                    engines = [none, fixed, advised[k]] if k in advised else [none, fixed]
-                    reports += await _measure(lab, engines, [c for c in advice if advice[c] == k])
-    return judge(pilot, reports, advice, live)
+        for k in sorted(set(advice.values()), reverse=True):
+            loads = [clients for clients in advice if advice[clients] == k]
+            if k in (0, K):
+                reports += await _measure(lab, [none, fixed], loads)
+            elif k == _DEEPEST:
+                reports += await _measure(lab, [none, fixed, deepest], loads)
+            else:
+                await deepest.stop()
+                advised = Engine(lab, _arm(k))
+                async with advised.running(sampled(k)):
+                    reports += await _measure(lab, [none, fixed, advised], loads)
+    return judge(reports, advice, live)
 
 
 def advice_from(live: Live) -> dict[int, int]:
     """The k for each number of clients."""
     advice = {}
-    for clients in _SHORT_REQUESTS:
+    for clients in _PILOT_REQUESTS:
         bucket = batch_bucket(clients)
         if (k := live.get((payoff.ADVISED_K.name, bucket))) is None:
             raise CannotTell(f"Specwatch advised no k for the batch bucket {bucket}")
@@ -81,29 +82,16 @@ def advice_from(live: Live) -> dict[int, int]:
     return advice
 
 
-def in_waves(advice: Mapping[int, int]) -> list[list[int]]:
-    """The advised values of k, in groups whose servers fit the GPU together."""
-    new = sorted(set(advice.values()) - {0, K})
-    running = sorted(set(advice.values()) & {0, K})
-    return list(filter(None, [running + new[:_ROOM_FOR_ADVISED], new[_ROOM_FOR_ADVISED:]]))
-
-
-def judge(
-    pilot: Results, reports: Sequence[Results], advice: Mapping[int, int], live: Live
-) -> TuneResult:
+def judge(reports: Sequence[Results], advice: Mapping[int, int], live: Live) -> TuneResult:
     cells = [cell for report in reports for cell in compare(report, advice)]
     warm = [report for report in reports if report.temperature]
     speedups = [s for report in warm for s in measuring.beside_estimates(report, {_arm(K): live})]
-    checks = measuring.check_requests(pilot, *reports) | measuring.check_estimates(speedups)
+    checks = measuring.check_requests(*reports) | measuring.check_estimates(speedups)
     checks["the advised k is nowhere surely slower than the fixed"] = all(
         cell.advised_over_fixed.high >= 1 for cell in cells if cell.advised_over_fixed
     )
-    return TuneResult(
-        checks=checks,
-        sampled_over_default={n: cell.speedup for n, cell in cells_of(pilot, _arm(K)).items()},
-        cells=sorted(cells, key=lambda cell: (-cell.temperature, cell.clients)),
-        speedups=speedups,
-    )
+    cells.sort(key=lambda cell: (-cell.temperature, cell.clients))
+    return TuneResult(checks=checks, cells=cells, speedups=speedups)
 
 
 def compare(report: Results, advice: Mapping[int, int]) -> list[Tuned]:
@@ -124,11 +112,11 @@ def compare(report: Results, advice: Mapping[int, int]) -> list[Tuned]:
     return cells
 
 
-async def _pilot(lab: Lab, none: Engine, fixed: Engine, untuned: Engine) -> tuple[Results, Live]:
+async def _pilot(lab: Lab, none: Engine, fixed: Engine) -> Live:
     prompts = as_one_workload(measuring.prompts_to_learn_from(lab))
     async with measuring.estimating(lab, [none, fixed]) as sidecars:
-        pilot = await run_bench(lab, "pilot", [untuned, fixed], prompts, _SHORT_REQUESTS)
-        return pilot, (await measuring.read_live(sidecars))[fixed.name]
+        await run_bench(lab, "pilot", [fixed], prompts, _PILOT_REQUESTS)
+        return (await measuring.read_live(sidecars))[fixed.name]
 
 
 async def _measure(lab: Lab, engines: Sequence[Engine], loads: Sequence[int]) -> list[Results]:
@@ -136,7 +124,7 @@ async def _measure(lab: Lab, engines: Sequence[Engine], loads: Sequence[int]) ->
     prompts, name = measuring.prompts_to_measure(lab), "-".join(map(str, loads))
     full = {clients: measuring.REQUESTS_FOR_P99[clients] for clients in loads}
     short = {clients: _GREEDY_REQUESTS[clients] for clients in loads}
-    by_workload = max(_SHORT_REQUESTS) in loads
+    by_workload = max(_PILOT_REQUESTS) in loads
     return [
         await run_bench(lab, f"report-{name}", engines, prompts, full, by_workload=by_workload),
         await run_bench(

@@ -80,6 +80,7 @@ def train_all(
     for trained in _Training(workspace, recipe).run(families):
         log.info("%s", trained)
         report.append(trained)
+        torch.cuda.empty_cache()  # leaves room for servers that start meanwhile
     workspace.training_report.write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
 
 
@@ -89,15 +90,15 @@ class _Training:
         self._batches = Batches(workspace.tokens, recipe.rows)
 
     def run(self, families: Collection[str]) -> Iterator[Trained]:
-        if "moe" in families:
-            yield self._pair("moe", self._recipe.moe_depth, sparse=True)[2]
         if set(families) - {"moe"}:
             v1, head, trained = self._pair("v1", self._recipe.depth, sparse=False)
             yield trained
-            if "parallel" in families:
-                yield self._parallel_head(v1, head)
-            if "skewed" in families:
-                yield from self._later_versions(v1, head)
+        if "moe" in families:
+            yield self._pair("moe", self._recipe.moe_depth, sparse=True)[2]
+        if "parallel" in families:
+            yield self._parallel_head(v1, head)
+        if "skewed" in families:
+            yield from self._later_versions(v1, head)
 
     def _pair(self, name: str, depth: int, sparse: bool) -> tuple[Target, Head, Trained]:
         recipe, workspace = self._recipe, self._workspace
@@ -112,7 +113,7 @@ class _Training:
         return target, head, examine((name, target), (name, head), self._batches, fitted)
 
     def _parallel_head(self, v1: Target, serial: Head) -> Trained:
-        head, budget = ParallelHead(serial).to(DEVICE), Budget(seconds=self._recipe.head_s)
+        head, budget = ParallelHead(serial).to(DEVICE), Budget(seconds=2 * self._recipe.head_s)
         fitted = fit(head, lambda: parallel_loss(head, v1, self._tokens()), budget)
         save_parallel_head(head, self._workspace.head("v1-parallel"))
         return examine(("v1", v1), ("v1-parallel", head), self._batches, fitted)

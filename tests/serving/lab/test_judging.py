@@ -46,14 +46,6 @@ def test_advice_is_read_from_each_loads_batch_bucket():
         tune.advice_from(live)
 
 
-@pytest.mark.parametrize(
-    ("ks", "waves"),
-    [((6, 5, 3), [[3, 5, 6]]), ((6, 5, 4), [[4, 5], [6]]), ((3, 3, 0), [[0, 3]])],
-)
-def test_no_more_than_two_advised_servers_run_at_once(ks, waves):
-    assert tune.in_waves(dict(zip((1, 8, 32), ks, strict=True))) == waves
-
-
 def test_advised_and_fixed_are_compared_round_by_round():
     rounds = {("k3", 1): [100, 200, 300], ("k6", 1): [110, 221, 329], ("k3", 8): [1, 2, 3]}
     changed, kept = tune.compare(report(rounds), {1: 6, 8: 3})
@@ -116,7 +108,8 @@ def test_routing_noise_must_page_unaided_and_only_when_there_is_some(pages, iden
 def test_vllms_memory_is_read_from_the_log_of_either_model_runner(weights):
     log = f"INFO [model_runner.py:306] Model loading {weights} seconds\n"
     assert memory.logged_gib(log) is None
-    assert memory.logged_gib(log + "INFO Available KV cache memory: -0.25 GiB\n") == (15.5, -0.25)
+    log += "`--kv-cache-memory=-268435456` (-0.25 GiB) to fit into requested memory, or (2.0 GiB)"
+    assert memory.logged_gib(log) == (15.5, -0.25)
 
 
 def test_a_small_cache_can_be_far_off_while_all_else_is_close():

@@ -1,11 +1,12 @@
 import json
+import os
 import struct
 
 import numpy as np
 import pytest
 
 from specwatch.errors import BadInput
-from specwatch.serving.lab.padding import pad_target
+from specwatch.serving.lab.padding import pad_target, padded_copy
 
 SHAPES = {
     "model.layers.0.mlp.down_proj.weight": (4, 6),
@@ -60,3 +61,16 @@ def test_padding_to_fewer_parameters_is_refused(tmp_path):
     wide = write_checkpoint(tmp_path / "wide", intermediate_size=5000)
     with pytest.raises(BadInput, match="already has more than 100 parameters"):
         pad_target(wide, tmp_path / "padded", parameters=100)
+
+
+def test_a_padded_copy_is_kept_until_its_target_is_trained_again(tmp_path):
+    small = write_checkpoint(tmp_path / "small")
+    os.utime(small / "model.safetensors", (1, 1))
+    weights = padded_copy(small, 30_000) / "model.safetensors"
+    os.utime(weights, (2, 2))
+    padded_copy(small, 30_000)
+    assert weights.stat().st_mtime == 2
+
+    os.utime(small / "model.safetensors", (3, 3))
+    padded_copy(small, 30_000)
+    assert weights.stat().st_mtime > 3
