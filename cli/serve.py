@@ -19,7 +19,12 @@ from specwatch.network import Address, listen_on, parse_address
 from specwatch.serving.launch import engine_version, find_engine
 from specwatch.serving.preflight.compatibility import Report
 from specwatch.serving.preflight.memory import Fit
-from specwatch.serving.profiles.command import engine_command
+from specwatch.serving.profiles.command import (
+    depends_on_version,
+    engine_command,
+    engine_environment,
+    version_notes,
+)
 from specwatch.serving.profiles.plan import check_profile, estimate_memory
 from specwatch.serving.profiles.profile import (
     Engine,
@@ -90,7 +95,7 @@ def command(
     settings = load_settings(config, admin=admin, monitor=monitor)
     profile = load_profile(source, **overrides)
     profile = msgspec.structs.replace(profile, arguments=profile.arguments + arguments)
-    if profile.method == "p-eagle" and profile.engine == "vllm":
+    if depends_on_version(profile):
         version = version or engine_version("vllm")
     clients = parse_address(address, "--address")
     with tempfile.TemporaryDirectory(prefix="specwatch-") as folder:
@@ -104,6 +109,8 @@ def command(
         if report and report.verdict == "incompatible":
             ctx.exit(1)
         if not dry_run:
+            for note in version_notes(profile, version):
+                click.echo(f"specwatch: {note}", err=True)
             ctx.exit(_run(launch, Path(folder), clients, settings))
 
 
@@ -128,7 +135,7 @@ def _plan_launch(
     }
     sidecar = ["specwatch", "collect" if settings.monitor else "up"]
     sidecar += [word for flag, value in flags.items() if value for word in (flag, value)]
-    environment = {} if relayed else {"SPECWATCH_TAP": tap}
+    environment = {} if relayed else {"SPECWATCH_TAP": tap} | engine_environment(profile, version)
     other = profile.falling_back_to(settings.fallback.method)
     fallback = engine_command(other, engine, version) if other else None
     return Launch(engine_command(profile, engine, version), environment, sidecar, relayed, fallback)
@@ -168,9 +175,7 @@ def _run(launch: Launch, folder: Path, clients: Address, settings: Settings) -> 
 def _print_plan(
     profile: Profile, launch: Launch, report: Report | None, version: str | None, as_json: bool
 ) -> None:
-    notes = []
-    if profile.method == "p-eagle" and not version:
-        notes.append("P-EAGLE needs vLLM 0.33 or older. On later releases use DFlash instead.")
+    notes = version_notes(profile, version)
     try:
         fits = estimate_memory(profile)
     except (CannotTell, BadInput) as error:

@@ -19,7 +19,11 @@ from specwatch.network import (
     without_credentials,
 )
 from specwatch.serving.launch import child_process, engine_version, find_engine
-from specwatch.serving.profiles.command import engine_command
+from specwatch.serving.profiles.command import (
+    depends_on_version,
+    engine_command,
+    engine_environment,
+)
 from specwatch.serving.profiles.profile import Method, Profile, load_profile
 
 START_TIMEOUT_S = 3600  # it may download the weights first
@@ -62,11 +66,12 @@ async def reached(arm: ArmSpec, session: aiohttp.ClientSession, logs: Path) -> A
         return
     with listen_on(Address("127.0.0.1", 0), "--arm") as probe:
         address = bound_address(probe)
-    version = engine_version(profile.engine) if profile.method == "p-eagle" else None
+    version = engine_version(profile.engine) if depends_on_version(profile) else None
     program, *arguments = engine_command(profile, address, version)
+    env = engine_environment(profile, version)
     log_path = logs / f"engine-{re.sub(r'[^A-Za-z0-9.-]', '_', arm.name)}.log"
     with log_path.open("wb") as log:
-        async with child_process([find_engine(program), *arguments], log=log) as engine:
+        async with child_process([find_engine(program), *arguments], env, log) as engine:
             for _ in range(2 * START_TIMEOUT_S):
                 if engine.returncode is not None:
                     break

@@ -31,11 +31,18 @@ def conclude(results: Results) -> list[str]:
         reached = "was not reached"
     else:
         reached = "was reached" if best.low >= GOAL else "was reached, though not beyond the noise"
-    return [
-        *lines,
+    goal = (
         f"{GOAL}× {reached}: the best against {results.arms[0].name} is {times(best)}, "
-        f"by {cell.arm} at {cell.load}.",
-    ]
+        f"by {cell.arm} at {cell.load}."
+    )
+    if _is_flattered(cell):
+        goal += f" But {cell.looping_ratio:.0%} of those outputs loop, which is easy to draft."
+    return [*lines, goal]
+
+
+def _is_flattered(cell: Cell) -> bool:
+    """An engine may speculate without saying so, but the baseline is taken not to."""
+    return (cell.looping_ratio or 0) > MUCH_LOOPING and bool(cell.acceptance or cell.speedup)
 
 
 def times(estimate: Estimate) -> str:
@@ -117,7 +124,7 @@ def _cell_warnings(cells: list[Cell]) -> Iterator[str]:
             c for c in cells if c.speedup and c.rounds < MIN_ROUNDS
         ],
         "Over a tenth of the outputs loop, which flatters acceptance": [
-            c for c in cells if (c.looping_ratio or 0) > MUCH_LOOPING
+            c for c in cells if _is_flattered(c)
         ],
     }
     for text, hit in checks.items():

@@ -24,7 +24,6 @@ NGRAM = {
     "prompt_lookup_min": 2,
     "prompt_lookup_max": 4,
 }
-SAMPLED = {"draft_sample_method": "probabilistic", "rejection_sample_method": "block"}
 VLLM_ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "VLLM_NO_USAGE_STATS": "1",

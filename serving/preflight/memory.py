@@ -10,8 +10,8 @@ from specwatch.serving.preflight.shapes import Draft, Quantisation, Transformer
 GIB = 2**30
 GPUS_GIB = {"H100": 79.2, "H200": 139.8}
 """What CUDA offers a process, which is a little less than the card's name says."""
-_HALF_BYTES = 2
-_STEP_TOKENS = 8192  # vLLM's max_num_batched_tokens on these cards
+_HALF_BYTES, _FLOAT_BYTES = 2, 4
+_STEP_TOKENS, _REQUESTS = 8192, 1024  # the most that vLLM puts in a step on these cards
 # These two are fitted to vLLM's log for Llama 3.3 70B on an H200.
 _GRAPH_BYTES_PER_LAYER = 0.025 * GIB
 _FIXED_OVERHEAD_BYTES = 0.37 * GIB  # library workspaces, and vLLM's own margin
@@ -87,13 +87,15 @@ def fits(
     memory_share: float,
     context: int,
     cache_value_bytes: int,
+    sampled_k: int = 0,
 ) -> list[Fit]:
+    """With sampled drafts, vLLM keeps the logits of `sampled_k` of them for every request."""
     size = _sizes(target)
     weights = sum(model.weights_bytes for model in models) / gpus
     # With more GPUs than key-value heads, each GPU keeps a copy of one head.
     cache_shards = min(gpus, target.kv_heads or gpus)
     token_bytes = sum(m.cache_values_per_token for m in models) * cache_value_bytes / cache_shards
-    overhead = _overhead_bytes(size, gpus)
+    overhead = _overhead_bytes(size, gpus) + _REQUESTS * sampled_k * size.vocabulary * _FLOAT_BYTES
 
     def fit(gpu: str) -> Fit:
         budget = GPUS_GIB[gpu] * GIB * memory_share

@@ -9,6 +9,8 @@ from specwatch.network import Address
 from specwatch.serving.profiles.profile import Profile
 
 LAST_WITH_P_EAGLE = (0, 33)
+FIRST_WITH_FAST_K_BY_BATCH = (0, 32)
+SAMPLED_DRAFTS = {"draft_sample_method": "probabilistic", "rejection_sample_method": "block"}
 _NGRAM_WINDOW = {"prompt_lookup_min": 2, "prompt_lookup_max": 4}
 _SGLANG_ALGORITHMS = {"eagle3": "EAGLE3", "dflash": "DFLASH", "ngram": "NGRAM"}
 
@@ -24,6 +26,33 @@ def engine_command(profile: Profile, address: Address, version: str | None = Non
         "--quantization": profile.quantization,
     }
     return [*command, *_words(flags), *profile.arguments]
+
+
+def engine_environment(profile: Profile, version: str | None) -> dict[str, str]:
+    """Before 0.32, vLLM's newer model runner crashes at its start if an EAGLE head's k varies."""
+    if version and _varies_eagles_k(profile) and _release(version) < FIRST_WITH_FAST_K_BY_BATCH:
+        return {"VLLM_USE_V2_MODEL_RUNNER": "0"}
+    return {}
+
+
+def depends_on_version(profile: Profile) -> bool:
+    """Asking an engine for its version can take a while."""
+    return profile.engine == "vllm" and (profile.method == "p-eagle" or _varies_eagles_k(profile))
+
+
+def version_notes(profile: Profile, version: str | None) -> list[str]:
+    if profile.method == "p-eagle" and not version:
+        return ["P-EAGLE needs vLLM 0.33 or older. On later releases use DFlash instead."]
+    if engine_environment(profile, version) or (_varies_eagles_k(profile) and not version):
+        return [
+            "Before vLLM 0.32, `k_by_batch` needs the older model runner "
+            "(VLLM_USE_V2_MODEL_RUNNER=0) and loses full CUDA graphs, so one --k may be faster."
+        ]
+    return []
+
+
+def _varies_eagles_k(profile: Profile) -> bool:
+    return profile.method == "eagle3" and bool({*profile.k_by_batch.values()} - {profile.largest_k})
 
 
 def speculative_config(profile: Profile, version: str | None = None) -> dict[str, object] | None:
@@ -42,7 +71,7 @@ def speculative_config(profile: Profile, version: str | None = None) -> dict[str
     config["num_speculative_tokens"] = profile.largest_k
     if ranges := profile.k_ranges():
         config["num_speculative_tokens_per_batch_size"] = ranges
-    return config
+    return config | SAMPLED_DRAFTS if profile.sample_drafts else config
 
 
 def _vllm(profile: Profile, version: str | None) -> list[str]:

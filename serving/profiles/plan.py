@@ -51,6 +51,7 @@ def estimate_memory(profile: Profile) -> list[memory.Fit]:
         memory_share=profile.memory_share,
         context=context,
         cache_value_bytes=1 if profile.kv_cache == "fp8" else 2,
+        sampled_k=profile.largest_k if profile.sample_drafts else 0,
     )
 
 

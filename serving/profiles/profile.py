@@ -32,6 +32,7 @@ class Profile(Section, frozen=True, kw_only=True):
     sglang_drafts: dict[Method, str] = {}
     k: Annotated[int, Meta(ge=1, le=64)] | None = None
     k_by_batch: dict[str, _K] = {}
+    sample_drafts: bool = False
     max_model_len: Annotated[int, Meta(ge=1)] | None = None
     gpus: Annotated[int, Meta(ge=1, le=64)] = 1
     memory_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
@@ -48,6 +49,8 @@ class Profile(Section, frozen=True, kw_only=True):
                 f"set `draft`, or use one of the methods {others}"
             )
         self.k_ranges()
+        if self.sample_drafts and (self.engine, self.method) != ("vllm", "eagle3"):
+            raise ValueError("`sample_drafts` is for eagle3 on vLLM")
         if self.method == "p-eagle" and set(self.k_by_batch.values()) - {0, self.largest_k}:
             raise ValueError(
                 "vLLM starts with P-EAGLE and a varying k, but crashes at the first step with a "
@@ -72,7 +75,7 @@ class Profile(Section, frozen=True, kw_only=True):
         """None where there is nothing to fall back from."""
         if self.method in (method, "none"):
             return None
-        return replace(self, method=method, draft=None, k=None, k_by_batch={})
+        return replace(self, method=method, draft=None, k=None, k_by_batch={}, sample_drafts=False)
 
     def k_ranges(self) -> list[tuple[int, int, int]]:
         """`k_by_batch` as (first batch, last batch, k)."""
@@ -106,7 +109,7 @@ def load_profile(source: str, **overrides: object) -> Profile:
     origins[()] = source
     given = {name: value for name, value in overrides.items() if value is not None}
     if given.get("method") not in (None, values.get("method", "eagle3")):
-        for name in ("draft", "k", "k_by_batch"):
+        for name in ("draft", "k", "k_by_batch", "sample_drafts"):
             values.pop(name, None)  # they were meant for the profile's own method
     if "k" in given:
         values.pop("k_by_batch", None)

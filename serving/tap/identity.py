@@ -11,6 +11,7 @@ from specwatch.serving.tap.weights import DIGEST_CHARS, digest_weights
 from specwatch.tap_messages import Hello
 
 _HUB_SNAPSHOT = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})(/.+)?$")
+_SAMPLING_DEFAULTS = {"draft_sample_method": "greedy", "rejection_sample_method": "standard"}
 
 
 def identify(config: Any, engine_version: str) -> Hello:
@@ -33,9 +34,13 @@ def identify(config: Any, engine_version: str) -> Hello:
 
 
 def _method(speculation: Any) -> str:
-    """vLLM calls P-EAGLE `eagle3`, but it accepts less at later positions, and that is no skew."""
+    """With the settings that move acceptance, since a change of those is no skew."""
     parallel = speculation.method == "eagle3" and getattr(speculation, "parallel_drafting", False)
-    return "p-eagle" if parallel else str(speculation.method)
+    parts = ["p-eagle" if parallel else speculation.method]
+    for setting, default in _SAMPLING_DEFAULTS.items():
+        if (value := getattr(speculation, setting, default)) != default:
+            parts.append(value)
+    return "+".join(map(str, parts))
 
 
 def model_version(model: Any) -> str:

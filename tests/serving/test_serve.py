@@ -70,6 +70,30 @@ def test_k_by_batch_size(plan, profile):
     assert "--speculative-config" not in plan(path, "--method", "none")["engine"]
 
 
+@pytest.mark.parametrize(
+    ("ks", "version", "older_runner"),
+    [("1: 6, 2+: 3", "0.31.0", True), ("1: 6, 2+: 3", "0.32.0", False), ("1+: 3", "0.26.0", False)],
+)
+def test_a_varying_k_avoids_the_model_runner_that_it_crashes(
+    plan, profile, ks, version, older_runner
+):
+    path = profile(f"target: a/b\ndraft: a/c\nk_by_batch: {{{ks}}}")
+    planned = plan(path, "--engine-version", version)
+    assert planned["env"].get("VLLM_USE_V2_MODEL_RUNNER") == ("0" if older_runner else None)
+    assert any("older model runner" in note for note in planned["notes"]) == older_runner
+
+
+def test_sampled_drafts_take_memory_and_stay_with_their_method(plan, profile):
+    config = json.dumps(load_profile("qwen3-8b").target_config)
+    text = f"target: a/b\ndraft: a/c\nmax_model_len: 4096\ntarget_config: {config}\n"
+    usual, sampled = plan(profile(text)), plan(path := profile(text + "sample_drafts: true"))
+    assert speculation(sampled)["draft_sample_method"] == "probabilistic"
+    assert speculation(sampled)["rejection_sample_method"] == "block"
+    more_gib = sampled["memory"][0]["overhead_gib"] - usual["memory"][0]["overhead_gib"]
+    assert more_gib == pytest.approx(1.7, abs=0.11)
+    assert "probabilistic" not in str(sampled["fallback"]) + str(plan(path, "--method", "ngram"))
+
+
 def test_p_eagle_runs_up_to_vllm_0_33_and_then_points_to_dflash(plan, cli):
     flags = ("--method", "p-eagle", "--engine-version")
     assert speculation(plan("gpt-oss-120b", *flags, "0.33.1"))["parallel_drafting"] is True
@@ -89,6 +113,7 @@ def test_p_eagle_may_stop_at_large_batches(plan, profile):
         ("target: a/b\nmetod: none", "profile.yaml:2: unknown key `metod`; did you mean `method`?"),
         ("target: a/b\nmethod: eagel3", ":2: unknown value `eagel3` in `method`; did you mean"),
         ("target: a/b", "no eagle3 draft is named for vllm"),
+        ("target: a/b\nmethod: ngram\nsample_drafts: true", "is for eagle3 on vLLM"),
         ("method: none", "missing required field `target`"),
         ("target: a/b\nmethod: ngram\nk_by_batch: {1-4: 3, 6+: 1}", "an overlap at batch 5"),
         ("target: a/b\nmethod: p-eagle\ndraft: c/d\nk_by_batch: {1-4: 7, 5+: 3}", "but crashes"),
@@ -188,6 +213,7 @@ def test_every_built_in_profile_passes_vllms_own_argument_parser():
         for later_k in [0 if method == "p-eagle" else 2]
         for extra in ({}, {"k_by_batch": {"1": 4, "2+": later_k}, "kv_cache": "fp8"})
     ]
+    commands.append(engine_command(load_profile("qwen3-8b", sample_drafts=True), HERE))
     offline = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
     run = subprocess.run(
         [python, "-c", PARSE],

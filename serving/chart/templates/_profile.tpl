@@ -13,7 +13,7 @@ A profile as vLLM's arguments. A test holds this equal to what `specwatch serve`
 {{- end }}
 {{- range rest . }}
   {{- if and .method (ne .method $profile.method) }}
-    {{- $profile = omit $profile "draft" "k" "k_by_batch" }}
+    {{- $profile = omit $profile "draft" "k" "k_by_batch" "sample_drafts" }}
   {{- end }}
   {{- if .k }}{{ $profile = omit $profile "k_by_batch" }}{{ end }}
   {{- range $key, $value := . }}{{ $_ := set $profile $key $value }}{{ end }}
@@ -32,6 +32,10 @@ A profile as vLLM's arguments. A test holds this equal to what `specwatch serve`
 {{- end }}
 {{- if eq .method "p-eagle" }}
   {{- $config = merge (dict "method" "eagle3" "parallel_drafting" true) $config }}
+{{- end }}
+{{- if .sample_drafts }}
+  {{- if ne .method "eagle3" }}{{ fail "sample_drafts is for eagle3" }}{{ end }}
+  {{- $config = merge $config (dict "draft_sample_method" "probabilistic" "rejection_sample_method" "block") }}
 {{- end }}
 {{- $byFirst := dict }}
 {{- range $batches, $k := .k_by_batch }}

@@ -15,9 +15,10 @@ from specwatch.errors import CannotTell
 from specwatch.finding import Estimate
 from specwatch.serving.bench.results import Results
 from specwatch.serving.lab import measuring
-from specwatch.serving.lab.engine import SAMPLED, Engine, K, Setup, eagle3
+from specwatch.serving.lab.engine import Engine, K, Setup, eagle3
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.measuring import Live, Speedup, as_one_workload, cells_of, run_bench
+from specwatch.serving.profiles.command import SAMPLED_DRAFTS
 
 _PILOT_REQUESTS = {1: 32, 8: 96, 32: 256}
 _GREEDY_REQUESTS = {1: 15, 8: 96, 32: 384}
@@ -48,7 +49,7 @@ async def run(lab: Lab, target: str) -> TuneResult:
     plain = replace(_PLAIN, target=target)
 
     def sampled(k: int) -> Setup:
-        return replace(plain, speculation=eagle3(lab, k, head=target) | SAMPLED)
+        return replace(plain, speculation=eagle3(lab, k, head=target) | SAMPLED_DRAFTS)
 
     arms = {_arm(0): plain, _arm(K): sampled(K), _arm(_DEEPEST): sampled(_DEEPEST)}
     async with measuring.alone_with(lab, arms) as (none, fixed, deepest):

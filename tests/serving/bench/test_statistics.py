@@ -125,6 +125,18 @@ def test_the_conclusion_owns_up_to_few_samples_and_few_rounds(few):
     assert ("p99 is worse" in verdict, "too few rounds" in verdict) == (not few, few)
 
 
+def test_a_best_figure_from_looping_outputs_says_so_in_the_conclusion():
+    assert "But 73% of those" in conclude(results_with((4, 3, 5), looping_ratio=0.73))[-1]
+    assert "loop" not in conclude(results_with((4, 3, 5), looping_ratio=0.08))[-1]
+
+
+def test_looping_flatters_only_an_arm_that_speculates():
+    results = results_with((4, 3, 5), looping_ratio=0.5)
+    assert "flatters" in " ".join(warn(results))
+    results.cells[0].speedup = None
+    assert "flatters" not in " ".join(warn(results))
+
+
 def test_a_busy_load_generator_says_so():
     def complains(share):
         return "bottleneck" in " ".join(warn(results_with((1, 1, 1), generator_cpu_ratio=share)))

@@ -59,6 +59,7 @@ def test_each_profile_and_method_gives_the_same_command_or_is_refused_by_both(pr
     [
         {"k": 5, "draft": "/models/a: b #c", "name": "on"},
         {"k_by_batch": {"1": 5, "2-9": 3, "10-32": 2, "33+": 0}},
+        {"sample_drafts": True},
         {"gpus": 4, "quantization": "fp8", "kv_cache": "fp8", "memory_share": 0.85},
         {"target": "ours/tuned", "max_model_len": 1_048_576, "arguments": ["--seed", "7"]},
     ],
@@ -76,3 +77,12 @@ def test_the_standby_keeps_the_engines_model_but_not_its_depth(standby):
         "standby": {"enabled": True, "overrides": standby},
     }
     assert by_chart(values, "standby") == by_serve("qwen3-8b", gpus=2, **standby)
+
+
+def test_an_ngram_standby_does_not_sample_drafts():
+    values = {
+        "engine": {"overrides": {"sample_drafts": True}},
+        "collector": {"relay": True},
+        "standby": {"enabled": True, "overrides": {"method": "ngram"}},
+    }
+    assert by_chart(values, "standby") == by_serve("qwen3-8b", method="ngram")

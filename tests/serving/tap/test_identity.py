@@ -130,6 +130,25 @@ def test_parallel_eagle_is_a_method_of_its_own(tmp_path, method, parallel, repor
     assert identify(vllm_config(model_config(tmp_path), speculation), "0.26.0").method == reported
 
 
+@pytest.mark.parametrize(
+    ("drafts", "verification", "reported"),
+    [
+        ("greedy", "standard", "eagle3"),
+        ("probabilistic", "block", "eagle3+probabilistic+block"),
+        ("greedy", "synthetic", "eagle3+synthetic"),
+    ],
+)
+def test_another_way_of_sampling_is_another_method(tmp_path, drafts, verification, reported):
+    speculation = SimpleNamespace(
+        method="eagle3",
+        draft_sample_method=drafts,
+        rejection_sample_method=verification,
+        num_speculative_tokens=3,
+        draft_model_config=None,
+    )
+    assert identify(vllm_config(model_config(tmp_path), speculation), "0.26.0").method == reported
+
+
 def test_without_speculation_there_is_no_method(tmp_path):
     hello = identify(vllm_config(model_config(tmp_path)), "0.35.0")
     assert (hello.method, hello.k, hello.draft) == (None, None, None)
