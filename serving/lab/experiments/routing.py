@@ -18,7 +18,7 @@ from specwatch.serving.lab.traffic import EVEN, Traffic
 LEVELS = (0, 0.5, 1, 2, 4, 16)
 """The spread of the noise, over that of a router's weights.
 
-They go this high since a small mixture bears much rerouting; docs/lab.md has the figures.
+They go this high since a small mixture bears much rerouting; docs/benchmarks.md has the figures.
 """
 _BASELINE = Plan("baseline", EVEN, 3000, clients=64)
 _NOISE = Plan("noise", EVEN, 2000, clients=64)
