@@ -36,16 +36,16 @@ def test_tiny_training_writes_every_model_and_the_target_learns(tmp_path):
     pairs = json.loads(models.training_report.read_text())
     assert [(pair["target"], pair["head"]) for pair in pairs] == [
         ("v1", "v1"),
+        ("moe", "moe"),
         ("v1", "v1-parallel"),
         *[(version, "v1") for version in ("v2-subtle", "v2-mild", "v2-strong")],
         ("v2-strong", "v2-strong"),
-        ("moe", "moe"),
     ]
     folders = [
         folder for p in pairs for folder in (models.target(p["target"]), models.head(p["head"]))
     ]
     assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 9
-    assert pairs[-2]["loss"]["prose"] < pairs[0]["loss"]["prose"]
+    assert pairs[-1]["loss"]["prose"] < pairs[0]["loss"]["prose"]
     assert {prompt.workload for prompt in models.read_prompts()} == set(WORKLOADS)
 
 
