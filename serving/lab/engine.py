@@ -16,7 +16,8 @@ MODEL = "lab"
 K = 3
 PADDED_PARAMETERS = 6e9
 PADDED_EXPERT_PARAMETERS = 8e9
-"""Four servers of either size fit one H100."""
+_CACHE_BYTES_PER_REQUEST = 32 * 2**20
+_MOE_CACHE_BYTES_PER_REQUEST = 18 * 2**20  # it has fewer layers
 LOOPBACK_WORKER = "specwatch.serving.lab.loopback_worker.LoopbackWorker"
 NGRAM = {
     "method": "ngram",
@@ -86,6 +87,7 @@ class Engine:
         return self._target
 
     def _flags(self, setup: Setup) -> list[str]:
+        cache = _MOE_CACHE_BYTES_PER_REQUEST if setup.target == "moe" else _CACHE_BYTES_PER_REQUEST
         flags = {
             "served-model-name": MODEL,
             "host": HOST,
@@ -94,9 +96,7 @@ class Engine:
             "max-num-seqs": setup.max_batch,
             "max-num-batched-tokens": max(2048, 32 * setup.max_batch),
             # With the cache's size given, vLLM does not profile the GPU, so it can share it.
-            "kv-cache-memory-bytes": setup.max_batch
-            * (18 if setup.target == "moe" else 32)
-            * 2**20,
+            "kv-cache-memory-bytes": setup.max_batch * cache,
             "gpu-memory-utilization": 0.05,
         }
         if setup.speculation:

@@ -17,6 +17,8 @@ DEFAULT_K = {"eagle3": 3, "p-eagle": 7, "dflash": 7, "ngram": 3, "none": 0}
 LARGEST_BATCH = 4096
 _BUILT_IN = Path(__file__).parent
 _BATCH_RANGE = re.compile(r"(\d{1,4})(?:-(\d{1,4})|(\+))?")
+_METHODS_OWN: dict[str, Any] = {"draft": None, "k": None, "k_by_batch": {}, "sample_drafts": False}
+"""The keys that are meant for a profile's own method, with their defaults."""
 _K = Annotated[int, Meta(ge=0, le=64)]
 
 
@@ -75,7 +77,7 @@ class Profile(Section, frozen=True, kw_only=True):
         """None where there is nothing to fall back from."""
         if self.method in (method, "none"):
             return None
-        return replace(self, method=method, draft=None, k=None, k_by_batch={}, sample_drafts=False)
+        return replace(self, method=method, **_METHODS_OWN)
 
     def k_ranges(self) -> list[tuple[int, int, int]]:
         """`k_by_batch` as (first batch, last batch, k)."""
@@ -109,8 +111,8 @@ def load_profile(source: str, **overrides: object) -> Profile:
     origins[()] = source
     given = {name: value for name, value in overrides.items() if value is not None}
     if given.get("method") not in (None, values.get("method", "eagle3")):
-        for name in ("draft", "k", "k_by_batch", "sample_drafts"):
-            values.pop(name, None)  # they were meant for the profile's own method
+        for name in _METHODS_OWN:
+            values.pop(name, None)
     if "k" in given:
         values.pop("k_by_batch", None)
     origins |= {(name,): f"--{name.replace('_', '-')}" for name in given}

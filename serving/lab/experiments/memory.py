@@ -168,8 +168,7 @@ async def _compare(lab: Lab, case: Case, gpu: str) -> Compared:
                 return await _answers(server)
             return bool(logged_gib(log.read_text(errors="replace")))
 
-        await eventually(is_done, _START_S)
-        answered = await _answers(server) if case.context else None
+        succeeded = await eventually(is_done, _START_S) and child.returncode is None
     if not (figures := logged_gib(log.read_text(errors="replace"))):
         raise CannotTell(f"vLLM did not say what memory it has; see {log}")
     return Compared(
@@ -177,7 +176,7 @@ async def _compare(lab: Lab, case: Case, gpu: str) -> Compared:
         estimate=next(fit for fit in plan.memory if fit.gpu == gpu),
         weights_gib=figures[0],
         kv_cache_gib=figures[1],
-        answered=answered,
+        answered=succeeded if case.context else None,
     )
 
 

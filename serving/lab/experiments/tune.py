@@ -23,7 +23,7 @@ from specwatch.serving.profiles.command import SAMPLED_DRAFTS
 _PILOT_REQUESTS = {1: 32, 8: 96, 32: 256}
 _GREEDY_REQUESTS = {1: 15, 8: 96, 32: 384}
 _DEEPEST = 2 * K
-"""No more can be advised. It mostly is, so its server starts with the others."""
+"""The largest k that can be advised. It is a likely one, so its server starts with the others."""
 # vLLM 0.26 would give the mixture its older model runner, and the dense target the newer.
 _PLAIN = replace(measuring.PLAIN, env={"VLLM_USE_V2_MODEL_RUNNER": "1"})
 
