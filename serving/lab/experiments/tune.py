@@ -1,7 +1,8 @@
 """Tune toward 2.5x: sample the drafts, and take the k that Specwatch advises for each load.
 
 The advice comes from a short pilot with k = 3 at temperature 0.7, on other prompts. Each advised k
-gets a server of its own, since before vLLM 0.32 one server cannot vary k at full speed.
+gets a server of its own, since before vLLM 0.32 one server cannot vary k at full speed. Advice to
+keep k can be wrong too, so there k = 3 is also run against k = 6.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from specwatch.catalogue import payoff
 from specwatch.catalogue.labels import batch_bucket
 from specwatch.errors import CannotTell
 from specwatch.finding import Estimate
+from specwatch.monitor.payoff.estimate import WORTH_A_CHANGE
 from specwatch.serving.bench.results import Results
 from specwatch.serving.lab import measuring
 from specwatch.serving.lab.engine import Engine, K, Setup, eagle3
@@ -21,7 +23,7 @@ from specwatch.serving.lab.measuring import Live, Speedup, as_one_workload, cell
 from specwatch.serving.profiles.command import SAMPLED_DRAFTS
 
 _PILOT_REQUESTS = {1: 32, 8: 96, 32: 256}
-_GREEDY_REQUESTS = {1: 15, 8: 96, 32: 384}
+_SHORT_REQUESTS = {1: 15, 8: 96, 32: 384}
 _DEEPEST = 2 * K
 """The largest k that can be advised. It is a likely one, so its server starts with the others."""
 # vLLM 0.26 would give the mixture its older model runner, and the dense target the newer.
@@ -43,6 +45,8 @@ class TuneResult(Result, frozen=True, kw_only=True):
     cells: list[Tuned]
     speedups: list[Speedup]
     """The pilot's live estimate, beside what the fixed k then achieved."""
+    deepest_over_kept: dict[int, Estimate] = {}
+    """By clients, where the advice was to keep k."""
 
 
 async def run(lab: Lab, target: str) -> TuneResult:
@@ -57,6 +61,8 @@ async def run(lab: Lab, target: str) -> TuneResult:
         advice = advice_from(live)
         lab.log.info("advised k, by clients: %s", advice)
 
+        kept = [clients for clients in advice if advice[clients] == K]
+        control = await _try_deepest(lab, fixed, deepest, kept) if kept else None
         reports = []
         for k in sorted(set(advice.values()), reverse=True):
             loads = [clients for clients in advice if advice[clients] == k]
@@ -69,7 +75,7 @@ async def run(lab: Lab, target: str) -> TuneResult:
                 advised = Engine(lab, _arm(k))
                 async with advised.running(sampled(k)):
                     reports += await _measure(lab, [none, fixed, advised], loads)
-    return judge(reports, advice, live)
+    return judge(reports, advice, live, control)
 
 
 def advice_from(live: Live) -> dict[int, int]:
@@ -83,7 +89,12 @@ def advice_from(live: Live) -> dict[int, int]:
     return advice
 
 
-def judge(reports: Sequence[Results], advice: Mapping[int, int], live: Live) -> TuneResult:
+def judge(
+    reports: Sequence[Results],
+    advice: Mapping[int, int],
+    live: Live,
+    control: Results | None = None,
+) -> TuneResult:
     cells = [cell for report in reports for cell in compare(report, advice)]
     warm = [report for report in reports if report.temperature]
     speedups = [s for report in warm for s in measuring.beside_estimates(report, {_arm(K): live})]
@@ -91,8 +102,17 @@ def judge(reports: Sequence[Results], advice: Mapping[int, int], live: Live) -> 
     checks["the advised k is nowhere surely slower than the fixed"] = all(
         cell.advised_over_fixed.high >= 1 for cell in cells if cell.advised_over_fixed
     )
+    forgone = {}
+    if control:
+        forgone = {
+            clients: measuring.throughput_ratio(cell, cells_of(control, _arm(K))[clients])
+            for clients, cell in cells_of(control, _arm(_DEEPEST)).items()
+        }
+        checks["where k was kept, twice k is nowhere surely worth a change"] = all(
+            ratio.low <= WORTH_A_CHANGE for ratio in forgone.values()
+        )
     cells.sort(key=lambda cell: (-cell.temperature, cell.clients))
-    return TuneResult(checks=checks, cells=cells, speedups=speedups)
+    return TuneResult(checks=checks, cells=cells, speedups=speedups, deepest_over_kept=forgone)
 
 
 def compare(report: Results, advice: Mapping[int, int]) -> list[Tuned]:
@@ -120,11 +140,17 @@ async def _pilot(lab: Lab, none: Engine, fixed: Engine) -> Live:
         return (await measuring.read_live(sidecars))[fixed.name]
 
 
+async def _try_deepest(lab: Lab, fixed: Engine, deepest: Engine, loads: Sequence[int]) -> Results:
+    prompts = as_one_workload(measuring.prompts_to_measure(lab))
+    requests = {clients: _SHORT_REQUESTS[clients] for clients in loads}
+    return await run_bench(lab, "control", [fixed, deepest], prompts, requests)
+
+
 async def _measure(lab: Lab, engines: Sequence[Engine], loads: Sequence[int]) -> list[Results]:
     """At temperatures 0.7 and 0. Acceptance by workload is read once, under the most load."""
     prompts, name = measuring.prompts_to_measure(lab), "-".join(map(str, loads))
     full = {clients: measuring.REQUESTS_FOR_P99[clients] for clients in loads}
-    short = {clients: _GREEDY_REQUESTS[clients] for clients in loads}
+    short = {clients: _SHORT_REQUESTS[clients] for clients in loads}
     by_workload = max(_PILOT_REQUESTS) in loads
     return [
         await run_bench(lab, f"report-{name}", engines, prompts, full, by_workload=by_workload),

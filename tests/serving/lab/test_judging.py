@@ -55,13 +55,23 @@ def test_advised_and_fixed_are_compared_round_by_round():
     assert kept.advised_over_fixed is None
 
 
+@pytest.mark.parametrize(
+    ("deeper", "held"), [([80, 81, 79], True), ([90, 130, 110], True), ([110, 111, 109], False)]
+)
+def test_advice_to_keep_k_fails_only_if_twice_k_is_surely_faster(deeper, held):
+    control = report({("k3", 8): [100] * 3, ("k6", 8): deeper})
+    result = tune.judge([], {8: 3}, {}, control)
+    assert result.deepest_over_kept[8].value == pytest.approx(sum(deeper) / 300)
+    assert all(result.checks.values()) == held
+
+
 def test_two_rounds_give_no_interval():
     with pytest.raises(CannotTell, match="too few rounds"):
         tune.compare(report({("k3", 1): [100, 200], ("k6", 1): [110, 220]}), {1: 6})
 
 
 def test_the_experiments_ask_for_enough_requests_to_have_an_interval():
-    for plan in (measuring.REQUESTS_FOR_P99, tune._GREEDY_REQUESTS, parallel._REQUESTS):
+    for plan in (measuring.REQUESTS_FOR_P99, tune._SHORT_REQUESTS, parallel._REQUESTS):
         for clients, requests in plan.items():
             rounds = Plan(prompts=[], loads=[]).round_sizes(Load(clients, requests=requests))
             assert len(rounds) >= MIN_ROUNDS
