@@ -12,7 +12,7 @@ from specwatch.serving.lab.engine import eagle3
 from specwatch.serving.lab.lab import Lab, Result
 
 _KS = (3, 7)
-_REQUESTS = {1: 12, 4: 48, 8: 96, 16: 192, 32: 384, 64: 768}
+_REQUESTS = {1: 20, 4: 48, 8: 96, 16: 192, 32: 384, 64: 768}
 # vLLM runs P-EAGLE on its older model runner only, so the serial head runs there too.
 _SETUP = replace(measuring.PLAIN, max_batch=max(_REQUESTS), env={"VLLM_USE_V2_MODEL_RUNNER": "0"})
 
