@@ -8,6 +8,8 @@ from specwatch.monitor.store.timing import Timing
 
 MAX_ADVISED_K = 16
 WORTH_A_CHANGE = 1.03
+_FIXED_DRAFTS = 1
+"""What a step pays for speculating at all, in draft tokens. Fitted to benchmarks/h100."""
 
 
 class Payoff(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,15 +42,16 @@ def estimate(timing: Timing, curve: StepCurve, gpu_hour_dollars: float | None = 
 
 
 def _advise(timing: Timing, engine_steps: int, step_cost: float) -> int:
-    """Take a step's extra time to grow in line with k, and look no further than twice k."""
+    """Take a step's extra time to be part fixed, part in line with k. Look up to twice k."""
     mean_k = timing.drafted / timing.steps
     present = max(1, round(mean_k))
     alpha = _alpha_for(1 + timing.accepted / timing.steps, present)
     drafting_share = timing.steps / engine_steps
+    cost_per_draft = max(0.0, step_cost - 1) / (mean_k + _FIXED_DRAFTS)
 
     def speed(k: int) -> float:
         length = 1 + drafting_share * (length_at(alpha, k) - 1)
-        return length / (1 + max(0.0, step_cost - 1) * k / mean_k)
+        return length / (1 + cost_per_draft * (k + _FIXED_DRAFTS)) if k else 1.0
 
     best = max(range(min(2 * present, max(present, MAX_ADVISED_K)) + 1), key=speed)
     return best if speed(best) > WORTH_A_CHANGE * speed(present) else present

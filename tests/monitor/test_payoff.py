@@ -9,12 +9,12 @@ from specwatch.acceptance import length_at
 from specwatch.errors import BadInput
 from specwatch.monitor import server
 from specwatch.monitor.payoff.curve import StepCurve, curve_of_benchmark
-from specwatch.monitor.payoff.estimate import estimate
-from specwatch.monitor.store.timing import count_timing
+from specwatch.monitor.payoff.estimate import WORTH_A_CHANGE, estimate
+from specwatch.monitor.store.timing import Timing, count_timing
 from specwatch.record import Record
 from specwatch.settings.payoff import PayoffSettings
 from tests.support.monitor import running_monitor
-from tests.support.processes import wait_until
+from tests.support.processes import ROOT, wait_until
 
 PLAIN_STEP_S = 0.01
 CURVE = StepCurve([(1, PLAIN_STEP_S), (32, PLAIN_STEP_S)])
@@ -72,6 +72,35 @@ def test_far_outside_the_curve_nothing_is_claimed():
 def test_the_advised_k_follows_acceptance_and_the_cost_of_a_draft_token(alpha, cost_per_token, k):
     step_s = PLAIN_STEP_S * (1 + 3 * cost_per_token)
     assert payoff_of(requests(alpha, 3, step_s)).advised_k == k
+
+
+@pytest.mark.parametrize(
+    ("plain", "both", "clients"),
+    [
+        ("tune/report-1-8", "tune/report-1-8", 1),
+        ("tune/report-1-8", "tune/report-1-8", 8),
+        ("tune-moe/report-1-8-32", "tune-moe/control", 1),
+        ("tune-moe/report-1-8-32", "tune-moe/control", 8),
+    ],
+)
+def test_a_larger_k_is_advised_where_an_h100_was_faster_with_it(plain, both, clients):
+    """The advice was fitted to these. At 32 clients the arms' CUDA graphs differed too much."""
+    runs = ROOT / "benchmarks/h100"
+    cells = json.loads((runs / both / "results.json").read_text())["cells"]
+    three, six = (c for c in cells if c["concurrency"] == clients and c["acceptance"])
+    steps = three["acceptance"]["steps"]
+    tokens = round(steps * three["acceptance"]["acceptance_length"])
+    timing = Timing(
+        decode_tokens=tokens,
+        decode_s=tokens * three["tpot_mean_s"],
+        batch_by_tokens=tokens * clients,
+        steps=steps,
+        drafted=3 * steps,
+        accepted=tokens - steps,
+    )
+    advised = estimate(timing, curve_of_benchmark(runs / plain / "results.json")).advised_k
+    gain = six["output_tokens_per_s"] / three["output_tokens_per_s"]
+    assert (advised > 3) == (gain > WORTH_A_CHANGE)
 
 
 def write_curve(path, **first_cell):
