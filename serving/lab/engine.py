@@ -18,6 +18,8 @@ PADDED_PARAMETERS = 6e9
 PADDED_EXPERT_PARAMETERS = 8e9
 _CACHE_BYTES_PER_REQUEST = 32 * 2**20
 _MOE_CACHE_BYTES_PER_REQUEST = 18 * 2**20  # it has fewer layers
+_GRAPH_TOKENS = 512
+"""vLLM's usual limit for a step in a CUDA graph. With a small batch it lowers that, by k."""
 LOOPBACK_WORKER = "specwatch.serving.lab.loopback_worker.LoopbackWorker"
 NGRAM = {
     "method": "ngram",
@@ -51,6 +53,27 @@ def eagle3(lab: Lab, k: int = K, head: str = "v1") -> dict[str, object]:
     return {"method": "eagle3", "model": str(folder), "num_speculative_tokens": k}
 
 
+def vllm_flags(setup: Setup, port: int) -> list[str]:
+    cache = _MOE_CACHE_BYTES_PER_REQUEST if setup.target == "moe" else _CACHE_BYTES_PER_REQUEST
+    flags = {
+        "served-model-name": MODEL,
+        "host": HOST,
+        "port": port,
+        "worker-cls": LOOPBACK_WORKER,
+        "max-num-seqs": setup.max_batch,
+        "max-num-batched-tokens": max(2048, 32 * setup.max_batch),
+        # With the cache's size given, vLLM does not profile the GPU, so it can share it.
+        "kv-cache-memory-bytes": setup.max_batch * cache,
+        "gpu-memory-utilization": 0.05,
+    }
+    if setup.padded:  # its arms are timed, so they must run the same prefills in graphs
+        flags["max-cudagraph-capture-size"] = _GRAPH_TOKENS
+    if setup.speculation:
+        flags["speculative-config"] = json.dumps(setup.speculation)
+    words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+    return [*words, "--disable-uvicorn-access-log", *setup.flags]
+
+
 class Engine:
     """Keeps its port, its tap's socket and a small target's path from one start to the next."""
 
@@ -65,7 +88,8 @@ class Engine:
 
     @contextlib.asynccontextmanager
     async def running(self, setup: Setup) -> AsyncIterator[None]:
-        command = [*self._lab.vllm, "serve", str(self._place_target(setup)), *self._flags(setup)]
+        target = self._place_target(setup)
+        command = [*self._lab.vllm, "serve", str(target), *vllm_flags(setup, self._port)]
         env = os.environ | VLLM_ENVIRONMENT | {**setup.env, "SPECWATCH_TAP": str(self.tap)}
         log = self._lab.results / f"vllm-{self.name}.log"
         async with self._process as process:
@@ -85,21 +109,3 @@ class Engine:
         shutil.rmtree(self._target, ignore_errors=True)
         shutil.copytree(source, self._target, copy_function=os.link)
         return self._target
-
-    def _flags(self, setup: Setup) -> list[str]:
-        cache = _MOE_CACHE_BYTES_PER_REQUEST if setup.target == "moe" else _CACHE_BYTES_PER_REQUEST
-        flags = {
-            "served-model-name": MODEL,
-            "host": HOST,
-            "port": self._port,
-            "worker-cls": LOOPBACK_WORKER,
-            "max-num-seqs": setup.max_batch,
-            "max-num-batched-tokens": max(2048, 32 * setup.max_batch),
-            # With the cache's size given, vLLM does not profile the GPU, so it can share it.
-            "kv-cache-memory-bytes": setup.max_batch * cache,
-            "gpu-memory-utilization": 0.05,
-        }
-        if setup.speculation:
-            flags["speculative-config"] = json.dumps(setup.speculation)
-        words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
-        return [*words, "--disable-uvicorn-access-log", *setup.flags]

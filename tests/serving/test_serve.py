@@ -1,6 +1,5 @@
 import json
 import os
-import subprocess
 import sys
 
 import psutil
@@ -12,8 +11,8 @@ from specwatch.serving.preflight.memory import target_footprint
 from specwatch.serving.preflight.shapes import target_of
 from specwatch.serving.profiles.command import engine_command
 from specwatch.serving.profiles.profile import built_in_profiles, load_profile
-from tests.support.processes import SPECWATCH, free_port, get, metric, require, wait_until
-from tests.support.vllm import ENVIRONMENT
+from tests.support.processes import SPECWATCH, free_port, get, metric, wait_until
+from tests.support.vllm_parser import parsed_by_vllm
 
 HERE = Address("127.0.0.1", 8000)
 
@@ -185,27 +184,8 @@ def test_the_engine_outlives_its_sidecar_and_both_stop_together(processes, profi
     assert [child for child in children if child.is_running()] == []
 
 
-PARSE = """
-import dataclasses, json, sys
-from vllm.config import SpeculativeConfig
-from vllm.entrypoints.cli.serve import ServeSubcommand
-from vllm.utils.argparse_utils import FlexibleArgumentParser
-
-parser = FlexibleArgumentParser()
-serve = ServeSubcommand()
-serve.subparser_init(parser.add_subparsers(dest="subparser"))
-fields = {field.name for field in dataclasses.fields(SpeculativeConfig)}
-for words in json.load(sys.stdin):
-    arguments = parser.parse_args(words[1:])
-    serve.validate(arguments)
-    assert set(arguments.speculative_config or ()) <= fields, words
-    print("parsed", arguments.model_tag)
-"""
-
-
 @pytest.mark.servers
 def test_every_built_in_profile_passes_vllms_own_argument_parser():
-    python = require(ENVIRONMENT / "bin" / "python", ".ci/install-vllm")
     commands = [
         engine_command(load_profile(name, method=method, **extra), HERE)
         for name in built_in_profiles()
@@ -214,12 +194,4 @@ def test_every_built_in_profile_passes_vllms_own_argument_parser():
         for extra in ({}, {"k_by_batch": {"1": 4, "2+": later_k}, "kv_cache": "fp8"})
     ]
     commands.append(engine_command(load_profile("qwen3-8b", sample_drafts=True), HERE))
-    offline = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
-    run = subprocess.run(
-        [python, "-c", PARSE],
-        input=json.dumps(commands),
-        capture_output=True,
-        text=True,
-        env=os.environ | offline,
-    )
-    assert run.stdout.count("parsed") == len(commands) > 30, run.stderr[-2000:]
+    assert len(parsed_by_vllm([words[1:] for words in commands])) == len(commands) > 30

@@ -52,6 +52,26 @@ def test_an_engine_that_dies_is_named_with_its_log(models, tmp_path):
     assert "exited with status 1; see" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.servers
+def test_the_memory_experiment_reads_each_log_and_fails_an_estimate_that_is_off(
+    tmp_path, monkeypatch
+):
+    """Every case is answered with the log of Llama 3.3 70B, and then nothing serves."""
+    log = ROOT / "benchmarks/h200/llama-3.3-70b.txt"
+    scripts = {"nvidia-smi": "echo GPU 0: NVIDIA H200", "vllm": f"cat {shlex.quote(str(log))}"}
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+    done = lab("run", tmp_path / "models", "memory", "--out", tmp_path, "--vllm", "vllm")
+
+    assert done.returncode == 1, done.stderr
+    assert "ok    memory: llama-3.3-70b on an H200, KV cache" in done.stdout
+    assert "FAIL  memory: llama-3.3-70b serves on an H200" in done.stdout
+    assert "FAIL  memory: qwen3-8b on an H200, weights" in done.stdout
+
+
 def test_running_before_training_says_what_to_do(tmp_path):
     done = lab("run", tmp_path, "skew", "--out", tmp_path)
 
