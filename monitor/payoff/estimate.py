@@ -3,11 +3,11 @@
 import msgspec
 
 from specwatch.acceptance import length_at
+from specwatch.catalogue.payoff import WORTH_A_CHANGE
 from specwatch.monitor.payoff.curve import StepCurve
 from specwatch.monitor.store.timing import Timing
 
 MAX_ADVISED_K = 16
-WORTH_A_CHANGE = 1.03
 _FIXED_DRAFTS = 1
 """What a step pays for speculating at all, in draft tokens. Fitted to benchmarks/h100."""
 

@@ -17,6 +17,8 @@ BREAK_EVEN_LENGTH = Gauge(
 ADVISED_K = Gauge(
     "specwatch_advised_k", "The k that is estimated to be fastest; 0 is no speculation.", _LABELS
 )
+WORTH_A_CHANGE = 1.03
+"""How much faster than the present k another must be, to be advised."""
 COST = Gauge(
     "specwatch_cost_dollars_per_million_tokens",
     "What a million output tokens cost while a replica runs at this batch size.",

@@ -6,10 +6,11 @@ import msgspec
 import pytest
 
 from specwatch.acceptance import length_at
+from specwatch.catalogue.payoff import WORTH_A_CHANGE
 from specwatch.errors import BadInput
 from specwatch.monitor import server
 from specwatch.monitor.payoff.curve import StepCurve, curve_of_benchmark
-from specwatch.monitor.payoff.estimate import WORTH_A_CHANGE, estimate
+from specwatch.monitor.payoff.estimate import estimate
 from specwatch.monitor.store.timing import Timing, count_timing
 from specwatch.record import Record
 from specwatch.settings.payoff import PayoffSettings

@@ -14,7 +14,6 @@ from specwatch.catalogue import payoff
 from specwatch.catalogue.labels import batch_bucket
 from specwatch.errors import CannotTell
 from specwatch.finding import Estimate
-from specwatch.monitor.payoff.estimate import WORTH_A_CHANGE
 from specwatch.serving.bench.results import Results
 from specwatch.serving.lab import measuring
 from specwatch.serving.lab.engine import Engine, K, Setup, eagle3
@@ -109,7 +108,7 @@ def judge(
             for clients, cell in cells_of(control, _arm(_DEEPEST)).items()
         }
         checks["where k was kept, twice k is nowhere surely worth a change"] = all(
-            ratio.low <= WORTH_A_CHANGE for ratio in forgone.values()
+            ratio.low <= payoff.WORTH_A_CHANGE for ratio in forgone.values()
         )
     cells.sort(key=lambda cell: (-cell.temperature, cell.clients))
     return TuneResult(checks=checks, cells=cells, speedups=speedups, deepest_over_kept=forgone)
