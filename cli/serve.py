@@ -25,7 +25,11 @@ from specwatch.serving.profiles.command import (
     engine_environment,
     version_notes,
 )
-from specwatch.serving.profiles.plan import check_profile, estimate_memory
+from specwatch.serving.profiles.plan import (
+    check_profile,
+    estimate_memory,
+    memory_depends_on_version,
+)
 from specwatch.serving.profiles.profile import (
     Engine,
     Method,
@@ -95,7 +99,7 @@ def command(
     settings = load_settings(config, admin=admin, monitor=monitor)
     profile = load_profile(source, **overrides)
     profile = msgspec.structs.replace(profile, arguments=profile.arguments + arguments)
-    if depends_on_version(profile):
+    if depends_on_version(profile) or (dry_run and memory_depends_on_version(profile)):
         version = version or engine_version("vllm")
     clients = parse_address(address, "--address")
     with tempfile.TemporaryDirectory(prefix="specwatch-") as folder:
@@ -176,8 +180,13 @@ def _print_plan(
     profile: Profile, launch: Launch, report: Report | None, version: str | None, as_json: bool
 ) -> None:
     notes = version_notes(profile, version)
+    if not version and memory_depends_on_version(profile):
+        notes.append(
+            "The memory estimate is for a recent vLLM, and an older one needs more: "
+            "name yours with --engine-version."
+        )
     try:
-        fits = estimate_memory(profile)
+        fits = estimate_memory(profile, version)
     except (CannotTell, BadInput) as error:
         fits = []
         notes.append(f"No memory estimate: {error}.")

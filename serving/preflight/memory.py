@@ -15,6 +15,8 @@ _STEP_TOKENS, _REQUESTS = 8192, 1024  # the most that vLLM puts in a step on the
 # These two are fitted to vLLM's log for Llama 3.3 70B on an H200.
 _GRAPH_BYTES_PER_LAYER = 0.025 * GIB
 _FIXED_OVERHEAD_BYTES = 0.37 * GIB  # library workspaces, and vLLM's own margin
+# vLLM's older model runner samples a full batch once. These are its bytes for each logit.
+_SAMPLER_BYTES, _SPECULATING_SAMPLER_BYTES = 14.5, 30.5
 
 
 class Fit(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,6 +90,7 @@ def fits(
     context: int,
     cache_value_bytes: int,
     sampled_k: int = 0,
+    sampler_bytes: float = 0,
 ) -> list[Fit]:
     """With sampled drafts, vLLM keeps the logits of `sampled_k` of them for every request."""
     size = _sizes(target)
@@ -95,7 +98,8 @@ def fits(
     # With more GPUs than key-value heads, each GPU keeps a copy of one head.
     cache_shards = min(gpus, target.kv_heads or gpus)
     token_bytes = sum(m.cache_values_per_token for m in models) * cache_value_bytes / cache_shards
-    overhead = _overhead_bytes(size, gpus) + _REQUESTS * sampled_k * size.vocabulary * _FLOAT_BYTES
+    overhead = _overhead_bytes(size, gpus, sampler_bytes)
+    overhead += _REQUESTS * sampled_k * size.vocabulary * _FLOAT_BYTES
 
     def fit(gpu: str) -> Fit:
         budget = GPUS_GIB[gpu] * GIB * memory_share
@@ -115,12 +119,19 @@ def fits(
     return [fit(gpu) for gpu in GPUS_GIB]
 
 
-def _overhead_bytes(size: _Sizes, gpus: int) -> float:
+def older_sampler_bytes(target: Transformer, *, speculating: bool) -> float:
+    """What vLLM's older model runner reserves for sampling. Each GPU has all the logits."""
+    per_logit = _SPECULATING_SAMPLER_BYTES if speculating else _SAMPLER_BYTES
+    return _REQUESTS * _sizes(target).vocabulary * per_logit
+
+
+def _overhead_bytes(size: _Sizes, gpus: int, sampler_bytes: float) -> float:
     step = _STEP_TOKENS * (4 * size.hidden + 3 * size.mlp / gpus)
     # vLLM reserves the peak of its first step, in which the compiler may copy the embedding.
     compiling = size.hidden * (size.vocabulary / gpus + 2 * _STEP_TOKENS)
     graphs = size.layers * _GRAPH_BYTES_PER_LAYER
-    return max(step, compiling) * _HALF_BYTES + graphs + _FIXED_OVERHEAD_BYTES
+    peak = max(step * _HALF_BYTES, compiling * _HALF_BYTES, sampler_bytes)
+    return peak + graphs + _FIXED_OVERHEAD_BYTES
 
 
 def _sizes(shape: Transformer) -> _Sizes:

@@ -10,6 +10,8 @@ from specwatch.serving.profiles.profile import Profile
 
 LAST_WITH_P_EAGLE = (0, 33)
 FIRST_WITH_FAST_K_BY_BATCH = (0, 32)
+_FIRST_WITH_NEWER_RUNNER_FOR_MIXTURES = (0, 29)
+_FIRST_WITH_NEWER_RUNNER_FOR_NGRAM = (0, 30)
 SAMPLED_DRAFTS = {"draft_sample_method": "probabilistic", "rejection_sample_method": "block"}
 _NGRAM_WINDOW = {"prompt_lookup_min": 2, "prompt_lookup_max": 4}
 _SGLANG_ALGORITHMS = {"eagle3": "EAGLE3", "dflash": "DFLASH", "ngram": "NGRAM"}
@@ -33,6 +35,19 @@ def engine_environment(profile: Profile, version: str | None) -> dict[str, str]:
     if version and _varies_eagles_k(profile) and _release(version) < FIRST_WITH_FAST_K_BY_BATCH:
         return {"VLLM_USE_V2_MODEL_RUNNER": "0"}
     return {}
+
+
+def has_older_runner(profile: Profile, version: str | None, *, mixture: bool) -> bool:
+    """Which of its two model runners vLLM takes. An unknown version is taken to be recent."""
+    if profile.engine != "vllm":
+        return False
+    if profile.method == "p-eagle" or engine_environment(profile, version):
+        return True
+    if not version:
+        return False
+    if profile.method == "ngram":
+        return _release(version) < _FIRST_WITH_NEWER_RUNNER_FOR_NGRAM
+    return mixture and _release(version) < _FIRST_WITH_NEWER_RUNNER_FOR_MIXTURES
 
 
 def depends_on_version(profile: Profile) -> bool:

@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
-from specwatch.errors import CannotTell
+from specwatch.errors import BadInput, CannotTell
 from specwatch.serving.preflight import memory
 from specwatch.serving.preflight.compatibility import Problem, Report, check
 from specwatch.serving.preflight.configs import Config, read_config
 from specwatch.serving.preflight.shapes import Draft, Quantisation, Target, draft_of, target_of
+from specwatch.serving.profiles.command import has_older_runner
 from specwatch.serving.profiles.profile import Profile
 
+_OLDEST_VLLM = "0.26"
 _TYPICAL_DRAFT_LAYERS = {"eagle3": 1, "p-eagle": 4, "dflash": 5}
 
 
@@ -30,20 +32,18 @@ def check_profile(profile: Profile, *, download: bool) -> Report | None:
     return report
 
 
-def estimate_memory(profile: Profile) -> list[memory.Fit]:
+def estimate_memory(profile: Profile, version: str | None = None) -> list[memory.Fit]:
     """Downloads nothing: without local configs it uses the profile's, and a typical draft."""
-    try:
-        config = read_config(profile.target, download=False)
-    except CannotTell:
-        if not profile.target_config:
-            raise
-        config = Config(profile.target, profile.target_config)
-    target = _target(profile, config)
+    target = _local_target(profile)
     models = [memory.target_footprint(target.shape, target.quantisation)]
     if profile.draft_model:
         models.append(memory.draft_footprint(_draft(profile.draft_model, profile.method, target)))
     if not (context := profile.max_model_len or target.shape.context):
         raise CannotTell("neither the profile nor the config gives a context length")
+    sampler_bytes = 0.0
+    if has_older_runner(profile, version, mixture=bool(target.shape.experts)):
+        speculating = profile.method != "none"
+        sampler_bytes = memory.older_sampler_bytes(target.shape, speculating=speculating)
     return memory.fits(
         target.shape,
         models,
@@ -52,7 +52,25 @@ def estimate_memory(profile: Profile) -> list[memory.Fit]:
         context=context,
         cache_value_bytes=1 if profile.kv_cache == "fp8" else 2,
         sampled_k=profile.largest_k if profile.sample_drafts else 0,
+        sampler_bytes=sampler_bytes,
     )
+
+
+def memory_depends_on_version(profile: Profile) -> bool:
+    try:
+        return estimate_memory(profile, _OLDEST_VLLM) != estimate_memory(profile)
+    except (CannotTell, BadInput):
+        return False
+
+
+def _local_target(profile: Profile) -> Target:
+    try:
+        config = read_config(profile.target, download=False)
+    except CannotTell:
+        if not profile.target_config:
+            raise
+        config = Config(profile.target, profile.target_config)
+    return _target(profile, config)
 
 
 def _target(profile: Profile, config: Config) -> Target:

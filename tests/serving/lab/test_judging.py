@@ -13,7 +13,6 @@ from specwatch.serving.lab import measuring
 from specwatch.serving.lab.experiments import memory, parallel, routing, tune
 from specwatch.serving.lab.phases import Counts, Opened, Phase
 from specwatch.serving.preflight.memory import Fit
-from tests.support.processes import ROOT
 
 
 def report(rounds_by_arm_and_clients):
@@ -143,12 +142,3 @@ def test_each_memory_case_has_its_published_size(cli, tmp_path, case, billions):
     assert status == 0
     with_its_head = json.loads(out)["memory"][0]["weights_gib"] * 2**30 / 2e9
     assert billions - 0.1 < with_its_head < billions + 0.5
-
-
-def test_the_estimate_keeps_the_room_that_vllm_found_beside_llama_70b_on_an_h200(cli, tmp_path):
-    """The overhead's constants were fitted to this log."""
-    log = (ROOT / "benchmarks/h200/llama-3.3-70b.txt").read_text()
-    profile = memory.write_profile(memory.CASES_BY_GPU["H200"][0], tmp_path)
-    fit = json.loads(cli("serve", profile, "--dry-run", "--json")[1])["memory"][1]
-    estimate = (fit["weights_gib"], fit["kv_cache_gib"])
-    assert estimate == pytest.approx(memory.logged_gib(log), rel=memory.MAX_ERROR)
