@@ -1,5 +1,6 @@
 """Say in words what a benchmark's figures mean, and what limits them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -27,12 +28,15 @@ def conclude(results: Results) -> list[str]:
         if (mine := [(cell, speedup) for cell, speedup in compared if cell.arm == arm.name])
     ]
     cell, best = max(compared, key=lambda pair: pair[1].value)
-    if best.value < GOAL:
+    baseline = results.arms[0].name
+    if any(c.acceptance for c in results.cells if c.arm == baseline):
+        reached = "cannot be judged, since the baseline speculates too"
+    elif best.value < GOAL:
         reached = "was not reached"
     else:
         reached = "was reached" if best.low >= GOAL else "was reached, though not beyond the noise"
     goal = (
-        f"{GOAL}× {reached}: the best against {results.arms[0].name} is {times(best)}, "
+        f"{GOAL}× {reached}: the best against {baseline} is {times(best)}, "
         f"by {cell.arm} at {cell.load}."
     )
     if _is_flattered(cell):
@@ -129,7 +133,17 @@ def _cell_warnings(cells: list[Cell]) -> Iterator[str]:
     }
     for text, hit in checks.items():
         if hit:
-            yield f"{text} ({'every cell' if len(hit) == len(cells) > 1 else _named(hit)})."
+            yield f"{text} ({_briefly(hit, cells)})."
+
+
+def _briefly(hit: list[Cell], cells: list[Cell]) -> str:
+    """A load at which every arm is hit is named once."""
+    if len(hit) == len(cells) > 1:
+        return "every cell"
+    of_load, hits_of_load = Counter(c.load for c in cells), Counter(c.load for c in hit)
+    whole = [load for load, hits in hits_of_load.items() if hits == of_load[load] > 1]
+    rest = _named([cell for cell in hit if cell.load not in whole])
+    return "; ".join(filter(None, [f"every arm at {_listed(whole)}" if whole else "", rest]))
 
 
 def _named(cells: list[Cell]) -> str:
