@@ -11,7 +11,7 @@ from specwatch.serving.profiles.profile import Profile
 LAST_WITH_P_EAGLE = (0, 33)
 FIRST_WITH_FAST_K_BY_BATCH = (0, 32)
 _FIRST_WITH_NEWER_RUNNER_FOR_MIXTURES = (0, 29)
-_FIRST_WITH_NEWER_RUNNER_FOR_NGRAM = (0, 30)
+_FIRST_WITH_NEWER_RUNNER_FOR_NGRAM = (0, 32)
 SAMPLED_DRAFTS = {"draft_sample_method": "probabilistic", "rejection_sample_method": "block"}
 _NGRAM_WINDOW = {"prompt_lookup_min": 2, "prompt_lookup_max": 4}
 _SGLANG_ALGORITHMS = {"eagle3": "EAGLE3", "dflash": "DFLASH", "ngram": "NGRAM"}

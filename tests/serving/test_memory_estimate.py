@@ -63,7 +63,7 @@ def test_the_older_runners_peak_is_what_an_h100_showed(row):
     [
         (["qwen3-coder-30b-a3b"], "0.28.1", "0.29"),
         (["qwen3-coder-30b-a3b", "--method", "none"], "0.28.1", "0.29"),
-        (["qwen3-8b", "--method", "ngram"], "0.29", "0.30"),
+        (["qwen3-8b", "--method", "ngram"], "0.31", "0.32"),
     ],
 )
 def test_the_older_runner_is_counted_only_in_the_releases_that_use_it(
