@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARTS := alerts cli collector dashboards drift monitor serving
 
+# Many images set this. Every server that a test starts would then compile PyTorch or Specwatch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test quick lint types docs lock clean
 
 demo: .venv/runtime  ## the whole story on recorded traffic
