@@ -99,21 +99,28 @@ def command(
     settings = load_settings(config, admin=admin, monitor=monitor)
     profile = load_profile(source, **overrides)
     profile = msgspec.structs.replace(profile, arguments=profile.arguments + arguments)
-    if depends_on_version(profile) or (dry_run and memory_depends_on_version(profile)):
+    memory_needs_version = dry_run and not version and memory_depends_on_version(profile)
+    if depends_on_version(profile) or memory_needs_version:
         version = version or engine_version("vllm")
     clients = parse_address(address, "--address")
     with tempfile.TemporaryDirectory(prefix="specwatch-") as folder:
         tap = settings.tap or (_DRY_RUN_TAP if dry_run else f"{folder}/tap.sock")
         launch = _plan_launch(profile, settings, config, clients, tap, version)
         report = check_profile(profile, download=not dry_run)
+        notes = version_notes(profile, version)
+        if memory_needs_version and not version:
+            notes.append(
+                "The memory estimate is for a recent vLLM, and an older one needs more: "
+                "name yours with --engine-version."
+            )
         if dry_run:
-            _print_plan(profile, launch, report, version, as_json)
+            _print_plan(profile, launch, report, version, notes, as_json)
         elif report:
             print_report(report, err=True)
         if report and report.verdict == "incompatible":
             ctx.exit(1)
         if not dry_run:
-            for note in version_notes(profile, version):
+            for note in notes:
                 click.echo(f"specwatch: {note}", err=True)
             ctx.exit(_run(launch, Path(folder), clients, settings))
 
@@ -177,19 +184,18 @@ def _run(launch: Launch, folder: Path, clients: Address, settings: Settings) -> 
 
 
 def _print_plan(
-    profile: Profile, launch: Launch, report: Report | None, version: str | None, as_json: bool
+    profile: Profile,
+    launch: Launch,
+    report: Report | None,
+    version: str | None,
+    notes: list[str],
+    as_json: bool,
 ) -> None:
-    notes = version_notes(profile, version)
-    if not version and memory_depends_on_version(profile):
-        notes.append(
-            "The memory estimate is for a recent vLLM, and an older one needs more: "
-            "name yours with --engine-version."
-        )
     try:
         fits = estimate_memory(profile, version)
     except (CannotTell, BadInput) as error:
         fits = []
-        notes.append(f"No memory estimate: {error}.")
+        notes = [*notes, f"No memory estimate: {error}."]
     if as_json:
         commands = {"engine": launch.engine, "env": launch.engine_env, "sidecar": launch.sidecar}
         print_json(

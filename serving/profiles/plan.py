@@ -34,7 +34,13 @@ def check_profile(profile: Profile, *, download: bool) -> Report | None:
 
 def estimate_memory(profile: Profile, version: str | None = None) -> list[memory.Fit]:
     """Downloads nothing: without local configs it uses the profile's, and a typical draft."""
-    target = _local_target(profile)
+    try:
+        config = read_config(profile.target, download=False)
+    except CannotTell:
+        if not profile.target_config:
+            raise
+        config = Config(profile.target, profile.target_config)
+    target = _target(profile, config)
     models = [memory.target_footprint(target.shape, target.quantisation)]
     if profile.draft_model:
         models.append(memory.draft_footprint(_draft(profile.draft_model, profile.method, target)))
@@ -61,16 +67,6 @@ def memory_depends_on_version(profile: Profile) -> bool:
         return estimate_memory(profile, _OLDEST_VLLM) != estimate_memory(profile)
     except (CannotTell, BadInput):
         return False
-
-
-def _local_target(profile: Profile) -> Target:
-    try:
-        config = read_config(profile.target, download=False)
-    except CannotTell:
-        if not profile.target_config:
-            raise
-        config = Config(profile.target, profile.target_config)
-    return _target(profile, config)
 
 
 def _target(profile: Profile, config: Config) -> Target:
