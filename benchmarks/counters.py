@@ -16,7 +16,7 @@ import msgspec
 
 from specwatch.acceptance import by_position
 from specwatch.cli.output import print_table
-from specwatch.drift.counters import CounterWitness
+from specwatch.drift.detectors.counters import CounterDetector
 from specwatch.engines.sample import totals_of_counts
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
@@ -99,17 +99,17 @@ _SCENARIOS = {
 }
 
 
-def _first_testimony(scenario: str, seed: int) -> tuple[str, int] | None:
+def _first_signal(scenario: str, seed: int) -> tuple[str, int] | None:
     """What was said first, and after how many requests of each replica."""
     replicas, before, after = _SCENARIOS[scenario]
-    fleet, witness = Fleet(replicas, seed), CounterWitness(DriftSettings())
+    fleet, witness = Fleet(replicas, seed), CounterDetector(DriftSettings())
     for record in fleet.windows(max(LEARNING_ROUNDS, 120 // replicas), before):
         witness.update(record)
     for count, record in enumerate(fleet.windows(WATCHED_ROUNDS, after)):
         witness.update(record)
-        for testimony in witness.testimonies():
-            named = ", ".join(testimony.replicas) if len(testimony.replicas) == 1 else "several"
-            said = f"{'page' if testimony.controlled else 'ticket'}: {named}"
+        for signal in witness.signals():
+            named = ", ".join(signal.replicas) if len(signal.replicas) == 1 else "several"
+            said = f"{'page' if signal.grounds else 'ticket'}: {named}"
             return said, (count // replicas + 1) * Serving().requests
     return None
 
@@ -117,7 +117,7 @@ def _first_testimony(scenario: str, seed: int) -> tuple[str, int] | None:
 def main() -> None:
     rows = []
     for scenario in _SCENARIOS:
-        results = [result for seed in range(RUNS) if (result := _first_testimony(scenario, seed))]
+        results = [result for seed in range(RUNS) if (result := _first_signal(scenario, seed))]
         said = "; ".join(sorted({said for said, _ in results})) or None
         delay = median(requests for _, requests in results) if results else None
         rows.append((scenario, f"{len(results)} of {RUNS}", said, delay))

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from benchmarks.probe_rounds import Rounds
 from specwatch.cli.output import print_table
+from specwatch.drift.detectors.probes import ProbeDetector
 from specwatch.drift.gate import decide, pair_probes
-from specwatch.drift.probe_witness import ProbeWitness
 from specwatch.settings.drift import DriftSettings
 
 CANARIES: dict[str, dict[str, Any]] = {
@@ -46,10 +46,10 @@ def judge(canary: dict[str, Any], runs: int) -> tuple[int, ...]:
         rounds.use_other_rows(run)
         stable, first, second = rounds.play(), rounds.play(**canary), rounds.play(**canary)
         verdicts[decide(pair_probes(stable, first), None, max_loss=0.05).verdict] += 1
-        witness = ProbeWitness(DriftSettings())
+        witness = ProbeDetector(DriftSettings())
         for record in (*stable, *first, *second):
             witness.update(record)
-        falls += any(said.claim in ("fell", "dead") for said in witness.testimonies())
+        falls += any(said.claim in ("fell", "dead") for said in witness.signals())
     return verdicts["pass"], verdicts["unknown"], verdicts["fail"], falls
 
 
@@ -58,12 +58,12 @@ def watch_healthy_fleet(count: int) -> tuple[int, int]:
     rounds, rng = Rounds(), random.Random(0)
     answers = list(zip(*(rounds.play(noise=0.2) for _ in range(_POOL_ROUNDS)), strict=True))
     pools = [[replace(r, probe=r.probe and replace(r.probe, round="")) for r in a] for a in answers]
-    witness, suspicions, findings = ProbeWitness(DriftSettings()), 0, 0
+    witness, suspicions, findings = ProbeDetector(DriftSettings()), 0, 0
     for number in range(count):
         replica = f"pod-{number % REPLICAS}"
         for record in map(rng.choice, pools):
             record.replica = replica
-            findings += witness.update(record) and bool(witness.testimonies())
+            findings += witness.update(record) and bool(witness.signals())
         suspicions += witness.wants_round(replica)
     return suspicions, findings
 

@@ -15,8 +15,8 @@ from specwatch.drift.evidence import affected_replicas, with_evidence
 from specwatch.drift.faults import Fault
 from specwatch.drift.sample import Sample, Version
 from specwatch.drift.sequential import EDetector
+from specwatch.drift.signal import Claim, Signal, Way
 from specwatch.drift.watch import FALL, RISE, Observation, Rules, Shift, Watch
-from specwatch.drift.witness import Claim, Testimony, Way
 from specwatch.finding import IdentityChange
 from specwatch.strata import UNLABELLED
 
@@ -104,7 +104,7 @@ class Cohort(msgspec.Struct):
                 watch.calm_down()
         return self._take_stock()
 
-    def testimonies(self, baseline: Baseline | None) -> Iterator[Testimony]:
+    def signals(self, baseline: Baseline | None) -> Iterator[Signal]:
         faults = {f for watch in self._watches() for f, s in watch.streaks.items() if s.on}
         yield from map(self._fault, sorted(faults))
         if baseline is None:
@@ -155,7 +155,7 @@ class Cohort(msgspec.Struct):
         if self.whole.scored >= _PROVEN_AFTER and not self.troubles:
             self.proven_at = seen.number
 
-    def _fall(self, baseline: Baseline) -> Testimony:
+    def _fall(self, baseline: Baseline) -> Signal:
         fallen = self._fallen()
         if fallen[0] is self.whole:
             shift, recent = self.whole.fall, self.whole.recent
@@ -180,7 +180,7 @@ class Cohort(msgspec.Struct):
         recent: list[Observation],
         names: set[str],
         baseline: Baseline,
-    ) -> Testimony:
+    ) -> Signal:
         since = shift.since or 0
         affected = [seen for seen in recent if seen.replica in names] or recent
         run = [seen for seen in affected if seen.number >= since]
@@ -191,24 +191,23 @@ class Cohort(msgspec.Struct):
             and self.trial_score < shift.size / 5
             and not self.refitted
         )
-        testimony = Testimony(
+        signal = Signal(
             claim=claim,
-            controlled=unlabelled <= len(run) / 2,
+            grounds="breadth" if unlabelled <= len(run) / 2 else None,
             replicas=tuple(sorted(names)),
             change_at=shift.change_at,
             identity_changes=() if came_later else self.changes,
         )
-        return with_evidence(testimony, affected[: len(affected) - len(run)], run, baseline)
+        return with_evidence(signal, affected[: len(affected) - len(run)], run, baseline)
 
-    def _fault(self, fault: Fault) -> Testimony:
+    def _fault(self, fault: Fault) -> Signal:
         own = {name: w.streaks[fault] for name, w in self.replicas.items() if fault in w.streaks}
         streak = self.whole.streaks.get(fault)
         if streak is None or not streak.on:
             own = {name: streak for name, streak in own.items() if streak.on}
             streak = min(own.values(), key=attrgetter("change_at"))
-        return Testimony(
+        return Signal(
             claim=fault,
-            controlled=True,
             replicas=tuple(sorted(own)),
             change_at=streak.change_at,
             identity_changes=self.changes if self.proven_at is None or self.new_method else (),

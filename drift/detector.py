@@ -15,11 +15,11 @@ from collections.abc import Sequence
 import msgspec
 
 from specwatch.drift.baseline import Baseline
-from specwatch.drift.casebook import Casebook
-from specwatch.drift.counters import CounterWitness
-from specwatch.drift.probe_witness import ProbeWitness
-from specwatch.drift.request_witness import RequestWitness
-from specwatch.drift.witness import Testimony, Witness
+from specwatch.drift.detectors.counters import CounterDetector
+from specwatch.drift.detectors.probes import ProbeDetector
+from specwatch.drift.detectors.requests import RequestDetector
+from specwatch.drift.findings import OpenFindings
+from specwatch.drift.signal import Signal, Source
 from specwatch.errors import BadInput
 from specwatch.files import as_utf8
 from specwatch.finding import BaselineState, BaselineSummary, DetectorStatus, Finding
@@ -32,7 +32,7 @@ BASELINE_FORMAT = 1
 
 class _Snapshot(msgspec.Struct):
     format: int
-    casebook: Casebook
+    casebook: OpenFindings
     witnesses: tuple[bytes, bytes, bytes]
     has_counters: bool
 
@@ -53,7 +53,7 @@ class Detector:
         self.expected_alpha: float | None = None
         """What the baseline expected of the last record; None if that could not be scored."""
         self._settings, self._live = settings, live
-        self._casebook = Casebook(deployment)
+        self._casebook = OpenFindings(deployment)
         self._has_counters = False
         self._start_witnesses(None)
 
@@ -79,7 +79,7 @@ class Detector:
         """With the latest evidence. It changes no state."""
         if not self._casebook.cases:
             return ()
-        return self._casebook.refreshed(self._testimonies(), self._settings)
+        return self._casebook.refreshed(self._signals(), self._settings)
 
     def probes_wanted(self) -> Sequence[Finding]:
         """The open findings for which a round of probes would say what moved."""
@@ -186,18 +186,18 @@ class Detector:
         vars(self).update(vars(fresh))
 
     def _start_witnesses(self, baseline: Baseline | None) -> None:
-        self._requests = RequestWitness(self._settings, live=self._live, baseline=baseline)
-        self._counters = CounterWitness(self._settings)
-        self._probes = ProbeWitness(self._settings)
+        self._requests = RequestDetector(self._settings, live=self._live, baseline=baseline)
+        self._counters = CounterDetector(self._settings)
+        self._probes = ProbeDetector(self._settings)
 
-    def _witnesses(self) -> Sequence[Witness]:
+    def _witnesses(self) -> Sequence[Source]:
         return self._requests, self._counters, self._probes
 
-    def _testimonies(self) -> Sequence[Sequence[Testimony]]:
-        return [witness.testimonies() for witness in self._witnesses()]
+    def _signals(self) -> Sequence[Sequence[Signal]]:
+        return [witness.signals() for witness in self._witnesses()]
 
     def _reconcile(self, now: float) -> Sequence[Finding]:
-        return self._casebook.reconcile(self._testimonies(), now, self._settings)
+        return self._casebook.reconcile(self._signals(), now, self._settings)
 
     def _baseline_state(self) -> BaselineState:
         baseline = self._requests.state.baseline

@@ -7,8 +7,8 @@ from math import ceil, sqrt
 from msgspec.structs import replace
 
 from specwatch.drift.baseline import Baseline
+from specwatch.drift.signal import Signal
 from specwatch.drift.watch import Observation, systematic_error
-from specwatch.drift.witness import Testimony
 from specwatch.finding import (
     Estimate,
     IdentityChange,
@@ -24,22 +24,22 @@ _LEAST_POSITION_STEPS = 20
 
 
 def with_evidence(
-    testimony: Testimony,
+    signal: Signal,
     before: Sequence[Observation],
     run: Sequence[Observation],
     baseline: Baseline,
-) -> Testimony:
+) -> Signal:
     """`before` and `run` are the affected requests on either side of the change."""
     if not run:
-        return testimony
+        return signal
     expected, observed = _means(run)
     change = _like_for_like(run, observed - expected)
     k = round(sum(seen.k for seen in run) / len(run))
     ratio = length_change_ratio(expected, change, k)
     new_k = (IdentityChange("k", str(baseline.k), str(k)),) if k != baseline.k else ()
     return replace(
-        testimony,
-        identity_changes=testimony.identity_changes + new_k,
+        signal,
+        identity_changes=signal.identity_changes + new_k,
         requests=len(run),
         expected_alpha=expected,
         observed_alpha=observed,

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from specwatch.drift.probes import MIN_PAIRS, Paired, Reading, compare_pairs, depth_of, reading_of
+from specwatch.drift.paired import MIN_PAIRS, Paired, Reading, compare_pairs, depth_of, reading_of
 from specwatch.finding import Estimate
 from specwatch.record import Record
 from specwatch.strata import Sums, compare

@@ -8,7 +8,7 @@ import msgspec
 from specwatch.acceptance import length_at
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.segment import Expectation
-from specwatch.drift.witness import Testimony
+from specwatch.drift.signal import Signal
 from specwatch.finding import IdentityChange
 
 LEAST_MEMORY = 400
@@ -46,7 +46,7 @@ class Traffic(msgspec.Struct):
         self._count(lead + self.expected - self.observed, True, foreign)
 
     def review(self, ts: float, baseline: Baseline, *, suspended: bool) -> bool:
-        """True if a testimony began or ended. A gross fault would pass for traffic: `suspended`."""
+        """True if a signal began or ended. A gross fault would pass for traffic: `suspended`."""
         if not self.usual_at:
             self.usual_at = self.comparable_at = ts
         before = self.shifted, self.incomparable
@@ -65,15 +65,14 @@ class Traffic(msgspec.Struct):
             self.incomparable = True
         return before != (self.shifted, self.incomparable)
 
-    def testimonies(
+    def signals(
         self, baseline: Baseline, replicas: tuple[str, ...], *, calm: bool
-    ) -> Iterator[Testimony]:
+    ) -> Iterator[Signal]:
         """Unless all is `calm`, the observed alpha belongs to another finding."""
         if self.shifted:
             unlike = f"{self.unscored:.0%} of requests are unlike the baseline's and not scored."
-            yield Testimony(
+            yield Signal(
                 claim="mix_moved",
-                controlled=True,
                 replicas=replicas,
                 change_at=self.usual_at,
                 note=unlike if self.unscored > 0.1 else "",
@@ -83,9 +82,8 @@ class Traffic(msgspec.Struct):
                 mix=self.lead,
             )
         if self.incomparable and baseline.kinds is not None:
-            yield Testimony(
+            yield Signal(
                 claim="incomparable",
-                controlled=True,
                 replicas=replicas,
                 change_at=self.comparable_at,
                 identity_changes=(IdentityChange("features", baseline.kinds.feature_kind, None),),

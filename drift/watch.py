@@ -12,7 +12,7 @@ from specwatch.acceptance import length_at
 from specwatch.drift.faults import Fault, Streak
 from specwatch.drift.sample import Sample
 from specwatch.drift.sequential import EDetector, change_point
-from specwatch.drift.witness import WAYS, Way
+from specwatch.drift.signal import WAYS, Way
 
 FALL, RISE = 1, -1
 _REVIEW_EVERY = 100

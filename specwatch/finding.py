@@ -10,10 +10,14 @@ Verdict = Literal[
     "dead_draft",
     "degenerate_output",
     "baseline_outdated",
+    "draft_misfit",
     "unexplained",
     "traffic_shift",
 ]
 Severity = Literal["page", "ticket", "info"]
+Grounds = Literal["breadth", "contrast", "step", "probes"]
+"""The kinds of evidence that traffic cannot fake. docs/drift.md explains each."""
+Ending = Literal["recovered", "rolled_back", "gone", "accepted"]
 BaselineState = Literal["learning", "provisional", "pinned"]
 
 DEFAULT_SEVERITIES: dict[Verdict, Severity] = {
@@ -22,6 +26,7 @@ DEFAULT_SEVERITIES: dict[Verdict, Severity] = {
     "dead_draft": "page",
     "degenerate_output": "page",
     "baseline_outdated": "ticket",
+    "draft_misfit": "ticket",
     "unexplained": "ticket",
     "traffic_shift": "info",
 }
@@ -77,6 +82,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     opened_at: float
     change_at: float
     resolved_at: float | None = None
+    ending: Ending | None = None
+    """Why it resolved."""
+    accepted_by: str | None = None
+    """Who replaced the baseline, where that ended it."""
+    grounds: tuple[Grounds, ...] = ()
     summary: str = ""
     next_command: str | None = None
 
@@ -95,6 +105,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     segments: tuple[SegmentEvidence, ...] = ()
     positions: tuple[PositionEvidence, ...] = ()
     timeline: tuple[TimelinePoint, ...] = ()
+    traffic_share: float | None = None
+    """The share of recent requests that a `draft_misfit` is about."""
+    example_requests: tuple[str, ...] = ()
+    """The `request_id`s of a few of them, to look up in the user's own logs."""
 
     acknowledged_at: float | None = None
     acknowledged_by: str | None = None

@@ -39,6 +39,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     model: Name
     v: int = FORMAT_VERSION
     id: Name | None = None
+    request_id: Name | None = None
+    """The trace's or the engine's id, to join with the user's own logs."""
     source: Name | None = None
     """`tap`, `relay`, `tap+relay`, or `scrape` for a window of an engine's counters."""
     deployment: Name | None = None
@@ -52,6 +54,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     accepted: list[StepTokens] | None = None
     drafted: list[StepTokens] | None = None
+    verified: list[StepTokens] | None = None
+    """Tokens that the target verified at each step, where some step had fewer than it drafted."""
     totals: Totals | None = None
     requests: Count | None = None
     """How many requests finished in a `scrape` window."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from specwatch.drift.probes import MIN_PAIRS
+from specwatch.drift.paired import MIN_PAIRS
 from specwatch.record import Record
 
 BLOCK_REQUESTS, BLOCK_STEPS = 25, 500

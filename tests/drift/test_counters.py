@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.counters import Fleet, Serving, one, steady, sticky
 from specwatch.acceptance import Totals
-from specwatch.drift.counters import CounterWitness
 from specwatch.drift.detector import Detector
+from specwatch.drift.detectors.counters import CounterDetector
 from specwatch.engines.sample import totals_of_counts
 from specwatch.settings.drift import DriftSettings
 
@@ -116,8 +116,8 @@ def test_it_says_how_far_its_baseline_is():
 
 
 def test_restoring_a_snapshot_and_going_on_equals_going_on():
-    fleet, kept, restored = Fleet(8, seed=2), *(CounterWitness(DriftSettings()) for _ in "ab")
+    fleet, kept, restored = Fleet(8, seed=2), *(CounterDetector(DriftSettings()) for _ in "ab")
     for record in [*fleet.windows(20, steady), *fleet.windows(10, one("strong"))]:
         restored.restore(restored.snapshot())
         assert kept.update(record) == restored.update(record)
-    assert kept.testimonies() == restored.testimonies() != []
+    assert kept.signals() == restored.signals() != []

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from specwatch.drift.probes import DEAD_ALPHA
-from specwatch.drift.shortfall import Level, Run, Shortfall
+from specwatch.drift.detectors.cusum import Level, Run, Shortfall
+from specwatch.drift.paired import DEAD_ALPHA
 from specwatch.record import Record
 from specwatch.strata import request_alpha
 

@@ -13,9 +13,9 @@ from specwatch.drift.faults import deadness, degeneracy
 from specwatch.drift.nursery import Nursery
 from specwatch.drift.sample import Sample, Version, sample_of
 from specwatch.drift.segment import Expectation
+from specwatch.drift.signal import Signal
 from specwatch.drift.traffic import LEAST_MEMORY, Traffic
 from specwatch.drift.watch import Observation, Rules, Watch
-from specwatch.drift.witness import Testimony
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 
@@ -46,7 +46,7 @@ class State(msgspec.Struct):
     """The mean time from one request to the next."""
 
 
-class RequestWitness:
+class RequestDetector:
     def __init__(
         self, settings: DriftSettings, *, live: bool, baseline: Baseline | None = None
     ) -> None:
@@ -73,9 +73,12 @@ class RequestWitness:
             changed |= self._review(sample.ts)
         return changed
 
-    def testimonies(self) -> Sequence[Testimony]:
+    def forget(self, replica: str) -> bool:
+        return False
+
+    def signals(self) -> Sequence[Signal]:
         state = self.state
-        told = [t for cohort in state.cohorts.values() for t in cohort.testimonies(state.baseline)]
+        told = [t for cohort in state.cohorts.values() for t in cohort.signals(state.baseline)]
         if state.baseline is not None:
             serving = {
                 name
@@ -83,7 +86,7 @@ class RequestWitness:
                 for name, watch in cohort.replicas.items()
                 if not watch.is_overdue(state.requests)
             }
-            told += state.traffic.testimonies(state.baseline, tuple(sorted(serving)), calm=not told)
+            told += state.traffic.signals(state.baseline, tuple(sorted(serving)), calm=not told)
         return told
 
     def unscored_ratio(self) -> float | None:

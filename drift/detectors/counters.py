@@ -14,9 +14,9 @@ from statistics import median
 import msgspec
 
 from specwatch.acceptance import length_at
-from specwatch.drift.counted_replica import CountedReplica, window_of
-from specwatch.drift.shortfall import Level, Rules, Run, Shortfall
-from specwatch.drift.witness import Testimony
+from specwatch.drift.detectors.counted_replica import CountedReplica, window_of
+from specwatch.drift.detectors.cusum import Level, Rules, Run, Shortfall
+from specwatch.drift.signal import Signal
 from specwatch.finding import BaselineState, DetectorStatus, Estimate, IdentityChange
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
@@ -58,7 +58,7 @@ class _State(msgspec.Struct):
     recent: Level = Level()
 
 
-class CounterWitness:
+class CounterDetector:
     def __init__(self, settings: DriftSettings) -> None:
         self._settings = settings
         self._state = _State()
@@ -87,26 +87,26 @@ class CounterWitness:
         return changed
 
     def forget(self, replica: str) -> bool:
-        """For a replica that is gone. True if a testimony changed."""
+        """For a replica that is gone. True if a signal changed."""
         before = self._claims()
         self._drop(replica)
         return self._claims() != before
 
-    def testimonies(self) -> Sequence[Testimony]:
+    def signals(self) -> Sequence[Signal]:
         state = self._state
         causes: dict[tuple[bool, tuple[IdentityChange, ...]], dict[str, Run]] = defaultdict(dict)
         for name, replica in state.replicas.items():
             if run := replica.dead or replica.against_peers.alarm:
                 causes[replica.dead is not None, self._changes(replica)][name] = run
-        testimonies = [
+        signals = [
             _death(runs, changes) if dead else self._fall(runs, changes, _AGAINST_PEERS)
             for (dead, changes), runs in causes.items()
         ]
         if (alarm := state.against_baseline.alarm) and state.fallen:
             changes = self._changes(state.replicas[min(state.fallen)])
             fall = self._fall({"": alarm}, changes, _AGAINST_BASELINE)
-            testimonies.append(msgspec.structs.replace(fall, replicas=tuple(sorted(state.fallen))))
-        return testimonies
+            signals.append(msgspec.structs.replace(fall, replicas=tuple(sorted(state.fallen))))
+        return signals
 
     def status(self, deployment: str) -> DetectorStatus:
         baseline, recent = self._state.baseline, self._state.recent
@@ -255,19 +255,16 @@ class CounterWitness:
         self._state.fallen.discard(name)
 
     def _claims(self) -> set[object]:
-        return {(t.claim, t.replicas, t.identity_changes) for t in self.testimonies()}
+        return {(t.claim, t.replicas, t.identity_changes) for t in self.signals()}
 
-    def _fall(
-        self, runs: dict[str, Run], changes: tuple[IdentityChange, ...], note: str
-    ) -> Testimony:
+    def _fall(self, runs: dict[str, Run], changes: tuple[IdentityChange, ...], note: str) -> Signal:
         expected = _mean(run.expected for run in runs.values())
         observed = _mean(run.observed for run in runs.values())
         change = observed.alpha - expected.alpha
         reach = Z_95 * sqrt(self._state.variance / observed.requests)
         estimate = Estimate(change, change - reach, change + reach)
-        return Testimony(
+        return Signal(
             claim="fell",
-            controlled=False,
             replicas=tuple(sorted(runs)),
             change_at=min(run.since for run in runs.values()),
             identity_changes=changes,
@@ -281,10 +278,9 @@ class CounterWitness:
         )
 
 
-def _death(runs: dict[str, Run], changes: tuple[IdentityChange, ...]) -> Testimony:
-    return Testimony(
+def _death(runs: dict[str, Run], changes: tuple[IdentityChange, ...]) -> Signal:
+    return Signal(
         claim="dead",
-        controlled=True,  # no mix of real traffic accepts next to nothing
         replicas=tuple(sorted(runs)),
         change_at=min(run.since for run in runs.values()),
         identity_changes=changes,

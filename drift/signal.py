@@ -1,8 +1,7 @@
-"""What the detector asks of a source of evidence.
+"""What the detectors give, and what is asked of them.
 
-There are three witnesses: requests, an engine's counters, and probes. Each says what it believes
-to be wrong *now*, and goes on saying so until it is over. The detector merges what they say, so
-that one cause makes one finding, and gives findings their verdicts, ids and states.
+Each detector says what it believes to be wrong *now*, and goes on saying so until that is over.
+`findings` merges the signals, so that one cause makes one finding.
 """
 
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import msgspec
 
 from specwatch.finding import (
     Estimate,
+    Grounds,
     IdentityChange,
     PositionEvidence,
     SegmentEvidence,
@@ -19,31 +19,34 @@ from specwatch.finding import (
 )
 from specwatch.record import Record
 
-Claim = Literal["fell", "dead", "rose", "degenerate", "mix_moved", "incomparable"]
-Way = Literal["down", "up", "mix", "unknown"]
+Claim = Literal["fell", "dead", "rose", "degenerate", "misfit", "mix_moved", "incomparable"]
+Way = Literal["down", "up", "misfit", "mix", "unknown"]
 WAYS: dict[Claim, Way] = {
     "fell": "down",
     "dead": "down",
     "rose": "up",
     "degenerate": "up",
+    "misfit": "misfit",
     "mix_moved": "mix",
     "incomparable": "unknown",
 }
 """Claims that go the same way may have the same cause."""
 
 
-class Testimony(msgspec.Struct, frozen=True, kw_only=True):
+class Signal(msgspec.Struct, frozen=True, kw_only=True):
     """One thing that is wrong. The evidence means what it means in a `Finding`."""
 
     claim: Claim
-    controlled: bool
-    """Whether traffic is ruled out as the cause. Probes rule it out, and counters cannot."""
+    grounds: Grounds | None = None
+    """What rules out traffic as the cause of a fall or a rise. Without grounds, neither pages."""
+    subject: str = ""
+    """Which traffic a misfit is about. Misfits with different subjects are different causes."""
     replicas: tuple[str, ...]
     change_at: float
     identity_changes: tuple[IdentityChange, ...] = ()
-    """Against the witness's own reference. Falls with the same new versions are one cause."""
+    """Against the detector's own reference. Falls with the same new versions are one cause."""
     note: str = ""
-    """A sentence for the finding's summary, on what only this witness can know."""
+    """A sentence for the finding's summary, on what only this detector can know."""
 
     requests: int = 0
     expected_alpha: float | None = None
@@ -55,15 +58,20 @@ class Testimony(msgspec.Struct, frozen=True, kw_only=True):
     segments: tuple[SegmentEvidence, ...] = ()
     positions: tuple[PositionEvidence, ...] = ()
     timeline: tuple[TimelinePoint, ...] = ()
+    traffic_share: float | None = None
+    example_requests: tuple[str, ...] = ()
 
 
-class Witness(Protocol):
-    """Pure, bounded in size, and in the records' own time. Built as `Witness(settings)`."""
+class Source(Protocol):
+    """Pure, bounded in size, and in the records' own time."""
 
     def update(self, record: Record) -> bool:
-        """Take one record. True if a testimony began, ended, or changed its claim or replicas."""
+        """Take one record. True if a signal began, ended, or changed its claim or replicas."""
 
-    def testimonies(self) -> Sequence[Testimony]:
+    def forget(self, replica: str) -> bool:
+        """Drop what only this replica showed, since it is gone. True if a signal changed."""
+
+    def signals(self) -> Sequence[Signal]:
         """All that is wrong now, with fresh evidence. It changes no state."""
 
     def snapshot(self) -> bytes:

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import msgspec
 
-from specwatch.drift.probes import (
+from specwatch.drift.paired import (
     DEAD_ALPHA,
     MIN_PAIRS,
     Paired,
@@ -24,7 +24,7 @@ from specwatch.drift.probes import (
     depth_of,
     reading_of,
 )
-from specwatch.drift.witness import Claim, Testimony
+from specwatch.drift.signal import Claim, Signal
 from specwatch.finding import IdentityChange
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
@@ -88,7 +88,7 @@ class _State(msgspec.Struct):
     troubles: dict[str, _Trouble] = {}
 
 
-class ProbeWitness:
+class ProbeDetector:
     def __init__(self, settings: DriftSettings) -> None:
         self._min_loss = settings.min_length_change
         self._state = _State()
@@ -109,16 +109,16 @@ class ProbeWitness:
         return _pod(replica) in self._state.troubles
 
     def forget(self, replica: str) -> bool:
-        """For a replica that is gone. True if a testimony changed."""
+        """For a replica that is gone. True if a signal changed."""
         trouble = self._state.troubles.pop(_pod(replica), None)
         return trouble is not None and trouble.confirmed
 
-    def testimonies(self) -> Sequence[Testimony]:
+    def signals(self) -> Sequence[Signal]:
         causes: dict[object, list[_Trouble]] = defaultdict(list)
         for trouble in self._state.troubles.values():
             if trouble.confirmed:
                 causes[trouble.claim, trouble.changes].append(trouble)
-        return [_testimony(troubles) for troubles in causes.values()]
+        return [_signal(troubles) for troubles in causes.values()]
 
     def snapshot(self) -> bytes:
         return msgspec.msgpack.encode(self._state)
@@ -232,12 +232,12 @@ def _is_confirmed(claim: Claim, paired: Paired | None, earlier: _Trouble | None)
     return paired.p_fell * earlier_p <= _CERTAIN_P
 
 
-def _testimony(troubles: list[_Trouble]) -> Testimony:
+def _signal(troubles: list[_Trouble]) -> Signal:
     """Replicas answer the same prompts alike, so pooling them would fake precision."""
     typical = sorted(troubles, key=lambda trouble: trouble.alpha)[len(troubles) // 2]
-    testimony = Testimony(
+    signal = Signal(
         claim=typical.claim,
-        controlled=True,
+        grounds="probes",
         replicas=tuple(sorted(replica for trouble in troubles for replica in trouble.replicas)),
         change_at=min(trouble.since for trouble in troubles),
         identity_changes=typical.changes,
@@ -245,9 +245,9 @@ def _testimony(troubles: list[_Trouble]) -> Testimony:
         observed_alpha=typical.alpha,
     )
     if (paired := typical.paired) is None:
-        return testimony
+        return signal
     return msgspec.structs.replace(
-        testimony,
+        signal,
         note=paired.on_outputs(),
         expected_alpha=paired.alpha_before,
         observed_alpha=paired.alpha_after,

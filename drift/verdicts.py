@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Sequence
 
-from specwatch.drift.witness import Testimony
+from specwatch.drift.signal import Signal
 from specwatch.finding import Finding, IdentityChange, Verdict
 
 GRAVITY: tuple[Verdict, ...] = (
     "traffic_shift",
     "unexplained",
+    "draft_misfit",
     "baseline_outdated",
     "acceptance_drop",
     "version_skew",
@@ -23,6 +24,7 @@ _BEYOND_TRAFFIC = 0.15
 _PLAIN_VERDICTS: dict[str, Verdict] = {
     "dead": "dead_draft",
     "degenerate": "degenerate_output",
+    "misfit": "draft_misfit",
     "mix_moved": "traffic_shift",
 }
 _HEADLINES: dict[Verdict, str] = {
@@ -32,27 +34,28 @@ _HEADLINES: dict[Verdict, str] = {
     "degenerate_output": "Outputs repeat themselves up to their limit, and nearly all is accepted",
     "baseline_outdated": "The baseline no longer describes this deployment",
     "unexplained": "Something moved, and the evidence cannot say why",
+    "draft_misfit": "The draft serves some traffic badly",
     "traffic_shift": "The mix of traffic changed",
 }
 
 
-def verdict_of(testimony: Testimony, changes: Sequence[IdentityChange]) -> Verdict:
+def verdict_of(signal: Signal, changes: Sequence[IdentityChange]) -> Verdict:
     """`changes` are those that any witness to this cause has seen."""
-    if testimony.claim in _PLAIN_VERDICTS:
-        return _PLAIN_VERDICTS[testimony.claim]
+    if signal.claim in _PLAIN_VERDICTS:
+        return _PLAIN_VERDICTS[signal.claim]
     changed = {change.field for change in changes}
-    if testimony.claim == "incomparable":
+    if signal.claim == "incomparable":
         return "baseline_outdated" if changed else "unexplained"
     new_weights = changed & {"target", "draft"}
-    if testimony.claim == "rose":
-        return "baseline_outdated" if testimony.controlled or new_weights else "unexplained"
-    ratio = testimony.length_change_ratio
+    if signal.claim == "rose":
+        return "baseline_outdated" if signal.grounds or new_weights else "unexplained"
+    ratio = signal.length_change_ratio
     surely_lost = -ratio.high if ratio else 0.0
     if "method" in changed or (len(new_weights) == 2 and surely_lost < _A_LITTLE):
         return "baseline_outdated"
     # Where requests cannot be sorted, they are still matched on temperature and lengths.
-    matched = bool(testimony.segments) and (bool(new_weights) or surely_lost > _BEYOND_TRAFFIC)
-    if not (testimony.controlled or matched):
+    matched = bool(signal.segments) and (bool(new_weights) or surely_lost > _BEYOND_TRAFFIC)
+    if not (signal.grounds or matched):
         return "unexplained"
     return "version_skew" if new_weights else "acceptance_drop"
 

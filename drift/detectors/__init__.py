@@ -1,0 +1,1 @@
+"""One detector for each source of evidence. Each says what is wrong now, as `Signal`s."""
