@@ -97,6 +97,11 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
             return None
         return max(0.0, self.duration_s - self.first_token_s) / (tokens - 1)
 
+    @property
+    def offered(self) -> list[int] | None:
+        """The tokens that had a chance to be accepted at each step; None where that is `k`."""
+        return self.verified or self.drafted or None
+
     def tally(self) -> Totals | None:
         """The request's speculation counts in either form; None where none were observed."""
         if self.accepted is None:
