@@ -2,17 +2,23 @@
 
 import itertools
 import random
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from specwatch.collector.probes.prompts import OUTPUT_TOKENS, load_prompts
-from specwatch.collector.probes.sender import FINGERPRINT_CHARS
+from specwatch.collector.probes.sender import probe_of
 from specwatch.features import repetition
-from specwatch.record import Probe, Record
+from specwatch.record import Record
 from specwatch.serving.replay.controls import Controls
 from specwatch.serving.replay.recording import Ask, K, Recording
+from specwatch.serving.replay.wire import ChatBody
 
-BUILT_IN: list[str] = [prompt.body["prompt"] for prompt in load_prompts(None)]
+BUILT_IN: list[str] = [
+    msgspec.convert(prompt.body, ChatBody).text() for prompt in load_prompts(None)
+]
 
 
 class Rounds:
@@ -46,10 +52,10 @@ class Rounds:
         accepted = script.accepted or []
         made = itertools.accumulate((1 + tokens for tokens in accepted), initial=1)
         steps = sum(tokens < len(script.pieces) for tokens in made)
-        start = "".join(script.pieces)[:FINGERPRINT_CHARS]
+        probe = probe_of(f"{zlib.crc32(prompt.encode()):08x}", "".join(script.pieces))
         return Record(
             **fields,
             accepted=accepted[:steps],
             repetition=repetition(script.pieces),
-            probe=Probe(prompt=prompt, round=name, round_size=len(self.prompts), fingerprint=start),
+            probe=msgspec.structs.replace(probe, round=name, round_size=len(self.prompts)),
         )

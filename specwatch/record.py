@@ -30,6 +30,8 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     round_size: Count
     fingerprint: Name | None = None
     """A hash of the start of the greedy output."""
+    output_hash: Name | None = None
+    """A hash of the whole output. Where it is the same, verify steps are compared exactly."""
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -13,6 +13,7 @@ BUILT_IN = Path(__file__).with_name("built_in.jsonl")
 MIN_PROMPTS, MAX_PROMPTS = 16, 256
 MAX_FILE_BYTES = 8 * 2**20
 OUTPUT_TOKENS = 96
+"""Longer outputs show a loss no more clearly: prompts differ in it far more than steps do."""
 
 
 class Prompt(msgspec.Struct, frozen=True):
@@ -21,10 +22,20 @@ class Prompt(msgspec.Struct, frozen=True):
     path: str
     body: dict[str, Any]
 
-    def as_chat(self) -> "Prompt":
-        if "messages" in self.body:
-            return self
-        return _prompt([{"role": "user", "content": self.body["prompt"]}])
+    @property
+    def is_chat(self) -> bool:
+        return "messages" in self.body
+
+    def in_other_form(self) -> "Prompt":
+        """Text as a chat, or a chat as a transcript. It is another probe, with another name."""
+        if not self.is_chat:
+            return _prompt([{"role": "user", "content": self.body["prompt"]}])
+        turns = (
+            f"{str(message.get('role', 'user')).capitalize()}: {_text_of(message.get('content'))}"
+            for message in self.body["messages"]
+            if isinstance(message, dict)
+        )
+        return _prompt("\n\n".join((*turns, "Assistant:")))
 
 
 def load_prompts(file: str | None) -> list[Prompt]:
@@ -39,8 +50,13 @@ def load_prompts(file: str | None) -> list[Prompt]:
     return prompts
 
 
+def _text_of(content: object) -> str:
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return str(content or "")
+
+
 def _prompt(content: str | list[dict[str, Any]]) -> Prompt:
-    """Plain prompts avoid the chat template, which may be missing or may hold today's date."""
     is_text = isinstance(content, str)
     path, key = ("/v1/completions", "prompt") if is_text else ("/v1/chat/completions", "messages")
     body = {key: content, "temperature": 0, "max_tokens": OUTPUT_TOKENS}

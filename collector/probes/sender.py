@@ -1,4 +1,4 @@
-"""Send one probe to an engine. Its output stops here: only a fingerprint goes on."""
+"""Send one probe to an engine. Its output stops here: only hashes of it go on."""
 
 import hashlib
 import re
@@ -20,6 +20,8 @@ TIMEOUT_S = 60
 _MAX_RESPONSE_BYTES = 2**20
 FINGERPRINT_CHARS = 64
 """About 16 tokens: other weights change most outputs by then, and rounding few."""
+_FIXED_DATE = {"date_string": "26 Jul 2024"}
+"""Llama's chat templates put in today's date unless they are given one."""
 _PIECE = re.compile(r"\w{1,4}|\S")
 
 
@@ -32,6 +34,10 @@ class ProbeFailed(CannotTell):
 
 
 class _NoSuchRoute(ProbeFailed):
+    pass
+
+
+class _Refused(Unmeasured):
     pass
 
 
@@ -65,13 +71,24 @@ class ProbeSender:
         """`ticket` comes back through the tap. The record has counts if the response had."""
         try:
             return await self._send(prompt, engine, ticket)
-        except _NoSuchRoute:  # some gateways serve only chat
-            return await self._send(prompt.as_chat(), engine, ticket)
+        except _NoSuchRoute:  # some gateways serve only one of the two routes
+            return await self._send(prompt.in_other_form(), engine, ticket)
+        except _Refused as refusal:
+            if not prompt.is_chat:
+                raise
+            # The model may have no chat template, or one without a system role. A prompt that
+            # is too long gets the same status, and is refused again.
+            try:
+                return await self._send(prompt.in_other_form(), engine, ticket)
+            except _NoSuchRoute:
+                raise refusal from None
 
     async def _send(self, prompt: Prompt, engine: Description, ticket: str | None) -> Record:
         body = {**prompt.body, **request_fields(engine.engine)}
         if engine.model:
             body["model"] = engine.model
+        if prompt.is_chat and engine.engine in ("vllm", "sglang"):
+            body["chat_template_kwargs"] = _FIXED_DATE
         if ticket:
             body["vllm_xargs"] = {"specwatch_probe": ticket}
         answer = await self._post(prompt.path, body)
@@ -94,7 +111,7 @@ class ProbeSender:
             output_tokens=stats.output_tokens,
             repetition=repetition(_PIECE.findall(output)),
             outcome="ok",
-            probe=Probe(prompt=prompt.name, round="", round_size=0, fingerprint=_hash(output)),
+            probe=probe_of(prompt.name, output),
         )
 
     async def _post(self, path: str, body: dict[str, object]) -> bytes:
@@ -111,7 +128,7 @@ class ProbeSender:
                     return await read_body(response, _MAX_RESPONSE_BYTES)
                 cause = f"status {response.status}"
                 if response.status in (400, 413, 422):
-                    raise Unmeasured(f"the engine refused a prompt with {cause}; is it too long?")
+                    raise _Refused(f"the engine refused a prompt with {cause}; is it too long?")
                 if response.status == 404:
                     raise _NoSuchRoute(f"cannot probe {self.name}{path}: {cause}")
                 if response.status in (401, 403):
@@ -123,6 +140,11 @@ class ProbeSender:
         raise ProbeFailed(f"cannot probe {self.name}{path}: {cause}")
 
 
+def probe_of(prompt_name: str, output: str) -> Probe:
+    """Its round is filled in when that is over."""
+    start, whole = _hash(output[:FINGERPRINT_CHARS]), _hash(output)
+    return Probe(prompt=prompt_name, round="", round_size=0, fingerprint=start, output_hash=whole)
+
+
 def _hash(output: str) -> str | None:
-    start = output[:FINGERPRINT_CHARS].encode(errors="replace")
-    return hashlib.sha256(start).hexdigest()[:16] if start else None
+    return hashlib.sha256(output.encode(errors="replace")).hexdigest()[:16] if output else None

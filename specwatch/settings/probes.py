@@ -12,7 +12,7 @@ class ProbeSettings(Section, frozen=True):
     prompts: Annotated[
         str | None,
         Meta(
-            description="A file of 16 to 256 prompts, JSON Lines or text; unset, the built-in 32."
+            description="A file of 16 to 256 prompts, JSON Lines or text; unset, the built-in 64."
         ),
     ] = None
     first_round_s: Annotated[
@@ -24,4 +24,4 @@ class ProbeSettings(Section, frozen=True):
     ] = 1.0
     max_per_hour: Annotated[
         int, Meta(ge=1, description="The cap on a collector's probes, whatever prompts a round.")
-    ] = 256
+    ] = 512

@@ -75,7 +75,7 @@ def test_a_dead_draft_is_left_and_returned_to_and_no_request_fails(processes, tm
         pod.engine.set(draft="dead", silent=True)
         wait_for(pod.monitor, serving="fallback")
         probed = pod.collector.metric("probes_total")
-        wait_until(lambda: pod.collector.metric("probes_total") > probed + 32, "two rounds")
+        wait_until(lambda: pod.collector.metric("probes_total") > probed + 64, "two rounds")
         assert pod.collector.metric("fallback_active") == 1
 
         pod.engine.set(draft="head-v1", silent=True)

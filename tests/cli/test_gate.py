@@ -37,7 +37,7 @@ def test_a_skewed_canary_fails_and_the_target_is_blamed(gate):
     status, out, _ = gate("--json", target="v2-strong")
     said = json.loads(out)
     assert (status, said["verdict"], said["moved"]) == (1, "fail", "target")
-    assert (said["probes"]["pairs"], said["canary"]["target"]) == (32, "v2-strong")
+    assert (said["probes"]["pairs"], said["canary"]["target"]) == (64, "v2-strong")
 
 
 @pytest.mark.parametrize(
@@ -89,5 +89,5 @@ def test_collectors_probe_through_the_tap_and_add_live_traffic(
     monkeypatch.setenv("SPECWATCH_ADMIN_TOKEN", "key")
     status, out, _ = cli(*command)
     said = json.loads(out)
-    assert (status, said["moved"], said["probes"]["pairs"]) == (1, "target", 32)
+    assert (status, said["moved"], said["probes"]["pairs"]) == (1, "target", 64)
     assert said["live"]["significant"] and said["live"]["controlled"]

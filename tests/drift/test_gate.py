@@ -31,8 +31,8 @@ def traffic(**kinds):
     return strata
 
 
-def test_strong_skew_fails_within_32_probes():
-    assert len(BUILT_IN) == 32
+def test_strong_skew_fails_within_one_round():
+    assert len(BUILT_IN) == 64
     assert verdicts(target="v2-strong") == {"fail": 100}
 
 

@@ -1,9 +1,13 @@
+import hashlib
 import json
+from itertools import pairwise
 
 import pytest
 
-from specwatch.collector.probes.prompts import load_prompts
+from specwatch.collector.fallback import outputs
+from specwatch.collector.probes.prompts import BUILT_IN, load_prompts
 from specwatch.errors import BadInput
+from specwatch.prompts import read_prompts
 
 TEXTS = [f"Café number {number}" for number in range(16)]
 JSON_LINES = "".join(json.dumps({"prompt": text}, ensure_ascii=False) + "\n" for text in TEXTS)
@@ -15,10 +19,25 @@ def load(tmp_path, content, name="prompts.jsonl"):
     return load_prompts(str(path))
 
 
-def test_the_built_in_prompts_are_greedy_and_fit_a_small_context():
+def test_the_built_in_prompts_are_greedy_chats_of_many_kinds():
     prompts = load_prompts(None)
-    assert len({prompt.name for prompt in prompts}) == 32
-    assert all(p.body["temperature"] == 0 and len(p.body["prompt"]) < 250 for p in prompts)
+    assert len({prompt.name for prompt in prompts}) == 64
+    assert {(p.path, p.body["temperature"]) for p in prompts} == {("/v1/chat/completions", 0)}
+    assert len({prompt.workload for prompt in read_prompts(BUILT_IN)}) == 13
+
+
+def test_a_small_context_holds_those_that_verify_a_fallback_and_never_refuses_two_in_a_row():
+    sizes = [len(prompt.in_other_form().body["prompt"]) for prompt in load_prompts(None)]
+    assert max(sizes[: outputs.PROMPTS]) < 400
+    assert max(map(min, pairwise(sizes))) < 400
+    assert sum(size > 2500 for size in sizes) == 4
+
+
+def test_a_name_follows_the_request_and_nothing_else(tmp_path):
+    first = load(tmp_path, JSON_LINES)[0]
+    request = b'{"max_tokens":96,"prompt":"Caf\xc3\xa9 number 0","temperature":0}'
+    assert first.name == hashlib.sha256(request).hexdigest()[:16]
+    assert load(tmp_path, JSON_LINES.replace("number 0", "number zero"))[0].name != first.name
 
 
 @pytest.mark.parametrize(

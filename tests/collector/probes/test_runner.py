@@ -85,7 +85,7 @@ async def test_every_source_measures_the_probes_exactly_and_none_counts_as_traff
     played = Rounds().play(noise=0)
     assert [r.tally().alpha for r in report.probes] == [r.tally().alpha for r in played]
     assert pod.shipped == report.probes
-    assert {(r.probe.round_size, r.target) for r in report.probes} == {(32, "v1")}
+    assert {(r.probe.round_size, r.target) for r in report.probes} == {(64, "v1")}
     assert pod.metric("probe_verify_steps_total") == engine.steps == pod.pipeline.verify_steps_seen
     assert not pod.metric("requests_total")
     assert not pod.metric("verify_steps_total")
@@ -106,7 +106,7 @@ async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
         report, _ = await asyncio.gather(pod.runner.report(), traffic)
         await pod.scraper.scrape()
         [engine] = read_metrics(pod.server.engine.metrics.page(speculates=True))
-    assert len(report.probes) == 32
+    assert len(report.probes) == 64
     assert pod.metric("verify_steps_total") + pod.metric("probe_verify_steps_total") == engine.steps
     assert pod.metric("requests_total") == 200
 
@@ -127,7 +127,7 @@ async def test_a_gate_that_asks_before_the_engine_is_known_waits_for_it(pod):
         pod.scraper.description = None
         asked = asyncio.create_task(pod.runner.report())
         await pod.scraper.scrape()
-        assert len((await asked).probes) == 32
+        assert len((await asked).probes) == 64
 
 
 async def test_a_sleeping_engine_is_left_asleep(pod, monkeypatch):
@@ -157,18 +157,18 @@ async def test_an_order_and_a_new_target_each_start_a_round(pod):
         pod.server.control(target="v2-strong")
         pod.scraper._client.forget()  # as after the restart that a real engine would need
         await pod.scraper.scrape()
-        await eventually(lambda: len(pod.probes()) == 64, "a second round")
-    assert [record.target for record in pod.probes()] == ["v1"] * 32 + ["v2-strong"] * 32
+        await eventually(lambda: len(pod.probes()) == 128, "a second round")
+    assert [record.target for record in pod.probes()] == ["v1"] * 64 + ["v2-strong"] * 64
 
 
 async def test_a_flood_of_orders_is_capped_but_never_holds_up_a_new_version(pod):
-    async with pod("tap", {"max_per_hour": 256}) as pod:
-        await eventually(lambda: pod.order() or len(pod.probes()) == 64, "two ordered rounds")
+    async with pod("tap", {"max_per_hour": 512}) as pod:
+        await eventually(lambda: pod.order() or len(pod.probes()) == 128, "two ordered rounds")
         pod.order()
         await asyncio.sleep(0.3)  # time in which a third would have begun
-        assert pod.metric("probes_total") == 64
+        assert pod.metric("probes_total") == 128
         pod.server.control(target="v2-strong")
-        await eventually(lambda: len(pod.probes()) == 96, "a round on the new target")
+        await eventually(lambda: len(pod.probes()) == 192, "a round on the new target")
 
 
 async def test_an_engine_that_does_not_speculate_is_asked_only_a_few_times(pod):

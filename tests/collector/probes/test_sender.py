@@ -8,25 +8,31 @@ from specwatch.collector.probes.prompts import load_prompts
 from specwatch.collector.probes.sender import ProbeFailed, ProbeSender, Unmeasured
 from specwatch.engines.dialect import Description
 
-PROMPT = load_prompts(None)[0]
+CHAT = load_prompts(None)[0]
+PROMPT = CHAT.in_other_form()
 
 
-async def probe(path, status=200, engine="vllm", **reply):
-    """Return the record, and the body that a server with this one route was sent."""
+async def probe(path, status=200, engine="vllm", prompt=PROMPT, refusing=None, **reply):
+    """Return the record, and the body that a server which answers on this one route was sent."""
     bodies = []
 
     async def answer(request):
         bodies.append(await request.json())
         return web.json_response(reply, status=status)
 
+    async def refuse(request):
+        return web.json_response({}, status=400)
+
     app = web.Application()
+    if refusing:
+        app.router.add_post(refusing, refuse)
     app.router.add_post(path, answer)
     async with aiohttp.ClientSession() as session, TestServer(app) as server:
         sender = ProbeSender(session, str(server.make_url("")), None)
-        return await sender.send(PROMPT, Description(engine=engine, model="chat")), bodies[0]
+        return await sender.send(prompt, Description(engine=engine, model="chat")), bodies[0]
 
 
-async def test_only_the_start_of_an_output_counts_and_none_of_it_is_kept():
+async def test_an_output_is_hashed_by_its_start_and_whole_and_none_of_it_is_kept():
     start = "private words " * 5
     records = [
         (await probe("/v1/completions", choices=[{"text": text}]))[0]
@@ -34,6 +40,7 @@ async def test_only_the_start_of_an_output_counts_and_none_of_it_is_kept():
     ]
     first, same, other = (record.probe.fingerprint for record in records)
     assert first == same != other
+    assert len({record.probe.output_hash for record in records}) == 3
     assert b"private" not in msgspec.json.encode(records)
 
 
@@ -42,6 +49,26 @@ async def test_a_server_with_only_chat_is_probed_there_under_another_name():
     record, body = await probe("/v1/chat/completions", choices=choices)
     assert body["messages"][0]["content"] == PROMPT.body["prompt"]
     assert record.probe.fingerprint and record.probe.prompt != PROMPT.name
+
+
+@pytest.mark.parametrize("refusing", ["/v1/chat/completions", None])
+async def test_a_model_without_a_chat_template_gets_a_transcript_under_another_name(refusing):
+    record, body = await probe(
+        "/v1/completions", prompt=CHAT, refusing=refusing, choices=[{"text": "a"}]
+    )
+    assert body["prompt"] == f"User: {CHAT.body['messages'][0]['content']}\n\nAssistant:"
+    assert record.probe.prompt == PROMPT.name != CHAT.name
+
+
+@pytest.mark.parametrize("refusing", ["/v1/completions", None])
+async def test_a_chat_that_is_too_long_is_skipped_and_does_not_end_the_round(refusing):
+    with pytest.raises(Unmeasured, match="too long"):
+        await probe("/v1/chat/completions", 400, prompt=CHAT, refusing=refusing)
+
+
+async def test_a_chat_template_is_given_the_same_date_every_day():
+    _, body = await probe("/v1/chat/completions", prompt=CHAT, choices=[{"text": "a"}])
+    assert body["chat_template_kwargs"] == {"date_string": "26 Jul 2024"}
 
 
 async def test_sglang_is_asked_for_its_stats_and_sent_no_field_of_vllm():

@@ -27,7 +27,7 @@ def test_with_counters_alone_a_drop_is_a_ticket_until_probes_confirm_it(processe
     engine = ReplayEngine(processes, stats=False, step_ms=0)
     probes = {"PROBES_ENABLED": "true", "PROBES_FIRST_ROUND_S": 0, "PROBES_PAUSE_S": 0}
     up = start(processes, "up", engine.url, DRIFT_BASELINE_REQUESTS=500, **probes)
-    wait_until(lambda: (up.metric("probes_total", result="ok") or 0) >= 32, "the first probes")
+    wait_until(lambda: (up.metric("probes_total", result="ok") or 0) >= 64, "the first probes")
 
     def serve_until(condition, what):
         return wait_until(lambda: engine.send(100, rate=300) and condition(), what)
