@@ -12,11 +12,19 @@ class Totals(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     drafted: int
     accepted: int
+    verified: int | None = None
+    """The drafted tokens that the target verified, where those were fewer."""
     steps: int | None = None
     rejections: int | None = None
     """Verify steps that ended in a rejection."""
     position_drafted: Sequence[int] | None = None
+    """Only verified tokens, where the engine tells them from drafted ones."""
     position_accepted: Sequence[int] | None = None
+
+    @property
+    def offered(self) -> int:
+        """The tokens that had a chance to be accepted."""
+        return self.drafted if self.verified is None else self.verified
 
     @property
     def acceptance_rate(self) -> float | None:
@@ -35,19 +43,30 @@ class Totals(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.accepted / trials if trials else None
 
 
-def totals_of_steps(accepted: Sequence[int], drafted: Sequence[int] | int) -> Totals:
+def totals_of_steps(
+    accepted: Sequence[int], drafted: Sequence[int] | int, verified: Sequence[int] | None = None
+) -> Totals:
     """Add up verify steps. `drafted` is per step, or k where it never varied.
+
+    A token that the target did not verify was not rejected.
 
     >>> totals_of_steps([3, 0, 1], 3).alpha == 4 / 6
     True
+    >>> totals_of_steps([3, 0, 1], 3, verified=[3, 0, 2]).alpha == 4 / 5
+    True
     """
-    steps = len(accepted)
-    if isinstance(drafted, int):
-        drafted_sum, rejections = drafted * steps, steps - accepted.count(drafted)
+    steps, offered = len(accepted), verified or drafted
+    if isinstance(offered, int):
+        rejections = steps - accepted.count(offered)
     else:
-        drafted_sum = sum(drafted)
-        rejections = sum(a < d for a, d in zip(accepted, drafted, strict=True))
-    return Totals(steps=steps, drafted=drafted_sum, accepted=sum(accepted), rejections=rejections)
+        rejections = sum(a < o for a, o in zip(accepted, offered, strict=True))
+    return Totals(
+        steps=steps,
+        drafted=drafted * steps if isinstance(drafted, int) else sum(drafted),
+        verified=sum(verified) if verified else None,
+        accepted=sum(accepted),
+        rejections=rejections,
+    )
 
 
 def by_position(per_step: Sequence[int], positions: int) -> list[int]:

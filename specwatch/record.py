@@ -108,13 +108,13 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
         """The request's speculation counts in either form; None where none were observed."""
         if self.accepted is None:
             return self.totals
-        return totals_of_steps(self.accepted, self.drafted or self.k or 0)
+        return totals_of_steps(self.accepted, self.drafted or self.k or 0, self.verified)
 
     def positions(self) -> tuple[Sequence[int], Sequence[int]]:
-        """Tokens drafted and accepted at each draft position; empty where that is unknown."""
-        if self.accepted and self.drafted:
-            deepest = max(self.drafted)
-            return by_position(self.drafted, deepest), by_position(self.accepted, deepest)
+        """Tokens offered and accepted at each draft position; empty where that is unknown."""
+        if self.accepted and (offered := self.offered):
+            deepest = max(offered)
+            return by_position(offered, deepest), by_position(self.accepted, deepest)
         if self.accepted and self.k:
             return [len(self.accepted)] * self.k, by_position(self.accepted, self.k)
         if self.totals and self.totals.position_drafted and self.totals.position_accepted:
@@ -142,7 +142,10 @@ def inconsistency(record: Record) -> str | None:
     if not record.deployment_name:
         return "`model` is empty"
     if record.accepted is not None:
-        return _step_inconsistency(record.accepted, record.drafted, record.k)
+        cause = _step_inconsistency(record.accepted, record.drafted, record.k)
+        return cause or _verified_inconsistency(record, record.accepted)
+    if record.verified:
+        return "`verified` needs `accepted`; without steps, give `totals.verified`"
     if record.totals is not None:
         return _totals_inconsistency(record.totals)
     if record.source is None and record.outcome is None:
@@ -168,6 +171,18 @@ def _step_inconsistency(
     return None
 
 
+def _verified_inconsistency(record: Record, accepted: list[int]) -> str | None:
+    if (verified := record.verified) is None:
+        return None
+    if len(verified) != len(accepted):
+        return f"`verified` has {len(verified)} steps but `accepted` has {len(accepted)}"
+    if any(map(int.__gt__, accepted, verified)):
+        return "a step in `accepted` is larger than the same step in `verified`"
+    if any(map(int.__gt__, verified, record.drafted or [record.k or 0] * len(verified))):
+        return "a step in `verified` is larger than the same step in `drafted`, or than `k`"
+    return None
+
+
 def _totals_inconsistency(totals: Totals) -> str | None:
     drafted, accepted = totals.position_drafted or (), totals.position_accepted or ()
     counts = (totals.drafted, totals.accepted, totals.steps or 0, totals.rejections or 0)
@@ -175,6 +190,8 @@ def _totals_inconsistency(totals: Totals) -> str | None:
         return "a count in `totals` is negative or too large"
     if totals.accepted > totals.drafted:
         return "`totals.accepted` is larger than `totals.drafted`"
+    if not totals.accepted <= totals.offered <= totals.drafted:
+        return "`totals.verified` is not between `totals.accepted` and `totals.drafted`"
     if totals.steps is not None and (totals.rejections or 0) > totals.steps:
         return "`totals.rejections` is larger than `totals.steps`"
     if max(len(drafted), len(accepted)) > MAX_K:

@@ -78,14 +78,14 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
 def request_alpha(record: Record) -> float | None:
     """A request's alpha; None without verify steps. Bare totals give the alpha that fits them."""
     totals = record.tally()
-    if totals is None or not totals.drafted:
+    if totals is None or not totals.offered:
         return None
     if totals.rejections is not None:
         return totals.alpha
     # Each step puts out one token beyond those accepted.
     steps = totals.steps or max(0, (record.output_tokens or 0) - totals.accepted)
-    k = totals.drafted / steps if steps else record.k or 1
-    return _alpha_at_rate(totals.accepted / totals.drafted, k)
+    k = totals.offered / steps if steps else record.k or 1
+    return _alpha_at_rate(totals.accepted / totals.offered, k)
 
 
 def stratum(record: Record) -> str:

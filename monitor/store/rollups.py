@@ -166,16 +166,16 @@ class _Positions:
         self._totals = np.zeros((2, MAX_POSITIONS))
 
     def count(self, record: Record) -> None:
-        accepted, drafted, k = record.accepted, record.drafted, record.k or 0
-        if accepted and (max(drafted) if drafted else k) < 256:
+        accepted, offered, k = record.accepted, record.offered, record.k or 0
+        if accepted and (max(offered) if offered else k) < 256:
             self._accepted += bytes(accepted)
-            self._drafted += bytes(drafted) if drafted else bytes((k,)) * len(accepted)
+            self._drafted += bytes(offered) if offered else bytes((k,)) * len(accepted)
         else:
             for totals, counts in zip(self._totals, record.positions(), strict=True):
                 totals[: len(counts)] += counts[:MAX_POSITIONS]
 
     def sums(self) -> list[_Sums]:
-        """Tokens drafted and accepted at each position that was drafted at all."""
+        """Tokens offered and accepted at each position that was offered at all."""
         reached = self._totals.copy()
         for totals, steps in zip(reached, (self._drafted, self._accepted), strict=True):
             exactly = np.bincount(np.frombuffer(steps, np.uint8), minlength=256)
