@@ -16,6 +16,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from specwatch.first_turn import opening_of
+from specwatch.tap_messages import PROMPT_HEAD_TOKENS, PROMPT_TAIL_TOKENS
+
 TEXT_KIND = "text-1"
 TOKEN_KIND = "token-1"
 TOP_LEVEL = 16
@@ -33,6 +36,9 @@ _MAX_PARTS = 16
 _REPETITION_ITEMS = 256
 _SAMPLE_TOKENS, _LEAST_TOKENS = 256, 12
 _TOKEN_BUCKETS, _TOKEN_RANGES = 61, 6
+_OUTPUT_TOKENS = 128
+_OUTPUT_BITS = range(5, 19)
+_CLAMPED_BITS = bytes(min(max(bits, _OUTPUT_BITS[0]), _OUTPUT_BITS[-1]) for bits in range(256))
 _RANGE_OF_BITS = [max(0, min(_TOKEN_RANGES - 1, bits // 2 - 3)) for bits in range(65)]
 
 # Classes of UTF-8 bytes. A character beyond ASCII is classed by its first byte.
@@ -70,6 +76,10 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     prompt_hash: _Short | None = None
     prefix_hash: _Short | None = None
     """Of the system prompt, or of the first tokens."""
+    conversation_hash: _Short | None = None
+    """Of the first turn, which all turns of a conversation start with."""
+    output: Annotated[tuple[_Level, ...], msgspec.Meta(max_length=32)] = ()
+    """The shares of the output's last token ids by their magnitude, where those are known."""
 
 
 def keyed_hash(data: bytes, key: bytes | None) -> str | None:
@@ -89,9 +99,9 @@ def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = F
     """
     if isinstance(prompt, str):
         prefix = prompt[:_PREFIX_CHARS] if len(prompt) > 2 * _PREFIX_CHARS else ""
-        latest, turns, history = prompt, 1, ""
+        latest, turns, history, opening = prompt, 1, "", ""
     else:
-        prefix, latest, history = _read_chat(prompt)
+        prefix, latest, history, opening = _read_chat(prompt)
         turns = len(prompt) - bool(prefix)
     # The end says most about the answer, and is what prompts with a shared start differ in.
     sample = latest[-_SAMPLE_CHARS:]
@@ -109,13 +119,20 @@ def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = F
             f"{len(latest)} {turns} {prefix}{history}{_ends(latest)}".encode(errors="replace"), key
         ),
         prefix_hash=keyed_hash(prefix.encode(errors="replace"), key) if prefix else None,
+        conversation_hash=keyed_hash(opening.encode(errors="replace"), key) if opening else None,
     )
 
 
 def token_features(
-    head: Sequence[int], tail: Sequence[int], prompt_tokens: int, key: bytes | None
+    head: Sequence[int],
+    tail: Sequence[int],
+    prompt_tokens: int,
+    key: bytes | None,
+    *,
+    opening: Sequence[int] = (),
+    output: Sequence[int] = (),
 ) -> Features:
-    """Reduce the first and the last token ids of a prompt to features.
+    """Reduce the ends of a prompt, of its first turn and of its output to features.
 
     The vector has the prompt's size, the shares of six ranges of ids (a vocabulary puts common
     tokens first and other scripts last), and the shares of ids by their remainder. A few tokens
@@ -135,7 +152,15 @@ def token_features(
         ),
         prompt_hash=keyed_hash(_encode((prompt_tokens, head, tail)), key),
         prefix_hash=keyed_hash(_encode(head[:_PREFIX_TOKENS]), key) if has_prefix else None,
+        conversation_hash=keyed_hash(_encode((head, opening)), key) if opening else None,
+        output=_magnitudes(output[-_OUTPUT_TOKENS:]) if len(output) >= _LEAST_TOKENS else (),
     )
+
+
+def token_id_features(prompt: list[int], output: list[int], key: bytes | None) -> Features:
+    """The features that the tap and the collector together make of a request's token ids."""
+    head, tail = prompt[:PROMPT_HEAD_TOKENS], prompt[-PROMPT_TAIL_TOKENS:]
+    return token_features(head, tail, len(prompt), key, opening=opening_of(prompt), output=output)
 
 
 def repetition(items: Sequence[Hashable]) -> float:
@@ -151,6 +176,11 @@ def repetition(items: Sequence[Hashable]) -> float:
     return round(1 - distinct / (len(last) - 3), 3)
 
 
+def _magnitudes(tokens: Sequence[int]) -> tuple[int, ...]:
+    bits = bytes(map(int.bit_length, tokens)).translate(_CLAMPED_BITS)
+    return tuple([_LEVELS[n * _PARTS // len(bits)] for n in map(bits.count, _OUTPUT_BITS)])
+
+
 @lru_cache(maxsize=4)
 def _keyed_hasher(key: bytes) -> hashlib.blake2b:
     return hashlib.blake2b(key=hashlib.sha256(key).digest(), digest_size=8)
@@ -160,15 +190,16 @@ def _ends(text: str) -> str:
     return text if len(text) <= 2 * _END_CHARS else text[:_END_CHARS] + text[-_END_CHARS:]
 
 
-def _read_chat(messages: list[Any]) -> tuple[str, str, str]:
-    """The start of the system prompt, the last message, and a trace of the turns before it."""
+def _read_chat(messages: list[Any]) -> tuple[str, str, str, str]:
+    """The system prompt's start, the last message, a trace of earlier turns, and the first turn."""
     if not messages:
-        return "", "", ""
+        return "", "", "", ""
     first = messages[0]
     is_system = isinstance(first, dict) and first.get("role") in ("system", "developer")
     prefix = _text_of(first)[:_PREFIX_CHARS] if is_system else ""
     earlier = [_text_of(message)[-64:] for message in messages[-_MAX_MESSAGES:-1]]
-    return prefix, _text_of(messages[-1]), "".join(earlier)
+    opening = prefix + _ends(_text_of(messages[min(is_system, len(messages) - 1)]))
+    return prefix, _text_of(messages[-1]), "".join(earlier), opening
 
 
 def _text_of(message: object) -> str:

@@ -1,0 +1,36 @@
+"""What serves a request, and how that differs from what a baseline was learned on."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from specwatch.finding import IdentityChange
+from specwatch.methods import counted_method, same_version
+from specwatch.record import Record
+
+
+class Version(NamedTuple):
+    """k is no part of it, because alpha is compared at equal depth."""
+
+    target: str | None
+    draft: str | None
+    method: str | None
+    engine_version: str | None
+
+    def changes_from(self, old: "Version") -> tuple[IdentityChange, ...]:
+        """What is unknown on either side is no change."""
+        return tuple(
+            IdentityChange(field, before, after)
+            for field, before, after in zip(self._fields, old, self, strict=True)
+            if before is not None and after is not None and not same_version(before, after)
+        )
+
+
+def version_of(record: Record) -> Version:
+    return _version(record.target, record.draft, record.method, record.engine_version)
+
+
+@lru_cache(maxsize=256)
+def _version(
+    target: str | None, draft: str | None, method: str | None, engine_version: str | None
+) -> Version:
+    return Version(target, draft, counted_method(method, engine_version), engine_version)
