@@ -96,6 +96,7 @@ def _acceptance_floor(at: Scope) -> Alert:
         explained_by=(
             *drift.LOST_ACCEPTANCE,
             *drift.IN_DOUBT,
+            *drift.MISFIT,
             "SpecwatchSpeculationLosing",
         ),
         aftermath="30m",

@@ -18,22 +18,48 @@ from specwatch.drift.baseline import Baseline
 from specwatch.drift.detectors.counters import CounterDetector
 from specwatch.drift.detectors.probes import ProbeDetector
 from specwatch.drift.detectors.requests import RequestDetector
-from specwatch.drift.findings import OpenFindings
-from specwatch.drift.signal import Signal, Source
+from specwatch.drift.findings import OpenFindings, Signals
+from specwatch.drift.incident import ORIGINS
+from specwatch.drift.migrations.snapshot_v1 import SnapshotV1
+from specwatch.drift.roster import Roster
+from specwatch.drift.signal import Source
 from specwatch.errors import BadInput
 from specwatch.files import as_utf8
 from specwatch.finding import BaselineState, BaselineSummary, DetectorStatus, Finding
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 
-SNAPSHOT_FORMAT = 1
+SNAPSHOT_FORMAT = 2
 BASELINE_FORMAT = 1
+_LEAST_REFRESH_RECORDS, _MOST_REFRESH_RECORDS = 25, 1000
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+class _Refresh(msgspec.Struct):
+    """When open findings take in fresh evidence, in the roster's count of records.
+
+    Summing evidence up is dear, so the pauses grow with the age of the newest finding.
+    """
+
+    opened: int = 0
+    last: int = 0
+
+    def is_due(self, records: int, *, urgent: bool) -> bool:
+        pause = min(
+            _MOST_REFRESH_RECORDS, max(_LEAST_REFRESH_RECORDS, (records - self.opened) // 8)
+        )
+        return records - self.last >= (pause // 4 if urgent else pause)
 
 
 class _Snapshot(msgspec.Struct):
     format: int
-    casebook: OpenFindings
-    witnesses: tuple[bytes, bytes, bytes]
+    findings: OpenFindings
+    roster: Roster
+    refresh: _Refresh
+    detectors: tuple[bytes, bytes, bytes]
     has_counters: bool
 
 
@@ -53,38 +79,58 @@ class Detector:
         self.expected_alpha: float | None = None
         """What the baseline expected of the last record; None if that could not be scored."""
         self._settings, self._live = settings, live
-        self._casebook = OpenFindings(deployment)
+        self.roster = Roster()
+        self._findings = OpenFindings(deployment)
+        self._refresh = _Refresh()
         self._has_counters = False
-        self._start_witnesses(None)
+        self._start_detectors(None)
 
     def update(self, record: Record) -> Sequence[Finding]:
         """Returns the findings that opened, resolved, or changed their verdict or replicas."""
         self.expected_alpha = None
+        news: Sequence[Finding] = ()
         if record.probe is not None:
+            self.roster.hear_probe(record)
             changed = self._probes.update(record)
-        elif record.source == "scrape":
-            self._has_counters = True
-            changed = self._counters.update(record)
         else:
-            changed = self._requests.update(record)
-            self.expected_alpha = self._requests.expected_alpha
-        return self._reconcile(record.ts) if changed else ()
+            switched = self.roster.hear(record)
+            changed = False
+            if self._findings.incidents:
+                # Before the record is judged: a new version may end the signal and its evidence.
+                if self._refresh.is_due(self.roster.records, urgent=switched):
+                    news = self._reconcile(record.ts)
+                changed = switched and self._drop_outdated_probes(record.replica or "")
+            if record.source == "scrape":
+                self._has_counters = True
+                changed |= self._counters.update(record)
+            else:
+                changed |= self._requests.update(record)
+                self.expected_alpha = self._requests.expected_alpha
+        if changed:
+            news = [*news, *self._reconcile(record.ts)]
+        if gone := self.roster.review(record.ts, live=self._live):
+            news = [*news, *self.forget(gone, record.ts)]
+        return list({finding.id: finding for finding in news}.values()) if news else ()
 
-    def forget(self, replica: str, now: float) -> Sequence[Finding]:
-        """For a replica that has left. What only it showed resolves."""
-        changed = [self._counters.forget(replica), self._probes.forget(replica)]
-        return self._reconcile(now) if any(changed) else ()
+    def forget(self, replicas: Sequence[str], now: float) -> Sequence[Finding]:
+        """For replicas that have gone. What only they showed resolves."""
+        news = self._reconcile(now) if self._findings.incidents else ()
+        for replica in replicas:
+            self.roster.remove(replica)
+            for detector in self._detectors():
+                detector.forget(replica)
+        news = [*news, *self._reconcile(now, after_departure=True)]
+        return list({finding.id: finding for finding in news}.values())
 
     def open_findings(self) -> Sequence[Finding]:
-        """With the latest evidence. It changes no state."""
-        if not self._casebook.cases:
+        """With the latest evidence, where that is the strongest yet. It changes no state."""
+        if not self._findings.incidents:
             return ()
-        return self._casebook.refreshed(self._signals(), self._settings)
+        return self._findings.refreshed(self._signals(), self._settings)
 
     def probes_wanted(self) -> Sequence[Finding]:
-        """The open findings for which a round of probes would say what moved."""
-        verdicts = ("unexplained", "acceptance_drop")
-        return [finding for finding in self._casebook.cases.values() if finding.verdict in verdicts]
+        """The open findings that probes could decide, each with only the replicas to probe."""
+        return self._findings.probes_wanted()
 
     def wants_round(self, replica: str) -> bool:
         """Whether this replica's last probes left a suspicion to confirm or a recovery to show."""
@@ -138,7 +184,7 @@ class Detector:
         body = msgspec.Raw(msgspec.json.encode(baseline))
         return msgspec.json.encode(_Export(BASELINE_FORMAT, self.deployment, body))
 
-    def import_baseline(self, data: bytes, now: float) -> Sequence[Finding]:
+    def import_baseline(self, data: bytes, now: float, by: str | None = None) -> Sequence[Finding]:
         """Pin an exported baseline in place of this one. Returns the findings that resolve."""
         try:
             export = msgspec.json.decode(as_utf8(data), type=_Export)
@@ -153,51 +199,90 @@ class Detector:
                 f"this is not what `specwatch baseline export` writes: {error}"
             ) from None
         baseline.pinned = True
-        self._start_witnesses(baseline)
-        return self._reconcile(now)
+        self._start_detectors(baseline)
+        return self._findings.accept(now, by)
 
-    def reset_baseline(self, now: float) -> Sequence[Finding]:
+    def reset_baseline(self, now: float, by: str | None = None) -> Sequence[Finding]:
         """Learn anew from the next record on. Returns the findings that resolve."""
-        self._start_witnesses(None)
-        return self._reconcile(now)
+        self._start_detectors(None)
+        return self._findings.accept(now, by)
 
     def snapshot(self) -> bytes:
         """All state. Restoring it and going on equals going on."""
-        requests, counters, probes = (witness.snapshot() for witness in self._witnesses())
+        requests, counters, probes = (detector.snapshot() for detector in self._detectors())
         whole = _Snapshot(
-            SNAPSHOT_FORMAT, self._casebook, (requests, counters, probes), self._has_counters
+            SNAPSHOT_FORMAT,
+            self._findings,
+            self.roster,
+            self._refresh,
+            (requests, counters, probes),
+            self._has_counters,
         )
         return zlib.compress(msgspec.msgpack.encode(whole), 1)
 
     def restore(self, snapshot: bytes) -> None:
-        """If it raises BadInput, nothing has changed."""
+        """It reads every format up to its own. If it raises BadInput, nothing has changed."""
         fresh = Detector(self.deployment, self._settings, live=self._live)
         try:
-            whole = msgspec.msgpack.decode(zlib.decompress(snapshot), type=_Snapshot)
-            if whole.format != SNAPSHOT_FORMAT:
-                raise msgspec.DecodeError(f"it has format {whole.format}, not {SNAPSHOT_FORMAT}")
-            for witness, state in zip(fresh._witnesses(), whole.witnesses, strict=True):
-                witness.restore(state)
+            data = zlib.decompress(snapshot)
+            number = msgspec.msgpack.decode(data, type=_Format).format
+            if number == SNAPSHOT_FORMAT:
+                fresh._load(msgspec.msgpack.decode(data, type=_Snapshot))
+            elif number == 1:
+                fresh._load_v1(msgspec.msgpack.decode(data, type=SnapshotV1))
+            else:
+                raise msgspec.DecodeError(f"it has format {number}, not {SNAPSHOT_FORMAT}")
         except (msgspec.DecodeError, zlib.error) as error:
             raise BadInput(
                 f"cannot read the detector's state for {self.deployment}: {error}"
             ) from None
-        fresh._casebook, fresh._has_counters = whole.casebook, whole.has_counters
         vars(self).update(vars(fresh))
 
-    def _start_witnesses(self, baseline: Baseline | None) -> None:
+    def _load(self, whole: _Snapshot) -> None:
+        for detector, state in zip(self._detectors(), whole.detectors, strict=True):
+            detector.restore(state)
+        self._findings, self.roster, self._refresh = whole.findings, whole.roster, whole.refresh
+        self._has_counters = whole.has_counters
+
+    def _load_v1(self, whole: SnapshotV1) -> None:
+        for detector, state in zip(self._detectors(), whole.detectors, strict=True):
+            getattr(detector, "restore_v1", detector.restore)(state)
+        self._findings, self._has_counters = whole.open_findings(), whole.has_counters
+        for incident in self._findings.incidents:
+            self.roster.enrol(incident.showing)
+
+    def _start_detectors(self, baseline: Baseline | None) -> None:
         self._requests = RequestDetector(self._settings, live=self._live, baseline=baseline)
         self._counters = CounterDetector(self._settings)
         self._probes = ProbeDetector(self._settings)
 
-    def _witnesses(self) -> Sequence[Source]:
+    def _detectors(self) -> Sequence[Source]:
         return self._requests, self._counters, self._probes
 
-    def _signals(self) -> Sequence[Sequence[Signal]]:
-        return [witness.signals() for witness in self._witnesses()]
+    def _signals(self) -> Signals:
+        return {
+            origin: [s for s in detector.signals() if not self.roster.have_all_gone(s.replicas)]
+            for origin, detector in zip(ORIGINS, self._detectors(), strict=True)
+        }
 
-    def _reconcile(self, now: float) -> Sequence[Finding]:
-        return self._casebook.reconcile(self._signals(), now, self._settings)
+    def _reconcile(self, now: float, *, after_departure: bool = False) -> Sequence[Finding]:
+        opened = self._findings.opened
+        news = self._findings.reconcile(
+            self._signals(), now, self._settings, self.roster, after_departure=after_departure
+        )
+        for incident in self._findings.incidents:
+            self.roster.enrol(incident.showing)
+        self._refresh.last = self.roster.records
+        if self._findings.opened > opened:
+            self._refresh.opened = self.roster.records
+        return news
+
+    def _drop_outdated_probes(self, name: str) -> bool:
+        """What probes said of a version ends with it, and does not wait for the next round."""
+        replica = self.roster.replicas[name]
+        said = (signal for signal in self._probes.signals() if name in signal.replicas)
+        is_outdated = any(not replica.serves(signal.identity_changes) for signal in said)
+        return is_outdated and self._probes.forget(name)
 
     def _baseline_state(self) -> BaselineState:
         baseline = self._requests.state.baseline

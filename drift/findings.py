@@ -1,138 +1,248 @@
-"""Merge signals by cause, and keep one finding open for each."""
+"""Merge signals by cause, keep one finding open for each, and say why it ended."""
 
 import hashlib
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from specwatch.drift.signal import WAYS, Signal, Way
-from specwatch.drift.verdicts import GRAVITY, next_command, summary_of, verdict_of
-from specwatch.finding import DEFAULT_SEVERITIES, Finding
+from specwatch.drift.incident import Cause, Heard, Incident, Origin, resolved, weight_of
+from specwatch.drift.roster import Roster
+from specwatch.drift.signal import WAYS, Signal
+from specwatch.drift.verdicts import VERDICTS
+from specwatch.finding import Ending, Finding
 from specwatch.settings.drift import DriftSettings
 
-Cause = tuple[Way, str]
-"""Which way acceptance went, and the new target, draft or method that it went with."""
+SOON_S = 3600.0
+"""What begins within this time of an incident may be the same incident."""
+INHERITED_RECORDS = 2000
+"""From its replicas, before a finding of an earlier release ends for want of a signal."""
+FEW_REPLICAS = 3
+_MOST_GONE = 16
+
+Signals = Mapping[Origin, Sequence[Signal]]
 
 
 class OpenFindings(msgspec.Struct):
     deployment: str
     opened: int = 0
-    cases: dict[Cause, Finding] = {}
+    incidents: list[Incident] = []
+    gone: list[Incident] = []
+    """The latest that ended because replicas fell silent. They may come back."""
 
     def reconcile(
-        self, by_witness: Sequence[Sequence[Signal]], now: float, settings: DriftSettings
+        self,
+        signals: Signals,
+        now: float,
+        settings: DriftSettings,
+        roster: Roster,
+        *,
+        after_departure: bool = False,
     ) -> list[Finding]:
         """Returns the findings that opened, resolved, or changed their verdict or replicas."""
-        causes = _by_cause(by_witness)
-        ended = {cause: old for cause, old in self.cases.items() if cause not in causes}
-        cases, news = {}, []
-        for cause, signals in causes.items():
-            old = self.cases.get(cause) or _take_over(ended, cause, signals)
-            new = _restate(old or self._open(now), signals, settings)
-            if old is None or (old.verdict, old.replicas) != (new.verdict, new.replicas):
-                news.append(new)
-            cases[cause] = new
-        self.cases = cases
-        return news + [
-            replace(old, state="resolved", resolved_at=max(now, old.opened_at))
-            for old in ended.values()
+        before = {incident.finding.id: incident.finding for incident in self.incidents}
+        causes = self._by_cause(signals)
+        unclaimed = {incident.cause: incident for incident in self.incidents}
+        known = {cause: unclaimed.pop(cause) for cause in causes if cause in unclaimed}
+        for cause in [cause for cause in causes if cause not in known and cause.way != "misfit"]:
+            old = _take_over(unclaimed, cause, causes[cause]) or self._reopen(cause, causes[cause])
+            old = old or _escalate(unclaimed, known, cause, causes)
+            known[cause] = old or self._open(cause, now)
+        for cause in [cause for cause in causes if cause not in known]:
+            known[cause] = self._reopen(cause, causes[cause]) or self._open(cause, now)
+        frozen = self._frozen()
+        self.incidents = [
+            replace(
+                old if old in frozen else old.updated(causes[cause], settings),
+                cause=cause,
+                heard_number=roster.records,
+            )
+            for cause, old in known.items()
         ]
+        ended = self._end(unclaimed.values(), now, roster, after_departure)
+        still_open = [incident.finding for incident in self.incidents]
+        return [new for new in still_open if _is_news(before.get(new.id), new)] + ended
 
-    def refreshed(
-        self, by_witness: Sequence[Sequence[Signal]], settings: DriftSettings
-    ) -> list[Finding]:
+    def accept(self, now: float, by: str | None) -> list[Finding]:
+        """End every finding, since someone has replaced the baseline that it was held against."""
+        ended, self.incidents, self.gone = self.incidents, [], []
+        return [resolved(incident.finding, now, "accepted", by) for incident in ended]
+
+    def refreshed(self, signals: Signals, settings: DriftSettings) -> list[Finding]:
         """The open findings with the latest evidence. Only `reconcile` moves a verdict on."""
-        causes = _by_cause(by_witness)
+        causes, frozen = self._by_cause(signals), self._frozen()
         return [
-            _restate(old, causes[cause], settings, keep_verdict=True) if cause in causes else old
-            for cause, old in self.cases.items()
+            old.updated(causes[old.cause], settings, judge=False).finding
+            if old.cause in causes and old not in frozen
+            else old.finding
+            for old in self.incidents
         ]
 
-    def _open(self, now: float) -> Finding:
+    def probes_wanted(self) -> list[Finding]:
+        """Each with only the replicas to probe."""
+        most = {"few": FEW_REPLICAS, "all": None}
+        return [
+            replace(incident.finding, replicas=incident.showing[: most[whom]])
+            for incident in self.incidents
+            if (whom := VERDICTS[incident.finding.verdict].probes) in most
+        ]
+
+    def _by_cause(self, signals: Signals) -> dict[Cause, list[Heard]]:
+        """Detectors know different things, so two that name the same replicas mean one cause."""
+        causes: dict[Cause, list[Heard]] = {}
+        are_open = {incident.cause for incident in self.incidents}
+        for origin, told in signals.items():
+            earlier = {cause: _replicas(heard) for cause, heard in causes.items()}
+            for signal in told:
+                own = _cause_of(signal)
+                related = (
+                    cause
+                    for cause, replicas in earlier.items()
+                    if _may_be_one(cause, own)
+                    and replicas.intersection(signal.replicas)
+                    and not {cause, own} <= are_open  # or one of the two would seem to recover
+                )
+                causes.setdefault(next(related, own), []).append((origin, signal))
+        for incident in self.incidents:  # a ticket that became a page does not open beside it
+            falls = (heard for cause, heard in causes.items() if cause.way == "down")
+            if incident.misfit and any(_overlap(heard, incident.showing) for heard in falls):
+                causes.pop(incident.misfit, None)
+        return causes
+
+    def _frozen(self) -> list[Incident]:
+        """A shift of traffic takes no evidence from the time of a fault, which is not its own."""
+        is_calm = not any(each.cause.way in ("down", "up") for each in self.incidents)
+        return [] if is_calm else [each for each in self.incidents if each.cause.way == "mix"]
+
+    def _open(self, cause: Cause, now: float) -> Incident:
         """The id follows from the records alone, so feeding them again opens nothing twice."""
         self.opened += 1
         seed = msgspec.msgpack.encode((self.deployment, self.opened, float(now)))
-        return Finding(
+        mildest = next(iter(VERDICTS.values()))
+        finding = Finding(
             id=hashlib.blake2b(seed, digest_size=6).hexdigest(),
             deployment=self.deployment,
             replicas=(),
-            verdict=GRAVITY[0],
-            severity="info",
+            verdict=mildest.name,
+            severity=mildest.severity,
             state="open",
             opened_at=now,
             change_at=now,
         )
+        return Incident(cause=cause, finding=finding)
 
+    def _reopen(self, cause: Cause, heard: Sequence[Heard]) -> Incident | None:
+        for old in reversed(self.gone):
+            # Only a fault with no version to its name is tied to the replicas that showed it.
+            travels = cause.version or cause.way in ("misfit", "mix")
+            is_same = old.cause == cause and (travels or _overlap(heard, old.finding.replicas))
+            if is_same and _began_at(heard) - (old.finding.resolved_at or 0) < SOON_S:
+                self.gone.remove(old)
+                return old.reopened()
+        return None
 
-def _by_cause(by_witness: Sequence[Sequence[Signal]]) -> dict[Cause, list[Signal]]:
-    """Witnesses know different things, so two that name the same replicas mean the same cause."""
-    causes: dict[Cause, list[Signal]] = {}
-    for signals in by_witness:
-        earlier = {cause: list(told) for cause, told in causes.items()}
-        for signal in signals:
-            own = _cause_of(signal)
-            related = (
-                cause
-                for cause, told in earlier.items()
-                if (cause[0] == own[0] or (own == ("unknown", "") and cause[0] in ("down", "up")))
-                and (cause[1] == own[1] or not (cause[1] and own[1]))
-                and _replicas(told).intersection(signal.replicas)
-            )
-            causes.setdefault(next(related, own), []).append(signal)
-    return causes
+    def _end(
+        self, silent: Iterable[Incident], now: float, roster: Roster, after_departure: bool
+    ) -> list[Finding]:
+        paging = {name for each in self.incidents if _is_fault(each) for name in each.showing}
+        ended = []
+        for incident in silent:
+            ending: Ending | None = roster.ending_of(incident.finding, incident.heard_number)
+            if ending == "recovered":
+                # Under a fault nobody can say whether some traffic would fit a sound pair.
+                is_hidden = incident.cause.way == "misfit" and paging.intersection(incident.showing)
+                if is_hidden or (incident.inherited and not _has_had_time(incident, roster)):
+                    self.incidents.append(incident)
+                    continue
+                ending = None if incident.inherited else "gone" if after_departure else ending
+            ended.append(resolved(incident.finding, now, ending))
+            if ending == "gone" or after_departure:
+                self.gone = [*self.gone, replace(incident, finding=ended[-1])][-_MOST_GONE:]
+        return ended
 
 
 def _cause_of(signal: Signal) -> Cause:
+    way = WAYS[signal.claim]
+    if way in ("misfit", "mix"):
+        return Cause(way, subject=signal.subject)
     changes = (c for c in signal.identity_changes if c.field not in ("k", "engine_version"))
-    return WAYS[signal.claim], ", ".join(sorted(f"{c.field} {c.after}" for c in changes))
+    return Cause(way, ", ".join(sorted(f"{c.field} {c.after}" for c in changes)))
+
+
+def _may_be_one(known: Cause, new: Cause) -> bool:
+    same_way = known.way == new.way or (new == Cause("unknown") and known.way in ("down", "up"))
+    same_version = known.version == new.version or not (known.version and new.version)
+    return same_way and same_version and known.subject == new.subject
 
 
 def _take_over(
-    ended: dict[Cause, Finding], cause: Cause, signals: Sequence[Signal]
-) -> Finding | None:
+    unclaimed: dict[Cause, Incident], cause: Cause, heard: Sequence[Heard]
+) -> Incident | None:
     """A cause that has only become better known keeps its finding."""
-    for (way, version), old in ended.items():
-        same_way = way == cause[0] or (way, version) == ("unknown", "")
-        if same_way and _replicas(signals).intersection(old.replicas):
-            return ended.pop((way, version))
+    for earlier, old in unclaimed.items():
+        same_way = earlier.way == cause.way or (earlier == Cause("unknown") and cause.way != "mix")
+        if same_way and _overlap(heard, old.showing):
+            return unclaimed.pop(earlier)
     return None
 
 
-def _replicas(signals: Sequence[Signal]) -> set[str]:
-    return {replica for signal in signals for replica in signal.replicas}
+def _escalate(
+    unclaimed: dict[Cause, Incident],
+    known: dict[Cause, Incident],
+    cause: Cause,
+    causes: dict[Cause, list[Heard]],
+) -> Incident | None:
+    """Take the recent misfit that has turned out to be this fall, if there is one.
+
+    The request detector withdraws a misfit when it finds grounds. It does not hear of probes, so
+    a misfit that it still signals is taken too, if probes fell and no version came in between.
+    """
+    heard = causes[cause]
+    if cause.way != "down" or not any(weight_of(*each).decisive for each in heard):
+        return None
+    changes = {change for _, signal in heard for change in signal.identity_changes}
+    candidates = list(unclaimed.values())
+    if any(origin == "probes" for origin, _ in heard):
+        candidates += [old for old in known.values() if changes <= {*old.finding.identity_changes}]
+    misfits = [
+        old
+        for old in candidates
+        if old.cause.way == "misfit"
+        and _overlap(heard, old.showing)
+        and _began_at(heard) - old.finding.opened_at < SOON_S
+    ]
+    if not misfits:
+        return None
+    latest = max(misfits, key=lambda old: old.finding.opened_at)
+    for holder in (unclaimed, known, causes):
+        holder.pop(latest.cause, None)
+    return replace(latest, misfit=latest.cause)
 
 
-def _restate(
-    old: Finding,
-    signals: Sequence[Signal],
-    settings: DriftSettings,
-    *,
-    keep_verdict: bool = False,
-) -> Finding:
-    seen = [*(c for t in signals for c in t.identity_changes), *old.identity_changes]
-    changes = tuple({change.field: change for change in reversed(seen)}.values())[::-1]
-    verdicts = [] if keep_verdict else [verdict_of(told, changes) for told in signals]
-    verdict = max([old.verdict, *verdicts], key=GRAVITY.index)
-    best = max(signals, key=lambda t: (t.like_for_like is not None, bool(t.grounds), t.requests))
-    finding = replace(
-        old,
-        replicas=tuple(sorted(_replicas(signals))),
-        verdict=verdict,
-        severity=settings.severities.get(verdict, DEFAULT_SEVERITIES[verdict]),
-        change_at=min(old.change_at, *map(attrgetter("change_at"), signals)),
-        identity_changes=changes,
-        requests=best.requests,
-        expected_alpha=best.expected_alpha,
-        observed_alpha=best.observed_alpha,
-        like_for_like=best.like_for_like,
-        mix=best.mix,
-        length_change_ratio=best.length_change_ratio,
-        tokens_lost_per_s=best.tokens_lost_per_s,
-        segments=best.segments,
-        positions=best.positions,
-        timeline=best.timeline,
+def _is_fault(incident: Incident) -> bool:
+    return incident.cause.way in ("down", "up") and incident.weight.decisive
+
+
+def _has_had_time(incident: Incident, roster: Roster) -> bool:
+    present = roster.present()
+    records = sum(present[name].records for name in incident.showing if name in present)
+    return records >= INHERITED_RECORDS
+
+
+def _is_news(old: Finding | None, new: Finding) -> bool:
+    return old is None or (old.verdict, old.affected_replicas) != (
+        new.verdict,
+        new.affected_replicas,
     )
-    summary = summary_of(finding, [signal.note for signal in signals])
-    return replace(finding, summary=summary, next_command=next_command(finding))
+
+
+def _replicas(heard: Sequence[Heard]) -> set[str]:
+    return {replica for _, signal in heard for replica in signal.replicas}
+
+
+def _overlap(heard: Sequence[Heard], replicas: Iterable[str]) -> bool:
+    return not _replicas(heard).isdisjoint(replicas)
+
+
+def _began_at(heard: Sequence[Heard]) -> float:
+    return min(signal.change_at for _, signal in heard)

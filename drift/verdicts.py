@@ -1,90 +1,125 @@
-"""Name a cause from what the witnesses say of it, and put it in words."""
+"""The one table of verdicts, and the rule that gives a signal its verdict.
 
-import shlex
+Alerts, default severities, summaries and links to runbooks are all made from the table. A new
+verdict needs its name in `specwatch.finding.Verdict`, a row here, and a runbook.
+"""
+
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from specwatch.drift.signal import Signal
-from specwatch.finding import Finding, IdentityChange, Verdict
+from specwatch.finding import IdentityChange, Severity, Verdict
 
-GRAVITY: tuple[Verdict, ...] = (
-    "traffic_shift",
-    "unexplained",
-    "draft_misfit",
-    "baseline_outdated",
-    "acceptance_drop",
-    "version_skew",
-    "degenerate_output",
-    "dead_draft",
-)
-"""An open finding's verdict only ever moves on in this order."""
-_A_LITTLE = 0.10
+REFIT_MAY_LOSE = 0.10
 """Of acceptance length: what a new target with a new draft may lose without a page."""
-_BEYOND_TRAFFIC = 0.15
-"""A fall that pages although the requests have neither labels nor features."""
-_PLAIN_VERDICTS: dict[str, Verdict] = {
-    "dead": "dead_draft",
-    "degenerate": "degenerate_output",
-    "misfit": "draft_misfit",
-    "mix_moved": "traffic_shift",
-}
-_HEADLINES: dict[Verdict, str] = {
-    "version_skew": "The draft no longer matches the target",
-    "acceptance_drop": "Acceptance fell, and neither target nor draft is known to have changed",
-    "dead_draft": "Next to nothing that the draft proposes is accepted",
-    "degenerate_output": "Outputs repeat themselves up to their limit, and nearly all is accepted",
-    "baseline_outdated": "The baseline no longer describes this deployment",
-    "unexplained": "Something moved, and the evidence cannot say why",
-    "draft_misfit": "The draft serves some traffic badly",
-    "traffic_shift": "The mix of traffic changed",
-}
+
+
+class VerdictRow(NamedTuple):
+    name: Verdict
+    severity: Severity
+    """The default, which `drift.severities` overrides."""
+    headline: str
+    advice: str
+    probes: Literal["none", "few", "all"] = "none"
+    """Which of the finding's replicas are asked for a round of probes."""
+    effect: Literal["lost_acceptance", "bad_output", "misfit", "doubt", "none"] = "none"
+    """What it does to serving, and so which other alerts it explains."""
+
+    @property
+    def alert(self) -> str:
+        """The name of its alert and of its runbook."""
+        return "Specwatch" + self.name.title().replace("_", "")
+
+
+_ROWS = (
+    VerdictRow(
+        "traffic_shift",
+        "info",
+        "The mix of traffic changed",
+        "The draft is as good as it was; there is nothing to do.",
+    ),
+    VerdictRow(
+        "unexplained",
+        "ticket",
+        "Something moved, and the evidence cannot say why",
+        "Probes, the tap or the relay can tell skew from a change of traffic.",
+        probes="all",
+        effect="doubt",
+    ),
+    VerdictRow(
+        "draft_misfit",
+        "ticket",
+        "The draft serves some traffic badly",
+        "Nothing shows that the pair changed. The finding names the traffic to train the draft on.",
+        probes="few",
+        effect="misfit",
+    ),
+    VerdictRow(
+        "baseline_outdated",
+        "ticket",
+        "The baseline no longer describes this deployment",
+        "If the change was meant, run `specwatch baseline reset`.",
+        effect="doubt",
+    ),
+    VerdictRow(
+        "acceptance_drop",
+        "page",
+        "Acceptance fell, and neither target nor draft is known to have changed",
+        "Restart one affected replica and see whether it recovers.",
+        probes="all",
+        effect="lost_acceptance",
+    ),
+    VerdictRow(
+        "version_skew",
+        "page",
+        "The draft no longer matches the target",
+        "Roll the change back, or ship a draft that was trained for this target.",
+        effect="lost_acceptance",
+    ),
+    VerdictRow(
+        "degenerate_output",
+        "page",
+        "Outputs repeat themselves up to their limit",
+        "Read one answer from an affected replica, and take it out of service if it loops.",
+        effect="bad_output",
+    ),
+    VerdictRow(
+        "dead_draft",
+        "page",
+        "Next to nothing that the draft proposes is accepted",
+        "Roll back, or turn speculation off: it only costs time now.",
+        effect="lost_acceptance",
+    ),
+)
+VERDICTS: dict[Verdict, VerdictRow] = {row.name: row for row in _ROWS}
+"""From the mildest to the gravest. A finding's verdict only ever moves on in this order."""
+
+
+def gravest(verdicts: Sequence[Verdict]) -> Verdict:
+    return max(verdicts, key=list(VERDICTS).index)
 
 
 def verdict_of(signal: Signal, changes: Sequence[IdentityChange]) -> Verdict:
-    """`changes` are those that any witness to this cause has seen."""
-    if signal.claim in _PLAIN_VERDICTS:
-        return _PLAIN_VERDICTS[signal.claim]
+    """`changes` are those that any detector has seen with this cause."""
     changed = {change.field for change in changes}
-    if signal.claim == "incomparable":
-        return "baseline_outdated" if changed else "unexplained"
     new_weights = changed & {"target", "draft"}
-    if signal.claim == "rose":
-        return "baseline_outdated" if signal.grounds or new_weights else "unexplained"
+    match signal.claim:
+        case "dead":
+            return "dead_draft"
+        case "degenerate":
+            return "degenerate_output"
+        case "misfit":
+            return "draft_misfit"
+        case "mix_moved":
+            return "traffic_shift"
+        case "incomparable":
+            return "baseline_outdated" if changed else "unexplained"
+        case "rose":
+            return "baseline_outdated" if signal.grounds or new_weights else "unexplained"
     ratio = signal.length_change_ratio
     surely_lost = -ratio.high if ratio else 0.0
-    if "method" in changed or (len(new_weights) == 2 and surely_lost < _A_LITTLE):
+    if "method" in changed or (len(new_weights) == 2 and surely_lost < REFIT_MAY_LOSE):
         return "baseline_outdated"
-    # Where requests cannot be sorted, they are still matched on temperature and lengths.
-    matched = bool(signal.segments) and (bool(new_weights) or surely_lost > _BEYOND_TRAFFIC)
-    if not (signal.grounds or matched):
+    if not signal.grounds:
         return "unexplained"
     return "version_skew" if new_weights else "acceptance_drop"
-
-
-def summary_of(finding: Finding, notes: Sequence[str]) -> str:
-    sentences = [f"{_HEADLINES[finding.verdict]}."]
-    if finding.identity_changes:
-        sentences.append(f"Changed: {', '.join(map(_describe, finding.identity_changes))}.")
-    if (ratio := finding.length_change_ratio) is not None:
-        like = "" if finding.like_for_like is None else ", like for like,"
-        way = "down" if ratio.value < 0 else "up"
-        low, high = (-ratio.high, -ratio.low) if ratio.value < 0 else (ratio.low, ratio.high)
-        sentences.append(
-            f"Acceptance length{like} is {way} {abs(ratio.value):.1%} ({low:.1%} to {high:.1%})."
-        )
-    elif finding.verdict == "traffic_shift" and finding.mix is not None:
-        sentences.append(f"That alone moves alpha by {finding.mix:+.3f}.")
-    elif finding.observed_alpha is not None:
-        sentences.append(f"Alpha is {finding.observed_alpha:.3f}.")
-    return " ".join([*sentences, *dict.fromkeys(filter(None, notes))])
-
-
-def next_command(finding: Finding) -> str:
-    if finding.verdict == "baseline_outdated":
-        return f"specwatch baseline reset --deployment {shlex.quote(finding.deployment)}"
-    return f"specwatch audit explain {finding.id}"
-
-
-def _describe(change: IdentityChange) -> str:
-    if change.after is None:
-        return f"{change.field} (was {change.before})"
-    return f"{change.field} {change.before} → {change.after}"

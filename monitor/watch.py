@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from specwatch.drift.detector import Detector
 from specwatch.finding import Finding
 from specwatch.ingest import Order
+from specwatch.monitor.silences import Silences
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.findings import save_findings
@@ -30,8 +31,6 @@ from specwatch.settings.model import Settings
 log = logging.getLogger(__name__)
 SNAPSHOT_EVERY_S = 20.0
 SNAPSHOT_EVERY_RECORDS = 50_000
-RESTART_S = 300.0
-"""A replica that is back within this time keeps what the detector knew of it."""
 
 
 class Superseded(Exception):
@@ -59,8 +58,9 @@ class Watch:
         self._snapshot_at = time.monotonic()
         self._ordered: set[tuple[str, str]] = set()
         self._probed: set[str] = set()
-        self._reported_at: dict[str, float] = {}
-        self._forgot = False
+        self._silences = Silences(time.monotonic(), after_outage=self.seen > 0)
+        self._steered = False
+        """The clock has changed the detector in a way that feeding the records again would not."""
         self._rollup = Rollup(db, deployment.id, settings.store.max_replicas)
         self._versions = VersionHistory(db, deployment.id)
 
@@ -74,16 +74,12 @@ class Watch:
             for record in chain.from_iterable(runs_of(b for b in batches if b.first < self.seen)):
                 self._judge(record)
             position = batches[-1].first + batches[-1].size
-        for finding in self.detector.open_findings():
-            self._reported_at.update(dict.fromkeys(finding.replicas, time.time()))
 
     def feed(self, records: Sequence[Record]) -> None:
         """The records from number `seen` on. Checkpoint only at the end of a batch."""
-        now = time.time()
+        self._wait_for_spools()
         for record in records:
             expected = self._judge(record)
-            if record.replica and (record.probe or record.source == "scrape"):
-                self._reported_at[record.replica] = now
             if record.probe:
                 self._probed.add(record.replica or "")
                 continue
@@ -105,14 +101,18 @@ class Watch:
             return None
         return self.detector.expected_alpha
 
-    def expect(self, replicas: Iterable[str], now: float) -> None:
-        """These still report. One that has not for a while is forgotten."""
-        self._reported_at.update(dict.fromkeys(replicas, now))
-        for replica, reported_at in list(self._reported_at.items()):
-            if now - reported_at > RESTART_S:
-                del self._reported_at[replica]
-                self.note(self.detector.forget(replica, now))
-                self._forgot = True
+    def keep_time(self, reporting: Iterable[str], *, behind: bool) -> None:
+        """Forget replicas that have been silent for too long. Call it every second or so."""
+        roster = self.detector.roster
+        if gone := self._silences.overdue(roster, reporting, time.monotonic(), behind=behind):
+            self.note(self.detector.forget(gone, time.time()))
+            self._steered = True
+        self._wait_for_spools()
+
+    def _wait_for_spools(self) -> None:
+        waiting = self._silences.may_be_draining(time.monotonic())
+        self._steered |= waiting != self.detector.roster.waiting
+        self.detector.roster.waiting = waiting
 
     def note(self, findings: Iterable[Finding]) -> None:
         self.changed.update((finding.id, finding) for finding in findings)
@@ -121,8 +121,8 @@ class Watch:
     def snapshot_is_due(self) -> bool:
         behind = self.seen - self._snapshot_seen
         is_old = time.monotonic() - self._snapshot_at > SNAPSHOT_EVERY_S
-        is_stale = is_old and (behind or self._forgot)
-        return bool(self.changed or behind >= SNAPSHOT_EVERY_RECORDS or is_stale)
+        is_stale = behind >= SNAPSHOT_EVERY_RECORDS or (is_old and behind > 0)
+        return bool(self.changed) or self._steered or is_stale
 
     def checkpoint(self, db: sa.Connection, *, snapshot: bool = False) -> list[Finding]:
         """Return the findings that opened, changed or resolved."""
@@ -134,7 +134,7 @@ class Watch:
         if snapshot or self.snapshot_is_due:
             values |= {"snapshot": self.detector.snapshot(), "snapshot_seen": self.seen}
             self._snapshot_seen, self._snapshot_at = self.seen, time.monotonic()
-            self._forgot = False
+            self._steered = False
         ours = detectors.update().where(self._row, detectors.c.revision == self._revision)
         if not db.execute(ours.values(values)).rowcount:
             raise Superseded

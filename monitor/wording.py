@@ -15,8 +15,9 @@ def what_changed(finding: Finding) -> str:
 
 def which_replicas(finding: Finding, named: int = 2) -> str:
     """Such as `pod-0, pod-1 and 198 more`."""
-    more = len(finding.replicas) - named
-    return ", ".join(finding.replicas[:named]) + (f" and {more} more" if more > 0 else "")
+    replicas = finding.affected_replicas
+    more = len(replicas) - named
+    return ", ".join(replicas[:named]) + (f" and {more} more" if more > 0 else "")
 
 
 def interval(estimate: Estimate, form: str) -> str:

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 from specwatch.catalogue.monitor import DETECTOR_ERRORS
 from specwatch.drift.detector import Detector
 from specwatch.monitor.present import Present
+from specwatch.monitor.silences import STALL_S
 from specwatch.monitor.store import ownership
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.deployments import Deployment, list_deployments
@@ -100,10 +101,11 @@ class Worker:
         for key in self._watches.keys() - self.owned:
             del self._watches[key]
         for state in self._present.states:
-            if (watch := self._watches.get(state.id)) and not state.backlog:
-                names = [replica.name for replica in state.replicas]
+            if watch := self._watches.get(state.id):
+                names = [*(r.name for r in state.replicas), *self._scraped_replicas(state.name)]
+                behind = state.lag_s(time.time()) > STALL_S or self._present.trouble() is not None
                 with self._contained(watch.deployment):
-                    watch.expect([*names, *self._scraped_replicas(state.name)], time.time())
+                    watch.keep_time(names, behind=behind)
 
     def _turn(self, deployment: Deployment) -> bool:
         errors = self._errors.labels(deployment.name)

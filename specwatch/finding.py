@@ -20,17 +20,6 @@ Grounds = Literal["breadth", "contrast", "step", "probes"]
 Ending = Literal["recovered", "rolled_back", "gone", "accepted"]
 BaselineState = Literal["learning", "provisional", "pinned"]
 
-DEFAULT_SEVERITIES: dict[Verdict, Severity] = {
-    "version_skew": "page",
-    "acceptance_drop": "page",
-    "dead_draft": "page",
-    "degenerate_output": "page",
-    "baseline_outdated": "ticket",
-    "draft_misfit": "ticket",
-    "unexplained": "ticket",
-    "traffic_shift": "info",
-}
-
 
 class Estimate(msgspec.Struct, frozen=True):
     """A value with its 95% interval."""
@@ -76,6 +65,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     deployment: str
     replicas: tuple[str, ...]
+    """All that it ever hit."""
+    cleared_replicas: tuple[str, ...] = ()
+    """While it is open, those of them that no longer show it."""
     verdict: Verdict
     severity: Severity
     state: Literal["open", "resolved"]
@@ -83,15 +75,17 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     change_at: float
     resolved_at: float | None = None
     ending: Ending | None = None
-    """Why it resolved."""
+    """Why it resolved. None while it is open, and where an earlier release opened it and no
+    reason is known."""
     accepted_by: str | None = None
     """Who replaced the baseline, where that ended it."""
     grounds: tuple[Grounds, ...] = ()
+    """What has ruled out traffic as the cause."""
     summary: str = ""
     next_command: str | None = None
 
     requests: int = 0
-    """Scored requests behind the evidence."""
+    """Scored requests behind the evidence, which is the strongest that was ever seen."""
     expected_alpha: float | None = None
     observed_alpha: float | None = None
     like_for_like: Estimate | None = None
@@ -112,6 +106,12 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     acknowledged_at: float | None = None
     acknowledged_by: str | None = None
+
+    @property
+    def affected_replicas(self) -> tuple[str, ...]:
+        """Those that still show it; of a resolved finding, all."""
+        cleared = set(self.cleared_replicas)
+        return tuple(replica for replica in self.replicas if replica not in cleared)
 
 
 class DetectorStatus(msgspec.Struct, frozen=True, kw_only=True):

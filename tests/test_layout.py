@@ -13,7 +13,7 @@ from tests.support.processes import ROOT
 SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 FOLDERS = SETUPTOOLS["package-dir"]
 PARTS = set(FOLDERS.values()) - {"specwatch"}
-MAY_USE = {"cli": PARTS, "monitor": {"drift"}}
+MAY_USE = {"cli": PARTS, "monitor": {"drift"}, "alerts": {"drift"}}
 
 
 def imports(path):
@@ -37,6 +37,15 @@ def test_a_part_stands_only_on_the_floors_below_it(folder):
         if f"{name}.".startswith((*prefixes, "tests.", "benchmarks."))
     ]
     assert found == []
+
+
+def test_alerts_take_only_the_table_of_verdicts_from_the_statistics():
+    used = {name for path in (ROOT / "alerts").rglob("*.py") for name in imports(path)}
+    assert {name for name in used if name.startswith("specwatch.drift")} == {
+        "specwatch.drift.verdicts.VERDICTS"
+    }
+    script = "import sys, specwatch.drift.verdicts; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_statistics_have_no_io_and_no_clock():

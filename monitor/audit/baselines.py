@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
+from specwatch.drift.incident import resolved
 from specwatch.errors import BadInput
 from specwatch.finding import DetectorStatus
 from specwatch.monitor.audit.messages import (
@@ -81,8 +82,11 @@ def _replace(
         watch = Watch(db, deployment, settings)
     kept = _keep(db, watch)
     detector, now = watch.detector, time.time()
-    watch.note(detector.import_baseline(data, now) if data else detector.reset_baseline(now))
-    _resolve_orphans(db, watch, now)
+    if data:
+        watch.note(detector.import_baseline(data, now, change.by))
+    else:
+        watch.note(detector.reset_baseline(now, change.by))
+    _resolve_orphans(db, watch, now, change.by)
     watch.checkpoint(db, snapshot=True)
     action = "import_baseline" if data else "reset_baseline"
     log_action(db, deployment.id, action, f"replaced baseline {kept}" if kept else None, change)
@@ -116,11 +120,11 @@ def _keep(db: sa.Connection, watch: Watch) -> int | None:
     return None
 
 
-def _resolve_orphans(db: sa.Connection, watch: Watch, now: float) -> None:
+def _resolve_orphans(db: sa.Connection, watch: Watch, now: float, by: str) -> None:
     known = {*watch.changed, *(finding.id for finding in watch.detector.open_findings())}
     ours = findings.c.deployment_id == watch.deployment.id
     watch.note(
-        replace(finding, state="resolved", resolved_at=now)
+        resolved(finding, now, "accepted", by)
         for finding in read_findings(db, ours, IS_OPEN, findings.c.id.not_in(known))
     )
 

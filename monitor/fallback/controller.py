@@ -117,5 +117,5 @@ class FallbackController:
         return Pod(
             report=reporter.report,
             evidence=self._records[deployment.id][reporter.replicas[0]].evidence,
-            findings=tuple(f for f in pages if any(r in f.replicas for r in reporter.replicas)),
+            findings=tuple(f for f in pages if {*f.affected_replicas} & {*reporter.replicas}),
         )

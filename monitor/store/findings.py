@@ -15,8 +15,12 @@ _decode = msgspec.msgpack.Decoder(Finding).decode
 
 
 def save_findings(db: sa.Connection, deployment_id: int, changed: Iterable[Finding]) -> None:
-    """An acknowledgement is not the detector's, so it stays as it is."""
-    upsert(db, findings, [{"deployment_id": deployment_id, **_row(f)} for f in changed])
+    """An acknowledgement is not the detector's, and stays. But a ticket's must not mute a page."""
+    rows = [{"deployment_id": deployment_id, **_row(finding)} for finding in changed]
+    if pages := [row["id"] for row in rows if row["severity"] == "page"]:
+        were_less = findings.update().where(findings.c.id.in_(pages), findings.c.severity != "page")
+        db.execute(were_less.values(acknowledged_at=None, acknowledged_by=None))
+    upsert(db, findings, rows)
 
 
 def _row(finding: Finding) -> dict[str, object]:

@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 
 from specwatch import __version__
 from specwatch.admin.access import Access
+from specwatch.drift.verdicts import VERDICTS
 from specwatch.errors import BadInput, CannotTell
 from specwatch.monitor import openapi
 from specwatch.monitor.app import status_of
@@ -116,7 +117,7 @@ class Pages:
         with self._store.reading() as db:
             finding = find_finding(db, read_question(request.path_params, FindingQuestion))
             timeline = timelines.of_finding(db, finding)
-        alert = "Specwatch" + finding.verdict.title().replace("_", "")
+        alert = VERDICTS[finding.verdict].alert
         runbook = alert if alert in self._runbooks else None
         return _render(
             request,

@@ -1,9 +1,8 @@
 import re
 
-from specwatch.alerts.drift import alert_name
 from specwatch.alerts.rule_files import all_alerts
 from specwatch.alerts.runbooks import as_html
-from specwatch.finding import DEFAULT_SEVERITIES
+from specwatch.drift.verdicts import VERDICTS
 from specwatch.settings.model import Settings
 from tests.support.processes import ROOT
 
@@ -21,7 +20,7 @@ def test_every_alert_has_a_runbook_under_its_name_that_says_what_to_do():
 
 def test_the_manual_lists_every_alert_with_its_severity():
     rows = re.findall(r"runbooks/(\w+)\.md\) \| (\w+) \|", (ROOT / "docs/alerts.md").read_text())
-    by_verdict = {alert_name(verdict): severity for verdict, severity in DEFAULT_SEVERITIES.items()}
+    by_verdict = {row.alert: row.severity for row in VERDICTS.values()}
     assert dict(rows) == {alert.name: alert.severity for alert in ALERTS} | by_verdict
 
 

@@ -1,26 +1,26 @@
 import pytest
 
-from specwatch.alerts.drift import alert_name
 from specwatch.catalogue import collector, monitor
-from specwatch.finding import DEFAULT_SEVERITIES
+from specwatch.drift.verdicts import VERDICTS
 from tests.support.rule_scenarios import HOSTILE, MONITOR, Fleet
 
 pytestmark = pytest.mark.servers
 
 
-@pytest.mark.parametrize(("verdict", "severity"), DEFAULT_SEVERITIES.items())
-def test_a_finding_fires_at_once_and_says_what_changed_when_and_where(expect, verdict, severity):
+@pytest.mark.parametrize("verdict", VERDICTS)
+def test_a_finding_fires_at_once_and_says_what_changed_when_and_where(expect, verdict):
+    severity = VERDICTS[verdict].severity
     fleet = Fleet(deployment=HOSTILE)
     fleet.finding(verdict, severity, 3, 6)
     about = {"on": [MONITOR], "id": "f1"}
     fleet.set(monitor.FINDING_DETAIL, 1, changed="target v1 -> v2", replicas="pod-1", **about)
     fleet.set(monitor.FINDING_LENGTH_CHANGE, -0.234, **about)
     fleet.set(monitor.FINDING_CHANGE_TIME, 1790000000.5, **about)
-    name = alert_name(verdict).removeprefix("Specwatch")
+    name = VERDICTS[verdict].alert.removeprefix("Specwatch")
     expect(
         fleet,
         {2: [], 3: [name], 5: [name], 6: []},
-        "Changed: target v1 -> v2. Acceptance length: -23% on like traffic. "
+        "Changed: target v1 -> v2. Acceptance length: -23%. "
         "Since 2026-09-21 14:13:20 +0000 UTC. On pod-1. ",
         {"id": "f1", "verdict": verdict, "severity": severity},
     )

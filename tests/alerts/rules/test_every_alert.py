@@ -2,16 +2,15 @@ import re
 from pathlib import Path
 
 from specwatch.alerts.blindness import WATCHDOG
-from specwatch.alerts.drift import alert_name
 from specwatch.alerts.rule_files import all_alerts
-from specwatch.finding import DEFAULT_SEVERITIES
+from specwatch.drift.verdicts import VERDICTS
 from specwatch.settings.model import Settings
 
 
 def test_every_alert_is_named_in_a_test_here():
     tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
     named = set(re.findall(r"\w+", tests))
-    verdicts = set(map(alert_name, DEFAULT_SEVERITIES))
+    verdicts = {row.alert for row in VERDICTS.values()}
     # `check_rules` expects the watchdog at every minute that it looks at.
     untested = {alert.name for alert in all_alerts(Settings())} - verdicts - {WATCHDOG.name}
     assert {name for name in untested if name.removeprefix("Specwatch") not in named} == set()

@@ -1,0 +1,83 @@
+"""A finding in a few plain sentences."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+
+from specwatch.drift.verdicts import VERDICTS
+from specwatch.finding import Ending, Estimate, Finding, Grounds, IdentityChange
+
+GROUNDS: dict[Grounds, str] = {
+    "breadth": "nearly all familiar kinds of prompt moved together",
+    "contrast": "other replicas or versions did not move on the same traffic",
+    "step": "it moved just as the version changed, on the same kinds of prompt",
+    "probes": "fixed probe prompts show it",
+}
+_ENDINGS: dict[Ending | None, str] = {
+    "recovered": "It ended because the replicas recovered.",
+    "rolled_back": "It ended because the change was rolled back.",
+    "gone": "It ended because the replicas or the version that showed it stopped serving.",
+    "accepted": "It ended because {who} accepted it by replacing the baseline.",
+    None: "An earlier release opened it, and this release does not find it in the traffic since.",
+}
+
+
+def summary_of(finding: Finding, notes: Iterable[str]) -> str:
+    said = dict.fromkeys(filter(None, notes))
+    if finding.verdict == "draft_misfit":  # the notes name the traffic that the figures are about
+        body = [*said, *_cost_of_misfit(finding), *_changes(finding)]
+    else:
+        body = [*_changes(finding), *_size(finding), *_grounds(finding), *said]
+    return " ".join([f"{VERDICTS[finding.verdict].headline}.", *body])
+
+
+def why_it_ended(ending: Ending | None, accepted_by: str | None) -> str:
+    return _ENDINGS[ending].format(who=accepted_by or "someone")
+
+
+def next_command(finding: Finding) -> str:
+    if finding.verdict == "baseline_outdated" and finding.state == "open":
+        return f"specwatch baseline reset --deployment {shlex.quote(finding.deployment)}"
+    return f"specwatch audit explain {finding.id}"
+
+
+def _changes(finding: Finding) -> Iterator[str]:
+    if finding.identity_changes:
+        yield f"Changed: {', '.join(map(_describe, finding.identity_changes))}."
+
+
+def _size(finding: Finding) -> Iterator[str]:
+    if finding.verdict == "traffic_shift" and finding.mix is not None:
+        yield f"That alone moves alpha by {finding.mix:+.3f}."
+    elif finding.length_change_ratio is not None:
+        yield f"Acceptance length{_moved(finding.length_change_ratio, finding)}."
+    elif finding.observed_alpha is not None:
+        yield f"Alpha is {finding.observed_alpha:.3f}."
+
+
+def _cost_of_misfit(finding: Finding) -> Iterator[str]:
+    if (share := finding.traffic_share) is not None:
+        yield f"That is {share:.{0 if share >= 0.1 else 1}%} of requests."
+    if finding.length_change_ratio is not None:
+        yield f"Its acceptance length{_moved(finding.length_change_ratio, finding)}."
+    elif finding.observed_alpha is not None:
+        yield f"Its alpha is {finding.observed_alpha:.3f}."
+    if (lost := finding.tokens_lost_per_s) is not None:
+        yield f"That costs {lost:,.{0 if lost >= 10 else 1}f} tokens a second."
+
+
+def _grounds(finding: Finding) -> Iterator[str]:
+    if finding.grounds:
+        yield f"Traffic is not the cause: {'; '.join(GROUNDS[each] for each in finding.grounds)}."
+
+
+def _moved(ratio: Estimate, finding: Finding) -> str:
+    like = "" if finding.like_for_like is None else ", like for like,"
+    way = "down" if ratio.value < 0 else "up"
+    low, high = (-ratio.high, -ratio.low) if ratio.value < 0 else (ratio.low, ratio.high)
+    return f"{like} is {way} {abs(ratio.value):.1%} ({low:.1%} to {high:.1%})"
+
+
+def _describe(change: IdentityChange) -> str:
+    if change.after is None:
+        return f"{change.field} (was {change.before})"
+    return f"{change.field} {change.before} → {change.after}"

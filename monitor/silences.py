@@ -1,0 +1,50 @@
+"""How long each replica has been silent by the monitor's own clock.
+
+The detector knows only the records' time, which stands still when all traffic stops. This clock
+goes on then, but only while the monitor is running and has judged what it received.
+"""
+
+from collections.abc import Iterable
+
+from specwatch.drift import roster
+
+STALL_S = 30.0
+"""A monitor that has not looked for this long was down, and one that lags by it is behind."""
+
+
+class Silences:
+    def __init__(self, now: float, *, after_outage: bool) -> None:
+        """Times are on a monotonic clock."""
+        self._looked_at = now
+        self._attended_s = 0.0
+        self._draining_until_s = roster.LEAST_SILENCE_S if after_outage else 0.0
+        self._heard: dict[str, tuple[int, float]] = {}
+        """Each replica's count of records, and the attended time at which it reached that."""
+        self._reported: set[str] = set()
+
+    def may_be_draining(self, now: float) -> bool:
+        """After an outage, collectors come back one by one, each with its whole spool."""
+        return now - self._looked_at > STALL_S or self._attended_s < self._draining_until_s
+
+    def overdue(
+        self, known: roster.Roster, reporting: Iterable[str], now: float, *, behind: bool
+    ) -> list[str]:
+        """Call it every second or so. `reporting` are those whose collector or engine is there."""
+        elapsed_s, self._looked_at = now - self._looked_at, now
+        if elapsed_s > STALL_S:
+            self._draining_until_s = self._attended_s + roster.LEAST_SILENCE_S
+        elif not behind:
+            self._attended_s += elapsed_s
+        present, reporting = known.present(), set(reporting)
+        self._reported = (self._reported | reporting) & present.keys()
+        heard, gone = {}, []
+        for name, replica in present.items():
+            records, at_s = self._heard.get(name, (-1, 0.0))
+            heard[name] = replica.records, at_s if records == replica.records else self._attended_s
+            # However seldom it served, one whose collector has left is not waited for.
+            has_left = name in self._reported and name not in reporting
+            patience_s = roster.LEAST_SILENCE_S if has_left else replica.patience_s
+            if self._attended_s - heard[name][1] > patience_s:
+                gone.append(name)
+        self._heard = heard
+        return [] if self.may_be_draining(now) else gone
