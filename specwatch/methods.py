@@ -14,6 +14,7 @@ from collections.abc import Mapping
 
 _CONFIG_MARK = "~"
 _UNLABELLED_WEIGHTS = "default"  # what vLLM and SGLang say until someone names the weights
+_NO_SETTINGS = "default"
 _DIGEST_CHARS = 8
 _READABLE = re.compile(r"[\w.,:=/@+-]{1,96}", re.ASCII)
 # The minor release of vLLM whose drafter first fills the slots for which it found no match.
@@ -64,9 +65,16 @@ def without_config(name: str) -> str:
     return name.rpartition(_CONFIG_MARK)[0] or name
 
 
+def method_label(method: str) -> str:
+    """For a metric, where selectors name the method: settings show only if some are changed."""
+    return method.removesuffix(f"{_CONFIG_MARK}{_NO_SETTINGS}")
+
+
 def with_settings(method: str, changed: Mapping[str, object]) -> str:
     """`changed` has no defaults, so that a release with one more setting makes no new method."""
-    listed = ",".join(f"{setting}={changed[setting]}" for setting in sorted(changed)) or "default"
+    listed = (
+        ",".join(f"{setting}={changed[setting]}" for setting in sorted(changed)) or _NO_SETTINGS
+    )
     return f"{method}{_CONFIG_MARK}{listed if _READABLE.fullmatch(listed) else _digest(changed)}"
 
 

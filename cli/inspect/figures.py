@@ -46,7 +46,10 @@ def figures_of(entries: Sequence[Entry], k: int | None) -> Figures:
     reached = _column_sums(totals.position_accepted or () for totals in counted)
     has_positions = all(totals.position_accepted and totals.steps for totals in counted)
     if total.rejections is None and has_positions:  # a few short drafts may not matter in the sum
-        total = totals_of_counts(total.steps, total.drafted, total.accepted, reached)
+        verified = sum(totals.offered for totals in counted)
+        total = totals_of_counts(
+            total.steps, total.drafted, total.accepted, reached, None, verified
+        )
     return Figures(
         steps=total.steps,
         drafted=total.drafted,

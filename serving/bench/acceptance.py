@@ -13,7 +13,15 @@ from specwatch.serving.bench.server import Answer
 def from_responses(answers: Iterable[Answer]) -> Acceptance | None:
     return _pooled(
         [
-            Record(ts=0, model="", k=s.k, accepted=s.accepted, drafted=s.drafted, totals=s.totals)
+            Record(
+                ts=0,
+                model="",
+                k=s.k,
+                accepted=s.accepted,
+                drafted=s.drafted,
+                verified=s.verified,
+                totals=s.totals,
+            )
             for answer in answers
             if (s := answer.stats).totals and not answer.error
         ]

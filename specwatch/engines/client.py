@@ -6,7 +6,7 @@ import aiohttp
 import msgspec
 
 from specwatch.engines import tensorrt_llm
-from specwatch.engines.dialect import Description, Dialect
+from specwatch.engines.dialect import Description, Dialect, Weights
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.metrics import read_metrics
 from specwatch.engines.sample import Sample
@@ -46,10 +46,12 @@ class EngineClient:
         self._headers = {"Authorization": f"Bearer {token}"} if token and url == self.name else {}
         self._description: Description | None = None
         self._drains_metrics = False
+        self._names_weights = True
 
     def forget(self) -> None:
         """Call this when the engine has restarted: it may now be another."""
         self._description = None
+        self._names_weights = True
 
     async def describe(self) -> Description:
         """Raises EngineDown. The answer is kept until the engine is found down."""
@@ -74,7 +76,21 @@ class EngineClient:
             found = await self._description_of(DIALECTS[samples[0].engine], None)
             model = description.model or samples[0].model
             description = self._description = msgspec.structs.replace(found, model=model)
-        return [msgspec.structs.replace(s, k=s.k or description.k) for s in samples]
+        k, depth_unknown = description.k, description.depth_unknown
+        return [
+            msgspec.structs.replace(s, k=s.k or k, depth_unknown=depth_unknown) for s in samples
+        ]
+
+    async def weights(self) -> Weights:
+        """Raises EngineDown. An engine that lacks the page is asked once, to spare its log."""
+        dialect = DIALECTS.get((await self.describe()).engine or "")
+        if not (dialect and dialect.weights_path and self._names_weights):
+            return Weights()
+        try:
+            return msgspec.json.decode(await self._get(dialect.weights_path) or b"", type=Weights)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            self._names_weights = False
+            return Weights()
 
     async def model_names(self) -> set[str]:
         """Adapters among them. Raises EngineDown."""

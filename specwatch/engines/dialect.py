@@ -34,6 +34,8 @@ class ResponseStats(msgspec.Struct, frozen=True, kw_only=True):
     accepted: list[int] | None = None
     drafted: list[int] | None = None
     """Step by step; None where every step drafted k tokens."""
+    verified: list[int] | None = None
+    """Step by step; None where the target verified all that was drafted."""
     gauge_length: float | None = None
     """An acceptance length that comes without counts."""
 
@@ -57,7 +59,18 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     target: str | None = None
     draft: str | None = None
     method: str | None = None
+    settings: Mapping[str, object] | None = None
+    """The method's settings that move acceptance and are not at their defaults."""
     k: int | None = None
+    depth_unknown: bool = False
+    """It drafts more or fewer than k tokens as it sees fit, and reports every step as k."""
+
+
+class Weights(msgspec.Struct, frozen=True):
+    """What a server says of the weights that it holds now, which a reload changes."""
+
+    weight_version: str | None = None
+    model_path: str | None = None
 
 
 class _Version(msgspec.Struct):
@@ -76,6 +89,7 @@ class Dialect:
     """How `owned_by` starts in `/v1/models`."""
     info_path: str = "/version"
     read_info: Callable[[bytes], Description] = _read_version
+    weights_path: str | None = None
 
     metrics_path: str = "/metrics"
     prefix: str
@@ -118,7 +132,13 @@ def outcomes(by_finish_reason: Mapping[str, int]) -> dict[Outcome, int] | None:
 
 
 def totals_of_histogram(
-    steps: int, drafted: int, accepted: int, histogram: Sequence[int], k: int | None
+    steps: int,
+    drafted: int,
+    accepted: int,
+    histogram: Sequence[int],
+    k: int | None,
+    verified: int | None = None,
+    position_verified: Sequence[int] | None = None,
 ) -> Totals:
     """A histogram that does not add up to the counts is left out.
 
@@ -127,6 +147,11 @@ def totals_of_histogram(
     """
     adds_up = sum(histogram) == steps and sum(n * c for n, c in enumerate(histogram)) == accepted
     if not (k and adds_up) or any(histogram[k + 1 :]):
-        return totals_of_counts(steps, drafted, accepted)
-    reached = tuple(sum(histogram[position + 1 :]) for position in range(k))
-    return totals_of_counts(steps, drafted, accepted, reached)
+        return totals_of_counts(steps, drafted, accepted, verified=verified)
+    reached = steps_reaching(histogram, k)
+    return totals_of_counts(steps, drafted, accepted, reached, position_verified, verified)
+
+
+def steps_reaching(histogram: Sequence[int], k: int) -> tuple[int, ...]:
+    """For each draft position, the steps with more tokens than that."""
+    return tuple(sum(histogram[position + 1 :]) for position in range(k))

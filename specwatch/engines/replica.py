@@ -4,7 +4,7 @@ import msgspec
 
 from specwatch.acceptance import Totals
 from specwatch.engines.dialects import DIALECTS
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import DEPTH_UNKNOWN, Sample
 from specwatch.engines.windows import Windows, increase
 from specwatch.record import Record
 
@@ -67,6 +67,7 @@ class ScrapedReplica:
                 engine=self.sample.engine,
                 steps=totals.steps,
                 drafted=totals.drafted,
+                verified=totals.offered,
                 accepted=totals.accepted,
                 position_drafted=tuple(position_drafted),
                 position_accepted=tuple(position_accepted),
@@ -86,6 +87,8 @@ def why_unwatched(window: Sample) -> str | None:
     is_shared = window.speculation is None and not window.caveats
     if is_shared or not (window.output_tokens or window.decode_tokens):
         return None
+    if window.depth_unknown:
+        return DEPTH_UNKNOWN
     if window.speculation and (window.steps is not None or window.caveats) and not window.k:
         return "its metrics do not say how many tokens it drafts a step; set scrape.k"
     return f"it has no speculation counters; {DIALECTS[window.engine].metrics_hint}"

@@ -9,6 +9,10 @@ from specwatch.record import Outcome
 
 # An engine trims a request's last draft to fit its length limit. So few leave k as good as fixed.
 _TRIMMED_SHARE = 0.01
+DEPTH_UNKNOWN = (
+    "with --speculative-adaptive, SGLang drafts fewer tokens under load and does not say how many, "
+    "so a short draft cannot be told from a rejected one"
+)
 
 
 class Buckets(msgspec.Struct, frozen=True):
@@ -36,9 +40,11 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True):
     method: str | None = None
     draft: str | None = None
     k: int | None = None
+    depth_unknown: bool = False
 
     steps: int | None = None
     drafted: int | None = None
+    verified: int | None = None
     accepted: int | None = None
     position_drafted: tuple[int, ...] | None = None
     position_accepted: tuple[int, ...] | None = None
@@ -71,14 +77,15 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def totals(self) -> Totals | None:
+        if self.depth_unknown:
+            return None
         drafted = self.drafted
         if drafted is None and self.steps is not None and self.k:
             drafted = max(self.steps * self.k, self.accepted or 0)
         if drafted is None or self.accepted is None or self.accepted > drafted:
             return None
-        return totals_of_counts(
-            self.steps, drafted, self.accepted, self.position_accepted, self.position_drafted
-        )
+        positions = (self.position_accepted, self.position_drafted)
+        return totals_of_counts(self.steps, drafted, self.accepted, *positions, self.verified)
 
 
 def totals_of_counts(
@@ -87,29 +94,45 @@ def totals_of_counts(
     accepted: int,
     position_accepted: Sequence[int] | None = None,
     position_drafted: Sequence[int] | None = None,
+    verified: int | None = None,
 ) -> Totals:
-    """Add what follows from the counts where every step drafted k tokens.
+    """Add what follows from the counts where every step offered the same number of tokens.
 
-    Where k varied, a step that accepted all of a short draft looks like a rejection in a long
+    Where that varied, a step that accepted all of a short draft looks like a rejection in a long
     one, so rejections stay unknown.
 
     >>> totals_of_counts(10, 20, 12, [8, 4]).rejections
     6
     >>> totals_of_counts(10, 15, 12, [8, 4]).rejections is None
     True
+    >>> totals_of_counts(10, 30, 12, [8, 4, 0], [9, 9, 0], verified=18).rejections
+    5
     """
+    if verified is not None and not accepted <= verified < drafted:
+        verified = None
     rejections = None
     if steps is not None and position_accepted:
         k = len(position_accepted)
-        shortfall = steps * k - (sum(position_drafted) if position_drafted else drafted)
-        if abs(shortfall) <= _TRIMMED_SHARE * steps:
-            rejections = max(0, steps - position_accepted[-1])
-            position_drafted = position_drafted or (steps,) * k
+        shortfall = steps * k - (drafted if verified is None else verified)
+        if not position_drafted and abs(shortfall) <= _TRIMMED_SHARE * steps:
+            position_drafted = (steps,) * k
+        if position_drafted:
+            rejections = _rejections(steps, position_drafted, position_accepted)
     return Totals(
         steps=steps,
         drafted=drafted,
+        verified=verified,
         accepted=accepted,
         rejections=rejections,
         position_drafted=position_drafted,
         position_accepted=position_accepted,
     )
+
+
+def _rejections(steps: int, offered: Sequence[int], accepted: Sequence[int]) -> int | None:
+    """By position. A step that offered nothing is no trial."""
+    trials = min(steps, offered[0])
+    depth = min(sum(map(bool, offered)), len(accepted))
+    if abs(trials * depth - sum(offered)) > _TRIMMED_SHARE * trials:
+        return None
+    return max(0, trials - accepted[depth - 1])

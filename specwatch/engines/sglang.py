@@ -11,6 +11,7 @@ from specwatch.engines.dialect import (
     ResponseFields,
     ResponseStats,
     StepHistogram,
+    steps_reaching,
     totals_of_histogram,
 )
 from specwatch.engines.sample import Sample
@@ -20,6 +21,24 @@ from specwatch.record import MAX_K, Count, StepTokens
 NAME = "sglang"
 _LEAST_RATE = 1e-6
 _DECODE_LINE = re.compile(r"Decode batch[^#]{0,40}#running-req: (\d{1,9}),")
+# The `speculative_*` arguments that move acceptance, with their defaults.
+_SETTINGS = {
+    "adaptive": False,
+    "eagle_topk": 1,
+    "accept_threshold_single": 1.0,
+    "accept_threshold_acc": 1.0,
+    "use_rejection_sampling": False,
+    "use_block_verification": False,
+    "draft_window_size": None,
+    "draft_sink_size": None,
+    "draft_kv_cache_dtype": None,
+    "draft_model_quantization": None,
+    "dspark_lm_head_dtype": None,
+    "ngram_min_bfs_breadth": 1,
+    "ngram_max_bfs_breadth": 10,
+    "ngram_match_type": "BFS",
+    "ngram_max_trie_depth": 18,
+}
 _FIGURE = re.compile(r", (accept len|accept rate|#queue-req): (\d{1,9}(?:\.\d\d)?)(?![.\d])")
 
 
@@ -109,12 +128,20 @@ class _ServerInfo(msgspec.Struct):
 
 def _read_info(body: bytes) -> Description:
     info = msgspec.json.decode(body, type=_ServerInfo)
+    arguments = msgspec.json.decode(body, type=dict[str, object])
+    settings = {
+        name: value
+        for name, default in _SETTINGS.items()
+        if (value := arguments.get(f"speculative_{name}")) not in (None, default)
+    }
     return Description(
         version=info.version,
         target=info.model_path,
         draft=info.speculative_draft_model_path,
         method=info.speculative_algorithm and info.speculative_algorithm.lower(),
+        settings=settings,
         k=(info.speculative_num_draft_tokens or 1) - 1 or None,
+        depth_unknown="adaptive" in settings,
     )
 
 
@@ -123,6 +150,8 @@ class _Details(msgspec.Struct):
     spec_num_correct_drafts: Count | None = None
     spec_num_proposed_drafts: Count | None = None
     spec_correct_drafts_histogram: StepHistogram = []
+    spec_cap_lens_histogram: StepHistogram = []
+    """Steps by the tokens verified, with the one that is no draft, where the engine caps them."""
     # The names in `meta_info` of 0.5.
     spec_accept_token_num: Count | None = None
     spec_draft_token_num: Count | None = None
@@ -155,7 +184,12 @@ def _read_response(fields: ResponseFields) -> ResponseStats | None:
         length = max(1.0, (tokens - 1) / steps) if tokens else None
         return msgspec.structs.replace(stats, gauge_length=length)
     k = drafted // steps if drafted % steps == 0 and drafted // steps <= MAX_K else None
-    totals = totals_of_histogram(steps, drafted, accepted, given.spec_correct_drafts_histogram, k)
+    capped = given.spec_cap_lens_histogram[1:]
+    verified = steps_reaching(capped, k) if k and sum(capped) == steps else None
+    histogram = given.spec_correct_drafts_histogram
+    totals = totals_of_histogram(
+        steps, drafted, accepted, histogram, k, sum(verified) if verified else None, verified
+    )
     return msgspec.structs.replace(stats, k=k, totals=totals)
 
 
@@ -165,6 +199,7 @@ DIALECT = Dialect(
     owner="sglang",
     info_path="/get_server_info",
     read_info=_read_info,
+    weights_path="/model_info",
     prefix="sglang",
     rank_label="dp_rank",
     counters=(

@@ -32,6 +32,7 @@ def _read_metrics(family: Family) -> Sample:
         k=len(accepted) if accepted else None,
         steps=family.count("spec_decode_num_drafts"),
         drafted=family.count("spec_decode_num_draft_tokens"),
+        verified=family.count("spec_decode_num_verified_tokens"),
         accepted=family.count("spec_decode_num_accepted_tokens"),
         position_accepted=accepted,
         position_drafted=verified if len(verified or ()) == len(accepted or ()) else None,
@@ -81,10 +82,12 @@ class _Speculation(msgspec.Struct):
     num_spec_steps: Count
     num_draft_tokens: Count
     num_accepted_draft_tokens: Count
+    num_verified_draft_tokens: Count | None = None
     num_spec_tokens: StepTokens | None = None
     acceptance_histogram: StepHistogram = []
     per_step_accepted: list[StepTokens] | None = None
     per_step_drafted: list[StepTokens] | None = None
+    per_step_verified: list[StepTokens] | None = None
 
 
 class _Metrics(msgspec.Struct):
@@ -102,29 +105,40 @@ def _read_response(fields: ResponseFields) -> ResponseStats | None:
         return stats
 
     k, accepted, drafted = given.num_spec_tokens, given.per_step_accepted, given.per_step_drafted
-    if not (accepted and drafted and _could_be_steps(accepted, drafted)):
+    verified = given.per_step_verified or drafted
+    if not (accepted and drafted and verified and _could_be_steps(accepted, verified, drafted)):
         counts = (given.num_spec_steps, given.num_draft_tokens, given.num_accepted_draft_tokens)
-        totals = totals_of_histogram(*counts, given.acceptance_histogram, k)
+        totals = totals_of_histogram(
+            *counts, given.acceptance_histogram, k, given.num_verified_draft_tokens
+        )
         return msgspec.structs.replace(stats, k=k, totals=totals)
     positions = max(k or 0, *drafted)
+    fewer = verified if verified != drafted else None
     totals = msgspec.structs.replace(
-        totals_of_steps(accepted, drafted),
-        position_drafted=tuple(by_position(drafted, positions)),
+        totals_of_steps(accepted, drafted, fewer),
+        position_drafted=tuple(by_position(verified, positions)),
         position_accepted=tuple(by_position(accepted, positions)),
     )
     varied = set(drafted) != {k}
     return msgspec.structs.replace(
-        stats, k=k, totals=totals, accepted=accepted, drafted=drafted if varied else None
+        stats,
+        k=k,
+        totals=totals,
+        accepted=accepted,
+        drafted=drafted if varied else None,
+        verified=fewer,
     )
 
 
-def _could_be_steps(accepted: list[int], drafted: list[int]) -> bool:
-    return len(accepted) == len(drafted) and all(map(int.__le__, accepted, drafted))
+def _could_be_steps(accepted: list[int], verified: list[int], drafted: list[int]) -> bool:
+    if not len(accepted) == len(verified) == len(drafted):
+        return False
+    return all(a <= v <= d for a, v, d in zip(accepted, verified, drafted, strict=True))
 
 
 _N = r"(\d{1,15})"
 _COUNTS_LINE = re.compile(
-    rf"Accepted: {_N} tokens, Drafted: {_N} tokens, (?:Verified: \d+ tokens, )?"
+    rf"Accepted: {_N} tokens, Drafted: {_N} tokens, (?:Verified: {_N} tokens, )?"
     r"Per-position acceptance rate: (\d\.\d{3}(?:, \d\.\d{3})*)(, A)?"
 )
 _V0_LINE = re.compile(
@@ -139,9 +153,10 @@ def _read_log_line(line: str) -> LogLine | None:
     if "SpecDecoding metrics" in line:
         # Up to 0.8.5 the line ends with the positions, and has no throughputs.
         match = _COUNTS_LINE.search(line)
-        if match and (match[4] or "throughput" not in line):
-            rates = [float(rate) for rate in match[3].split(",")]
-            return LogLine(_logged_counts(int(match[1]), int(match[2]), rates))
+        if match and (match[5] or "throughput" not in line):
+            rates = [float(rate) for rate in match[4].split(",")]
+            verified = int(match[3]) if match[3] else None
+            return LogLine(_logged_counts(int(match[1]), int(match[2]), verified, rates))
         return LogLine(Sample(engine=NAME, speculation=True), cut_off=True)
     if (match := _V0_LINE.search(line)) and int(match[1]):
         k, drafted, emitted = map(int, match.groups())
@@ -156,7 +171,7 @@ def _read_log_line(line: str) -> LogLine | None:
     return None
 
 
-def _logged_counts(accepted: int, drafted: int, rates: list[float]) -> Sample:
+def _logged_counts(accepted: int, drafted: int, verified: int | None, rates: list[float]) -> Sample:
     """Steps are not logged. They are drafted / k, if that agrees with the rates.
 
     The logged length is no help: it has two decimals, and in 0.8.5 it lacks the bonus token.
@@ -173,6 +188,7 @@ def _logged_counts(accepted: int, drafted: int, rates: list[float]) -> Sample:
         k=k,
         steps=steps,
         drafted=drafted,
+        verified=verified,
         accepted=accepted,
         position_accepted=tuple(round(rate * steps) for rate in rates),
     )
@@ -188,6 +204,7 @@ _SPECULATION = (
     "spec_decode_num_draft_tokens",
     "spec_decode_num_accepted_tokens",
     "spec_decode_num_accepted_tokens_per_pos",
+    "spec_decode_num_verified_tokens",
     "spec_decode_num_verified_tokens_per_pos",
     *_V0_ONLY,
 )
@@ -196,6 +213,7 @@ DIALECT = Dialect(
     name=NAME,
     title="vLLM",
     owner="vllm",
+    weights_path="/weight_info",
     prefix="vllm",
     rank_label="engine",
     counters=(

@@ -14,6 +14,7 @@ _WITNESSES = ("steps", "drafted", "output_tokens", "decode_tokens", "finished")
 _COUNTS = (
     "steps",
     "drafted",
+    "verified",
     "accepted",
     "output_tokens",
     "decode_tokens",
