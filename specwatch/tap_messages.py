@@ -48,6 +48,8 @@ class Finished(msgspec.Struct, kw_only=True, omit_defaults=True):
     """`stop`, `length`, `abort`, `error`, or another word of the engine's."""
     accepted: list[_Count]
     drafted: list[_Count]
+    verified: list[_Count] | None = None
+    """Only where the target verified fewer tokens than were drafted, at some step."""
     prompt_tokens: _Count
     output_tokens: _Count
     temperature: float | None = None

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from specwatch.drift.paired import MIN_PAIRS
+from specwatch.methods import without_config
 from specwatch.record import Record
 
 BLOCK_REQUESTS, BLOCK_STEPS = 25, 500
@@ -72,8 +73,8 @@ class PodRecords:
 
     def _add_traffic(self, record: Record) -> None:
         block = self._block
-        if block is None or block.method != record.method:
-            block = Span(started_at=record.ts, method=record.method)
+        if block is None or block.method != _method_of(record):
+            block = Span(started_at=record.ts, method=_method_of(record))
         self._block = block = _with(block, record)
         if block.requests >= BLOCK_REQUESTS and (block.steps >= BLOCK_STEPS or not block.steps):
             blocks = (*self.evidence.blocks, block)[-_BLOCKS:]
@@ -83,11 +84,16 @@ class PodRecords:
         assert record.probe
         latest = self._round
         if latest is None or latest.round != record.probe.round:
-            latest = Span(started_at=record.ts, method=record.method, round=record.probe.round)
+            latest = Span(started_at=record.ts, method=_method_of(record), round=record.probe.round)
         self._round = latest = _with(latest, record)
         if latest.requests == record.probe.round_size >= MIN_PAIRS:  # fewer are not judged
             judged = replace(latest, troubled=is_troubled(record.replica or ""))
             self.evidence = replace(self.evidence, probes=judged)
+
+
+def _method_of(record: Record) -> str | None:
+    """As `fallback.method` would name it."""
+    return record.method and without_config(record.method)
 
 
 def _with(span: Span, record: Record) -> Span:

@@ -4,6 +4,7 @@ import msgspec
 
 from specwatch.acceptance import Totals
 from specwatch.catalogue.labels import OTHER, batch_bucket
+from specwatch.methods import without_config
 from specwatch.record import Record
 
 NO_SPECULATION, UNOBSERVED, UNNAMED = "none", "", "unknown"
@@ -74,6 +75,6 @@ def _timing_in(timings: Timings, method: str, batch: str) -> Timing:
 def _method_of(record: Record, totals: Totals | None) -> str:
     """Only the tap can tell an engine that does not speculate from one that does not report."""
     if totals:
-        return record.method or UNNAMED
+        return without_config(record.method or UNNAMED)
     is_tapped = (record.source or "").startswith("tap")
     return NO_SPECULATION if is_tapped or record.method == NO_SPECULATION else UNOBSERVED

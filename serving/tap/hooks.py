@@ -4,6 +4,7 @@ Each hook calls vLLM's method exactly once, with the arguments it was given, and
 method's result or exception. Nothing else can leave a hook.
 """
 
+import functools
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -14,6 +15,7 @@ from specwatch.serving.tap.journal import (
     Journal,
     Left,
     Refused,
+    Reloaded,
     Stepped,
     describe,
 )
@@ -120,6 +122,8 @@ def _read_step(at: float, plan: Any, output: Any, sampled: list[int], outputs: A
         sampled,
         plan.scheduled_spec_decode_tokens,
         getattr(output, "num_drafted_tokens_per_req", None),
+        getattr(output, "num_verified_tokens_per_req", None),
+        {request.req_id for request in plan.scheduled_new_reqs} if plan.scheduled_new_reqs else (),
         getattr(plan, "num_invalid_spec_tokens", None),
         () if len(answered) == len(ids) else set(ids).difference(answered),
     )
@@ -162,3 +166,22 @@ def watch_refusals(
         return send_finish(core, *args, **kwargs)
 
     return send_finish_outputs_to_client
+
+
+def watch_reloads(
+    set_version: Callable[..., Any], journal_of: Callable[[Any], Journal | None]
+) -> Callable[..., Any]:
+    """The files that the target's version was read from say nothing of weights loaded since."""
+
+    def set_weight_version(core: Any, *args: Any, **kwargs: Any) -> Any:
+        result = set_version(core, *args, **kwargs)
+        if journal := journal_of(core):
+            try:
+                journal.weight_version = version = str(core.get_weight_version())
+                journal.events.append(Reloaded(version))
+            except Exception as error:
+                journal.note_error(error)
+        return result
+
+    # vLLM reads the signature to convert the arguments of a call from its API server.
+    return functools.wraps(set_version)(set_weight_version)

@@ -44,6 +44,10 @@ class Stepped(msgspec.Struct, gc=False):
     """The requests for which this was a verify step, and their draft slots."""
     filled: Sequence[int] | None
     """From vLLM 0.35: how many slots the drafter filled for each request."""
+    verified: Sequence[int] | None
+    """From vLLM 0.35: how many of those the target verified."""
+    admitted: Collection[str]
+    """Requests that joined the batch in this step, and so had no draft yet."""
     invalid: Mapping[str, int] | None
     """Before 0.35: how many drafts a grammar ruled out."""
     unanswered: Collection[str]
@@ -64,6 +68,12 @@ class Refused(msgspec.Struct, gc=False):
     reason: object
 
 
+class Reloaded(msgspec.Struct, gc=False):
+    """The running engine was given other weights, or another label for them."""
+
+    weight_version: str
+
+
 Event = Arrived | Admitted | Stepped | Left | Refused
 
 
@@ -71,7 +81,9 @@ class Journal:
     """Needs no lock: a deque is safe between threads, and each time has one writer."""
 
     def __init__(self) -> None:
-        self.events: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self.events: deque[Event | Reloaded] = deque(maxlen=MAX_EVENTS)
+        self.weight_version: str | None = None
+        """That of the latest `Reloaded`, which a full journal may have lost."""
         self.loop_busy_s = 0.0
         self.input_busy_s = 0.0
         self.errors_total = 0

@@ -20,6 +20,7 @@ class _Account(msgspec.Struct, gc=False):
     batches: list[int] = []
     accepted: list[int] = []
     drafted: list[int] = []
+    verified: list[int] = []
 
 
 class Ledger:
@@ -92,7 +93,12 @@ class Ledger:
 
     def _credit_step(self, step: Stepped) -> None:
         running, batch, drafts, unanswered = self._running, step.batch, step.drafts, step.unanswered
-        filled, invalid = step.filled, step.invalid
+        filled, verified, invalid, admitted = (
+            step.filled,
+            step.verified,
+            step.invalid,
+            step.admitted,
+        )
         for index, request_id in enumerate(step.request_ids):
             if request_id in unanswered or request_id not in running:
                 continue
@@ -106,10 +112,16 @@ class Ledger:
                 drafted = filled[index] if filled else len(slots)
                 if invalid:
                     drafted -= invalid.get(request_id, 0)
+                offered = min(verified[index], drafted) if verified else drafted
+                if request_id in admitted:
+                    # With one token left to compute, as on a decode node or in a beam search,
+                    # vLLM pads a request's first step with dummy drafts.
+                    offered = 0
                 account.accepted.append(accepted)
                 # vLLM can accept drafts past the end of a grammar, which it calls invalid.
                 # A record that accepted more than it drafted would be refused whole.
                 account.drafted.append(drafted if drafted > accepted else accepted)
+                account.verified.append(offered if offered > accepted else accepted)
 
     def _leave(self, event: Left) -> None:
         request_id = event.request.request_id
@@ -128,6 +140,8 @@ class Ledger:
     def _close(self, account: _Account, finished: Finished, at: float) -> None:
         finished.accepted = account.accepted
         finished.drafted = account.drafted
+        if account.verified != account.drafted:
+            finished.verified = account.verified
         if account.batches:
             finished.batch = round(sum(account.batches) / len(account.batches))
         finished.first_token_s = account.first_token_s

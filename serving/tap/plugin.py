@@ -7,7 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from specwatch.serving.tap import shape
-from specwatch.serving.tap.hooks import SchedulerHooks, watch_arrivals, watch_refusals
+from specwatch.serving.tap.hooks import (
+    SchedulerHooks,
+    watch_arrivals,
+    watch_refusals,
+    watch_reloads,
+)
 from specwatch.serving.tap.identity import identify
 from specwatch.serving.tap.journal import Journal, describe
 from specwatch.serving.tap.reporter import Reporter
@@ -30,6 +35,8 @@ def register() -> None:
         scheduler.__init__ = _tap_when_built(scheduler.__init__, path)
         engine = shape.find_class(shape.ENGINE)
         engine.preprocess_add_request = watch_arrivals(engine.preprocess_add_request, _journal_of)
+        if hasattr(engine, "set_weight_version"):  # vLLM 0.26 has none
+            engine.set_weight_version = watch_reloads(engine.set_weight_version, _journal_of)
         process = shape.find_class(shape.ENGINE_PROCESS)
         process._send_finish_outputs_to_client = watch_refusals(
             process._send_finish_outputs_to_client, _journal_of

@@ -4,7 +4,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from specwatch.serving.tap.journal import Journal, describe
+import msgspec
+
+from specwatch.methods import with_weights
+from specwatch.serving.tap.journal import Journal, Reloaded, describe
 from specwatch.serving.tap.ledger import Ledger
 from specwatch.serving.tap.sender import Sender, log
 from specwatch.tap_messages import PULSE_INTERVAL_S, Hello
@@ -19,6 +22,8 @@ class Reporter:
         self._path = path
         self._ledger = Ledger()
         self._sender: Sender | None = None
+        self._loaded_target: str | None = None
+        self._weight_version: str | None = None
         self._unintroduced_total = 0
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="specwatch-tap", daemon=True)
@@ -53,6 +58,7 @@ class Reporter:
             hello.target,
             hello.draft or "none",
         )
+        self._loaded_target = hello.target
         self._sender = Sender(self._path, hello)
 
     def _run(self) -> None:
@@ -68,9 +74,12 @@ class Reporter:
             self._sender.close()
 
     def report(self) -> None:
-        journal = self._journal
         now = time.perf_counter()
-        self._read_journal()
+        self._read_journal(now)
+        self._send_pulse(now)
+
+    def _send_pulse(self, now: float) -> None:
+        journal = self._journal
         pulse = self._ledger.take_pulse(now)
         if self._sender is None:
             self._unintroduced_total += len(pulse.finished)
@@ -79,14 +88,27 @@ class Reporter:
         pulse.errors_total = journal.errors_total
         # This thread's CPU time: its wall time is mostly spent waiting for the engine's GIL.
         pulse.busy_total_s = journal.loop_busy_s + journal.input_busy_s + time.thread_time()
+        self._announce_weights(self._sender)
         self._sender.send(pulse)
 
-    def _read_journal(self) -> None:
+    def _announce_weights(self, sender: Sender) -> None:
+        target = self._loaded_target and with_weights(self._loaded_target, self._weight_version)
+        if target != sender.hello.target:
+            log.info("Specwatch tap: the weights were reloaded; target %s.", target)
+            sender.introduce(msgspec.structs.replace(sender.hello, target=target))
+
+    def _read_journal(self, now: float) -> None:
         events = self._journal.events
         if len(events) == events.maxlen:
             self._ledger.forget_open_requests()
+            self._weight_version = self._journal.weight_version
         for _ in range(len(events)):
             try:
-                self._ledger.enter(events.popleft())
+                event = events.popleft()
+                if isinstance(event, Reloaded):
+                    self._send_pulse(now)  # What has finished belongs to the weights before.
+                    self._weight_version = event.weight_version
+                else:
+                    self._ledger.enter(event)
             except Exception as error:
                 self._journal.note_error(error)

@@ -42,6 +42,10 @@ class Sender:
     def connected(self) -> bool:
         return self._socket is not None
 
+    @property
+    def hello(self) -> Hello:
+        return self._hello
+
     def introduce(self, hello: Hello) -> None:
         """Announce a new identity for the pulses that follow."""
         self._hello = hello

@@ -96,6 +96,12 @@ class EngineCore:
     def _send_finish_outputs_to_client(self, req_ids, client_index, finish_reason):
         pass
 
+    def set_weight_version(self, weight_version):
+        self._weight_version = weight_version
+
+    def get_weight_version(self):
+        return self._weight_version
+
     def add(self, request):
         self.scheduler.requests[request.request_id] = self.preprocess_add_request(request)[0]
         return request

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from specwatch.collector.request_ids import likeliest_response_id
 from tests.support.processes import SPECWATCH, free_port, get, metric, wait_until
 from tests.support.tap_listener import TapListener
 from tests.support.vllm import MODEL, K
@@ -91,10 +92,10 @@ def test_the_collectors_totals_equal_vllms_own(vllm, processes):
 
 def test_the_engine_introduces_itself(vllm, tap):
     (hello,) = tap.hellos
-    assert (hello.model, hello.method, hello.k, hello.rank) == (MODEL, "eagle3", K, None)
+    assert (hello.model, hello.method, hello.k, hello.rank) == (MODEL, "eagle3~default", K, None)
     assert hello.engine_version == json.loads(get(f"{vllm.url}/version"))["version"]
-    assert re.fullmatch("LlamaForCausalLM@[0-9a-f]{12}", hello.target)
-    assert re.fullmatch(r"\w*Eagle3\w*@[0-9a-f]{12}", hello.draft)
+    assert re.fullmatch("LlamaForCausalLM@[0-9a-f]{12}~[0-9a-f]{8}", hello.target)
+    assert re.fullmatch(r"\w*Eagle3\w*@[0-9a-f]{12}~[0-9a-f]{8}", hello.draft)
     assert vllm.log_path.read_text().count("Specwatch tap is on") == 1
 
 
@@ -223,3 +224,24 @@ def test_the_scripted_model_can_call_a_tool(vllm):
     with vllm.post("/v1/chat/completions", body) as response:
         (choice,) = json.load(response)["choices"]
     assert choice["message"]["tool_calls"][0]["function"]["name"] == "weather"
+
+
+def test_verified_tokens_equal_those_of_the_response(vllm, tap):
+    skip_before(vllm, 35)
+    answer = vllm.complete("Count", max_tokens=40, vllm_xargs={"scripted_verify": 1})
+    (request,) = tap.wait_for_finished(1)
+    own = answer["metrics"]["speculative_decoding"]
+    assert request.verified == own["per_step_verified"] == [1] * len(request.accepted)
+    assert request.drafted == own["per_step_drafted"] == [K] * len(request.accepted)
+    assert likeliest_response_id(request.request_id) == answer["id"]
+
+
+def test_a_reload_of_weights_is_a_new_target(vllm, tap):
+    skip_before(vllm, 35)
+    loaded = tap.hellos[-1].target
+    for label in ("step-200", "default"):
+        vllm.post("/update_weight_version", {"new_version": label}).close()
+    wait_until(lambda: len(tap.hellos) == 3, "the tap to announce both")
+    reloaded = loaded.replace("~", "+weights=step-200~")
+    assert [hello.target for hello in tap.hellos] == [loaded, reloaded, loaded]
+    assert reloaded != loaded

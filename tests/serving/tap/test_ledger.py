@@ -225,3 +225,30 @@ def test_a_flood_of_arrivals_takes_bounded_memory(engine, monkeypatch):
     engine.run(1)
     pulse = engine.pulse()
     assert (len(pulse.finished), pulse.dropped_total) == (10, 15)
+
+
+def test_tokens_that_the_target_did_not_verify_are_told_from_those_it_rejected(decoding):
+    for accepted, verified in ((2, 2), (0, 0), (1, 3)):
+        decoding.run(
+            1,
+            accepted=accepted,
+            num_drafted_tokens_per_req=[3],
+            num_verified_tokens_per_req=[verified],
+        )
+    request = decoding.abort()
+    assert (request.accepted, request.verified, request.drafted) == ([2, 0, 1], [2, 0, 3], [3] * 3)
+
+
+def test_where_all_was_verified_that_is_not_repeated(decoding):
+    decoding.run(1, num_drafted_tokens_per_req=[2], num_verified_tokens_per_req=[2])
+    assert decoding.abort().verified is None
+
+
+def test_the_dummy_drafts_of_a_padded_first_step_are_not_verified(engine):
+    engine.add(Request("r"))
+    plan = engine.scheduler.schedule()
+    plan.scheduled_spec_decode_tokens["r"] = [-1] * 3
+    engine.run(1, plan, num_drafted_tokens_per_req=[3], num_verified_tokens_per_req=[3])
+    engine.run(1, accepted=1)
+    request = engine.abort()
+    assert (request.accepted, request.verified, request.drafted) == ([0, 1], [0, 3], [3, 3])

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from specwatch.serving.tap import hooks, journal, plugin
+from specwatch.tap_messages import Hello
 from tests.support import fake_vllm
 from tests.support.fake_vllm import Request
 from tests.support.processes import wait_until
@@ -210,3 +211,21 @@ def test_its_own_time_is_reported(tap, start):
     hooks_s = engine.scheduler.specwatch_journal.loop_busy_s
     tap.wait_for_finished(100)
     assert tap.wait_for_pulse().busy_total_s > before + hooks_s > before
+
+
+def test_a_reload_is_announced_between_the_requests_before_and_after_it(tap, start):
+    engine = start()
+    tap.wait_for_pulse()
+    for request_id, next_version in (("a", "v2"), ("b", "v2"), ("c", "default"), ("d", "default")):
+        serve_one(engine, request_id)
+        engine.set_weight_version(next_version)
+    tap.wait_for_finished(4)
+
+    served = []
+    for message in tap.messages:
+        if isinstance(message, Hello):
+            served.append([message.target])
+        else:
+            served[-1] += [request.request_id for request in message.finished]
+    assert served == [["Llama", "a"], ["Llama+weights=v2", "b", "c"], ["Llama", "d"]]
+    assert len({hello.process for hello in tap.hellos}) == 1

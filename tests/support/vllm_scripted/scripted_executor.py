@@ -5,6 +5,7 @@ A request steers it through `vllm_xargs`:
     scripted_text        say this and stop; without it, count to five for ever
     scripted_alpha       the chance that a draft token is right (0.7)
     scripted_ragged      1: propose from 0 to k tokens, as ngram does
+    scripted_verify      verify this many drafted tokens at most, as adaptive verification does
     scripted_hang_until  a path: the engine's loop hangs until that file exists
 """
 
@@ -121,18 +122,22 @@ class ScriptedExecutor(Executor):
         drafted = [
             min(count, len(self.recitals[id_].draft)) for id_, count in zip(ids, slots, strict=True)
         ]
+        verified = [
+            min(count, self.recitals[id_].options.get("scripted_verify", count))
+            for id_, count in zip(ids, drafted, strict=True)
+        ]
         sampled = [
             self.recitals[id_].step(
                 step.num_scheduled_tokens[id_], count, step.num_spec_tokens_to_schedule
             )
-            for id_, count in zip(ids, slots, strict=True)
+            for id_, count in zip(ids, verified, strict=True)
         ]
         output = model_output(
             req_ids=ids,
             req_id_to_index={id_: index for index, id_ in enumerate(ids)},
             sampled_token_ids=sampled,
             num_drafted_tokens_per_req=drafted if any(slots) else None,
-            num_verified_tokens_per_req=drafted if any(slots) else None,
+            num_verified_tokens_per_req=verified if any(slots) else None,
         )
         return deliver(output, non_block)
 
