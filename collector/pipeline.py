@@ -21,6 +21,7 @@ from specwatch.settings.model import Settings
 log = logging.getLogger(__name__)
 HOLD_S = 5.0
 MAX_HELD = 10_000
+VERSION_FIELDS = ("target", "draft", "method", "engine_version")
 
 
 @dataclass
@@ -101,12 +102,16 @@ class Pipeline:
         record.deployment = self.state.deployment
         record.replica = record.replica or self.state.replica_name()
         record.source = record.source or self.state.source
-        identity = self.state.identities.get(record.replica)
         record.model = self.state.model or UNKNOWN_MODEL
-        for name in ("target", "draft", "method", "engine_version"):
+        self.stamp_versions(record)
+        return record
+
+    def stamp_versions(self, record: Record) -> None:
+        """Say what the record's replica serves now, unless the record already says."""
+        identity = self.state.identities.get(record.replica or "")
+        for name in VERSION_FIELDS:
             known = getattr(record, name) or getattr(identity, name, None)
             setattr(record, name, getattr(self.settings, name, None) or known)
-        return record
 
     def ship(self, record: Record) -> None:
         """Send a stamped record to the monitor, without counting it as traffic."""

@@ -4,7 +4,7 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from prometheus_client.core import Metric
 
@@ -12,6 +12,7 @@ from specwatch.catalogue import collector as catalogue
 from specwatch.catalogue.fallback import FALLBACK_ACTIVE, STANDBY_READY
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.fallback import Report
+from specwatch.methods import method_label
 from specwatch.record import fit_name
 from specwatch.settings.model import Settings
 
@@ -21,13 +22,18 @@ FROZEN_AFTER_S = 2.0
 
 @dataclass(frozen=True)
 class Identity:
-    """What a replica serves. The fields are in the order of `identity_info`'s labels."""
+    """What a replica serves."""
 
     model: str
     target: str | None = None
     draft: str | None = None
     method: str | None = None
     engine_version: str | None = None
+
+    def labels(self) -> tuple[str, ...]:
+        method = self.method and method_label(self.method)
+        values = (self.model, self.target, self.draft, method, self.engine_version)
+        return tuple(value or "" for value in values)
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,8 @@ class PodState:
         """The name of the engine's dialect."""
         self.fingerprint: str | None = None
         """The latest `system_fingerprint` of its responses."""
+        self.depth_unknown = False
+        """The engine varies how many tokens it drafts, and does not say how."""
         self.identities: dict[str, Identity] = {}
         self.loads: dict[str, Load] = {}
         self.engine_up: bool | None = None
@@ -99,7 +107,7 @@ class PodState:
             yield gauge.family({(self.deployment, r): getattr(v, name) for r, v in loads.items()})
         yield catalogue.IDENTITY.family(
             {
-                (self.deployment, replica, *(v or "" for v in astuple(identity)), self.source): 1
+                (self.deployment, replica, *identity.labels(), self.source): 1
                 for replica, identity in self.identities.copy().items()
             }
         )

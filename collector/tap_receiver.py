@@ -140,6 +140,7 @@ class TapReceiver:
         for finished in pulse.finished:
             observation = observation_of(finished, replica, hello.k, pipeline.hash_key)
             observation.record.model = hello.model
+            pipeline.stamp_versions(observation.record)  # the sink may hold it past a reload
             if cause := inconsistency(observation.record):
                 self._complain(f"the tap reported an impossible request: {cause}")
             elif not pipeline.claim_probe(observation):

@@ -3,6 +3,7 @@
 import time
 
 from specwatch.collector.pipeline import Observation
+from specwatch.collector.request_ids import id_for_record, likeliest_response_id
 from specwatch.features import repetition, token_features
 from specwatch.record import Outcome, Record, fit_name
 from specwatch.tap_messages import Finished
@@ -20,11 +21,13 @@ def observation_of(
     record = Record(
         ts=round(time.time(), 3),
         model="",  # the pipeline stamps the identity
+        request_id=id_for_record(finished.traceparent, likeliest_response_id(finished.request_id)),
         source="tap",
         replica=replica,
         k=k,
         accepted=finished.accepted if speculates else None,
         drafted=finished.drafted if k_varied else None,
+        verified=finished.verified,
         temperature=finished.temperature,
         prompt_tokens=finished.prompt_tokens,
         output_tokens=finished.output_tokens,

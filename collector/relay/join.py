@@ -4,14 +4,14 @@ The tap gives acceptance, batch, queue wait and features; the relay gives latenc
 client. A view whose other half never comes is passed on alone.
 """
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
-from specwatch.collector.pipeline import Observation, Sink
+from specwatch.collector.pipeline import VERSION_FIELDS, Observation, Sink
 from specwatch.collector.relay.records import Relayed
+from specwatch.collector.request_ids import response_ids
 from specwatch.record import Record
 
 WAIT_S = 2.0
@@ -20,10 +20,6 @@ MAX_WAITING = 10_000
 _MAX_CANDIDATES = 256
 _BROKEN = ""
 """The key of a request that broke before a response named it, and of all that the tap saw break."""
-# vLLM's scheduler knows the response ID as [CHOICE_]ID[-PROMPT][-RANDOM].
-_CHOICE = re.compile(r"\A\d+_")
-_RANDOM = re.compile(r"-[0-9a-f]{8}\Z")
-_PROMPT = re.compile(r"(\A(?:cmpl-|resp_).*)[-_]\d+\Z")
 
 
 @dataclass(eq=False)
@@ -69,7 +65,7 @@ class Join:
         self._taps, self._relays = _Room(), _Room()
 
     def add_tap(self, observation: Observation) -> None:
-        keys = _response_ids(observation.request_id or "")
+        keys = response_ids(observation.request_id or "")
         if observation.record.outcome != "ok":
             keys.add(_BROKEN)
         tap = _Waiting(observation, keys, self._clock())
@@ -149,17 +145,6 @@ class Join:
         self._emit(tap.observation)
 
 
-def _response_ids(scheduler_id: str) -> set[str]:
-    """Every id that the response may have had. The random part can be switched off.
-
-    >>> sorted(_response_ids("1_cmpl-x-0-5f3a9c01"))
-    ['cmpl-x', 'cmpl-x-0', 'cmpl-x-0-5f3a9c01']
-    """
-    whole = _CHOICE.sub("", scheduler_id)
-    forms = {whole, _RANDOM.sub("", whole)}
-    return (forms | {_PROMPT.sub(r"\1", form) for form in forms}) - {_BROKEN}
-
-
 def _merge(record: Record, taps: list[Record]) -> None:
     """Put the tap's knowledge into the relay's record. `taps` has one record for each choice."""
     first = taps[0]
@@ -169,16 +154,18 @@ def _merge(record: Record, taps: list[Record]) -> None:
     for name in ("replica", "adapter", "temperature", "repetition", "queue_wait_s", "k"):
         if getattr(first, name) is not None:
             setattr(record, name, getattr(first, name))
-    for name in ("workload", "finish_reason", "prompt_tokens"):
+    for name in ("workload", "finish_reason", "prompt_tokens", "request_id", *VERSION_FIELDS):
         setattr(record, name, getattr(record, name) or getattr(first, name))
     if record.first_token_s is None:  # a response that is not streamed shows no first token
         record.first_token_s = first.first_token_s
     record.output_tokens = sum(tap.output_tokens or 0 for tap in taps)
     if first.accepted is not None:
-        record.totals = record.drafted = None
+        record.totals = record.drafted = record.verified = None
         record.accepted = [tokens for tap in taps for tokens in tap.accepted or ()]
         if any(tap.drafted for tap in taps):
             record.drafted = [tokens for tap in taps for tokens in _drafted(tap)]
+        if any(tap.verified for tap in taps):
+            record.verified = [tokens for tap in taps for tokens in tap.verified or _drafted(tap)]
 
 
 def _drafted(record: Record) -> list[int]:

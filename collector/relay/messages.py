@@ -43,8 +43,6 @@ class Trace(msgspec.Struct, frozen=True, kw_only=True):
 
     trace_id: bytes
     span_id: bytes
-    parent: str | None
-    """The client's `traceparent`."""
 
 
 class Begun(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
@@ -58,6 +56,8 @@ class Begun(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
     workload: bytes = b""
     credential: bytes = b""
     address: str = ""
+    traceparent: bytes = b""
+    """The client's own."""
     trace: Trace | None = None
 
 

@@ -9,6 +9,7 @@ import msgspec
 from specwatch.collector.pipeline import Observation
 from specwatch.collector.relay.events import UNREADABLE, Event, decode_event, text_of_chunks
 from specwatch.collector.relay.messages import Begun, Ended, Trace, Unobserved
+from specwatch.collector.request_ids import id_for_record
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response
 from specwatch.features import Features, keyed_hash, repetition, text_features
 from specwatch.record import Count, Record, fit_name
@@ -19,6 +20,10 @@ _LONG_WORD_CHARS = 16
 
 class _ResponseFormat(msgspec.Struct):
     type: str | None = None
+
+
+class _KvTransfer(msgspec.Struct):
+    do_remote_prefill: bool | None = None
 
 
 class _Request(msgspec.Struct):
@@ -41,6 +46,7 @@ class _Request(msgspec.Struct):
     structured_outputs: Any = None
     tool_choice: Any = None
     vllm_xargs: dict[str, Any] | None = None
+    kv_transfer_params: _KvTransfer | None = None
 
 
 _decode_request = msgspec.json.Decoder(_Request, strict=False).decode
@@ -56,6 +62,7 @@ class Relayed(Observation):
     requested_model: str | None = None
     max_tokens: int | None = None
     top_p: float | None = None
+    prefilled_elsewhere: bool = False
     status: int | None = None
     unobserved: Unobserved | None = None
 
@@ -88,13 +95,14 @@ def open_request(begun: Begun, hash_key: bytes | None) -> Relayed:
     )
     return Relayed(
         record,
-        traceparent=begun.trace.parent if begun.trace else None,
+        traceparent=begun.traceparent.decode("latin-1") or None,
         started_ts=begun.ts,
         path=begun.path,
         trace=begun.trace,
         requested_model=request.model and fit_name(request.model),
         max_tokens=request.max_completion_tokens or request.max_tokens or request.max_output_tokens,
         top_p=request.top_p,
+        prefilled_elsewhere=bool((request.kv_transfer_params or _KvTransfer()).do_remote_prefill),
     )
 
 
@@ -107,8 +115,11 @@ def close_request(relayed: Relayed, ended: Ended) -> ResponseStats:
     except ValueError:
         stats, relayed.unobserved = ResponseStats(), "unreadable"
     relayed.request_id = ended.response_id or stats.id
+    record.request_id = id_for_record(relayed.traceparent, relayed.request_id)
     _add_timing(record, relayed.started_ts, ended)
     _add_stats(record, stats)
+    if relayed.prefilled_elsewhere:
+        _discount_padded_step(record)
     closing = _events(ended.documents)
     reasons = [reason for event in closing for reason in event.finish_reasons]
     record.finish_reason = fit_name(reasons[-1]) if reasons else None
@@ -159,6 +170,21 @@ def _add_stats(record: Record, stats: ResponseStats) -> None:
         record.totals = stats.totals
     else:
         record.accepted, record.drafted = stats.accepted, stats.drafted
+        record.verified = stats.verified
+
+
+def _discount_padded_step(record: Record) -> None:
+    """A vLLM decode node pads a request's first step with dummy drafts, and counts them.
+
+    An output that is longer than its verify steps can explain began with a plain step instead.
+    """
+    accepted = record.accepted
+    if (
+        accepted
+        and not accepted[0]
+        and (record.output_tokens or 0) <= sum(accepted) + len(accepted)
+    ):
+        record.verified = [0, *(record.offered or [record.k or 0] * len(accepted))[1:]]
 
 
 def _events(documents: list[bytes]) -> list[Event]:

@@ -28,6 +28,7 @@ from specwatch.engines.responses import (
     request_fields,
     stats_hint,
 )
+from specwatch.engines.sample import DEPTH_UNKNOWN
 from specwatch.errors import BadInput
 from specwatch.network import bound_address, listen_on, parse_address, without_credentials
 from specwatch.record import inconsistency
@@ -162,8 +163,11 @@ class RelaySource:
         if state.engine == vllm.NAME and record.model not in (stats.model, UNKNOWN_MODEL):
             record.adapter = stats.model
         if inconsistency(record):
-            record.accepted = record.drafted = record.totals = None
+            record.accepted = record.drafted = record.verified = record.totals = None
             relayed.unobserved = "unreadable"
+        if state.depth_unknown and record.totals:
+            record.totals = record.k = None
+            relayed.unobserved = "no_stats"
         if ended.gaps:
             self._metrics.add_gaps(ended.gaps)
         self._join.add_relay(relayed, wait=bool(state.taps_connected))
@@ -186,7 +190,9 @@ class RelaySource:
             self._metrics.unobserved[relayed.unobserved] += 1
         hint = stats_hint(self._state.engine)
         no_stats = f"responses have no speculation stats, so acceptance is unknown: {hint}"
-        if relayed.record.accepted or relayed.record.totals:  # so the flag is set
+        if self._state.depth_unknown:
+            self._warn(f"cannot see acceptance: {DEPTH_UNKNOWN}")
+        elif relayed.record.accepted or relayed.record.totals:  # so the flag is set
             self._quiet_until[no_stats] = time.monotonic() + REMIND_AFTER_S
         elif relayed.unobserved == "no_stats":
             self._warn(no_stats if relayed.gives_stats else _NEVER_HAVE_STATS)

@@ -15,13 +15,14 @@ from specwatch.collector.scrape.coverage import Coverage
 from specwatch.collector.state import Identity, Load
 from specwatch.collector.tasks import in_background
 from specwatch.engines.client import EngineClient, EngineDown, NoMetrics
-from specwatch.engines.dialect import Description
+from specwatch.engines.dialect import Description, Weights
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.export import WindowMetrics
 from specwatch.engines.replica import ScrapedReplica, why_unwatched
 from specwatch.engines.sample import Sample
 from specwatch.engines.windows import increase, record_of
 from specwatch.errors import CannotTell
+from specwatch.methods import with_settings, with_weights
 from specwatch.record import Record
 from specwatch.tap_messages import PULSE_INTERVAL_S
 
@@ -48,6 +49,7 @@ class ScrapeSource:
         self._replicas: dict[str, ScrapedReplica] = {}
         self._scraping = asyncio.Lock()
         self._fingerprint: str | None = None
+        self._weights = Weights()
         self._last_warning: str | None = None
         self.description: Description | None = None
         """What the engine last said that it is; None until it has answered."""
@@ -118,6 +120,7 @@ class ScrapeSource:
             self._client.forget()
         try:
             await self._describe()
+            await self._ask_for_weights()
             samples = await self._client.samples()
             await self._describe()  # an engine that hides its name is known by its counters
         except EngineDown as error:
@@ -138,6 +141,13 @@ class ScrapeSource:
     async def _describe(self) -> None:
         self.description = await self._client.describe()
         self._state.engine = self.description.engine or self._state.engine
+        self._state.depth_unknown = self.description.depth_unknown
+
+    async def _ask_for_weights(self) -> None:
+        """Nothing else shows a reload. Where this one page fails, the last answer stands."""
+        if not self._settings.tap:
+            with contextlib.suppress(EngineDown):
+                self._weights = await self._client.weights()
 
     def _lose_sight(self, cause: str, engine_up: bool) -> None:
         self._warn(cause)
@@ -200,7 +210,11 @@ class ScrapeSource:
             replica = self._state.replica_name()
         draft = told.draft or (sample.draft if sample else None)
         method = told.method or (sample.method if sample else None)
-        self._pipeline.identify(replica, Identity(model, told.target, draft, method, told.version))
+        if method and told.settings is not None:
+            method = with_settings(method, told.settings)
+        loaded = self._weights.model_path or told.target
+        target = loaded and with_weights(loaded, self._weights.weight_version)
+        self._pipeline.identify(replica, Identity(model, target, draft, method, told.version))
 
     def _count(self, replica: str, window: Sample) -> None:
         self._metrics.add((self._state.deployment, replica), window)

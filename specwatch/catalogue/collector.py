@@ -43,7 +43,7 @@ ACCEPTED_TOKENS = Counter(
 OUTPUT_TOKENS = Counter("specwatch_output_tokens_total", "Tokens generated.", _BY_TRAFFIC)
 POSITION_DRAFTED = Counter(
     "specwatch_position_drafted_total",
-    "Draft tokens proposed at each position, from 0.",
+    "Draft tokens at each position, from 0: those verified, where the engine says.",
     (*_REPLICA, "position"),
 )
 POSITION_ACCEPTED = Counter(

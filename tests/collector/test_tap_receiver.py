@@ -147,3 +147,35 @@ async def test_a_dead_collectors_socket_is_replaced_but_a_file_is_not(path, tmp_
     with pytest.raises(BadInput, match="not a socket"):
         await TapReceiver(path, Pod(tmp_path).pipeline, print).running().__aenter__()
     assert path.read_text() == "mine"
+
+
+async def test_positions_count_verified_tokens_and_the_total_counts_drafted_ones(pod, path):
+    request = finished(request_id="cmpl-a-0-0123abcd", verified=[3, 0, 2])
+    async with tap(path, hello(), Pulse(finished=[request])):
+        [record] = await eventually(pod.records)
+    assert (record.verified, record.tally().rejections) == ([3, 0, 2], 1)
+    assert [pod.metric("position_drafted_total", position=str(n)) for n in range(3)] == [2, 2, 1]
+    assert pod.metric("draft_tokens_total") == 9
+    assert record.request_id == "cmpl-a"
+
+
+async def test_a_request_that_is_held_past_a_reload_keeps_its_target(tmp_path, path):
+    pod, held = Pod(tmp_path, tap=str(path)), []
+    pulse = Pulse(finished=[finished()])
+    async with (
+        TapReceiver(path, pod.pipeline, held.append).running(),
+        tap(path, hello(), pulse, hello(target="v1+weights=b"), pulse),
+    ):
+        await eventually(lambda: len(held) == 2)
+    for observation in held:
+        pod.pipeline.emit(observation)
+    assert [record.target for record in pod.records()] == ["v1", "v1+weights=b"]
+
+
+@pytest.mark.parametrize(
+    ("method", "label"), [("eagle3~default", "eagle3"), ("ngram~a=4", "ngram~a=4")]
+)
+async def test_the_methods_label_has_only_settings_that_were_changed(pod, path, method, label):
+    async with tap(path, hello(method=method), Pulse(finished=[finished()])):
+        [record] = await eventually(pod.records)
+    assert (record.method, pod.metric("identity_info", method=label)) == (method, 1)

@@ -68,6 +68,7 @@ class Observation:
             workload=headers.get(b"x-specwatch-workload", b""),
             credential=headers.get(b"authorization") or headers.get(b"x-api-key", b""),
             address=address,
+            traceparent=headers.get(b"traceparent", b""),
             trace=self._proxy.propagate(headers) if self._proxy.propagate else None,
         )
         if self.link.begin(begun):

@@ -30,10 +30,6 @@ def propagator() -> Callable[[Headers], Trace]:
         # A span that will not be exported must not become the parent of one that is.
         if sampled or not parent.is_valid:
             headers.replace(b"traceparent", b"00-%032x-%016x-%02x" % (trace_id, span_id, sampled))
-        return Trace(
-            trace_id=trace_id.to_bytes(16),
-            span_id=span_id.to_bytes(8),
-            parent=traceparent if parent.is_valid else None,
-        )
+        return Trace(trace_id=trace_id.to_bytes(16), span_id=span_id.to_bytes(8))
 
     return propagate

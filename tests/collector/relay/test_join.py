@@ -146,3 +146,13 @@ def test_in_any_order_every_request_and_every_step_counts_once(requests, seed):
 
     assert scene.wait() == ["tap+relay"] * len(requests)
     assert sum(len(record.accepted) for record in scene.records) == sum(n for _, n in requests)
+
+
+def test_verified_tokens_and_the_version_come_from_the_tap(scene):
+    scene.tap("0_cmpl-a-0-0123abcd", verified=[1], target="v1")
+    scene.tap("1_cmpl-a-0-0123abcd", target="v1")
+    scene.relay("cmpl-a", choices=2)
+
+    (record,) = scene.records
+    assert (sorted(record.verified), record.target) == ([1, 3], "v1")
+    assert record.tally().rejections == 1

@@ -238,3 +238,58 @@ async def test_llama_cpp_is_asked_for_nothing(rig):
 
     assert json.loads(received.body) == STREAM
     assert (await rig.record()).tally().acceptance_rate == 0.75
+
+
+def answer_with_steps(accepted, output_tokens, **more):
+    speculation = {
+        "num_spec_steps": len(accepted),
+        "num_draft_tokens": 3 * len(accepted),
+        "num_accepted_draft_tokens": sum(accepted),
+        "num_spec_tokens": 3,
+        "per_step_accepted": accepted,
+        "per_step_drafted": [3] * len(accepted),
+    }
+    body = {
+        "id": "chatcmpl-a",
+        "usage": {"completion_tokens": output_tokens},
+        "metrics": {"speculative_decoding": speculation | more},
+    }
+    return reply(json.dumps(body).encode())
+
+
+async def test_a_record_has_the_verified_tokens(relay):
+    await relay.exchange(post(CHAT), answer_with_steps([2, 0], 5, per_step_verified=[2, 1]))
+
+    record = await relay.record()
+    assert (record.verified, record.drafted, record.tally().rejections) == ([2, 1], None, 1)
+
+
+@pytest.mark.parametrize(
+    ("is_decode_node", "output_tokens", "verified"),
+    [(True, 4, [0, 3]), (True, 5, None), (False, 4, None)],
+)
+async def test_a_decode_nodes_padded_step_is_no_trial(
+    relay, is_decode_node, output_tokens, verified
+):
+    request = CHAT | {"kv_transfer_params": {"do_remote_prefill": is_decode_node}}
+    await relay.exchange(post(request), answer_with_steps([0, 2], output_tokens))
+
+    assert (await relay.record()).verified == verified
+
+
+async def test_acceptance_is_absent_where_the_engine_hides_how_much_it_drafted(relay, caplog):
+    relay.pod.pipeline.state.depth_unknown = True
+    details = {"spec_verify_ct": 9, "spec_num_proposed_drafts": 27, "spec_num_correct_drafts": 0}
+    body = json.dumps({"sglext": {"spec_tokens_details": details}}).encode()
+    await relay.exchange(post(CHAT), reply(body))
+
+    assert (await relay.record()).tally() is None
+    assert "--speculative-adaptive" in caplog.text
+
+
+async def test_the_request_id_is_the_traces_or_else_the_responses(relay):
+    trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+    for headers in (b"traceparent: 00-%b-00f067aa0ba902b7-01\r\n" % trace.encode(), b""):
+        await relay.exchange(post(CHAT, headers=headers), answer_with_steps([1], 3))
+
+    assert [record.request_id for record in await relay.records(2)] == [trace, "chatcmpl-a"]

@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import aiohttp
 import pytest
@@ -206,3 +207,57 @@ async def test_a_probe_with_stats_of_its_own_is_taken_out_of_the_window(watch):
     (record,) = pod.records()
     assert (record.requests, record.totals.steps) == (1, 10)
     assert list(record.totals.position_accepted) == [5, 3, 1]
+
+
+async def test_a_reload_of_weights_is_a_new_target(watch):
+    pod = watch()
+    answers = ['{"weight_version": "default"}'] * 2 + ['{"weight_version": "v2"}', 500]
+    for steps, answer in enumerate(answers):
+        pod.site.pages["/weight_info"] = answer
+        await pod.scrape(vllm_page(10 * steps))
+    loaded, *later = (record.target for record in pod.records())
+    assert later == [f"{loaded}+weights=v2"] * 2
+
+
+async def test_an_engine_that_does_not_name_its_weights_is_asked_once(watch):
+    pod = watch()
+    for steps in range(3):
+        await pod.scrape(vllm_page(steps))
+    assert pod.site.asked.count("/weight_info") == 1
+
+
+def sglang_pages(**arguments):
+    info = {"model_path": "/a", "speculative_algorithm": "EAGLE3", "speculative_eagle_topk": 1}
+    return {
+        "/v1/models": models("sglang"),
+        "/get_server_info": json.dumps(info | {"speculative_num_draft_tokens": 4} | arguments),
+        "/model_info": '{"model_path": "/b", "weight_version": "7"}',
+    }
+
+
+async def scrape_sglang(pod):
+    for steps in (10, 110):
+        await pod.scrape(
+            f"sglang:realtime_spec_verify_calls_total {steps}\n"
+            f'sglang:realtime_tokens_total{{mode="decode"}} {2 * steps}\n'
+            f"sglang:num_requests_total {steps // 10}\n"
+        )
+    (record,) = pod.records()
+    return record
+
+
+async def test_sglang_names_its_settings_and_the_weights_that_it_holds_now(watch):
+    pod = watch()
+    pod.site.pages |= sglang_pages(speculative_draft_window_size=512)
+    record = await scrape_sglang(pod)
+    assert (record.target, record.method) == ("/b+weights=7", "eagle3~draft_window_size=512")
+    assert record.totals.acceptance_length == 2
+
+
+async def test_adaptive_sglang_has_no_acceptance_to_judge(watch, caplog):
+    pod = watch()
+    pod.site.pages |= sglang_pages(speculative_adaptive=True)
+    record = await scrape_sglang(pod)
+    assert (record.totals, record.requests) == (None, 10)
+    assert pod.metric("accepted_tokens_total") == 100
+    assert "--speculative-adaptive" in caplog.text
