@@ -102,14 +102,14 @@ _SCENARIOS = {
 def _first_signal(scenario: str, seed: int) -> tuple[str, int] | None:
     """What was said first, and after how many requests of each replica."""
     replicas, before, after = _SCENARIOS[scenario]
-    fleet, witness = Fleet(replicas, seed), CounterDetector(DriftSettings())
+    fleet, detector = Fleet(replicas, seed), CounterDetector(DriftSettings())
     for record in fleet.windows(max(LEARNING_ROUNDS, 120 // replicas), before):
-        witness.update(record)
+        detector.update(record)
     for count, record in enumerate(fleet.windows(WATCHED_ROUNDS, after)):
-        witness.update(record)
-        for signal in witness.signals():
+        detector.update(record)
+        for signal in detector.signals():
             named = ", ".join(signal.replicas) if len(signal.replicas) == 1 else "several"
-            said = f"{'page' if signal.grounds else 'ticket'}: {named}"
+            said = f"{'page' if signal.claim == 'dead' else 'ticket'}: {named}"
             return said, (count // replicas + 1) * Serving().requests
     return None
 

@@ -1,9 +1,12 @@
-"""Rounds of probes as the replay engine would answer them, without a server."""
+"""Rounds of probes without a server: as the replay engine answers them, or from a recording."""
 
 import itertools
+import lzma
 import random
 import zlib
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,7 +14,7 @@ import msgspec
 from specwatch.collector.probes.prompts import OUTPUT_TOKENS, load_prompts
 from specwatch.collector.probes.sender import probe_of
 from specwatch.features import repetition
-from specwatch.record import Record
+from specwatch.record import Probe, Record
 from specwatch.serving.replay.controls import Controls
 from specwatch.serving.replay.recording import Ask, K, Recording
 from specwatch.serving.replay.wire import ChatBody
@@ -49,13 +52,70 @@ class Rounds:
             request_id="", prompt=prompt, prompt_ids=[], temperature=0, max_tokens=OUTPUT_TOKENS
         )
         script = self._recording.script(ask, controls)
-        accepted = script.accepted or []
-        made = itertools.accumulate((1 + tokens for tokens in accepted), initial=1)
-        steps = sum(tokens < len(script.pieces) for tokens in made)
         probe = probe_of(f"{zlib.crc32(prompt.encode()):08x}", "".join(script.pieces))
         return Record(
             **fields,
-            accepted=accepted[:steps],
+            accepted=_steps_for(len(script.pieces), script.accepted or []),
             repetition=repetition(script.pieces),
             probe=msgspec.structs.replace(probe, round=name, round_size=len(self.prompts)),
         )
+
+
+class RecordedPrompts:
+    """Greedy prompts that a real engine answered once in each arm, cut to a probe's length.
+
+    Both files are JSON Lines under xz. A row of `arms` has `arm`, `prompt_id`, `k`, `accepted` and
+    `output_token_ids`. A row of `prompts` has `prompt_id`, `temperature` and `group`.
+    """
+
+    def __init__(self, arms: Path, prompts: Path) -> None:
+        groups = {
+            row["prompt_id"]: row["group"] for row in _rows(prompts) if not row["temperature"]
+        }
+        self._records: dict[str, dict[str, Record]] = defaultdict(dict)
+        for row in _rows(arms):
+            if row["prompt_id"] in groups and row["accepted"]:
+                self._records[row["arm"]][row["prompt_id"]] = _as_probe(row)
+        self.other_arms = sorted(self._records.keys() - {"aligned"})
+        self.ids = sorted(set.intersection(*map(set, self._records.values())))
+        by_group = defaultdict(list)
+        for prompt_id in self.ids:
+            by_group[groups[prompt_id]].append(prompt_id)
+        self._groups = list(by_group.values())
+
+    def sample(self, size: int, rng: random.Random) -> list[str]:
+        """At most one from a conversation or a passage."""
+        return [rng.choice(group) for group in rng.sample(self._groups, size)]
+
+    def play(self, ids: Sequence[str], arm: str) -> list[Record]:
+        return [self._records[arm][prompt_id] for prompt_id in ids]
+
+
+def _as_probe(row: dict[str, Any]) -> Record:
+    output = row["output_token_ids"][:OUTPUT_TOKENS]
+    start, whole = (str(hash(tuple(tokens))) for tokens in (output[:16], output))
+    return Record(
+        ts=0,
+        model="chat",
+        k=row["k"],
+        accepted=_steps_for(len(output), row["accepted"]),
+        repetition=repetition(output),
+        probe=Probe(
+            prompt=str(row["prompt_id"]),
+            round="",
+            round_size=0,
+            fingerprint=start,
+            output_hash=whole,
+        ),
+    )
+
+
+def _steps_for(output_tokens: int, accepted: list[int]) -> list[int]:
+    """Those that make so many tokens. The first token comes from the prefill."""
+    made = itertools.accumulate((1 + tokens for tokens in accepted), initial=1)
+    return accepted[: sum(tokens < output_tokens for tokens in made)]
+
+
+def _rows(path: Path) -> Iterator[dict[str, Any]]:
+    with lzma.open(path) as lines:
+        yield from map(msgspec.json.decode, lines)

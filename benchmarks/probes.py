@@ -2,15 +2,22 @@
 
 import random
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import click
 from msgspec.structs import replace
 
-from benchmarks.probe_rounds import Rounds
+from benchmarks.probe_rounds import BUILT_IN, RecordedPrompts, Rounds
 from specwatch.cli.output import print_table
+from specwatch.drift.calibration import threshold
+from specwatch.drift.dead import is_dead
 from specwatch.drift.detectors.probes import ProbeDetector
 from specwatch.drift.gate import decide, pair_probes
+from specwatch.drift.paired import reading_of
+from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 
 CANARIES: dict[str, dict[str, Any]] = {
@@ -22,50 +29,91 @@ CANARIES: dict[str, dict[str, Any]] = {
     "strong, draft refitted": {"target": "v2-strong", "draft": "head-refitted"},
     "dead draft": {"draft": "dead"},
 }
-REPLICAS = 200
-_POOL_ROUNDS = 500
+FLEETS = (1, 10, 200)
+_COLUMNS = ("canary", "pass", "cannot tell", "fail", *(f"pages, {n} replicas" for n in FLEETS))
+_ROUNDS_A_MONTH = 30 * 24
+_POOL_ROUNDS = 100
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--runs", default=500, help="For each canary, each on other recorded prompts.")
-@click.option("--days", default=30, help="Of hourly rounds on a healthy fleet.")
-def command(runs: int, days: int) -> None:
-    rows = [(name, *judge(canary, runs)) for name, canary in CANARIES.items()]
-    print_table(("canary", "pass", "cannot tell", "fail", "fall found in 2 rounds"), rows)
-    rounds = days * 24 * REPLICAS
-    suspicions, findings = watch_healthy_fleet(rounds)
+@click.option("--runs", default=200, help="For each canary, each on other recorded prompts.")
+@click.option("--months", default=30, help="Of hourly rounds on a healthy replica.")
+@click.option(
+    "--recording",
+    type=(_FILE, _FILE),
+    metavar="ARMS PROMPTS",
+    help="Use a recording with output token ids, and its prompts, in place of the replay engine.",
+)
+@click.option("--size", default=len(BUILT_IN), help="Prompts in a round from --recording.")
+def command(runs: int, months: int, recording: tuple[Path, Path] | None, size: int) -> None:
+    if recording:
+        report_recording(RecordedPrompts(*recording), runs, size)
+        return
+    rows = [(name, *judge(replayed(canary, runs))) for name, canary in CANARIES.items()]
+    print_table(_COLUMNS, rows)
+    outcomes = Counter(watch_healthy_replica(month, noise=0.2) for month in range(months))
     click.echo(
-        f"\n{rounds:,} healthy rounds ({days} days of {REPLICAS} replicas, 20% of outputs astray): "
-        f"{suspicions} asked for a second round, {findings} opened a finding"
+        f"\n{months} healthy months with 20% of outputs astray: "
+        f"{outcomes['page']} with a page, {outcomes['ticket']} more with a ticket"
     )
 
 
-def judge(canary: dict[str, Any], runs: int) -> tuple[int, ...]:
-    rounds, verdicts, falls = Rounds(), Counter[str](), 0
+def report_recording(recorded: RecordedPrompts, runs: int, size: int) -> None:
+    rng, rows = random.Random(0), []
+    for arm in recorded.other_arms:
+        samples = (recorded.sample(size, rng) for _ in range(runs))
+        rounds = ((recorded.play(ids, "aligned"), recorded.play(ids, arm)) for ids in samples)
+        rows.append((arm, *judge(rounds)))
+    print_table(_COLUMNS, rows)
+    everything = recorded.play(recorded.ids, "aligned")
+    dead = fmean(is_dead(reading.length) for r in everything if (reading := reading_of(r)))
+    click.echo(f"Of {len(everything):,} aligned prompts, {dead:.1%} are at a dead level.")
+
+
+def replayed(canary: dict[str, Any], runs: int) -> Iterable[tuple[list[Record], list[Record]]]:
+    rounds = Rounds()
     for run in range(runs):
         rounds.use_other_rows(run)
-        stable, first, second = rounds.play(), rounds.play(**canary), rounds.play(**canary)
-        verdicts[decide(pair_probes(stable, first), None, max_loss=0.05).verdict] += 1
-        witness = ProbeDetector(DriftSettings())
-        for record in (*stable, *first, *second):
-            witness.update(record)
-        falls += any(said.claim in ("fell", "dead") for said in witness.signals())
-    return verdicts["pass"], verdicts["unknown"], verdicts["fail"], falls
+        yield rounds.play(), rounds.play(**canary)
 
 
-def watch_healthy_fleet(count: int) -> tuple[int, int]:
-    """Each probe is drawn from a pool of its prompt's answers, which is quicker than playing it."""
-    rounds, rng = Rounds(), random.Random(0)
-    answers = list(zip(*(rounds.play(noise=0.2) for _ in range(_POOL_ROUNDS)), strict=True))
+def judge(rounds: Iterable[tuple[Sequence[Record], Sequence[Record]]]) -> tuple[int, ...]:
+    """The gate's verdicts, and the falls that meet the threshold of each fleet's hourly rounds."""
+    verdicts, pages, settings = Counter[str](), Counter[int](), DriftSettings()
+    for stable, canary in rounds:
+        paired = pair_probes(stable, canary)
+        verdicts[decide(paired, None, max_loss=0.05).verdict] += 1
+        if paired and -paired.length_change_ratio.value >= settings.min_length_change:
+            for replicas in FLEETS:
+                needed = threshold(
+                    "probes",
+                    false_pages_per_month=settings.false_pages_per_month,
+                    trials_per_month=replicas * _ROUNDS_A_MONTH,
+                )
+                pages[replicas] += paired.p_fell <= 1 / needed
+    return verdicts["pass"], verdicts["unknown"], verdicts["fail"], *(pages[n] for n in FLEETS)
+
+
+def watch_healthy_replica(seed: int, noise: float) -> str | None:
+    """The worst of a new deployment's first month, with its own prompts and its own reference.
+
+    Each probe is drawn from a pool of its prompt's answers, which is quicker than playing it.
+    """
+    rounds, rng = Rounds(seed), random.Random(seed)
+    rounds.use_other_rows(seed)
+    answers = zip(*(rounds.play(noise=noise) for _ in range(_POOL_ROUNDS)), strict=True)
     pools = [[replace(r, probe=r.probe and replace(r.probe, round="")) for r in a] for a in answers]
-    witness, suspicions, findings = ProbeDetector(DriftSettings()), 0, 0
-    for number in range(count):
-        replica = f"pod-{number % REPLICAS}"
+    detector, worst = ProbeDetector(DriftSettings()), None
+    for hour in range(_ROUNDS_A_MONTH):
         for record in map(rng.choice, pools):
-            record.replica = replica
-            findings += witness.update(record) and bool(witness.signals())
-        suspicions += witness.wants_round(replica)
-    return suspicions, findings
+            record.ts = hour * 3600
+            detector.update(record)
+        for signal in detector.signals():
+            if signal.grounds:
+                return "page"
+            worst = "ticket"
+    return worst
 
 
 if __name__ == "__main__":

@@ -127,6 +127,8 @@ def _print(decision: "Decision", sides: dict[str, dict[str, object]]) -> None:
     rows = []
     if probes := decision.probes:
         basis = f"{probes.pairs} pairs, {probes.outputs_differing} with another output"
+        if probes.same_outputs:
+            basis += f"; {probes.more_steps} of {probes.same_outputs} equal ones took more steps"
         rows.append(("probes", *_changes(probes.like_for_like, probes.length_change_ratio), basis))
     if live := decision.live:
         basis = f"{live.stable_requests:,} and {live.canary_requests:,} requests"

@@ -13,6 +13,7 @@ from specwatch.strata import Sums, compare
 
 Outcome = Literal["pass", "fail", "unknown"]
 _FAIL_P = 0.001
+"""One healthy rollout in a thousand may be held up. A gate pages nobody, so it has no budget."""
 _FAIL_Z = 3.09
 """The same one-sided 0.001, for live traffic."""
 _MIN_LIVE_REQUESTS = 100

@@ -1,44 +1,64 @@
 """Paired statistics of probes: the same greedy prompts, before and after.
 
-Each prompt is compared with itself, so traffic plays no part. The test is the exact sign-flip
-test on the differences of alpha. It assumes only that, with nothing wrong, a prompt is as likely
-to gain as to lose; and a few outputs that rounding has sent another way can never satisfy it,
-because n differences give a p-value of 2**-n at best.
+Each prompt is compared with itself, so traffic plays no part, and the prompt is the unit. The test
+is Wilcoxon's (1945) signed-rank test on the differences of alpha, with its exact distribution. It
+assumes only that, with nothing wrong, each prompt is as likely to gain as to lose. A probe that
+takes the same steps again differs by exactly 0 and drops out. So a few outputs that rounding has
+sent another way never satisfy the test: n differences give a p-value of 2**-n at best.
+
+The size of a change is in acceptance length. Where the output is the same, it is exactly the ratio
+of the verify steps that this output took.
 
 Greedy output belongs to the target alone. So if acceptance fell and the outputs changed, the
 target moved, and if they did not change, the draft did.
 
->>> before = [Reading(alpha=0.9, fingerprints=(f"{n}",)) for n in range(16)]
->>> after = [Reading(alpha=0.6, fingerprints=(f"{n}",)) for n in range(16)]
->>> paired = compare_pairs(list(zip(before, after)), k=3)
->>> paired.p_fell == 2**-16, paired.outputs_changed
-(True, False)
+>>> before = Reading(alpha=0.7, k=3, steps=40, tokens=96, output="a", starts=("a",))
+>>> after = Reading(alpha=0.5, k=3, steps=50, tokens=98, output="a", starts=("a",))
+>>> paired = compare_pairs([(before, after)] * 16, k=3)
+>>> paired.p_fell == 2**-16, round(paired.length_change_ratio.value, 3), paired.outputs_changed
+(True, -0.2, False)
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from math import sqrt
-from statistics import fmean, median, stdev
+from math import expm1, log, sqrt
+from statistics import fmean, stdev
 
 import msgspec
 
+from specwatch.acceptance import length_at
 from specwatch.finding import Estimate
 from specwatch.record import Record
-from specwatch.strata import Z_95, length_change_ratio, request_alpha
+from specwatch.strata import request_alpha
 
 MIN_PAIRS = 12
-DEAD_ALPHA = 0.03
+"""Three quarters of the smallest file of prompts. Fewer are a round that broke off."""
 _CHANGED_OUTPUTS_SHARE = 9 / 16
-"""Rounding and batch size change up to a tenth of the outputs, and other weights most."""
+"""Rounding and batch size change the start of up to a tenth of outputs, and other weights most."""
 _LOOPING, _NOT_LOOPING = 0.95, 0.9
-_GRID = 100
+"""Of repeated 4-grams. In 96 tokens, the first is one phrase of up to four tokens, over and over.
+The gap keeps an output that was nearly that from counting as a change."""
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
-    """What one prompt gave, once or typically."""
+    """What one prompt gave once."""
 
     alpha: float
-    fingerprints: tuple[str, ...] = ()
+    k: int
+    steps: int | None = None
+    tokens: int | None = None
+    """What those steps yielded. The last may run up to k tokens past the output's end."""
+    output: str | None = None
+    """Equal for equal outputs."""
+    starts: tuple[str, ...] = ()
+    """The fingerprint of the output's start; in a reference, of every healthy output's."""
     repetition: float | None = None
+
+    @property
+    def length(self) -> float:
+        if self.tokens and self.steps:
+            return self.tokens / self.steps
+        return length_at(self.alpha, self.k)
 
 
 class Paired(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,8 +71,14 @@ class Paired(msgspec.Struct, frozen=True, kw_only=True):
     """The chance of so large a fall if nothing had changed."""
     outputs_compared: int
     outputs_differing: int
+    """From their start."""
+    same_outputs: int = 0
+    """Pairs with the same output to its end, whose steps were compared exactly."""
+    more_steps: int = 0
+    fewer_steps: int = 0
+    began_looping: int = 0
     degenerate: bool
-    """The outputs now repeat one phrase, and did not before."""
+    """Most outputs now repeat one phrase, and did not before."""
 
     @property
     def outputs_changed(self) -> bool | None:
@@ -61,22 +87,35 @@ class Paired(msgspec.Struct, frozen=True, kw_only=True):
         return self.outputs_differing >= _CHANGED_OUTPUTS_SHARE * self.outputs_compared
 
     def on_outputs(self) -> str:
-        """A sentence that says what moved."""
+        """What moved, in words."""
         count = f"{self.outputs_differing} of {self.outputs_compared} probe outputs changed"
         if self.outputs_changed is None:
             return "Too few probe outputs are known to say whether the target or the draft moved."
         if self.outputs_changed:
             return f"{count}, so the target moved."
-        return f"{count}, so the target is the same and the draft moved."
+        moved = f"{count}, so the target is the same and the draft moved."
+        if not self.same_outputs:
+            return moved
+        return (
+            f"{moved} Of {self.same_outputs} with the very same output, "
+            f"{self.more_steps} took more verify steps and {self.fewer_steps} fewer."
+        )
 
 
 def reading_of(record: Record) -> Reading | None:
     """None for a probe whose acceptance is unknown."""
-    alpha = request_alpha(record)
-    if alpha is None or record.probe is None:
+    alpha, totals, probe = request_alpha(record), record.tally(), record.probe
+    if alpha is None or totals is None or probe is None:
         return None
-    fingerprints = (record.probe.fingerprint,) if record.probe.fingerprint else ()
-    return Reading(alpha=alpha, fingerprints=fingerprints, repetition=record.repetition)
+    return Reading(
+        alpha=alpha,
+        k=depth_of(record),
+        steps=totals.steps or None,
+        tokens=totals.steps + totals.accepted if totals.steps else None,
+        output=probe.output_hash,
+        starts=(probe.fingerprint,) if probe.fingerprint else (),
+        repetition=record.repetition,
+    )
 
 
 def depth_of(record: Record) -> int:
@@ -88,49 +127,83 @@ def depth_of(record: Record) -> int:
 
 
 def compare_pairs(pairs: Sequence[tuple[Reading, Reading]], k: int) -> Paired | None:
-    """Each pair is (before, after). None if there are too few."""
+    """Each pair is (before, after). None if there are too few.
+
+    `k` turns alpha into acceptance length for pairs whose steps cannot be compared.
+    """
     if len(pairs) < MIN_PAIRS:
         return None
     differences = [after.alpha - before.alpha for before, after in pairs]
-    freedom, change = len(pairs) - 1, fmean(differences)
-    reach = (Z_95 + 2.4 / freedom + 3 / freedom**2) * stdev(differences) / sqrt(len(pairs))
-    like_for_like = Estimate(change, change - reach, change + reach)
-    alpha_before = fmean(before.alpha for before, _ in pairs)
-    outputs = [
-        set(before.fingerprints).isdisjoint(after.fingerprints)
+    log_ratio = _mean_with_interval([log(_length_ratio(*pair, k)) for pair in pairs])
+    new_starts = [
+        set(before.starts).isdisjoint(after.starts)
         for before, after in pairs
-        if before.fingerprints and after.fingerprints
+        if before.starts and after.starts
     ]
-    looped_before, loops_now = (_typical_repetition(side) for side in zip(*pairs, strict=True))
+    exact = [_length_ratio(*pair, k) for pair in pairs if _same_output(*pair)]
+    began_looping = sum(
+        (before.repetition or 0) < _NOT_LOOPING and (after.repetition or 0) >= _LOOPING
+        for before, after in pairs
+    )
     return Paired(
         pairs=len(pairs),
-        alpha_before=alpha_before,
-        alpha_after=alpha_before + change,
-        like_for_like=like_for_like,
-        length_change_ratio=length_change_ratio(alpha_before, like_for_like, k),
-        p_fell=sign_flip_p(differences),
-        outputs_compared=len(outputs),
-        outputs_differing=sum(outputs),
-        degenerate=loops_now >= _LOOPING and looped_before < _NOT_LOOPING,
+        alpha_before=fmean(before.alpha for before, _ in pairs),
+        alpha_after=fmean(after.alpha for _, after in pairs),
+        like_for_like=_mean_with_interval(differences),
+        length_change_ratio=Estimate(*map(expm1, msgspec.structs.astuple(log_ratio))),
+        p_fell=signed_rank_p(differences),
+        outputs_compared=len(new_starts),
+        outputs_differing=sum(new_starts),
+        same_outputs=len(exact),
+        more_steps=sum(ratio < 1 for ratio in exact),
+        fewer_steps=sum(ratio > 1 for ratio in exact),
+        began_looping=began_looping,
+        degenerate=2 * began_looping > len(pairs),
     )
 
 
-def sign_flip_p(differences: Sequence[float]) -> float:
-    """The chance that the gains add up to so little, if each difference had a random sign.
+def signed_rank_p(differences: Sequence[float]) -> float:
+    """The chance that the gains' ranks add up to so little, if each difference had a random sign.
 
-    >>> sign_flip_p([-0.3, -0.2, 0.0, 0.1])
+    SciPy's `wilcoxon` is exact only without ties, and the far tail is what decides a page.
+
+    >>> signed_rank_p([-0.3, -0.2, 0.0, 0.1])
     0.25
     """
     import numpy as np  # it takes a fifth of a second, and most detectors never see a probe
 
-    steps = [round(difference * _GRID) for difference in differences]
-    chances = np.zeros(sum(step for step in steps if step > 0) + 1)
+    moved = [difference for difference in differences if difference]
+    sizes = sorted(map(abs, moved))
+    # Ties share their mean rank. Doubled, that is a whole number.
+    ranks = [bisect_left(sizes, abs(d)) + bisect_right(sizes, abs(d)) + 1 for d in moved]
+    gained = sum(rank for rank, difference in zip(ranks, moved, strict=True) if difference > 0)
+    chances = np.zeros(gained + 1)  # of each sum up to that
     chances[0] = 1.0
-    for size in map(abs, filter(None, steps)):
-        chances[size:] += chances[: max(0, len(chances) - size)].copy()
+    for rank in ranks:
+        chances[rank:] += chances[: max(0, len(chances) - rank)].copy()
         chances /= 2
     return float(chances.sum())
 
 
-def _typical_repetition(readings: Sequence[Reading]) -> float:
-    return median([r.repetition for r in readings if r.repetition is not None] or [0.0])
+def _same_output(before: Reading, after: Reading) -> bool:
+    """And both sides' steps cover it alike: a drafter that finds no match may count no step."""
+    if not (before.output and before.tokens and after.tokens) or before.k != after.k:
+        return False
+    return before.output == after.output and abs(before.tokens - after.tokens) <= after.k
+
+
+def _length_ratio(before: Reading, after: Reading, k: int) -> float:
+    if not (before.steps and after.steps) or before.k != after.k:
+        return length_at(after.alpha, k) / length_at(before.alpha, k)
+    if _same_output(before, after):
+        return before.steps / after.steps
+    return after.length / before.length
+
+
+def _mean_with_interval(values: Sequence[float]) -> Estimate:
+    """Student's 95% interval."""
+    from scipy.special import stdtrit
+
+    mean = fmean(values)
+    reach = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / sqrt(len(values))
+    return Estimate(mean, mean - reach, mean + reach)

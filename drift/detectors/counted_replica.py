@@ -1,25 +1,48 @@
-"""One replica as windows of its counters show it, and whether its draft is dead."""
+"""One replica as windows of its counters show it, and whether it accepts next to nothing.
+
+The test for that is Wald's sequential probability ratio test, of a dead draft's alpha against a
+working one's. It treats a request as one Bernoulli trial. A request's alpha lies between 0 and 1,
+so the ratio is an e-value whenever the mean is at least the working level (Hoeffding, 1963). Real
+requests vary about a quarter as much as such trials, which leaves room for turns of a conversation
+that are correlated.
+"""
+
+from math import log
 
 import msgspec
 
+from specwatch.drift.dead import DEAD_LENGTH, is_dead
 from specwatch.drift.detectors.cusum import Level, Run, Shortfall
-from specwatch.drift.paired import DEAD_ALPHA
+from specwatch.drift.version import Version, version_of
 from specwatch.record import Record
 from specwatch.strata import request_alpha
 
+USUAL_K = 3
+"""Stands in where an engine tells neither k nor its steps."""
+WORKING_ALPHA = 0.5
+"""What a working draft gives on mixed traffic. It stands in until a round has shown less. More is
+never assumed, so that a spell of easy traffic does not make a page quicker."""
 _STEPS_A_REQUEST = 50
 """Stands in where an engine does not count requests."""
-_ENOUGH_STEPS, _ENOUGH_REQUESTS = 100, 10
-_VERSIONS = ("target", "draft", "method", "engine_version")
+_STEPS_A_TRIAL = 10
+"""A shorter request counts as a part of one, since a one-word answer often accepts nothing."""
+_STEPS_TO_TELL_K = 100
+"""In a smaller window, a few drafts that were trimmed at an output's end would move the mean."""
+_DEAD_ALPHA = (DEAD_LENGTH - 1) / 2
+"""The middle of the dead range. Where little is accepted, alpha is about the length less 1."""
+_ALIVE_LENGTH = 1 + 2 * (DEAD_LENGTH - 1)
+_ALIVE_ALPHA = 1 - 1 / _ALIVE_LENGTH
+"""Clearly not dead. Against `_DEAD_ALPHA`, evidence changes its sign at about `DEAD_LENGTH`."""
+_WORKS = log(1000)
+"""The evidence that shows a draft to work. A dead one reaches it in one try of a thousand."""
 
 
 class Window(msgspec.Struct, frozen=True):
     ts: float
     level: Level
-    steps: float
+    trials: float
     mean_k: float | None
-    """None in a window so small that a few trimmed drafts would move it."""
-    versions: dict[str, str]
+    version: Version
 
 
 def window_of(record: Record) -> Window | None:
@@ -27,48 +50,73 @@ def window_of(record: Record) -> Window | None:
     if totals is None or alpha is None:
         return None
     steps = totals.steps or totals.drafted / (record.k or 1)
+    k = totals.drafted / steps if totals.steps or record.k else USUAL_K
     first = min(1.0, totals.position_accepted[0] / steps) if totals.position_accepted else alpha
     # A window in which none finished holds part of a request.
     requests = steps / _STEPS_A_REQUEST if record.requests is None else max(record.requests, 0.1)
     return Window(
         ts=record.ts,
-        level=Level(min(requests, steps), alpha, first),
-        steps=steps,
-        mean_k=totals.drafted / steps if totals.steps and steps >= _ENOUGH_STEPS else None,
-        versions={name: value for name in _VERSIONS if (value := getattr(record, name))},
+        level=Level(min(requests, steps), alpha, first, 1 + k * totals.accepted / totals.drafted),
+        trials=min(requests, steps / _STEPS_A_TRIAL),
+        mean_k=k if totals.steps and steps >= _STEPS_TO_TELL_K else None,
+        version=version_of(record),
     )
 
 
 class CountedReplica(msgspec.Struct):
+    version: Version
     heard_at: float = 0.0
-    versions: dict[str, str] = {}
     round: Level = Level()
     last_round: Level | None = None
-    standing: Level = Level()
+    gap_to_peers: Level = Level()
     """Its alpha is how far this replica has lately been under its peers."""
     against_peers: Shortfall = msgspec.field(default_factory=Shortfall)
-    dead: Run | None = None
-    turning: Run | None = None
-    """The latest windows, if they say the opposite of `dead`. Its score counts their steps."""
+
+    alive_at: float | None = None
+    """The time of its latest window, if that was clearly not dead."""
+    low: Run | None = None
+    """The latest windows, while together they are at a dead level. Its score is the log e-value."""
+    threshold: float = 0.0
+    """The score that this run needs."""
+    is_low: bool = False
+    """The run has reached its threshold, so chance is ruled out."""
+    is_dead: bool = False
+    """Traffic is ruled out too."""
+    working: float = 0.0
+    """A CUSUM of the evidence that its draft works, since it was last low or got a new version."""
 
     @property
-    def seems_dead(self) -> bool:
-        return bool(self.dead or (self.turning and self.turning.score >= _ENOUGH_STEPS))
+    def has_worked(self) -> bool:
+        return self.working >= _WORKS
 
-    def watch_for_death(self, window: Window) -> bool:
-        """True if the draft has just died or come back. One odd request is neither."""
-        turning = self.turning or Run(window.ts)
-        turning.add(Level(), window.level)
-        turning.score += window.steps
-        if self.dead:
-            is_turning = min(window.level.alpha, turning.observed.alpha / 2) > DEAD_ALPHA
-        else:
-            is_turning = turning.observed.alpha < DEAD_ALPHA
-        self.turning = turning if is_turning else None
-        if is_turning and turning.score >= _ENOUGH_STEPS and turning.requests >= _ENOUGH_REQUESTS:
-            self.dead = None if self.dead else turning
-            self.turning, self.against_peers = None, Shortfall()
-            return True
-        if self.dead and not is_turning:
-            self.dead.add(Level(), window.level)
-        return False
+    def watch_level(self, window: Window, usual_alpha: float, threshold: float) -> None:
+        """`threshold` is the e-value that a run needs if it starts with this window."""
+        if window.version != self.version:
+            self.version, self.working = window.version, 0.0
+        self.alive_at = window.ts if window.level.length >= _ALIVE_LENGTH else None
+        evidence = _log_ratio(window, _ALIVE_ALPHA, _DEAD_ALPHA)
+        self.working = min(max(0.0, self.working + evidence), _WORKS)
+        if not self.is_low:
+            self._test_for_death(window, usual_alpha, threshold)
+        elif self.has_worked:
+            self.low, self.is_low, self.is_dead = None, False, False
+        elif self.low and not self.working:
+            self.low.add(self.low.expected, window.level)
+
+    def _test_for_death(self, window: Window, usual_alpha: float, threshold: float) -> None:
+        if self.low is None:
+            self.low, self.threshold = Run(window.ts), log(threshold)
+        working_alpha = min(max(usual_alpha, _DEAD_ALPHA), WORKING_ALPHA)
+        self.low.add(Level(alpha=usual_alpha), window.level)
+        self.low.score += _log_ratio(window, _DEAD_ALPHA, working_alpha)
+        if not is_dead(self.low.observed.length):
+            self.low = None
+        elif self.low.score >= self.threshold:
+            self.is_low, self.working, self.against_peers = True, 0.0, Shortfall()
+
+
+def _log_ratio(window: Window, alpha: float, other: float) -> float:
+    """The window's evidence for `alpha` against `other`."""
+    seen = window.level.alpha
+    accepted, rejected = log(alpha / other), log((1 - alpha) / (1 - other))
+    return window.trials * (seen * accepted + (1 - seen) * rejected)

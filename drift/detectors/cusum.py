@@ -1,8 +1,7 @@
 """Is a level, read in rounds of many requests, lastingly under what is expected of it?
 
-Three CUSUM tests (Page, 1954) look for a small, a middling and a large shortfall. One round may
-give at most a third of the evidence needed, so a burst of odd requests, or a round that caught only
-some replicas after a change of traffic, never raises the alarm by itself.
+Three CUSUM tests (Page, 1954) look for a small, a middling and a large shortfall, taking a round's
+mean as normal. Their alarm is at most a ticket, so it spends none of the budget of false pages.
 
 >>> usual, low = Level(requests=100, alpha=0.7), Level(requests=100, alpha=0.5)
 >>> test, rules = Shortfall(), Rules(lambda level: level.alpha, least_gap=0.02, variance=0.06)
@@ -16,12 +15,16 @@ from typing import NamedTuple
 
 import msgspec
 
-_ALARM = 14.0
-"""A log-likelihood ratio that chance reaches in under one round in a million."""
-_MOST_A_ROUND = 1.01 / 3
+_ALARM = log(1e6)
+"""The log-likelihood ratio that chance reaches in one round of a million: once a year, at a round
+every 30 s."""
+_MOST_A_ROUND = 0.34
+"""Of the evidence needed, so that an alarm takes three rounds. A burst of odd requests, or a round
+that caught only some replicas after a change of traffic, can spoil two."""
 _SIZES = (2, 4, 8)
 """Multiples of the least gap that matters. A CUSUM grows only with gaps over half its size."""
 _EVIDENCE_REQUESTS = 2000
+"""A run's levels are those of about its latest so many requests."""
 
 
 class Level(msgspec.Struct, frozen=True):
@@ -31,6 +34,7 @@ class Level(msgspec.Struct, frozen=True):
     alpha: float = 0.0
     first: float = 0.0
     """The rate at the first draft position. It shows skew less, but does not depend on k at all."""
+    length: float = 1.0
 
     def merged(self, other: "Level", memory: float = float("inf")) -> "Level":
         """The mean of both, in which this one counts for at most `memory` requests."""
@@ -40,10 +44,14 @@ class Level(msgspec.Struct, frozen=True):
             requests,
             self.alpha + share * (other.alpha - self.alpha),
             self.first + share * (other.first - self.first),
+            self.length + share * (other.length - self.length),
         )
 
+    def weighing(self, requests: float) -> "Level":
+        return msgspec.structs.replace(self, requests=requests)
+
     def without(self, part: "Level") -> "Level":
-        return self.merged(Level(-part.requests, part.alpha, part.first))
+        return self.merged(part.weighing(-part.requests))
 
 
 class Rules(NamedTuple):
@@ -71,7 +79,7 @@ class Run(msgspec.Struct):
 
     def add(self, expected: Level, observed: Level) -> None:
         self.requests += observed.requests
-        weighted = Level(observed.requests, expected.alpha, expected.first)
+        weighted = expected.weighing(observed.requests)
         self.expected = self.expected.merged(weighted, _EVIDENCE_REQUESTS)
         self.observed = self.observed.merged(observed, _EVIDENCE_REQUESTS)
 
@@ -82,6 +90,7 @@ class Shortfall(msgspec.Struct):
 
     @property
     def suspicious(self) -> bool:
+        """A quarter of the way to an alarm, which chance reaches in at most one round of 30."""
         return self.alarm is not None or any(run.score > _ALARM / 4 for run in self.runs.values())
 
     def update(self, since: float, expected: Level, observed: Level, rules: Rules) -> bool:

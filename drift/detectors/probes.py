@@ -1,76 +1,78 @@
 """Holds each replica's rounds of probes against the deployment's reference.
 
-The reference is the median of each prompt's first healthy readings under the first identity seen.
-Like a baseline it never slides, and a new version never replaces it.
+A round makes three tests that can page: for a dead draft, for degenerate outputs, and for a fall.
+Each gives an exact p-value, which is under 1 / A with a chance of at most 1 / A, just as an e-value
+is over A. Nobody can count a month's rounds ahead, so each takes its A from an `Allowance`.
 
-A fleet of 200 replicas runs nearly two million rounds a year, so a fall must matter in size and
-reach p = 1e-8: in one round, or in two in a row together. The second round is asked for at once.
+Greedy prompts give much the same answer every time and on every replica, so a second round is not
+a second sample. Rounds are never pooled, and their p-values never multiplied: one round must be
+enough. The budget is then a union bound, which holds however the rounds depend on each other.
+A fall that shows twice in a row, but is too weak for the budget, is reported without grounds.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean, median
-from typing import TypeVar
+from statistics import fmean, median_low
+from typing import NamedTuple
 
 import msgspec
 
-from specwatch.drift.paired import (
-    DEAD_ALPHA,
-    MIN_PAIRS,
-    Paired,
-    Reading,
-    compare_pairs,
-    depth_of,
-    reading_of,
-)
+from specwatch.drift.calibration import Allowance, Test
+from specwatch.drift.dead import is_dead
+from specwatch.drift.detectors.probe_reference import ProbeReference
+from specwatch.drift.migrations import probes_v1
+from specwatch.drift.paired import MIN_PAIRS, Paired, Reading, compare_pairs, reading_of
 from specwatch.drift.signal import Claim, Signal
+from specwatch.drift.version import Version, version_of
 from specwatch.finding import IdentityChange
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 
-_T = TypeVar("_T")
-_SUSPECT_P, _CERTAIN_P, _RECOVERED_P = 1e-3, 1e-8, 0.05
-_RANK = re.compile(r"/dp\d+$")
-_REFERENCE_READINGS = 5
-_REMEMBERED = 8
+_OWN_PART: dict[Test, float] = {"probes": 1.0, "degenerate": 0.5, "dead": 0.25}
+"""Of each test's budget. Requests have half of the last two, and counters a quarter of `dead`."""
+_FIRST_ALLOWANCE = 1 / 30
+"""In months. With a day's worth, the first round has about the level of later hourly ones."""
+_ODD_PROBE_CHANCE = 0.25
+"""The null hypothesis of the two gross faults: on a healthy pair, at most this share of prompts is
+dead, or begins to loop. `benchmarks.probes --recording` measures the share."""
+_SUSPECT_P, _RECOVERED_P = 0.001, 0.05
+"""Neither can page. The first asks for another round, and the gap keeps a fall from flapping."""
 _FORGET_AFTER_S = 3 * 3600
-_MAX_PROMPTS, _MAX_OPEN_ROUNDS, _MAX_ROUND_SIZE, _MAX_PODS = 2048, 1024, 256, 2048
+"""Three routine rounds."""
+_MAX_OPEN_ROUNDS, _MAX_ROUND_SIZE, _MAX_PODS = 1024, 256, 2048
+"""Bounds on memory."""
+_RANK = re.compile(r"/dp\d+$")
 
-
-class _Identity(msgspec.Struct, frozen=True):
-    target: str | None
-    draft: str | None
-    method: str | None
-    engine_version: str | None
+_TOO_WEAK = "That is too little evidence to page within the budget; more prompts would give more."
+_NO_REFERENCE = "The probes changed along with the version, so none has a reference."
 
 
 class _Round(msgspec.Struct):
     started_at: float
-    identity: _Identity
+    version: Version
     replicas: set[str] = set()
     probes: int = 0
-    k: int = 1
     readings: dict[str, Reading] = {}
 
-
-class _Reference(msgspec.Struct):
-    """Of one prompt."""
-
-    repetition: float | None
-    alphas: list[float] = []
-    fingerprints: list[str] = []
-
-    def typical(self) -> Reading:
-        known = tuple(self.fingerprints)
-        return Reading(alpha=median(self.alphas), fingerprints=known, repetition=self.repetition)
+    @property
+    def is_dead(self) -> bool:
+        return is_dead(fmean(reading.length for reading in self.readings.values()))
 
 
-class _Trouble(msgspec.Struct, kw_only=True):
+class _Result(NamedTuple):
+    claim: Claim
+    proven: bool
+    """It met the threshold that the budget sets."""
+
+
+class _Fault(msgspec.Struct, kw_only=True):
     """What a pod's latest round says, while it is not healthy."""
 
     claim: Claim
-    confirmed: bool
+    proven: bool
+    repeated: bool
+    """The round before made the same claim."""
     since: float
     heard_at: float
     replicas: tuple[str, ...]
@@ -79,18 +81,21 @@ class _Trouble(msgspec.Struct, kw_only=True):
     alpha: float
     paired: Paired | None
 
+    @property
+    def is_reported(self) -> bool:
+        return self.proven or self.repeated
+
 
 class _State(msgspec.Struct):
-    identity: _Identity | None = None
-    healthy_identities: list[_Identity] = []
-    reference: dict[str, _Reference] = {}
+    reference: ProbeReference = msgspec.field(default_factory=ProbeReference)
     rounds: dict[str, _Round] = {}
-    troubles: dict[str, _Trouble] = {}
+    faults: dict[str, _Fault] = {}
+    allowances: dict[Test, Allowance] = {}
 
 
 class ProbeDetector:
     def __init__(self, settings: DriftSettings) -> None:
-        self._min_loss = settings.min_length_change
+        self._settings = settings
         self._state = _State()
 
     def update(self, record: Record) -> bool:
@@ -98,27 +103,28 @@ class ProbeDetector:
         if finished is None:
             return False
         before = self._claims()
-        self._judge(_pod(record.replica), finished, record.ts)
-        for pod, trouble in list(self._state.troubles.items()):
-            if record.ts - trouble.heard_at > _FORGET_AFTER_S:
-                del self._state.troubles[pod]
+        if len(finished.readings) >= MIN_PAIRS:
+            self._judge(_pod(record.replica), finished, record.ts)
+        for pod, fault in list(self._state.faults.items()):
+            if record.ts - fault.heard_at > _FORGET_AFTER_S:
+                del self._state.faults[pod]
         return self._claims() != before
 
     def wants_round(self, replica: str) -> bool:
-        """Whether another round would soon confirm a suspicion, or show a recovery."""
-        return _pod(replica) in self._state.troubles
+        """Whether another round would soon repeat a suspicion, or show a recovery."""
+        return _pod(replica) in self._state.faults
 
     def forget(self, replica: str) -> bool:
         """For a replica that is gone. True if a signal changed."""
-        trouble = self._state.troubles.pop(_pod(replica), None)
-        return trouble is not None and trouble.confirmed
+        fault = self._state.faults.pop(_pod(replica), None)
+        return fault is not None and fault.is_reported
 
     def signals(self) -> Sequence[Signal]:
-        causes: dict[object, list[_Trouble]] = defaultdict(list)
-        for trouble in self._state.troubles.values():
-            if trouble.confirmed:
-                causes[trouble.claim, trouble.changes].append(trouble)
-        return [_signal(troubles) for troubles in causes.values()]
+        causes: dict[object, list[_Fault]] = defaultdict(list)
+        for fault in self._state.faults.values():
+            if fault.is_reported:
+                causes[fault.claim, fault.proven, fault.changes].append(fault)
+        return [_signal(faults) for faults in causes.values()]
 
     def snapshot(self) -> bytes:
         return msgspec.msgpack.encode(self._state)
@@ -126,9 +132,12 @@ class ProbeDetector:
     def restore(self, snapshot: bytes) -> None:
         self._state = msgspec.msgpack.decode(snapshot, type=_State)
 
+    def restore_v1(self, snapshot: bytes) -> None:
+        self._state = msgspec.convert(probes_v1.upgrade(snapshot), _State)
+
     def _claims(self) -> set[object]:
-        troubles = self._state.troubles.values()
-        return {(t.claim, t.replicas, t.changes) for t in troubles if t.confirmed}
+        faults = self._state.faults.values()
+        return {(f.claim, f.proven, f.replicas, f.changes) for f in faults if f.is_reported}
 
     def _add_to_round(self, record: Record) -> _Round | None:
         """Return the round if this record completes it."""
@@ -136,14 +145,11 @@ class ProbeDetector:
         if probe is None:
             return None
         name = f"{_pod(record.replica)} {probe.round}"
-        identity = _Identity(record.target, record.draft, record.method, record.engine_version)
-        current = rounds.setdefault(name, _Round(record.ts, identity))
+        current = rounds.setdefault(name, _Round(record.ts, version_of(record)))
         current.probes += 1
         if reading := reading_of(record):
             current.replicas.add(record.replica or "")
-            # Alpha is only nearly the same at every k, and pairs are keen enough to notice.
-            current.k = depth_of(record)
-            current.readings[f"{probe.prompt} k={current.k}"] = reading
+            current.readings[probe.prompt] = reading
         if current.probes >= min(probe.round_size, _MAX_ROUND_SIZE):
             return rounds.pop(name)
         if len(rounds) > _MAX_OPEN_ROUNDS:
@@ -151,104 +157,111 @@ class ProbeDetector:
         return None
 
     def _judge(self, pod: str, latest: _Round, now: float) -> None:
-        if len(latest.readings) < MIN_PAIRS:
-            return
-        state = self._state
-        earlier = state.troubles.pop(pod, None)
-        alpha = fmean(reading.alpha for reading in latest.readings.values())
-        paired = self._compare(latest)
-        claim = "dead" if alpha < DEAD_ALPHA else self._claim(paired, latest, earlier)
-        if claim is None:
-            self._learn(latest, paired)
-        elif len(state.troubles) < _MAX_PODS:
-            earlier = earlier if earlier and earlier.claim == claim else None
-            state.troubles[pod] = _Trouble(
-                claim=claim,
-                confirmed=_is_confirmed(claim, paired, earlier),
+        reference, faults = self._state.reference, self._state.faults
+        earlier, changes = faults.get(pod), reference.changes(latest.version)
+        paired = None if _has_new_method(changes) else self._compare(latest)
+        result = self._test(latest, paired, now)
+        if earlier and earlier.proven and not (result and result.proven):
+            if self._persists(earlier.claim, latest, paired):
+                result = _Result(earlier.claim, proven=True)
+            elif not (result or paired) and earlier.paired and earlier.changes == changes:
+                return  # other prompts cannot show a recovery, and would learn the fault
+        faults.pop(pod, None)
+        if result is None:
+            if paired or reference.can_learn(latest.version):
+                reference.learn(latest.version, latest.readings)
+        elif len(faults) < _MAX_PODS:
+            earlier = earlier if earlier and earlier.claim == result.claim else None
+            faults[pod] = _Fault(
+                claim=result.claim,
+                proven=result.proven,
+                repeated=earlier is not None,
                 since=earlier.since if earlier else latest.started_at,
                 heard_at=now,
                 replicas=tuple(sorted(latest.replicas)),
-                changes=_changes(state.identity, latest.identity),
+                changes=changes,
                 probes=len(latest.readings),
-                alpha=alpha,
+                alpha=fmean(reading.alpha for reading in latest.readings.values()),
                 paired=paired,
             )
 
     def _compare(self, latest: _Round) -> Paired | None:
-        state = self._state
-        if any(change.field == "method" for change in _changes(state.identity, latest.identity)):
-            return None
-        pairs = [
-            (state.reference[prompt].typical(), reading)
-            for prompt, reading in latest.readings.items()
-            if prompt in state.reference
-        ]
-        return compare_pairs(pairs, latest.k)
+        k = median_low(reading.k for reading in latest.readings.values())
+        return compare_pairs(self._state.reference.pairs(latest.readings), k)
 
-    def _claim(
-        self, paired: Paired | None, latest: _Round, earlier: _Trouble | None
-    ) -> Claim | None:
+    def _test(self, latest: _Round, paired: Paired | None, now: float) -> _Result | None:
+        """None for a round that shows no fault."""
+        level = {test: self._spend(test, now) for test in _OWN_PART}
+        dead_probes = sum(is_dead(reading.length) for reading in latest.readings.values())
+        if latest.is_dead and _odd_probes_p(dead_probes, len(latest.readings)) <= level["dead"]:
+            return _Result("dead", proven=True)
+        if paired and paired.degenerate:
+            if _odd_probes_p(paired.began_looping, paired.pairs) <= level["degenerate"]:
+                return _Result("degenerate", proven=True)
+            return _Result("rose", proven=False)
+        if paired and -paired.length_change_ratio.value >= self._settings.min_length_change:
+            if paired.p_fell <= level["probes"]:
+                return _Result("fell", proven=True)
+            if paired.p_fell <= _SUSPECT_P:
+                return _Result("fell", proven=False)
+        if latest.is_dead:
+            return _Result("fell", proven=False)
+        return _Result("incomparable", proven=False) if self._is_odd(latest, paired) else None
+
+    def _spend(self, test: Test, now: float) -> float:
+        """The p-value at which this round may page."""
+        budget = _OWN_PART[test] * self._settings.false_pages_per_month
+        allowance = self._state.allowances.setdefault(test, Allowance(months=_FIRST_ALLOWANCE))
+        return 1 / allowance.spend(test, now, false_pages_per_month=budget)
+
+    def _is_odd(self, latest: _Round, paired: Paired | None) -> bool:
+        """Outputs changed though no version did, or nothing can ever be said of this version."""
+        reference, version = self._state.reference, latest.version
+        if paired:
+            return bool(paired.outputs_changed) and reference.was_healthy(version)
+        if reference.can_learn(version) or _has_new_method(reference.changes(version)):
+            return False
+        return reference.prompts.keys().isdisjoint(latest.readings)
+
+    def _persists(self, claim: Claim, latest: _Round, paired: Paired | None) -> bool:
+        """A fault that has paged needs less evidence to stay than it did to begin."""
+        if claim == "dead":
+            return latest.is_dead
         if paired is None:
-            return None
-        if paired.degenerate:
-            return "degenerate"
+            return False
+        if claim == "degenerate":
+            return paired.degenerate
         loss = -paired.length_change_ratio.value
-        if earlier and earlier.confirmed and earlier.claim == "fell":
-            fell = paired.p_fell <= _RECOVERED_P and loss >= self._min_loss / 2
-        else:
-            fell = paired.p_fell <= _SUSPECT_P and loss >= self._min_loss
-        if fell:
-            return "fell"
-        if paired.outputs_changed and latest.identity in self._state.healthy_identities:
-            return "incomparable"
-        return None
-
-    def _learn(self, healthy: _Round, paired: Paired | None) -> None:
-        state = self._state
-        state.identity = state.identity or healthy.identity
-        changes = _changes(state.identity, healthy.identity)
-        is_first_version = all(change.field == "engine_version" for change in changes)
-        if not (is_first_version or paired):
-            return
-        _remember(state.healthy_identities, healthy.identity)
-        for prompt, reading in healthy.readings.items():
-            if is_first_version and len(state.reference) < _MAX_PROMPTS:
-                state.reference.setdefault(prompt, _Reference(reading.repetition))
-            if (reference := state.reference.get(prompt)) is None:
-                continue
-            if is_first_version and len(reference.alphas) < _REFERENCE_READINGS:
-                reference.alphas.append(reading.alpha)
-            for fingerprint in reading.fingerprints:
-                _remember(reference.fingerprints, fingerprint)
+        return paired.p_fell <= _RECOVERED_P and loss >= self._settings.min_length_change / 2
 
 
-def _is_confirmed(claim: Claim, paired: Paired | None, earlier: _Trouble | None) -> bool:
-    """`earlier` is the round before, if it made the same claim."""
-    if claim == "incomparable":
-        return earlier is not None
-    if claim != "fell" or paired is None or (earlier and earlier.confirmed):
-        return True
-    earlier_p = earlier.paired.p_fell if earlier and earlier.paired else 1.0
-    return paired.p_fell * earlier_p <= _CERTAIN_P
+def _odd_probes_p(odd: int, probes: int) -> float:
+    """The binomial chance of at least so many."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(odd - 1, probes, _ODD_PROBE_CHANCE))
 
 
-def _signal(troubles: list[_Trouble]) -> Signal:
+def _signal(faults: list[_Fault]) -> Signal:
     """Replicas answer the same prompts alike, so pooling them would fake precision."""
-    typical = sorted(troubles, key=lambda trouble: trouble.alpha)[len(troubles) // 2]
+    typical = sorted(faults, key=lambda fault: fault.alpha)[len(faults) // 2]
+    is_comparable = typical.claim != "incomparable"
+    is_weak = is_comparable and not typical.proven
     signal = Signal(
         claim=typical.claim,
-        grounds="probes",
-        replicas=tuple(sorted(replica for trouble in troubles for replica in trouble.replicas)),
-        change_at=min(trouble.since for trouble in troubles),
+        grounds=None if is_weak else "probes",
+        replicas=tuple(sorted(replica for fault in faults for replica in fault.replicas)),
+        change_at=min(fault.since for fault in faults),
         identity_changes=typical.changes,
-        requests=sum(trouble.probes for trouble in troubles),
+        note="" if is_comparable else _NO_REFERENCE,
+        requests=sum(fault.probes for fault in faults),
         observed_alpha=typical.alpha,
     )
     if (paired := typical.paired) is None:
         return signal
     return msgspec.structs.replace(
         signal,
-        note=paired.on_outputs(),
+        note=f"{paired.on_outputs()} {_TOO_WEAK}" if is_weak else paired.on_outputs(),
         expected_alpha=paired.alpha_before,
         observed_alpha=paired.alpha_after,
         like_for_like=paired.like_for_like,
@@ -256,21 +269,8 @@ def _signal(troubles: list[_Trouble]) -> Signal:
     )
 
 
-def _changes(before: _Identity | None, after: _Identity) -> tuple[IdentityChange, ...]:
-    """A version that one side does not know has not changed."""
-    if before is None:
-        return ()
-    versions = ((f, getattr(before, f), getattr(after, f)) for f in after.__struct_fields__)
-    return tuple(
-        IdentityChange(f, old, new) for f, old, new in versions if old and new and old != new
-    )
-
-
-def _remember(recent: list[_T], item: _T) -> None:
-    if item in recent:
-        recent.remove(item)
-    recent.append(item)
-    del recent[:-_REMEMBERED]
+def _has_new_method(changes: Sequence[IdentityChange]) -> bool:
+    return any(change.field == "method" for change in changes)
 
 
 def _pod(replica: str | None) -> str:

@@ -1,14 +1,21 @@
 """Windows of counters, resampled from the replay recording, through the whole detector."""
 
+import random
+from pathlib import Path
+
 import msgspec
 import pytest
 
 from benchmarks.counters import Fleet, Serving, one, steady, sticky
 from specwatch.acceptance import Totals
+from specwatch.drift.calibration import SHARES
 from specwatch.drift.detector import Detector
 from specwatch.drift.detectors.counters import CounterDetector
 from specwatch.engines.sample import totals_of_counts
+from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
+
+FORMAT_1 = Path(__file__).with_name("format_1")
 
 
 class Watch:
@@ -101,7 +108,7 @@ def test_a_smaller_k_under_load_is_no_fall():
 
 def test_the_finding_of_a_replica_that_has_gone_resolves():
     watch = Watch()
-    watch.run(1, one("dead"))
+    watch.run(2, one("dead"))
     news = watch.run(30, steady, lambda r: with_fields(replica=f"new-{r.replica}")(r))
     assert news == [("dead_draft", "page", "resolved", ("pod-0",))]
 
@@ -121,3 +128,134 @@ def test_restoring_a_snapshot_and_going_on_equals_going_on():
         restored.restore(restored.snapshot())
         assert kept.update(record) == restored.update(record)
     assert kept.signals() == restored.signals() != []
+
+
+class Scripted:
+    """Windows at given acceptance lengths, in which only the first position is ever accepted."""
+
+    def __init__(self, k=15, **settings):
+        self.detector, self.k, self.ts = CounterDetector(DriftSettings(**settings)), k, 0.0
+
+    def run(self, rounds, *lengths, requests=20, steps=2000, pod="pod", target="v1"):
+        """One length for each replica. Returns every claim that was made meanwhile."""
+        claims = set()
+        for _ in range(rounds):
+            for number, length in enumerate(lengths):
+                self.ts += 30 / len(lengths)
+                accepted = round(steps * (length - 1))
+                positions = (accepted, *[0] * (self.k - 1))
+                window = Record(
+                    ts=self.ts,
+                    model="chat",
+                    replica=f"{pod}-{number}",
+                    source="scrape",
+                    target=target,
+                    k=self.k,
+                    requests=requests,
+                    totals=totals_of_counts(steps, steps * self.k, accepted, positions),
+                )
+                self.detector.update(window)
+                claims |= {(signal.claim, signal.grounds) for signal in self.detector.signals()}
+        return claims
+
+
+DEAD, FELL = {("dead", None)}, {("fell", None)}
+
+
+@pytest.mark.parametrize("k", [1, 3, 15])
+def test_a_length_of_1_05_from_the_start_is_dead_at_any_k_and_never_a_baseline(k):
+    fleet = Scripted(k)
+    assert fleet.run(200, 1.05) == DEAD
+    assert fleet.detector.status("chat").baseline_requests == 0
+
+
+@pytest.mark.parametrize("replicas", [1, 2, 8])
+def test_a_level_that_another_language_reaches_is_only_a_fall_and_never_a_baseline(replicas):
+    fleet = Scripted()
+    fleet.run(10, *[1.9] * replicas)
+    assert fleet.run(200, *[1.06] * replicas) == FELL
+    assert fleet.detector.status("chat").baseline_requests <= 10 * 20 * replicas
+    fleet.run(2, *[1.9] * replicas)
+    assert fleet.detector.signals() == []
+
+
+@pytest.mark.parametrize(
+    ("lengths", "target", "replicas"),
+    [((1.01, 1.01), "v1", 2), ((1.05, 1.05), "v2", 2), ((1.05, 1.9), "v1", 1)],
+    ids=["below any traffic", "a new version", "a peer that works"],
+)
+def test_a_dead_level_pages_where_traffic_is_ruled_out(lengths, target, replicas):
+    fleet = Scripted()
+    fleet.run(10, 1.9, 1.9)
+    assert fleet.run(4, *lengths, target=target) == DEAD
+    assert len(fleet.detector.signals()[0].replicas) == replicas
+
+
+def test_a_new_version_is_not_blamed_once_it_has_worked():
+    fleet = Scripted()
+    fleet.run(120, 1.9)
+    fleet.run(2, 1.9, target="v2")
+    assert fleet.run(20, 1.06, target="v2") == FELL
+
+
+def test_a_new_version_is_not_blamed_for_a_level_that_was_there_before_it():
+    fleet = Scripted()
+    fleet.run(10, 1.9)
+    assert fleet.run(10, 1.06) | fleet.run(50, 1.06, pod="new", target="v2") == FELL
+
+
+def test_sixteen_hopeless_requests_in_a_row_are_no_dead_draft():
+    fleet = Scripted()
+    fleet.run(200, 1.9, requests=4, steps=400)
+    assert fleet.run(4, 1.0, requests=4, steps=400) == set()
+
+
+def test_a_stricter_budget_waits_for_more_windows():
+    def windows_to_page(budget):
+        fleet = Scripted(false_pages_per_month=budget)
+        return next(n for n in range(1, 99) if fleet.run(1, 1.0, requests=1, steps=100))
+
+    # log(4800 / budget) / log(0.95 / 0.5), rounded up
+    assert [windows_to_page(budget) for budget in (1000, 1, 0.001)] == [3, 14, 24]
+
+
+def test_dead_pages_by_chance_stay_within_the_budget():
+    """The worst traffic with a working mean: a request accepts either all or nothing."""
+    rng, months, pages = random.Random(0), 20, 0
+    fleet = Scripted(k=1, false_pages_per_month=1000)
+    was_dead = False
+    for _ in range(months * 720):
+        fleet.ts += 3600 - 30
+        is_dead = bool(fleet.run(1, rng.choice((1, 2)), requests=1, steps=100) & DEAD)
+        pages, was_dead = pages + (is_dead and not was_dead), is_dead
+    assert 0 < pages <= months * 1000 * SHARES["dead"] / 4
+
+
+def test_format_1_keeps_its_baseline_and_its_signals():
+    detector, fleet = CounterDetector(DriftSettings()), Fleet(5, seed=3)
+    detector.restore_v1((FORMAT_1 / "counters.msgpack").read_bytes())
+    said = [(signal.claim, signal.replicas) for signal in detector.signals()]
+    assert said == [("dead", ("pod-0",)), ("fell", ("pod-1",))]
+    status = detector.status("chat")
+    assert (status.baseline_requests, round(status.expected_alpha, 3)) == (3920, 0.698)
+
+    fleet.ts += 45 * 30
+    for record in [*fleet.windows(15, steady), *fleet.windows(8, everywhere(arm="strong"))]:
+        detector.update(with_fields(target="v2")(record))
+    detector.restore(detector.snapshot())
+    [fall] = detector.signals()
+    assert (len(fall.replicas), fall.identity_changes[0].before) == (5, "v1")
+
+
+def test_a_dead_baseline_of_format_1_is_dropped_and_pages():
+    fleet = Scripted()
+    fleet.detector.restore_v1((FORMAT_1 / "counters-dead-baseline.msgpack").read_bytes())
+    fleet.ts = 900
+    assert fleet.run(3, 1.05) == DEAD
+    assert fleet.detector.status("chat").baseline_requests == 0
+
+
+@pytest.mark.parametrize("junk", [b"", b"\x80", b"\x91\x01"])
+def test_bytes_that_are_no_state_of_format_1_are_refused(junk):
+    with pytest.raises(msgspec.DecodeError):
+        CounterDetector(DriftSettings()).restore_v1(junk)

@@ -2,27 +2,58 @@ import itertools
 import random
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
+from scipy.stats import rankdata, wilcoxon
 
-from specwatch.drift.paired import Reading, compare_pairs, sign_flip_p
+from specwatch.drift.paired import Reading, compare_pairs, signed_rank_p
 
 
 def pairs(differences, changed=0):
     return [
         (
-            Reading(alpha=0.6, fingerprints=("old",)),
-            Reading(alpha=0.6 + difference, fingerprints=("new" if n < changed else "old",)),
+            Reading(alpha=0.6, k=3, starts=("old",)),
+            Reading(alpha=0.6 + difference, k=3, starts=("new" if n < changed else "old",)),
         )
         for n, difference in enumerate(differences)
     ]
 
 
+@settings(deadline=None)
 @given(st.lists(st.integers(-100, 100), max_size=9))
 def test_the_p_value_is_the_share_of_sign_patterns_that_fall_as_far(hundredths):
-    patterns = itertools.product(*((step, -step) for step in hundredths))
-    as_low = sum(sum(pattern) <= sum(hundredths) for pattern in patterns)
-    assert sign_flip_p([step / 100 for step in hundredths]) == as_low / 2 ** len(hundredths)
+    moved = [step for step in hundredths if step]
+    ranks = rankdata([abs(step) for step in moved])
+    gained = sum(rank for rank, step in zip(ranks, moved, strict=True) if step > 0)
+    as_low = sum(sum(kept) <= gained for kept in itertools.product(*((r, 0) for r in ranks)))
+    assert signed_rank_p([step / 100 for step in hundredths]) == as_low / 2 ** len(moved)
+
+
+def test_without_ties_the_p_value_is_scipys():
+    rng = random.Random(0)
+    differences = [rng.gauss(-0.05, 0.1) for _ in range(40)]
+    exact = wilcoxon(differences, alternative="less", method="exact").pvalue
+    assert signed_rank_p(differences) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize(
+    ("after", "change", "counts"),
+    [
+        ({}, 0.0, (16, 0, 0)),
+        ({"steps": 50, "tokens": 99}, -0.2, (16, 16, 0)),
+        ({"steps": 32, "tokens": 96}, 0.25, (16, 0, 16)),
+        # The start is the same and the rest is not, so these are steps of another text.
+        ({"steps": 50, "tokens": 99, "output": "other"}, 99 / 50 / 2.4 - 1, (0, 0, 0)),
+        ({"steps": 20, "tokens": 48}, 0.0, (0, 0, 0)),  # steps without a match went uncounted
+        ({"steps": 30, "k": 5}, 0.0, (0, 0, 0)),
+    ],
+)
+def test_steps_are_compared_exactly_only_for_the_same_whole_output(after, change, counts):
+    before = Reading(alpha=0.6, k=3, steps=40, tokens=96, output="whole", starts=("start",))
+    paired = compare_pairs([(before, replace(before, **after))] * 16, k=3)
+    assert paired.length_change_ratio.value == pytest.approx(change)
+    assert (paired.same_outputs, paired.more_steps, paired.fewer_steps) == counts
 
 
 def test_a_few_outputs_that_went_astray_are_never_significant():
