@@ -59,6 +59,10 @@ def _evidence(at: Scope) -> str:
                 'Acceptance length: {{ .Value | printf "%+.0f" }}%. ',
             ),
             (
+                about(monitor.FINDING_TRAFFIC_SHARE),
+                "On {{ .Value | humanizePercentage }} of requests. ",
+            ),
+            (
                 f"floor({about(monitor.FINDING_CHANGE_TIME)})",
                 "Since {{ .Value | humanizeTimestamp }}. ",
             ),

@@ -71,7 +71,8 @@ def _print_details(baseline: "Baseline") -> None:
 def reset(**flags: Any) -> None:
     """Accept what is served now as healthy, and learn a new baseline from it.
 
-    Open findings resolve. Until the new baseline is learned, only a dead draft is noticed.
+    Open findings end as accepted by you. Until the new baseline is learned, only a dead draft is
+    noticed.
     """
     from specwatch.monitor.audit.operations import RESET_BASELINE
 

@@ -1,15 +1,16 @@
 """A finding and its evidence, for a terminal."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
 from specwatch.cli.output import plain, utc
 from specwatch.finding import Finding
+from specwatch.monitor.wording import how_it_ended
 
 _COLOURS = {"page": "red", "ticket": "yellow", "info": "blue"}
-_MOST_REPLICAS = 6
+_MOST_NAMES = 6
 _MOST_SEGMENTS = 3
 
 
@@ -28,12 +29,17 @@ def _evidence(finding: Finding) -> Iterator[tuple[str, str]]:
     yield "began", utc(finding.change_at)
     yield "opened", _after(finding.opened_at, finding.change_at)
     if finding.resolved_at is not None:
-        yield "resolved", _after(finding.resolved_at, finding.change_at)
-    more = len(finding.replicas) - _MOST_REPLICAS
-    yield (
-        "replicas",
-        ", ".join(finding.replicas[:_MOST_REPLICAS]) + f" and {more} more" * (more > 0),
-    )
+        why = f": {how_it_ended(finding)}" if finding.ending else ""
+        yield "resolved", _after(finding.resolved_at, finding.change_at) + why
+    yield "replicas", _some(finding.affected_replicas)
+    if finding.cleared_replicas:
+        yield "earlier", _some(finding.cleared_replicas)
+    if finding.grounds:
+        yield "grounds", ", ".join(finding.grounds)
+    if finding.traffic_share is not None:
+        yield "share", f"{finding.traffic_share:.1%} of requests"
+    if finding.example_requests:
+        yield "examples", _some(finding.example_requests)
     if finding.expected_alpha is not None and finding.observed_alpha is not None:
         moved = _arrow(finding.expected_alpha, finding.observed_alpha)
         yield "alpha", f"{moved} (expected → observed), over {finding.requests:,} requests"
@@ -59,6 +65,11 @@ def _evidence(finding: Finding) -> Iterator[tuple[str, str]]:
         )
     if finding.next_command:
         yield "next", finding.next_command
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {more} more" * (more > 0)
 
 
 def _arrow(before: float, after: float, digits: int = 3) -> str:

@@ -85,10 +85,12 @@ def _findings(view: View) -> g.Panel:
             Column("noticed_s", "Seen after", "s", 100, 0),
             Column("resolved_at", "Resolved", _WHEN, 170),
             Column("acknowledged_by", "Acknowledged by", width=160),
+            Column("summary", "Summary, and why it ended", width=600),
         ],
         _query(f"""
         SELECT id, verdict, severity, changed, length_change_ratio, replicas, change_at,
-          extract(epoch FROM opened_at - change_at) AS noticed_s, resolved_at, acknowledged_by
+          extract(epoch FROM opened_at - change_at) AS noticed_s, resolved_at, acknowledged_by,
+          summary
         FROM audit_findings
         WHERE {_DEPLOYMENT} AND change_at <= to_timestamp({_TO})
           AND (resolved_at IS NULL OR resolved_at >= to_timestamp({_FROM}))

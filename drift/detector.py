@@ -95,7 +95,7 @@ class Detector:
         else:
             switched = self.roster.hear(record)
             changed = False
-            if self._findings.incidents:
+            if self._findings.incidents or self._findings.gone:
                 # Before the record is judged: a new version may end the signal and its evidence.
                 if self._refresh.is_due(self.roster.records, urgent=switched):
                     news = self._reconcile(record.ts)
@@ -199,13 +199,11 @@ class Detector:
                 f"this is not what `specwatch baseline export` writes: {error}"
             ) from None
         baseline.pinned = True
-        self._start_detectors(baseline)
-        return self._findings.accept(now, by)
+        return self._start_over(baseline, now, by)
 
     def reset_baseline(self, now: float, by: str | None = None) -> Sequence[Finding]:
         """Learn anew from the next record on. Returns the findings that resolve."""
-        self._start_detectors(None)
-        return self._findings.accept(now, by)
+        return self._start_over(None, now, by)
 
     def snapshot(self) -> bytes:
         """All state. Restoring it and going on equals going on."""
@@ -220,8 +218,11 @@ class Detector:
         )
         return zlib.compress(msgspec.msgpack.encode(whole), 1)
 
-    def restore(self, snapshot: bytes) -> None:
-        """It reads every format up to its own. If it raises BadInput, nothing has changed."""
+    def restore(self, snapshot: bytes, stored: Sequence[Finding] = ()) -> None:
+        """It reads every format up to its own. If it raises BadInput, nothing has changed.
+
+        `stored` are the open findings as last shown, which a snapshot of format 1 lags behind.
+        """
         fresh = Detector(self.deployment, self._settings, live=self._live)
         try:
             data = zlib.decompress(snapshot)
@@ -229,7 +230,7 @@ class Detector:
             if number == SNAPSHOT_FORMAT:
                 fresh._load(msgspec.msgpack.decode(data, type=_Snapshot))
             elif number == 1:
-                fresh._load_v1(msgspec.msgpack.decode(data, type=SnapshotV1))
+                fresh._load_v1(msgspec.msgpack.decode(data, type=SnapshotV1), stored)
             else:
                 raise msgspec.DecodeError(f"it has format {number}, not {SNAPSHOT_FORMAT}")
         except (msgspec.DecodeError, zlib.error) as error:
@@ -244,12 +245,17 @@ class Detector:
         self._findings, self.roster, self._refresh = whole.findings, whole.roster, whole.refresh
         self._has_counters = whole.has_counters
 
-    def _load_v1(self, whole: SnapshotV1) -> None:
+    def _load_v1(self, whole: SnapshotV1, stored: Sequence[Finding]) -> None:
         for detector, state in zip(self._detectors(), whole.detectors, strict=True):
             getattr(detector, "restore_v1", detector.restore)(state)
-        self._findings, self._has_counters = whole.open_findings(), whole.has_counters
+        self._findings, self._has_counters = whole.open_findings(stored), whole.has_counters
         for incident in self._findings.incidents:
             self.roster.enrol(incident.showing)
+
+    def _start_over(self, baseline: Baseline | None, now: float, by: str | None) -> list[Finding]:
+        ended = [finding for finding in self._reconcile(now) if finding.state == "resolved"]
+        self._start_detectors(baseline)
+        return ended + self._findings.accept(now, by)
 
     def _start_detectors(self, baseline: Baseline | None) -> None:
         self._requests = RequestDetector(self._settings, live=self._live, baseline=baseline)

@@ -163,10 +163,10 @@ class Roster:
                 return "recovered"
         # A rollback may bring new pods, so any replica that has taken up the old version counts.
         went_back = (
-            replica.version_since > finding.change_at
+            (name in finding.replicas or replica.version_since > finding.change_at)
             and replica.serves(changes, undone=True)
             and not replica.serves(changes)
-            for replica in present.values()
+            for name, replica in present.items()
         )
         return "rolled_back" if any(went_back) else "gone"
 

@@ -149,6 +149,7 @@ def _finding_gauges(findings: dict[tuple[str, ...], Finding]) -> Iterator[Metric
     yield catalogue.FINDING_LENGTH_CHANGE.family(
         {k: f.length_change_ratio.value for k, f in each if f.length_change_ratio}
     )
+    yield catalogue.FINDING_TRAFFIC_SHARE.family({k: f.traffic_share for k, f in each})
     yield catalogue.FINDING_REPLICAS.family({k: len(f.affected_replicas) for k, f in each})
     yield catalogue.FINDING_DETAIL.family(
         {(*k, what_changed(f), which_replicas(f)): 1 for k, f in each}

@@ -18,9 +18,10 @@ from specwatch.drift.detector import Detector
 from specwatch.finding import Finding
 from specwatch.ingest import Order
 from specwatch.monitor.silences import Silences
+from specwatch.monitor.store import schema
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.deployments import Deployment
-from specwatch.monitor.store.findings import save_findings
+from specwatch.monitor.store.findings import IS_OPEN, read_findings, save_findings
 from specwatch.monitor.store.records import read_batches, runs_of
 from specwatch.monitor.store.rollups import Rollup
 from specwatch.monitor.store.schema import detectors
@@ -67,7 +68,8 @@ class Watch:
     def restore(self, db: sa.Connection) -> None:
         """Bring the detector to the last checkpoint. BadInput if its snapshot is unreadable."""
         if self._snapshot:
-            self.detector.restore(self._snapshot)
+            ours = schema.findings.c.deployment_id == self.deployment.id
+            self.detector.restore(self._snapshot, read_findings(db, ours, IS_OPEN))
             self._snapshot = None
         position = self._snapshot_seen
         while position < self.seen and (batches := read_batches(db, self.deployment.id, position)):

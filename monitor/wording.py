@@ -20,6 +20,14 @@ def which_replicas(finding: Finding, named: int = 2) -> str:
     return ", ".join(replicas[:named]) + (f" and {more} more" if more > 0 else "")
 
 
+def how_it_ended(finding: Finding) -> str | None:
+    """Such as `rolled back` or `accepted by ada`."""
+    if finding.ending is None:
+        return None
+    who = f" by {finding.accepted_by}" if finding.accepted_by else ""
+    return finding.ending.replace("_", " ") + who
+
+
 def interval(estimate: Estimate, form: str) -> str:
     """Such as `-21.0% (95%: -24.1% to -17.8%)`."""
     return f"{estimate.value:{form}} (95%: {estimate.low:{form}} to {estimate.high:{form}})"
@@ -30,6 +38,9 @@ def next_commands(finding: Finding) -> list[str]:
     commands = []
     if finding.next_command and not finding.next_command.startswith("specwatch audit explain"):
         commands.append(finding.next_command)
+    if finding.verdict == "draft_misfit":
+        by_workload = ("specwatch", "audit", "acceptance", "--by=workload")
+        commands.append(shlex.join((*by_workload, f"--deployment={finding.deployment}")))
     for change in finding.identity_changes[:1]:
         if change.before and change.after and change.field != "k":
             compare = ("specwatch", "audit", "compare", change.before, change.after)

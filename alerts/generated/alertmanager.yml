@@ -40,20 +40,6 @@ inhibit_rules:
   - deployment
   - id
 - source_matchers:
-  - alertname="SpecwatchVersionSkew"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchAcceptanceDrop"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing"
-  equal:
-  - deployment
-- source_matchers:
   - alertname="SpecwatchDeadDraft"
   - severity="page"
   target_matchers:
@@ -68,10 +54,31 @@ inhibit_rules:
   equal:
   - deployment
 - source_matchers:
+  - alertname="SpecwatchVersionSkew"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchAcceptanceDrop"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing"
+  equal:
+  - deployment
+- source_matchers:
   - alertname="SpecwatchBaselineOutdated"
   - severity="page"
   target_matchers:
   - alertname=~"SpecwatchAcceptanceLengthLow|SpecwatchTrafficUnscored"
+  equal:
+  - deployment
+- source_matchers:
+  - alertname="SpecwatchDraftMisfit"
+  - severity="page"
+  target_matchers:
+  - alertname="SpecwatchAcceptanceLengthLow"
   equal:
   - deployment
 - source_matchers:

@@ -23,11 +23,15 @@ FINDING_DETAILS = (
     "tokens_lost_per_s",
     "acknowledged_at",
     "summary",
+    "grounds",
+    "traffic_share",
+    "accepted_by",
 )
 FINDING_COLUMNS = (
     *("id", "deployment", "verdict", "severity", "state", "opened_at"),
     *("length_change", "replicas", "changed", "acknowledged_by"),
     *FINDING_DETAILS,
+    "ending",
 )
 
 
@@ -36,6 +40,7 @@ def finding_row(finding: Finding) -> Row:
     return asdict(finding) | {
         "length_change": change.value if change else None,
         "replicas": len(finding.replicas),
+        "grounds": " ".join(finding.grounds) or None,
         "changed": what_changed(finding) or None,
     }
 

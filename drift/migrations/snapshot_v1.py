@@ -1,5 +1,7 @@
 """The detector's snapshot in format 1. Each detector reads its own part, in `restore_v1`."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from specwatch.drift.findings import OpenFindings
@@ -27,9 +29,12 @@ class SnapshotV1(msgspec.Struct, rename={"findings": "casebook", "detectors": "w
     """Of requests, counters and probes."""
     has_counters: bool
 
-    def open_findings(self) -> OpenFindings:
-        old = self.findings
-        incidents = [_incident(Cause(*cause), finding) for cause, finding in old.cases.items()]
+    def open_findings(self, stored: Sequence[Finding]) -> OpenFindings:
+        old, fresher = self.findings, {finding.id: finding for finding in stored}
+        incidents = [
+            _incident(Cause(*cause), fresher.get(finding.id, finding))
+            for cause, finding in old.cases.items()
+        ]
         return OpenFindings(old.deployment, old.opened, incidents)
 
 

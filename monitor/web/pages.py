@@ -25,7 +25,7 @@ from specwatch.monitor.web.charts import Scale
 from specwatch.monitor.web.health import BY_URGENCY, health_of
 from specwatch.monitor.web.overview import RANGES_S, read_overview
 from specwatch.monitor.web.service_levels import speedups_by_batch
-from specwatch.monitor.wording import next_commands
+from specwatch.monitor.wording import how_it_ended, next_commands
 from specwatch.settings.model import Settings
 
 _HEADERS = {
@@ -45,7 +45,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(formats.FILTERS)
-_templates.globals.update(version=__version__, Scale=Scale)
+_templates.globals.update(version=__version__, Scale=Scale, how_it_ended=how_it_ended)
 
 
 class Pages:

@@ -3,6 +3,7 @@
 from bisect import bisect
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
+from math import inf
 
 import sqlalchemy as sa
 
@@ -12,7 +13,7 @@ from specwatch.monitor.audit.messages import Version
 from specwatch.monitor.audit.scope import Span, one_deployment
 from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.rollups import MINUTE, PERIODS, SECOND
-from specwatch.monitor.store.schema import acceptance
+from specwatch.monitor.store.schema import acceptance, findings
 from specwatch.monitor.web.charts import Mark, Point, Timeline, time_step_s
 
 MOST_POINTS = 120
@@ -70,14 +71,30 @@ def of_finding(db: sa.Connection, finding: Finding) -> Timeline | None:
     """Its own evidence, led in by the whole deployment's; without any, the deployment's alone."""
     deployment = one_deployment(db, finding.deployment)
     own = [Point(p.ts, p.requests, p.observed_alpha, p.expected_alpha) for p in finding.timeline]
+    next_began = _next_page_began(db, deployment.id, finding)
+    if finding.verdict == "traffic_shift":  # its evidence is of all requests, the skewed ones too
+        own = [point for point in own if point.ts < next_began]
     began = min([finding.change_at, *(point.ts for point in own)])
     ended = own[-1].ts if own else finding.resolved_at or deployment.newest_ts or began
+    ended = ended if own else min(ended, next_began)
     margin_s = max(10, (ended - began) / 2)
-    span = Span(max(0, began - margin_s), began if own else ended + margin_s)
+    until = began if own else min(ended + margin_s, next_began)
+    span = Span(max(0, began - margin_s), until)
     steps = Steps(db, deployment.id, span, most=12 if own else MOST_POINTS)
-    whole = [p for p in steps.points() if not own or span.since <= p.ts <= began - steps.step_s / 2]
+    last_ts = (began if own else next_began) - steps.step_s / 2
+    whole = [
+        p for p in steps.points() if span.since - (0 if own else steps.step_s) <= p.ts <= last_ts
+    ]
     points = _steadied(whole, 3 * steps.step_s) + own
     return Timeline(points, [Mark(finding.change_at, "change began")]) if points else None
+
+
+def _next_page_began(db: sa.Connection, deployment_id: int, finding: Finding) -> float:
+    """From then on, the deployment's alpha tells of another finding."""
+    query = sa.select(sa.func.min(findings.c.change_at)).filter_by(deployment_id=deployment_id)
+    later = query.where(findings.c.severity == "page", findings.c.change_at > finding.change_at)
+    began: float | None = db.scalar(later)
+    return inf if began is None else began
 
 
 def _steadied(points: Iterable[Point], reach_s: float) -> list[Point]:

@@ -13,11 +13,16 @@ FINDING_CHANGE_TIME = Gauge(
 )
 FINDING_LENGTH_CHANGE = Gauge(
     "specwatch_finding_length_change_ratio",
-    "An open finding's like-for-like change of acceptance length: -0.2 is a fifth less.",
+    "An open finding's change of acceptance length, at its worst: -0.2 is a fifth less.",
+    _FINDING,
+)
+FINDING_TRAFFIC_SHARE = Gauge(
+    "specwatch_finding_traffic_ratio",
+    "The share of requests that an open `draft_misfit` is about.",
     _FINDING,
 )
 FINDING_REPLICAS = Gauge(
-    "specwatch_finding_replicas", "How many replicas an open finding affects.", _FINDING
+    "specwatch_finding_replicas", "How many replicas an open finding still affects.", _FINDING
 )
 FINDING_DETAIL = Gauge(
     "specwatch_finding_detail_info",

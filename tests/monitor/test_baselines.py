@@ -27,6 +27,9 @@ def test_a_reset_accepts_the_new_target_and_the_old_baseline_can_be_put_back(
 
     assert cli("baseline", "reset", "--by", "on-call", "--reason", "v2 stays", *source)[0] == 0
     assert open_verdicts(monitor) == []
+    assert [(f["ending"], f["accepted_by"]) for f in monitor.findings()] == [
+        ("accepted", "on-call")
+    ]
     wait_until(lambda: monitor.metric("baseline_progress_ratio") == 0, "the gauge")
     monitor.feed(traffic(800, target="v2", loss=0.25))
     assert open_verdicts(monitor) == []

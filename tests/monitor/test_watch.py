@@ -6,8 +6,9 @@ import time
 import pytest
 import sqlalchemy as sa
 
+from specwatch.drift import roster
 from specwatch.drift.detector import Detector
-from specwatch.monitor import present, watch
+from specwatch.monitor import present
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
 from specwatch.record import MAX_COUNT, MAX_K
@@ -35,7 +36,9 @@ def test_a_new_target_that_accepts_less_pages_once_and_resolves_on_rollback(db_u
         assert monitor.metric("finding_detail_info", **labels, **detail) == 1
         assert monitor.metric("finding_length_change_ratio", **labels) < -0.2
         monitor.feed(traffic(1000, seed=1))
-        assert [(f["id"], f["state"]) for f in monitor.findings()] == [(finding["id"], "resolved")]
+        assert [(f["id"], f["ending"]) for f in monitor.findings()] == [
+            (finding["id"], "rolled_back")
+        ]
         wait_until(lambda: monitor.metric("finding_info") is None, "the series to end")
 
 
@@ -139,12 +142,30 @@ def test_the_largest_values_that_a_record_may_hold_block_nothing(monitor):
 
 
 def test_what_only_a_replica_that_left_has_shown_resolves(sqlite_url, monkeypatch):
-    monkeypatch.setattr(watch, "RESTART_S", 0.5)
+    monkeypatch.setattr(roster, "LEAST_SILENCE_S", 0.5)
     sender = {"deployment": "chat", "replica": "pod-0"}
     dead = {"drafted": 3000, "accepted": 0, "steps": 1000, "rejections": 1000}
     windows = traffic(10, rate=0.1, replicas=1, source="scrape", accepted=None, totals=dead)
     with running_monitor(sqlite_url) as monitor:
         monitor.post(windows, **sender)
         wait_until(lambda: monitor.metric("finding_info", verdict="dead_draft"), "the page")
+        time.sleep(1)  # longer than the least silence, which a slow replica is allowed to exceed
+        assert monitor.findings(state="resolved") == []
         monitor.post([], leaving=1, **sender)
-        wait_until(lambda: monitor.findings(state="resolved"), "it to resolve")
+        (ended,) = wait_until(lambda: monitor.findings(state="resolved"), "it to resolve")
+        assert ended["ending"] == "gone"
+
+
+def test_a_finding_ends_when_all_traffic_stops_and_opens_again_when_it_is_back(db_url, monkeypatch):
+    dead = {"accepted": [0] * 40, "rate": 1000}
+    with running_monitor(db_url) as monitor:
+        monitor.feed(traffic(200, **dead))
+        (page,) = monitor.findings(state="open")
+        with monkeypatch.context() as patch:
+            patch.setattr(roster, "LEAST_SILENCE_S", 0.5)
+            (ended,) = wait_until(lambda: monitor.findings(state="resolved"), "it to resolve")
+        assert (ended["id"], ended["ending"]) == (page["id"], "gone")
+    with running_monitor(db_url) as monitor:
+        monitor.feed(traffic(200, **dead))
+        found = [(f["id"], f["state"], f["ending"]) for f in monitor.findings()]
+        assert found == [(page["id"], "open", None)]

@@ -12,31 +12,13 @@ groups:
       summary: Specwatch's rules are evaluated, and their alerts are delivered
       description: This always fires. Send it to a service that calls you when it stops.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchWatchdog
-  - alert: SpecwatchVersionSkew
-    expr: specwatch:finding:open{verdict="version_skew"}
-    labels:
-      kind: drift
-    annotations:
-      summary: '{{ $labels.deployment }}: the draft no longer matches the target'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Roll the change back, or ship a draft that was trained for this target.'
-      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchVersionSkew
-      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
-  - alert: SpecwatchAcceptanceDrop
-    expr: specwatch:finding:open{verdict="acceptance_drop"}
-    labels:
-      kind: drift
-    annotations:
-      summary: '{{ $labels.deployment }}: acceptance fell, and no version changed'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Restart one affected replica and see whether it recovers.'
-      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchAcceptanceDrop
-      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchDeadDraft
     expr: specwatch:finding:open{verdict="dead_draft"}
     labels:
       kind: drift
     annotations:
-      summary: '{{ $labels.deployment }}: next to no draft token is accepted'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Roll back, or turn speculation off: it only costs time now.'
+      summary: '{{ $labels.deployment }}: next to nothing that the draft proposes is accepted'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Roll back, or turn speculation off: it only costs time now.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDeadDraft
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchDegenerateOutput
@@ -45,25 +27,52 @@ groups:
       kind: drift
     annotations:
       summary: '{{ $labels.deployment }}: outputs repeat themselves up to their limit'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Read one answer from an affected replica, and take it out of service if it loops.'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Read one answer from an affected replica, and take it out of service if it loops.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDegenerateOutput
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchVersionSkew
+    expr: specwatch:finding:open{verdict="version_skew"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: the draft no longer matches the target'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Roll the change back, or ship a draft that was trained for this target.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchVersionSkew
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchAcceptanceDrop
+    expr: specwatch:finding:open{verdict="acceptance_drop"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: acceptance fell, and neither target nor draft is known to have changed'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Restart one affected replica and see whether it recovers.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchAcceptanceDrop
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchBaselineOutdated
     expr: specwatch:finding:open{verdict="baseline_outdated"}
     labels:
       kind: drift
     annotations:
-      summary: '{{ $labels.deployment }}: the baseline no longer describes what is served'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}If the change was meant, run `specwatch baseline reset`.'
+      summary: '{{ $labels.deployment }}: the baseline no longer describes this deployment'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}If the change was meant, run `specwatch baseline reset`.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchBaselineOutdated
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchDraftMisfit
+    expr: specwatch:finding:open{verdict="draft_misfit"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: the draft serves some traffic badly'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Nothing shows that the pair changed. The finding names the traffic to train the draft on.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDraftMisfit
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchUnexplained
     expr: specwatch:finding:open{verdict="unexplained"}
     labels:
       kind: drift
     annotations:
-      summary: '{{ $labels.deployment }}: acceptance moved, and the evidence cannot say why'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Probes, the tap or the relay can tell skew from a change of traffic.'
+      summary: '{{ $labels.deployment }}: something moved, and the evidence cannot say why'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Probes, the tap or the relay can tell skew from a change of traffic.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchUnexplained
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchTrafficShift
@@ -71,8 +80,8 @@ groups:
     labels:
       kind: drift
     annotations:
-      summary: '{{ $labels.deployment }}: acceptance moved with the mix of traffic'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}% on like traffic. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}The draft is as good as it was; there is nothing to do.'
+      summary: '{{ $labels.deployment }}: the mix of traffic changed'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}The draft is as good as it was; there is nothing to do.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchTrafficShift
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchFindingAcknowledged
@@ -195,7 +204,7 @@ groups:
         ) >= 0.5
       )
       unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchLatencyFastBurn|SpecwatchLatencySlowBurn", severity!="info", alertstate="firing"}
+        ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchLatencyFastBurn|SpecwatchLatencySlowBurn", severity!="info", alertstate="firing"}
         unless on (deployment) ALERTS{alertname="SpecwatchQueueSaturated", alertstate="firing"}
       )
     for: 15m
@@ -258,8 +267,8 @@ groups:
         or ALERTS{alertname="SpecwatchLatencyFastBurn", alertstate="firing"}
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"} offset 1h
+        present_over_time(ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"} offset 1h
         unless on (deployment) ALERTS{alertname="SpecwatchLatencyFastBurn", alertstate="firing"}
       )
     for: 2m
@@ -277,7 +286,7 @@ groups:
         group by (deployment) (specwatch:slo_burning:ratio{slo=~"time_to_first_token|time_per_output_token|request_duration|queue_wait"})
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[6h])
+        present_over_time(ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[6h])
         unless on (deployment) ALERTS{alertname="SpecwatchLatencySlowBurn", alertstate="firing"}
       )
     for: 30m
@@ -295,7 +304,7 @@ groups:
         group by (deployment) (specwatch:slo_acceptance_length:mean30m < on (slo) group_left (objective) specwatch:slo_acceptance_length:floor)
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchBaselineOutdated|SpecwatchUnexplained|SpecwatchSpeculationLosing", severity!="info", alertstate="firing"}[30m])
+        present_over_time(ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchBaselineOutdated|SpecwatchDraftMisfit|SpecwatchUnexplained|SpecwatchSpeculationLosing", severity!="info", alertstate="firing"}[30m])
         unless on (deployment) ALERTS{alertname="SpecwatchAcceptanceLengthLow", alertstate="firing"}
       )
     for: 30m
@@ -315,7 +324,7 @@ groups:
         and sum by (deployment) (max by (deployment, method, batch) (specwatch_payoff_requests)) >= 100
       )
       unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchDeadDraft|SpecwatchAcceptanceLengthLow", severity!="info", alertstate="firing"}
+        ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchAcceptanceLengthLow", severity!="info", alertstate="firing"}
         unless on (deployment) ALERTS{alertname="SpecwatchSpeculationLosing", alertstate="firing"}
       )
     for: 1h

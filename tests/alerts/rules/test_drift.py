@@ -26,6 +26,13 @@ def test_a_finding_fires_at_once_and_says_what_changed_when_and_where(expect, ve
     )
 
 
+def test_a_misfit_says_how_much_of_the_traffic_it_is_about(expect):
+    fleet = Fleet()
+    fleet.finding("draft_misfit", "ticket", 1, 4)
+    fleet.set(monitor.FINDING_TRAFFIC_SHARE, 0.25, on=[MONITOR], id="f1")
+    expect(fleet, {2: ["DraftMisfit"], 4: []}, "On 25% of requests. ")
+
+
 @pytest.mark.parametrize("away", ["down", "gone"])
 def test_a_page_outlasts_a_restart_of_the_monitor(expect, away):
     fleet = Fleet()
