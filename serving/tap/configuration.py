@@ -71,8 +71,8 @@ def serving_config(config: Any, folder: Path | None) -> dict[str, object]:
 def _default(field: "dataclasses.Field[Any]") -> object:
     if field.default_factory is not dataclasses.MISSING:
         return field.default_factory()
-    if hasattr(field.default, "get_default"):  # pydantic's `Field`
-        return field.default.get_default(call_default_factory=True)
+    if get_default := getattr(field.default, "get_default", None):  # pydantic's `Field`
+        return get_default(call_default_factory=True)
     return field.default
 
 
