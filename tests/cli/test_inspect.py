@@ -296,3 +296,11 @@ async def test_tensorrt_llm_s_metrics_page_is_not_read_even_when_it_is_named(cli
 def test_an_engine_that_is_down_cannot_be_told(cli):
     status, _, err = cli("inspect", f"127.0.0.1:{free_port()}")
     assert (status, "connection refused" in err) == (3, True)
+
+
+def test_tokens_that_were_not_verified_do_not_lower_alpha():
+    line = log_line(1200, "0.700, 0.500, 0.000")
+    assert inspect(line).alpha == pytest.approx(1200 / 2200)
+    assert (
+        inspect(line.replace("Per-position", "Verified: 2000 tokens, Per-position")).alpha is None
+    )
