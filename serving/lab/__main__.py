@@ -2,20 +2,30 @@
 
 import asyncio
 import logging
+import re
 import shlex
 import signal
 import sys
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 
 from specwatch.errors import BadInput
-from specwatch.serving.lab.experiments import EXPERIMENTS, NEED_NO_MODELS
+from specwatch.serving.lab.experiments import EXPERIMENTS, NEED_NO_MODELS, Experiment, traffic
 from specwatch.serving.lab.runner import run_experiments
 from specwatch.serving.lab.training.documents import DEFAULT_ROOTS
 from specwatch.serving.lab.workspace import FAMILIES, Workspace
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_out_option = click.option("--out", required=True, type=_FOLDER, help="Where results and logs go.")
+_vllm_option = click.option(
+    "--vllm", metavar="COMMAND", help="Stands for `vllm`.  [default: this Python's]"
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -57,8 +67,8 @@ def train(models: Path, roots: tuple[Path, ...], families: tuple[str, ...], tiny
 @main.command(epilog="Example: python -m specwatch.serving.lab run models skew gate --out results")
 @click.argument("models", type=_FOLDER)
 @click.argument("experiments", nargs=-1, required=True, type=click.Choice(list(EXPERIMENTS)))
-@click.option("--out", required=True, type=_FOLDER, help="Where results and logs go.")
-@click.option("--vllm", metavar="COMMAND", help="Stands for `vllm`.  [default: this Python's]")
+@_out_option
+@_vllm_option
 def run(models: Path, experiments: tuple[str, ...], out: Path, vllm: str | None) -> None:
     """Run experiments on MODELS, side by side.
 
@@ -71,8 +81,55 @@ def run(models: Path, experiments: tuple[str, ...], out: Path, vllm: str | None)
     except BadInput as error:
         raise click.UsageError(str(error)) from None
     models.mkdir(parents=True, exist_ok=True)
+    _run_and_exit({name: EXPERIMENTS[name] for name in experiments}, workspace, out, vllm)
+
+
+def _check_model(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    if name is None:
+        return None
+    if Path(name, "config.json").is_file():
+        return str(Path(name).resolve())
+    if Path(name).exists() or not _HUB_NAME.fullmatch(name):
+        raise click.BadParameter(f"{name} is neither a folder with a config.json nor a hub name")
+    return name
+
+
+_model_option = partial(click.option, metavar="FOLDER|NAME", callback=_check_model)
+
+
+@main.command(
+    "traffic",
+    epilog="""\b
+Example:
+  python -m specwatch.serving.lab traffic prompts.jsonl --out results \\
+      --target HuggingFaceTB/SmolLM2-360M-Instruct --head new-head --stale-head old-head""",
+)
+@click.argument("prompts", type=click.Path(path_type=Path))
+@_model_option("--target", required=True, help="A chat model.")
+@_model_option("--head", required=True, help="An EAGLE-3 head that fits the target.")
+@_model_option("--stale-head", required=True, help="One that was trained for an earlier target.")
+@_model_option("--between-head", help="A third head, for the gate alone.")
+@_out_option
+@_vllm_option
+def run_traffic(prompts: Path, out: Path, vllm: str | None, **models: Any) -> None:
+    """Change the traffic, which must not page, and then the head, which must.
+
+    PROMPTS is JSON Lines with `messages`, and optionally `temperature`, `group` and `kind`.
+    Exit status: 0 every check held, 1 one did not, 3 the experiment did not finish.
+    """
+    try:
+        stages = traffic.plan(prompts)
+    except BadInput as error:
+        raise click.UsageError(str(error)) from None
+    experiment = partial(traffic.run, models=traffic.Models(**models), stages=stages)
+    with TemporaryDirectory() as scratch:
+        _run_and_exit({"traffic": experiment}, Workspace(Path(scratch)), out, vllm)
+
+
+def _run_and_exit(
+    chosen: Mapping[str, Experiment], workspace: Workspace, out: Path, vllm: str | None
+) -> None:
     command = shlex.split(vllm) if vllm else [sys.executable, "-m", "vllm.entrypoints.cli.main"]
-    chosen = {name: EXPERIMENTS[name] for name in experiments}
     # The servers have process groups of their own, so only an orderly end stops them.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     results = asyncio.run(run_experiments(chosen, workspace, out, command))

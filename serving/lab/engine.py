@@ -1,4 +1,4 @@
-"""Start vLLM on one of the lab's targets."""
+"""Start vLLM on one of the lab's targets, or on the user's."""
 
 import contextlib
 import json
@@ -41,16 +41,23 @@ VLLM_ENVIRONMENT = {
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     target: str = "v1"
+    own_target: bool = False
+    """Whether `target` is the user's folder or hub name, and not one of the lab's versions."""
     speculation: Mapping[str, object] | None
     padded: bool = False
     max_batch: int = 128
+    cache_bytes: int | None = None
+    """Unset, the KV cache has room for a batch of the lab's own short prompts."""
     flags: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
 
 
 def eagle3(lab: Lab, k: int = K, head: str = "v1") -> dict[str, object]:
-    folder = lab.workspace.require(lab.workspace.head(head))
-    return {"method": "eagle3", "model": str(folder), "num_speculative_tokens": k}
+    return eagle3_from(str(lab.workspace.require(lab.workspace.head(head))), k)
+
+
+def eagle3_from(folder_or_hub_name: str, k: int = K) -> dict[str, object]:
+    return {"method": "eagle3", "model": folder_or_hub_name, "num_speculative_tokens": k}
 
 
 def vllm_flags(setup: Setup, port: int) -> list[str]:
@@ -63,7 +70,7 @@ def vllm_flags(setup: Setup, port: int) -> list[str]:
         "max-num-seqs": setup.max_batch,
         "max-num-batched-tokens": max(2048, 32 * setup.max_batch),
         # With the cache's size given, vLLM does not profile the GPU, so it can share it.
-        "kv-cache-memory-bytes": setup.max_batch * cache,
+        "kv-cache-memory-bytes": setup.cache_bytes or setup.max_batch * cache,
         "gpu-memory-utilization": 0.05,
     }
     if setup.padded:  # its arms are timed, so they must run the same prefills in graphs
@@ -80,16 +87,16 @@ class Engine:
     def __init__(self, lab: Lab, name: str) -> None:
         self.name = name
         self.tap = lab.sockets / f"{name}.sock"
-        self._port = free_port()
-        self.server = Server(f"http://{HOST}:{self._port}", lab.http)
+        self.port = free_port()
+        self.server = Server(f"http://{HOST}:{self.port}", lab.http)
         self._lab = lab
         self._target = lab.scratch / name / "target"
         self._process = contextlib.AsyncExitStack()
 
     @contextlib.asynccontextmanager
     async def running(self, setup: Setup) -> AsyncIterator[None]:
-        target = self._place_target(setup)
-        command = [*self._lab.vllm, "serve", str(target), *vllm_flags(setup, self._port)]
+        target = setup.target if setup.own_target else self._place_target(setup)
+        command = [*self._lab.vllm, "serve", str(target), *vllm_flags(setup, self.port)]
         env = os.environ | VLLM_ENVIRONMENT | {**setup.env, "SPECWATCH_TAP": str(self.tap)}
         log = self._lab.results / f"vllm-{self.name}.log"
         async with self._process as process:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from specwatch.catalogue import collector, monitor
+from specwatch.catalogue import collector, monitor, probes
 from specwatch.errors import CannotTell
 from specwatch.finding import Finding
 from specwatch.serving.lab.engine import Engine
@@ -24,9 +24,12 @@ from specwatch.serving.lab.processes import (
     run_command,
     serving,
 )
+from specwatch.serving.lab.switch import Switch
 
 _SPECWATCH = (sys.executable, "-m", "specwatch")
 _CATCH_UP_S = 30
+_BETWEEN_PROBES_S = 4
+"""Well over the default pause between two probes, and the time that one takes."""
 
 
 class _Findings(msgspec.Struct):
@@ -40,7 +43,7 @@ async def specwatch(lab: Lab, *arguments: str) -> Output:
 class Sidecar:
     """`specwatch up`, on an engine's tap."""
 
-    def __init__(self, lab: Lab, engine: Engine) -> None:
+    def __init__(self, lab: Lab, engine: Engine | Switch) -> None:
         self.server = Server(f"http://{HOST}:{free_port()}", lab.http)
         self._lab = lab
         self._engine = engine
@@ -68,6 +71,13 @@ class Sidecar:
         if not await eventually(connected, _CATCH_UP_S):
             raise CannotTell("the tap did not connect; is Specwatch installed beside vLLM?")
 
+    async def wait_for_tap_to_go(self) -> None:
+        async def gone() -> bool:
+            return not (await self.server.totals())[collector.TAP_CONNECTED.name]
+
+        if not await eventually(gone, _CATCH_UP_S):
+            raise CannotTell("Specwatch did not notice that the tap has gone")
+
     async def catch_up(self, requests: int) -> None:
         """Wait until this many requests in all have passed through the detector."""
 
@@ -78,6 +88,21 @@ class Sidecar:
 
         if not await eventually(caught_up, _CATCH_UP_S):
             self._lab.log.warning("Specwatch has not seen all %d requests", requests)
+
+    async def probe(self) -> None:
+        """Run a round of probes now, as a gate would."""
+        await self.server.post("/api/v1/probes", None)
+
+    async def wait_for_probes(self, timeout_s: float) -> None:
+        """Wait for the end of a round that is under way."""
+
+        async def idle() -> bool:
+            sent = (await self.server.totals())[probes.PROBES.name]
+            await asyncio.sleep(_BETWEEN_PROBES_S)
+            return (await self.server.totals())[probes.PROBES.name] == sent
+
+        if not await eventually(idle, timeout_s):
+            self._lab.log.warning("probes are still running after %.0f s", timeout_s)
 
     async def findings(self) -> list[Finding]:
         body = await self.server.get("/api/v1/findings")

@@ -2,9 +2,10 @@
 
 import asyncio
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from typing import TypeVar
 
 import msgspec
 
@@ -12,6 +13,8 @@ from specwatch.errors import CannotTell
 from specwatch.serving.lab.engine import MODEL
 from specwatch.serving.lab.processes import Server
 from specwatch.serving.lab.workspace import WORKLOADS, Prompt
+
+_Job = TypeVar("_Job")
 
 
 @dataclass(frozen=True)
@@ -59,16 +62,25 @@ class Traffic:
 
 
 async def send(engine: Server, requests: Iterable[Completion], clients: int) -> None:
-    """Each client sends its next request as soon as its last one is answered."""
-    pending = iter(requests)
+    async def complete(request: Completion) -> None:
+        body = msgspec.to_builtins(request)
+        async with engine.http.post(f"{engine.url}/v1/completions", json=body) as response:
+            answer = await response.text()
+        if not response.ok:
+            raise CannotTell(f"the engine answered {response.status}: {answer[:300]}")
+
+    await closed_loop(complete, requests, clients)
+
+
+async def closed_loop(
+    work: Callable[[_Job], Awaitable[None]], jobs: Iterable[_Job], clients: int
+) -> None:
+    """Each client takes its next job as soon as its last one is done."""
+    pending = iter(jobs)
 
     async def client() -> None:
-        for request in pending:
-            body = msgspec.to_builtins(request)
-            async with engine.http.post(f"{engine.url}/v1/completions", json=body) as response:
-                answer = await response.text()
-            if not response.ok:
-                raise CannotTell(f"the engine answered {response.status}: {answer[:300]}")
+        for job in pending:
+            await work(job)
 
     async with asyncio.TaskGroup() as group:
         for _ in range(clients):

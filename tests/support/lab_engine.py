@@ -14,10 +14,13 @@ for flag in ("--host", "--port", "--served-model-name", "--speculative-config"):
 given, _ = parser.parse_known_args()
 
 version = json.loads((given.target / "config.json").read_text())["replays"]
+draft = "none"
+if given.speculative_config:
+    head = Path(json.loads(given.speculative_config)["model"], "config.json")
+    draft = json.loads(head.read_text())["replays"] if head.exists() else "head-v1"
 command = [
     *(sys.executable, "-m", "specwatch.serving.replay", "--listen", f"{given.host}:{given.port}"),
     *("--model", given.served_model_name, "--target", version, "--seed", "1"),
-    *("--draft", "head-v1" if given.speculative_config else "none"),
-    *("--step-ms", "1", "--step-ms-per-request", "0"),
+    *("--draft", draft, "--step-ms", "1", "--step-ms-per-request", "0"),
 ]
 os.execv(sys.executable, command)

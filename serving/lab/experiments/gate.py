@@ -8,7 +8,7 @@ import msgspec
 from specwatch.serving.lab.engine import Setup, eagle3
 from specwatch.serving.lab.fleet import fleet
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.sidecar import specwatch
+from specwatch.serving.lab.sidecar import Sidecar, specwatch
 
 _CANARIES = {"v2-strong": 1, "v1": 0}
 """The target of each canary, and the exit status that it deserves."""
@@ -31,22 +31,12 @@ async def run(lab: Lab) -> GateResult:
         name: Setup(target=target, speculation=eagle3(lab), max_batch=32)
         for name, target in targets.items()
     }
-    gates = []
     async with fleet(lab, setups) as replicas:
-        for target in _CANARIES:
-            stable, canary = (
-                replicas[n].sidecar.server.url for n in ("stable", f"canary-{target}")
-            )
-            began = time.monotonic()
-            output = await specwatch(lab, "gate", "--stable", stable, "--canary", canary, "--json")
-            gates.append(
-                Gated(
-                    canary=target,
-                    status=output.status,
-                    seconds=round(time.monotonic() - began, 1),
-                    report=msgspec.json.decode(output.stdout or b"null"),
-                )
-            )
+        stable = replicas["stable"].sidecar
+        gates = [
+            await gate_canary(lab, target, stable, replicas[f"canary-{target}"].sidecar)
+            for target in _CANARIES
+        ]
     checks = {
         f"{gate.canary} beside v1 exits with {_CANARIES[gate.canary]}": (
             gate.status == _CANARIES[gate.canary]
@@ -54,3 +44,15 @@ async def run(lab: Lab) -> GateResult:
         for gate in gates
     }
     return GateResult(checks=checks, gates=gates)
+
+
+async def gate_canary(lab: Lab, name: str, stable: Sidecar, canary: Sidecar) -> Gated:
+    began = time.monotonic()
+    urls = ("--stable", stable.server.url, "--canary", canary.server.url)
+    output = await specwatch(lab, "gate", *urls, "--json")
+    return Gated(
+        canary=name,
+        status=output.status,
+        seconds=round(time.monotonic() - began, 1),
+        report=msgspec.json.decode(output.stdout or b"null"),
+    )

@@ -1,6 +1,7 @@
 """The lab's experiments from its command line, with the replay engine in vLLM's place."""
 
 import json
+import random
 import shlex
 import subprocess
 import sys
@@ -8,7 +9,9 @@ import sys
 import msgspec
 import pytest
 
+from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.workspace import WORKLOADS, Prompt, Workspace
+from specwatch.serving.replay.text import made_up
 from tests.support.processes import ROOT
 
 STAND_IN = shlex.join([sys.executable, str(ROOT / "tests/support/lab_engine.py")])
@@ -77,3 +80,46 @@ def test_running_before_training_says_what_to_do(tmp_path):
 
     assert done.returncode == 2
     assert f"lab train {tmp_path}` first" in done.stderr
+
+
+@pytest.fixture
+def own_models(tmp_path):
+    """The flags that name them. To the replay engine, the head of `v2-strong` is stale on v1."""
+    flags = []
+    for name, replays in {"target": "v1", "head": "head-v1", "stale-head": "head-refitted"}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.json").write_text(json.dumps({"replays": replays}))
+        flags += [f"--{name}", tmp_path / name]
+    return flags
+
+
+@pytest.mark.servers
+def test_the_traffic_experiment_pages_only_for_the_stale_head(own_models, tmp_path):
+    rng = random.Random(0)
+    texts = [("usual", made_up(name, 40, rng)) for name in ("python", "cpp") * 2900]
+    texts += [("stories", made_up("prose", 40, rng)) for _ in range(600)]
+    texts += [("stories", ["far too long "] * 20_000)]
+    lines = [{"messages": [{"role": "user", "content": "".join(t)}], "kind": k} for k, t in texts]
+    prompts = tmp_path / "prompts.jsonl"
+    prompts.write_bytes(msgspec.json.Encoder().encode_lines(lines))
+
+    done = lab("traffic", prompts, *own_models, "--out", tmp_path, "--vllm", STAND_IN)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads((tmp_path / "traffic/result.json").read_text())
+    usual, stories, stale, rollback = result["phases"]
+    assert (stories["name"], stories["records"], stories["refused"]) == ("stories", 800, 1)
+    assert stale["alpha"] < usual["alpha"] - 0.1 < rollback["alpha"]
+    assert [(gate["canary"], gate["status"]) for gate in result["gates"]] == [("stale", 1)]
+    records = read_saved(tmp_path / "traffic/records.jsonl.xz")
+    assert {(record.draft, record.workload) for record in records} == {
+        ("head-v1", None),
+        ("head-refitted", None),
+    }
+
+
+def test_a_head_that_is_no_model_is_refused_before_any_server_starts(own_models, tmp_path):
+    done = lab("traffic", "prompts.jsonl", *own_models, "--head", tmp_path, "--out", tmp_path)
+
+    assert done.returncode == 2
+    assert "neither a folder with a config.json nor a hub name" in done.stderr
