@@ -18,13 +18,20 @@ class Silences:
         self._looked_at = now
         self._attended_s = 0.0
         self._draining_until_s = roster.LEAST_SILENCE_S if after_outage else 0.0
+        self._late_until_s = 0.0
         self._heard: dict[str, tuple[int, float]] = {}
         """Each replica's count of records, and the attended time at which it reached that."""
         self._reported: set[str] = set()
 
+    def note_delay(self, delay_s: float) -> None:
+        """If one collector's records come this late, the others may have spools to send too."""
+        if self._reported and delay_s > roster.LEAST_SILENCE_S:
+            self._late_until_s = self._attended_s + roster.LEAST_SILENCE_S
+
     def may_be_draining(self, now: float) -> bool:
         """After an outage, collectors come back one by one, each with its whole spool."""
-        return now - self._looked_at > STALL_S or self._attended_s < self._draining_until_s
+        until_s = max(self._draining_until_s, self._late_until_s)
+        return now - self._looked_at > STALL_S or self._attended_s < until_s
 
     def overdue(
         self, known: roster.Roster, reporting: Iterable[str], now: float, *, behind: bool
@@ -47,4 +54,4 @@ class Silences:
             if self._attended_s - heard[name][1] > patience_s:
                 gone.append(name)
         self._heard = heard
-        return [] if self.may_be_draining(now) else gone
+        return [] if self._attended_s < self._draining_until_s else gone

@@ -79,6 +79,8 @@ class Watch:
 
     def feed(self, records: Sequence[Record]) -> None:
         """The records from number `seen` on. Checkpoint only at the end of a batch."""
+        if records:
+            self._silences.note_delay(time.time() - records[0].ts)
         self._wait_for_spools()
         for record in records:
             expected = self._judge(record)

@@ -58,3 +58,13 @@ def test_a_slow_replica_is_waited_for_until_its_collector_leaves():
     monitor.roster.replicas["a"].gap_s = 120
     assert monitor.wait(1000, reporting=["a"]) == []
     assert monitor.wait(1) == ["a"]
+
+
+def test_a_late_spool_stops_the_records_clock_but_not_the_monitors():
+    monitor = Clocked()
+    monitor.wait(200, reporting=["a"])
+    monitor.silences.note_delay(10)
+    assert not monitor.silences.may_be_draining(monitor.now)
+    monitor.silences.note_delay(3600)
+    assert monitor.wait(102, reporting=["a"]) == ["a"]
+    assert monitor.silences.may_be_draining(monitor.now)

@@ -30,7 +30,8 @@ def test_a_misfit_says_how_much_of_the_traffic_it_is_about(expect):
     fleet = Fleet()
     fleet.finding("draft_misfit", "ticket", 1, 4)
     fleet.set(monitor.FINDING_TRAFFIC_SHARE, 0.25, on=[MONITOR], id="f1")
-    expect(fleet, {2: ["DraftMisfit"], 4: []}, "On 25% of requests. ")
+    labels = {"id": "f1", "verdict": "draft_misfit", "severity": "ticket"}
+    expect(fleet, {2: ["DraftMisfit"], 4: []}, "On 25% of requests. ", labels)
 
 
 @pytest.mark.parametrize("away", ["down", "gone"])
