@@ -108,7 +108,9 @@ class Detector:
                 self.expected_alpha = self._requests.expected_alpha
         if changed:
             news = [*news, *self._reconcile(record.ts)]
-        if gone := self.roster.review(record.ts, live=self._live):
+        roster = self.roster
+        is_due = record.ts >= roster.review_at or roster.records >= roster.latest_review
+        if is_due and (gone := roster.review(record.ts, live=self._live)):
             news = [*news, *self.forget(gone, record.ts)]
         return list({finding.id: finding for finding in news}.values()) if news else ()
 

@@ -115,8 +115,8 @@ class Roster:
                 self._add(name)
 
     def review(self, ts: float, *, live: bool) -> Sequence[str]:
-        """Call it after each record. Returns the replicas that have newly gone."""
-        if self.records < (self.latest_review if ts < self.review_at else self.earliest_review):
+        """Due at `review_at` or `latest_review`. Returns the replicas that have newly gone."""
+        if self.records < self.earliest_review:
             return ()
         here = self.present()
         # The clock takes a time only once two reviews have seen it, so a wild one passes it by.
