@@ -15,7 +15,6 @@ from specwatch.cli import options
 from specwatch.cli.finding_text import print_finding
 from specwatch.cli.output import plain, print_json, utc
 from specwatch.errors import BadInput
-from specwatch.features import text_features
 from specwatch.finding import DetectorStatus, Finding
 from specwatch.jsonl import Refusal, read_records
 from specwatch.record import Record, RecordWithPrompt
@@ -80,9 +79,7 @@ class _Reading:
             if isinstance(item, Refusal):
                 self._refuse(item)
                 continue
-            if item.prompt is not None and item.features is None:
-                item.features = text_features(item.prompt, key)
-            item.prompt = None
+            item.reduce(key)
             if not self.kept:
                 self.first_ts = item.ts
                 self._tell()

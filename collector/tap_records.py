@@ -45,7 +45,12 @@ def observation_of(
         record.repetition = repetition(finished.output_tail)
     if finished.prompt_head:
         record.features = token_features(
-            finished.prompt_head, finished.prompt_tail, finished.prompt_tokens, hash_key
+            finished.prompt_head,
+            finished.prompt_tail,
+            finished.prompt_tokens,
+            hash_key,
+            opening=finished.prompt_opening,
+            output=finished.output_tail,
         )
     return Observation(record, finished.request_id, finished.probe, finished.traceparent)
 

@@ -1,13 +1,13 @@
 """Statistics that tell a skewed draft from a change of traffic. No I/O and no clock.
 
-Start at `detector`. It gives each record to one of three witnesses (`witness` says what they owe
-it), and `casebook` and `verdict` make findings of what they say.
+Start at `detector`. It gives each record to one of the `detectors`, and `findings` and `verdicts`
+make findings of their signals. docs/drift-method.md has the method in full.
 
-    request_witness   a record becomes a `sample`, is let in by `admission`, and is scored against
-                      its `segment` of the `baseline` (sorted by `kinds` where it has no label).
-                      Each version's `cohort` has a `watch` for itself and for each replica, which
-                      runs `sequential` tests and looks for gross `faults`. `traffic` follows the
-                      mix, `nursery` lets the baseline grow, and `evidence` sums a change up.
-    counters          windows of an engine's counters
-    probe_witness     rounds of `probes`, which `gate` uses too
+    What is expected   A record becomes a `sample`. `scoring` holds it against the `baseline`,
+                       which `fitting`, `regression` and `kinds` make, and `learning` extends.
+    Whether it fell    `shifts` asks for evidence (`sequential`) beyond a `margin`, allows for
+                       `dependence`, and then looks for `grounds` that rule out traffic.
+    Who shows it       A `fleet` has a `cohort` for each version, which holds each `alarm`.
+    How sure           `calibration` turns the budget of false pages into every threshold.
+    Probes             `paired` compares rounds, for the probe detector and for the `gate`.
 """

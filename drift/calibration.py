@@ -8,7 +8,7 @@ spend b false pages a month, and makes n trials in that time, needs A = n / b.
 >>> for second in range(1000):
 ...     pace.count(second)
 >>> f"{threshold('fleet', false_pages_per_month=1, trials_per_month=pace.per_month):.1e}"
-'8.6e+06'
+'1.3e+07'
 """
 
 from typing import Literal
@@ -18,9 +18,9 @@ import msgspec
 MONTH_S = 30 * 86400
 Test = Literal["fleet", "replica", "new_version", "breadth", "probes", "dead", "degenerate"]
 SHARES: dict[Test, float] = {
-    "fleet": 0.3,
-    "replica": 0.1,
-    "new_version": 0.25,
+    "fleet": 0.2,
+    "replica": 0.25,
+    "new_version": 0.2,
     "breadth": 0.2,
     "probes": 0.1,
     "dead": 0.025,
@@ -67,7 +67,7 @@ class Allowance(msgspec.Struct, array_like=True):
 
     >>> allowance = Allowance()
     >>> [round(allowance.spend("new_version", 0, false_pages_per_month=1)) for _ in range(3)]
-    [120, 124, 128]
+    [150, 155, 161]
     """
 
     months: float = 1.0

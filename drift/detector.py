@@ -18,19 +18,18 @@ from specwatch.drift.baseline import Baseline
 from specwatch.drift.detectors.counters import CounterDetector
 from specwatch.drift.detectors.probes import ProbeDetector
 from specwatch.drift.detectors.requests import RequestDetector
+from specwatch.drift.exports import read_export, write_export
 from specwatch.drift.findings import OpenFindings, Signals
 from specwatch.drift.incident import ORIGINS
 from specwatch.drift.migrations.snapshot_v1 import SnapshotV1
 from specwatch.drift.roster import Roster
 from specwatch.drift.signal import Source
 from specwatch.errors import BadInput
-from specwatch.files import as_utf8
 from specwatch.finding import BaselineState, BaselineSummary, DetectorStatus, Finding
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 
 SNAPSHOT_FORMAT = 2
-BASELINE_FORMAT = 1
 _LEAST_REFRESH_RECORDS, _MOST_REFRESH_RECORDS = 25, 1000
 
 
@@ -61,12 +60,6 @@ class _Snapshot(msgspec.Struct):
     refresh: _Refresh
     detectors: tuple[bytes, bytes, bytes]
     has_counters: bool
-
-
-class _Export(msgspec.Struct):
-    specwatch_baseline: int
-    deployment: str
-    baseline: msgspec.Raw
 
 
 class Detector:
@@ -142,15 +135,15 @@ class Detector:
         state = self._requests.state
         if self._has_counters and not state.requests:
             return self._counters.status(self.deployment)
-        traffic = state.traffic
+        mix = state.mix
         return DetectorStatus(
             deployment=self.deployment,
             baseline=self._baseline_state(),
             baseline_requests=max(state.learned, state.baseline.requests if state.baseline else 0),
             baseline_needs=self._settings.baseline_requests,
             unscored_ratio=self._requests.unscored_ratio(),
-            expected_alpha=traffic.expected if traffic.scored else None,
-            observed_alpha=traffic.observed if traffic.scored else None,
+            expected_alpha=mix.expected if mix.scored else None,
+            observed_alpha=mix.observed if mix.scored else None,
         )
 
     def describe_baseline(self) -> BaselineSummary:
@@ -168,13 +161,13 @@ class Detector:
             **baseline.version._asdict(),
             created_at=baseline.created_at,
             k=baseline.k,
-            feature_kind=baseline.kinds and baseline.kinds.feature_kind,
+            feature_kind=baseline.with_features and baseline.with_features.feature_kind,
             alpha=baseline.alpha,
-            segments=baseline.describe_segments(),
+            segments=baseline.segments,
         )
 
     def export_baseline(self) -> bytes:
-        """As JSON. It holds statistics and keyed hashes, and nothing of any one request."""
+        """As JSON. It holds statistics, and nothing of any one request."""
         baseline = self._requests.state.baseline
         if baseline is None:
             status = self.status()
@@ -183,23 +176,11 @@ class Detector:
                 f" {self._requests.state.learned} of {self._settings.baseline_requests}"
                 + ("" if status.baseline == "learning" else ", and counters cannot be exported")
             )
-        body = msgspec.Raw(msgspec.json.encode(baseline))
-        return msgspec.json.encode(_Export(BASELINE_FORMAT, self.deployment, body))
+        return write_export(self.deployment, baseline)
 
     def import_baseline(self, data: bytes, now: float, by: str | None = None) -> Sequence[Finding]:
         """Pin an exported baseline in place of this one. Returns the findings that resolve."""
-        try:
-            export = msgspec.json.decode(as_utf8(data), type=_Export)
-            if export.specwatch_baseline != BASELINE_FORMAT:
-                raise BadInput(
-                    f"the baseline has format {export.specwatch_baseline}, and this release reads"
-                    f" {BASELINE_FORMAT}; import it with the release that exported it"
-                )
-            baseline = msgspec.json.decode(export.baseline, type=Baseline)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise BadInput(
-                f"this is not what `specwatch baseline export` writes: {error}"
-            ) from None
+        baseline = read_export(data)
         baseline.pinned = True
         return self._start_over(baseline, now, by)
 
@@ -249,7 +230,7 @@ class Detector:
 
     def _load_v1(self, whole: SnapshotV1, stored: Sequence[Finding]) -> None:
         for detector, state in zip(self._detectors(), whole.detectors, strict=True):
-            getattr(detector, "restore_v1", detector.restore)(state)
+            detector.restore_v1(state)
         self._findings, self._has_counters = whole.open_findings(stored), whole.has_counters
         for incident in self._findings.incidents:
             self.roster.enrol(incident.showing)

@@ -4,11 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import ceil, sqrt
 
+import numpy as np
 from msgspec.structs import replace
 
+from specwatch.acceptance import length_at
 from specwatch.drift.baseline import Baseline
+from specwatch.drift.dependence import weights
+from specwatch.drift.margin import baseline_error
+from specwatch.drift.scoring import Scored
 from specwatch.drift.signal import Signal
-from specwatch.drift.watch import Observation, systematic_error
 from specwatch.finding import (
     Estimate,
     IdentityChange,
@@ -21,26 +25,20 @@ from specwatch.strata import Z_95, length_change_ratio
 _MOST_SEGMENTS = 8
 _TIMELINE_POINTS = 12
 _LEAST_POSITION_STEPS = 20
+_UNEVEN_P = 0.001
 
 
 def with_evidence(
-    signal: Signal,
-    before: Sequence[Observation],
-    run: Sequence[Observation],
-    baseline: Baseline,
+    signal: Signal, before: Sequence[Scored], run: Sequence[Scored], baseline: Baseline
 ) -> Signal:
     """`before` and `run` are the affected requests on either side of the change."""
-    if not run:
-        return signal
     expected, observed = _means(run)
-    change = _like_for_like(run, observed - expected)
-    k = round(sum(seen.k for seen in run) / len(run))
+    change, k = _like_for_like(run, observed - expected), _usual_k(run)
     ratio = length_change_ratio(expected, change, k)
     new_k = (IdentityChange("k", str(baseline.k), str(k)),) if k != baseline.k else ()
     return replace(
         signal,
         identity_changes=signal.identity_changes + new_k,
-        requests=len(run),
         expected_alpha=expected,
         observed_alpha=observed,
         like_for_like=change,
@@ -53,88 +51,102 @@ def with_evidence(
     )
 
 
-def affected_replicas(run: Sequence[Observation], direction: int) -> set[str] | None:
+def length_change(run: Sequence[Scored]) -> float:
+    """The like-for-like change of acceptance length: -0.2 is a fifth less."""
+    (expected, observed), k = _means(run), _usual_k(run)
+    return length_at(observed, k) / length_at(expected, k) - 1
+
+
+def affected_replicas(run: Sequence[Scored], direction: int) -> set[str] | None:
     """Those that carry a shift. None if the replicas differ no more than chance would have it."""
+    from scipy.special import chdtri
+
     scores = defaultdict(list)
-    for seen in run:
-        scores[seen.replica].append(direction * seen.score)
-    freedom = len(scores) - 1
+    for row in run:
+        scores[row.sample.replica].append(direction * row.score)
     total = sum(map(sum, scores.values()))
     squares = sum(sum(own) ** 2 / len(own) for own in scores.values())
-    # Scores have a variance of about 1, so this is a chi-square test at about 0.001.
-    if total <= 0 or squares - total**2 / len(run) < freedom + 3 * sqrt(2 * freedom) + 6:
+    # Scores have a variance of about 1, so this is a chi-square test of equal means.
+    if total <= 0 or not squares - total**2 / len(run) > chdtri(len(scores) - 1, _UNEVEN_P):
         return None
     # If each replica is either healthy or off by d, this estimates d.
     size = (squares - len(scores)) / total
     return {
         replica
         for replica, own in scores.items()
-        if sum(own) / len(own) > max(size / 2, 2 / sqrt(len(own)))
+        if sum(own) / len(own) > max(size / 2, Z_95 / sqrt(len(own)))
     } or None
 
 
-def _means(run: Sequence[Observation]) -> tuple[float, float]:
-    return sum(s.expected for s in run) / len(run), sum(s.alpha for s in run) / len(run)
+def _means(run: Sequence[Scored]) -> tuple[float, float]:
+    return sum([r.expected for r in run]) / len(run), sum([r.alpha for r in run]) / len(run)
 
 
-def _like_for_like(run: Sequence[Observation], change: float) -> Estimate:
+def _usual_k(run: Sequence[Scored]) -> int:
+    return round(sum([row.sample.k for row in run]) / len(run))
+
+
+def _like_for_like(run: Sequence[Scored], change: float) -> Estimate:
     """The interval covers chance among these requests, and the baseline's own error."""
-    usual = sum(seen.deviation**2 for seen in run) / len(run)
-    scatter = sum((seen.alpha - seen.expected - change) ** 2 for seen in run)
-    variance = (scatter + usual) / len(run) ** 2 + usual * systematic_error(run) ** 2
-    return Estimate(change, change - Z_95 * sqrt(variance), change + Z_95 * sqrt(variance))
+    worth = weights([row.sample for row in run])
+    usual = float(np.mean(np.square([row.deviation for row in run])))
+    scatter = float(np.var([row.alpha - row.expected for row in run])) + usual / len(run)
+    reach = Z_95 * sqrt(scatter / worth.sum() + usual * baseline_error(run, worth) ** 2)
+    return Estimate(change, change - reach, change + reach)
 
 
-def _tokens_lost_per_s(run: Sequence[Observation], length_change: float) -> float | None:
+def _tokens_lost_per_s(run: Sequence[Scored], change: float) -> float | None:
     """What the same verify steps would have put out besides, at the baseline's acceptance."""
-    elapsed_s = max(seen.ts for seen in run) - min(seen.ts for seen in run)
-    if elapsed_s < 1e-3 or length_change >= 0:
+    times = [row.sample.ts for row in run]
+    elapsed_s = max(times) - min(times)
+    if elapsed_s < 1e-3 or change >= 0:
         return None
-    tokens = sum(seen.steps + sum(seen.passed) for seen in run[1:])
-    return tokens / elapsed_s * -length_change / (1 + length_change)
+    tokens = sum([row.sample.steps * row.sample.length for row in run[1:]])
+    return tokens / elapsed_s * -change / (1 + change)
 
 
-def _segments(run: Sequence[Observation], *, fell: bool) -> tuple[SegmentEvidence, ...]:
+def _segments(run: Sequence[Scored], *, fell: bool) -> tuple[SegmentEvidence, ...]:
     """Those that add most to the change come first."""
     members = defaultdict(list)
-    for seen in run:
-        members[seen.segment].append(seen)
+    for row in run:
+        members[row.segment._replace(kind=None) if row.segment.workload else row.segment].append(
+            row
+        )
     segments = []
-    for name, own in members.items():
+    for segment, own in members.items():
         expected, observed = _means(own)
         segments.append(
             SegmentEvidence(
-                segment=name, requests=len(own), expected_alpha=expected, observed_alpha=observed
+                segment=str(segment),
+                requests=len(own),
+                expected_alpha=expected,
+                observed_alpha=observed,
             )
         )
     segments.sort(key=lambda s: s.requests * (s.expected_alpha - s.observed_alpha), reverse=fell)
     return tuple(segments[:_MOST_SEGMENTS])
 
 
-def _positions(run: Sequence[Observation], baseline: Baseline) -> tuple[PositionEvidence, ...]:
+def _positions(run: Sequence[Scored], baseline: Baseline) -> tuple[PositionEvidence, ...]:
     positions = []
-    for position in range(max(len(seen.passed) for seen in run)):
-        rates = {name: baseline.position_rate(name, position) for name in {s.segment for s in run}}
-        reached, passed, expected = 0, 0, 0.0
-        for seen in run:
-            if position < len(seen.passed) and (rate := rates[seen.segment]) is not None:
-                reached += seen.reached[position]
-                passed += seen.passed[position]
-                expected += seen.reached[position] * rate
-        if reached >= _LEAST_POSITION_STEPS:
-            positions.append(
-                PositionEvidence(
-                    position=position,
-                    expected_rate=expected / reached,
-                    observed_rate=passed / reached,
-                )
+    for position, depth in enumerate((baseline.with_features or baseline.plain).depths):
+        own = [row for row in run if position < len(row.sample.passed)]
+        reached = np.array([row.sample.reached[position] for row in own])
+        if depth.rate is None or reached.sum() < _LEAST_POSITION_STEPS:
+            break
+        intercept, slope = depth.rate
+        expected = intercept + slope * np.average([row.expected for row in own], weights=reached)
+        positions.append(
+            PositionEvidence(
+                position=position,
+                expected_rate=min(1.0, max(0.0, float(expected))),
+                observed_rate=sum([r.sample.passed[position] for r in own]) / int(reached.sum()),
             )
+        )
     return tuple(positions)
 
 
-def _timeline(
-    before: Sequence[Observation], run: Sequence[Observation]
-) -> tuple[TimelinePoint, ...]:
+def _timeline(before: Sequence[Scored], run: Sequence[Scored]) -> tuple[TimelinePoint, ...]:
     points = []
     for part in (before, run):
         size = max(10, ceil(len(part) / _TIMELINE_POINTS))
@@ -143,7 +155,7 @@ def _timeline(
             expected, observed = _means(block)
             points.append(
                 TimelinePoint(
-                    ts=block[0].ts,
+                    ts=block[0].sample.ts,
                     requests=len(block),
                     expected_alpha=expected,
                     observed_alpha=observed,

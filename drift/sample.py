@@ -1,67 +1,49 @@
 """A record, reduced to what the statistics need."""
 
 from collections import Counter
-from functools import lru_cache
-from math import log2
-from typing import NamedTuple
 from zlib import crc32
 
 import msgspec
 
 from specwatch.acceptance import Totals
+from specwatch.drift.version import Version, version_of
 from specwatch.features import Features
-from specwatch.finding import IdentityChange
 from specwatch.record import Record
-from specwatch.strata import conditions, request_alpha
+from specwatch.segment import Segment, segment_of
+from specwatch.strata import request_alpha
 
 MAX_DEPTH = 16
 UNNAMED_REPLICA = "default"
 _TELLING_STEPS = 6
+"""Different prompts seldom have the same length and this many equal steps."""
 _Counts = tuple[int, ...]
-
-
-class Version(NamedTuple):
-    """What serves a request. k is no part of it, because alpha is compared at equal depth."""
-
-    target: str | None
-    draft: str | None
-    method: str | None
-    engine_version: str | None
-
-    def changes_from(self, old: "Version") -> tuple[IdentityChange, ...]:
-        """What is unknown on either side is no change."""
-        return tuple(
-            IdentityChange(field, before, after)
-            for field, before, after in zip(self._fields, old, self, strict=True)
-            if before != after and before is not None and after is not None
-        )
-
-
-_version = lru_cache(maxsize=256)(Version)
 
 
 class Sample(msgspec.Struct, array_like=True, gc=False):
     ts: float
     replica: str
     version: Version
-    workload: str | None
+    segment: Segment
     features: Features | None
-    conditions: str
+    request_id: str | None
     client: str | None
+    prefix: str | None
+    conversation: str | None
     prompt: int | None
     """Equal for requests that repeat one another."""
+    prompt_tokens: int | None
+    output_tokens: int | None
+    repetition: float | None
+    finish_reason: str | None
     alpha: float
+    length: float
+    """The acceptance length."""
     steps: int
     k: int
-    """Tokens drafted in a usual step."""
+    """Tokens verified in a usual step."""
     reached: _Counts
     """Steps that tried each draft position; empty where only totals are known."""
     passed: _Counts
-    ease: float
-    """In doublings, how long the output and how short the context is. Both raise acceptance."""
-    long_context: bool
-    loops: bool
-    """Nearly all was accepted, of an output that repeats itself and did not stop."""
 
     def alpha_at(self, depth: int) -> float:
         """The alpha that this request would have had with `depth` tokens a step."""
@@ -77,12 +59,13 @@ def sample_of(record: Record) -> Sample | None:
             steps = bytes(record.accepted)
         except ValueError:  # a step of 256 tokens
             steps = bytes(min(tokens, MAX_DEPTH) for tokens in record.accepted)
-        k, reached, passed = _count_positions(steps, record.drafted, record.k or 0)
+        k, reached, passed = _count_positions(steps, record.offered, record.k or 0)
         if not k:
             return None
-        alpha, count = sum(passed) / sum(reached), len(steps)
+        accepted, count = sum(passed), reached[0]
+        alpha = accepted / sum(reached)
     elif record.totals is not None and (estimate := request_alpha(record)) is not None:
-        steps, alpha = b"", estimate
+        steps, alpha, accepted = b"", estimate, record.totals.accepted
         count, k, reached, passed = _read_totals(record.totals, record)
     else:
         return None
@@ -95,24 +78,27 @@ def sample_of(record: Record) -> Sample | None:
         prompt = crc32(steps, record.prompt_tokens or 0)
     else:
         prompt = None
-    context = record.prompt_tokens or 0
     return Sample(
         record.ts,
         record.replica or UNNAMED_REPLICA,
-        _version(record.target, record.draft, record.method, record.engine_version),
-        record.workload,
+        version_of(record),
+        segment_of(record),
         features,
-        conditions(record),
+        record.request_id,
         record.client,
+        features.prefix_hash if features else None,
+        features.conversation_hash if features else None,
         prompt,
+        record.prompt_tokens,
+        record.output_tokens,
+        record.repetition,
+        record.finish_reason,
         alpha,
+        1 + accepted / count,
         count,
         k,
         reached,
         passed,
-        log2((record.output_tokens or 1) / (context if context > 512 else 512)),
-        context > 4096,
-        alpha > 0.95 and (record.repetition or 0) > 0.85 and record.finish_reason != "stop",
     )
 
 
@@ -143,11 +129,11 @@ def _count_uneven_positions(steps: bytes, drafted: list[int]) -> tuple[int, _Cou
 
 def _read_totals(totals: Totals, record: Record) -> tuple[int, int, _Counts, _Counts]:
     steps = totals.steps or (record.output_tokens or 0) - totals.accepted
-    if not 0 < steps <= totals.drafted:
-        steps = max(1, totals.drafted // (record.k or 1))
-    k = min(256, round(totals.drafted / steps))
+    if not 0 < steps <= totals.offered:
+        steps = max(1, totals.offered // (record.k or 1))
+    k = min(256, round(totals.offered / steps))
     passed = tuple(totals.position_accepted or ())[:MAX_DEPTH]
     reached = (steps, *passed[:-1])
-    if totals.drafted != k * steps or not passed or any(map(int.__gt__, passed, reached)):
+    if totals.offered != k * steps or not passed or any(map(int.__gt__, passed, reached)):
         return steps, k, (), ()
     return steps, k, reached, passed

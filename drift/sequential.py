@@ -1,61 +1,74 @@
-"""A Shiryaev-Roberts e-detector: evidence that the mean of a bounded series has turned positive.
+"""Sequential tests on bounded scores: a cheap trigger, the evidence behind it, and a recovery.
 
-It bets on each value at four stakes, and starts a fresh bet at every step. While the values have
-a mean of at most zero, given those before, the chance that its wealth reaches A within N steps is
-at most N/A, whatever their distribution. The method is that of Shin, Ramdas and Rinaldo (2024).
+The evidence is a Shiryaev-Roberts e-detector (Shin, Ramdas and Rinaldo, 2024). It bets on each
+value at a few stakes, and starts a fresh bet at every step. While the values have a mean of at
+most zero, given those before, the chance that it reaches A within N steps is at most N / A,
+whatever their distribution.
 
->>> detector = EDetector()
->>> max(detector.bet(value) for value in [1, -1.2] * 500) < 1000
-True
->>> next(n for n in range(1, 100) if detector.bet(1.5) > 1e6)
-25
+>>> values = np.array([1, -1.2] * 500 + [1.5] * 30)
+>>> log_evidence, start = change_evidence(values, np.ones(len(values)))
+>>> round(log_evidence), start
+(17, 1000)
 """
 
-from collections.abc import Sequence
+from math import log
 
 import msgspec
+import numpy as np
 
-LARGEST_LOSS = 1.95
-"""Lower values count as minus this, so that no bet can lose all."""
+from specwatch.drift.dependence import Floats
+from specwatch.drift.scoring import CLIP, Scored
 
-
-class EDetector(msgspec.Struct, array_like=True, gc=False):
-    # Four fields, not a list, because this runs several times for each request.
-    tiny: float = 0.0
-    small: float = 0.0
-    medium: float = 0.0
-    large: float = 0.0
-
-    @classmethod
-    def starting_at(cls, wealth: float) -> "EDetector":
-        """With a head start of p times A, it is also a one-off test at level p."""
-        return cls(wealth, wealth, wealth, wealth)
-
-    @property
-    def wealth(self) -> float:
-        return (self.tiny + self.small + self.medium + self.large) / 4
-
-    def bet(self, value: float) -> float:
-        """Returns the wealth."""
-        if value < -LARGEST_LOSS:
-            value = -LARGEST_LOSS
-        self.tiny = tiny = (self.tiny + 1) * (1 + 0.1 * value)
-        self.small = small = (self.small + 1) * (1 + 0.2 * value)
-        self.medium = medium = (self.medium + 1) * (1 + 0.33 * value)
-        self.large = large = (self.large + 1) * (1 + 0.5 * value)
-        return (tiny + small + medium + large) / 4
-
-    def limit(self, wealth: float) -> None:
-        """Forget evidence beyond `wealth`, so that it can fade again."""
-        self.tiny, self.small = min(self.tiny, wealth), min(self.small, wealth)
-        self.medium, self.large = min(self.medium, wealth), min(self.large, wealth)
+STAKES = (0.15, 0.3, 0.5)
+"""The best stake is about the mean of the scores. The largest is the most that cannot lose all."""
+LONGEST_RUN = 1500
+_LOOK_GROWTH = 0.04
+"""A run is looked at each time it has grown by this share, which bounds the delay that adds."""
 
 
-def change_point(values: Sequence[float]) -> int:
-    """Where a mean of zero most likely turned positive: the index of the first value after it."""
-    best, best_start, total = 0.0, 0, 0.0
-    for count, value in enumerate(reversed(values), 1):
-        total += value
-        if total > 0 and total * total / count >= best:
-            best, best_start = total * total / count, len(values) - count
-    return best_start
+def change_evidence(
+    values: Floats, worth: Floats, stakes: tuple[float, ...] = STAKES
+) -> tuple[float, int]:
+    """The log of the evidence that the mean turned positive somewhere, and the likeliest index."""
+    by_start = np.logaddexp.reduce(_gains(values, worth, stakes)[:, ::-1].cumsum(axis=1)[:, ::-1])
+    return float(np.logaddexp.reduce(by_start)) - log(len(stakes)), int(by_start.argmax())
+
+
+def step_evidence(values: Floats, worth: Floats) -> float:
+    """The same for a change at the first value. By Ville's inequality it may be read any time."""
+    return float(np.logaddexp.reduce(_gains(values, worth, STAKES).sum(axis=1))) - log(len(STAKES))
+
+
+def _gains(values: Floats, worth: Floats, stakes: tuple[float, ...]) -> Floats:
+    """A bet to the power of its worth stays fair under dependence, by Hölder's inequality."""
+    return np.asarray(worth * np.log1p(np.outer(stakes, np.maximum(values, 0.05 - CLIP))))
+
+
+class Run(msgspec.Struct, array_like=True):
+    """The requests since a CUSUM (Page, 1954) last stood at 0. It only says when to look."""
+
+    level: float = 0.0
+    rows: list[Scored] = []
+    until_look: int = 0
+
+    def add(self, row: Scored, value: float, trigger: float) -> bool:
+        """True if the run is worth a look."""
+        level = self.level + value
+        if level <= 0:
+            if self.rows:
+                self.clear()
+            return False
+        self.level = level
+        self.rows.append(row)
+        if len(self.rows) > LONGEST_RUN * 1.1:
+            # A level that a long run has piled up would take as long to drain.
+            self.level *= LONGEST_RUN / len(self.rows)
+            del self.rows[:-LONGEST_RUN]
+        self.until_look -= 1
+        if level < trigger or self.until_look > 0:
+            return False
+        self.until_look = int(_LOOK_GROWTH * len(self.rows))
+        return True
+
+    def clear(self) -> None:
+        self.level, self.rows, self.until_look = 0.0, [], 0

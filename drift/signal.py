@@ -79,3 +79,6 @@ class Source(Protocol):
 
     def restore(self, snapshot: bytes) -> None:
         """Raise `msgspec.DecodeError` for bytes that are no snapshot."""
+
+    def restore_v1(self, snapshot: bytes) -> None:
+        """The same, for its part of a snapshot in format 1."""

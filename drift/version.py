@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from specwatch.finding import IdentityChange
-from specwatch.methods import counted_method, same_version
+from specwatch.methods import counted_method, fuller_name, same_version
 from specwatch.record import Record
 
 
@@ -22,6 +22,12 @@ class Version(NamedTuple):
             IdentityChange(field, before, after)
             for field, before, after in zip(self._fields, old, self, strict=True)
             if before is not None and after is not None and not same_version(before, after)
+        )
+
+    def completed_by(self, same: "Version") -> "Version":
+        """With the configuration that a newer source adds to the same names."""
+        return Version(
+            *(old and fuller_name(old, new) for old, new in zip(self, same, strict=True))
         )
 
 

@@ -143,7 +143,7 @@ def token_features(
         ranges[_RANGE_OF_BITS[token.bit_length()]] += 1
         buckets[token % _TOKEN_BUCKETS] += 1
     size = sum(ranges) or 1
-    has_prefix = prompt_tokens > _PREFIX_TOKENS
+    has_prefix, start = prompt_tokens > _PREFIX_TOKENS, head[: len(opening)]
     return Features(
         kind=TOKEN_KIND,
         vector=(
@@ -152,7 +152,7 @@ def token_features(
         ),
         prompt_hash=keyed_hash(_encode((prompt_tokens, head, tail)), key),
         prefix_hash=keyed_hash(_encode(head[:_PREFIX_TOKENS]), key) if has_prefix else None,
-        conversation_hash=keyed_hash(_encode((head, opening)), key) if opening else None,
+        conversation_hash=keyed_hash(_encode((start, opening)), key) if opening else None,
         output=_magnitudes(output[-_OUTPUT_TOKENS:]) if len(output) >= _LEAST_TOKENS else (),
     )
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from specwatch.acceptance import Totals, by_position, totals_of_steps
-from specwatch.features import Features
+from specwatch.features import Features, repetition, text_features, token_id_features
 
 FORMAT_VERSION = 1
 MAX_NAME_CHARS = 256
@@ -17,6 +17,7 @@ MAX_TS = 1e11  # year 5138; anything larger is in milliseconds or finer
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_CHARS)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
 StepTokens = Annotated[int, msgspec.Meta(ge=0, le=MAX_K)]
+TokenId = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Outcome = Literal["ok", "aborted", "client_error", "server_error"]
 
@@ -123,9 +124,27 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class RecordWithPrompt(Record, kw_only=True, omit_defaults=True):
-    """What `replay` reads. The prompt is text or a list of chat messages, and is never kept."""
+    """What `replay` reads. Prompts and token ids are reduced to features, and never kept."""
 
     prompt: str | list[Any] | None = None
+    """Text, or a list of chat messages."""
+    prompt_token_ids: list[TokenId] | None = None
+    output_token_ids: list[TokenId] | None = None
+
+    def reduce(self, hash_key: bytes) -> None:
+        """Token ids give just what the tap makes of them. What the record says itself stays."""
+        output = self.output_token_ids or []
+        if self.features is None and self.prompt_token_ids:
+            self.features = token_id_features(self.prompt_token_ids, output, hash_key)
+        elif self.features is None and self.prompt is not None:
+            self.features = text_features(self.prompt, hash_key)
+        if self.prompt_tokens is None and self.prompt_token_ids:
+            self.prompt_tokens = len(self.prompt_token_ids)
+        if self.output_tokens is None and output:
+            self.output_tokens = len(output)
+        if self.repetition is None and output:
+            self.repetition = repetition(output)
+        self.prompt = self.prompt_token_ids = self.output_token_ids = None
 
 
 def fit_name(name: str) -> str:

@@ -43,8 +43,8 @@ def segment_of(record: Record, kind: str | None = None) -> Segment:
         record.workload or None,
         kind,
         record.temperature,
-        None if output is None else (output - 1).bit_length(),
-        None if context is None else (context - 1).bit_length(),
+        None if output is None else max(0, output - 1).bit_length(),
+        None if context is None else max(0, context - 1).bit_length(),
         record.structured,
         record.adapter or None,
     )

@@ -20,9 +20,9 @@ from specwatch.acceptance import length_at
 from specwatch.features import TEXT_FIELDS, TEXT_KIND, Features
 from specwatch.finding import Estimate
 from specwatch.record import Record
+from specwatch.segment import Segment, segment_of
 
 Z_95 = 1.96
-UNLABELLED = "unlabelled"
 _SHRINKAGE_REQUESTS = 10
 _MIN_DEGREES_OF_FREEDOM = 8
 
@@ -89,8 +89,8 @@ def request_alpha(record: Record) -> float | None:
 
 
 def stratum(record: Record) -> str:
-    """A readable and lasting name, such as `code, T 0.7, out 65-128, in 0-512`."""
-    return f"{record.workload or look(record.features) or UNLABELLED}, {conditions(record)}"
+    """The name of the request's segment, such as `code, T 0.7, out 65-128, in 0-512`."""
+    return _name(segment_of(record, None if record.workload else look(record.features)))
 
 
 def look(features: Features | None) -> str | None:
@@ -105,18 +105,6 @@ def look(features: Features | None) -> str | None:
     if level["brackets"] + level["symbols"] >= 3 and level["lines"]:
         return "~code"
     return "~numbers" if level["digits"] >= 2 else "~prose"
-
-
-def conditions(record: Record) -> str:
-    """The part of a stratum that does not depend on what the prompt is about."""
-    output, prompt = record.output_tokens, record.prompt_tokens
-    return _name_conditions(
-        record.temperature,
-        None if output is None else max(0, output - 1).bit_length(),
-        None if prompt is None else max(0, prompt - 1).bit_length(),
-        record.structured,
-        record.adapter,
-    )
 
 
 def compare(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Comparison | None:
@@ -169,30 +157,8 @@ def _variance_of_mean(sums: Sums, pooled: float) -> float:
 
 
 @lru_cache(maxsize=4096)
-def _name_conditions(
-    temperature: float | None,
-    output_bits: int | None,
-    prompt_bits: int | None,
-    structured: bool,
-    adapter: str | None,
-) -> str:
-    parts = ["T default" if temperature is None else f"T {abs(min(temperature, 2)):.1f}"]
-    if output_bits is not None:
-        parts.append(f"out {_band(output_bits, 3, 11)}")
-    if prompt_bits is not None:
-        parts.append(f"in {_band(prompt_bits, 9, 18)}")
-    if structured:
-        parts.append("structured")
-    if adapter:
-        parts.append(f"adapter {adapter}")
-    return ", ".join(parts)
-
-
-def _band(bits: int, lowest: int, highest: int) -> str:
-    """Bands end at powers of two, where limits usually lie. The outer two are open."""
-    if bits <= lowest:
-        return f"0-{2**lowest}"
-    return f"{2 ** (highest - 1) + 1}+" if bits >= highest else f"{2 ** (bits - 1) + 1}-{2**bits}"
+def _name(segment: Segment) -> str:
+    return str(segment)
 
 
 def _alpha_at_rate(rate: float, k: float) -> float:

@@ -67,6 +67,8 @@ class Finished(msgspec.Struct, kw_only=True, omit_defaults=True):
     prompt_head: list[int] = []
     prompt_tail: list[int] = []
     """The last prompt tokens; in a short prompt they overlap the head."""
+    prompt_opening: list[int] = []
+    """The last tokens of a conversation's first turn."""
     output_tail: list[int] = []
 
 

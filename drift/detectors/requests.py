@@ -1,49 +1,31 @@
-"""The main witness: it compares each request with those like it in the baseline."""
+"""The main detector: it holds each request against what the baseline expects of its like."""
 
 from collections.abc import Sequence
-from functools import partial
-from math import log2
+from copy import copy
 
 import msgspec
 
-from specwatch.drift.admission import Admission
-from specwatch.drift.baseline import Baseline, make_baseline
-from specwatch.drift.cohort import Cohort
-from specwatch.drift.faults import deadness, degeneracy
-from specwatch.drift.nursery import Nursery
-from specwatch.drift.sample import Sample, Version, sample_of
-from specwatch.drift.segment import Expectation
+from specwatch.drift.baseline import Baseline
+from specwatch.drift.calibration import MONTH_S
+from specwatch.drift.cohort import Cohort, Stream, Trial
+from specwatch.drift.dead import DEAD_LENGTH, is_dead
+from specwatch.drift.dependence import check_conversation
+from specwatch.drift.detectors import falls, faults
+from specwatch.drift.detectors.mix import LEAST_MEMORY
+from specwatch.drift.fitting import make_baseline
+from specwatch.drift.sample import Sample, sample_of
+from specwatch.drift.scoring import Scored, Scorer, unscored
 from specwatch.drift.signal import Signal
-from specwatch.drift.traffic import LEAST_MEMORY, Traffic
-from specwatch.drift.watch import Observation, Rules, Watch
+from specwatch.drift.state import State
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 
-REPLAY_THRESHOLD = 2e6
-"""A million for each of the two streams that a request feeds: its version's and its replica's."""
-MAX_VERSIONS = 64
-MAX_REPLICAS = 1024
-_OTHER_VERSIONS = Version(None, None, None, None)
-_MONTH_S = 30 * 86400
-_REVIEW_EVERY = 100
-_SWEEP_EVERY = 1000
-_LARGE_BASELINE = 6000
-_GONE_AFTER_S, _GONE_AFTER_REQUESTS = 60, 2000
-
-
-class State(msgspec.Struct):
-    reference: list[Sample] = []
-    learned: int = 0
-    """Requests towards the first baseline, with verify steps or without."""
-    baseline: Baseline | None = None
-    requests: int = 0
-    cohorts: dict[Version, Cohort] = {}
-    admission: Admission = msgspec.field(default_factory=Admission)
-    traffic: Traffic = msgspec.field(default_factory=Traffic)
-    nursery: Nursery = msgspec.field(default_factory=Nursery)
-    swept_at: float | None = None
-    spacing_s: float | None = None
-    """The mean time from one request to the next."""
+_PROVEN_AFTER = 3000
+"""Healthy requests, after which a new version is no longer blamed for a fall."""
+_PACE_EVERY, _REVIEW_EVERY = 10, 100
+_MEMORY_S = 10
+"""Collectors ship in batches, so the mix of traffic is taken over several."""
+_DROWNED_SHARE = 0.05
 
 
 class RequestDetector:
@@ -51,9 +33,8 @@ class RequestDetector:
         self, settings: DriftSettings, *, live: bool, baseline: Baseline | None = None
     ) -> None:
         self._settings, self._live = settings, live
-        self.state = State(baseline=baseline)
         self.expected_alpha: float | None = None
-        self._set_rules()
+        self._take(State(baseline=baseline))
 
     def update(self, record: Record) -> bool:
         state = self.state
@@ -61,225 +42,170 @@ class RequestDetector:
         sample = sample_of(record)
         if sample is None:
             if state.baseline is None and record.accepted is not None:
-                state.learned = min(state.learned + 1, 2 * len(state.reference))
+                state.learned = min(state.learned + 1, 2 * len(state.learning.kept))
             return False
+        if state.requests % _PACE_EVERY == 0:
+            state.context.count(sample.ts, _PACE_EVERY)
         state.requests += 1
-        cohort = self._hear(sample)
-        if state.baseline is None:
-            changed = self._learn(sample, cohort)
-        else:
-            changed = self._judge(sample, cohort, state.baseline)
+        check_conversation(sample, state.conversations)
+        cohort, own = state.fleet.hear(sample, state.requests)
+        changed, state.fleet.lost_alarm = state.fleet.lost_alarm, False
+        if self._scorer is None:
+            return changed | self._learn_at_first(sample, cohort, own)
+        if cohort.requests == 1:
+            changed |= self._compare(cohort, self._scorer.baseline, sample.ts)
+        changed |= self._judge(sample, cohort, own, self._scorer)
         if state.requests % _REVIEW_EVERY == 0:
-            changed |= self._review(sample.ts)
+            changed |= self._review(sample.ts, self._scorer.baseline)
         return changed
 
     def forget(self, replica: str) -> bool:
-        return False
+        return self.state.fleet.forget(replica) | self.state.context.misfits.forget(replica)
 
     def signals(self) -> Sequence[Signal]:
-        state = self.state
-        told = [t for cohort in state.cohorts.values() for t in cohort.signals(state.baseline)]
-        if state.baseline is not None:
-            serving = {
-                name
-                for cohort in state.cohorts.values()
-                for name, watch in cohort.replicas.items()
-                if not watch.is_overdue(state.requests)
-            }
-            told += state.traffic.signals(state.baseline, tuple(sorted(serving)), calm=not told)
-        return told
+        state, cohorts = self.state, self.state.fleet.cohorts.values()
+        signals = [signal for cohort in cohorts for signal in cohort.signals(state.baseline)]
+        if state.baseline is not None and state.fleet.serving:
+            signals += state.context.misfits.signals(state.baseline)
+            serving = tuple(sorted(state.fleet.serving))
+            signals += state.mix.signals(state.baseline, serving, calm=not signals)
+        return signals
 
     def unscored_ratio(self) -> float | None:
-        """Repeats that are left out hide nothing, unless next to nothing else is left."""
-        traffic, admission = self.state.traffic, self.state.admission
-        if admission.is_drowned:
-            return 1 - admission.admitted_share
-        return traffic.unscored if traffic.requests else None
+        """Repeats count as one request, which hides nothing unless next to nothing else is left."""
+        mix, latest = self.state.mix, self.state.context.recent[-LEAST_MEMORY:]
+        distinct = len({row.sample.prompt or row.number for row in latest})
+        if distinct < _DROWNED_SHARE * len(latest):
+            return 1 - distinct / len(latest)
+        return mix.unscored if mix.requests else None
 
     def snapshot(self) -> bytes:
         return msgspec.msgpack.encode(self.state)
 
     def restore(self, snapshot: bytes) -> None:
-        self.state = msgspec.msgpack.decode(snapshot, type=State)
-        self._set_rules()
+        self._take(msgspec.msgpack.decode(snapshot, type=State))
 
-    def _hear(self, sample: Sample) -> Cohort:
-        state = self.state
-        cohort = state.cohorts.get(sample.version) or self._new_cohort(sample.version)
-        cohort.whole.hear(state.requests, sample.ts)
-        replica = cohort.replicas.get(sample.replica)
-        if replica is None and self._watched_replicas() < MAX_REPLICAS:
-            replica = cohort.replicas[sample.replica] = Watch(gap=len(cohort.replicas) + 1)
-        if replica is not None:
-            replica.hear(state.requests, sample.ts)
-        return cohort
+    def restore_v1(self, snapshot: bytes) -> None:
+        from specwatch.drift.migrations.requests_v1 import read_state
 
-    def _new_cohort(self, version: Version) -> Cohort:
-        state = self.state
-        if len(state.cohorts) >= MAX_VERSIONS:
-            version = _OTHER_VERSIONS
-        if version not in state.cohorts:
-            state.cohorts[version] = Cohort(version)
-            if state.baseline is not None:
-                state.cohorts[version].compare_with(state.baseline, self._rules.threshold)
-        return state.cohorts[version]
+        self._take(read_state(snapshot))
 
-    def _watched_replicas(self) -> int:
-        return sum(len(cohort.replicas) for cohort in self.state.cohorts.values())
+    def _take(self, state: State) -> None:
+        settings, self.state = self._settings, state
+        state.context.configure(settings.false_pages_per_month, settings.min_length_change)
+        self._scorer = state.baseline and Scorer(state.baseline)
 
-    def _learn(self, sample: Sample, cohort: Cohort) -> bool:
-        state = self.state
-        changed = cohort.note_fault("dead", deadness(sample), sample)
-        replica = cohort.replicas.get(sample.replica, cohort.whole)
-        if replica.has("dead") or cohort.whole.has("dead"):
+    def _learn_at_first(self, sample: Sample, cohort: Cohort, own: Stream) -> bool:
+        """Everything is learned but a dead draft."""
+        state, learning = self.state, self.state.learning
+        changed = faults.watch(cohort, own, unscored(sample, state.requests), None, state.context)
+        if alarm := own.alarms.get("dead") or cohort.whole.alarms.get("dead"):
             if changed:
-                kept = [earlier for earlier in state.reference if deadness(earlier) <= 0]
-                state.learned -= len(state.reference) - len(kept)
-                state.reference = kept
+                self._unlearn(alarm.change_at, alarm.replicas)
             return changed
-        state.reference.append(sample)
+        learning.kept.append(sample)
         state.learned += 1
-        if state.learned >= self._settings.baseline_requests:
-            self._pin(sample.ts)
+        # A draft that may be dead just now has to show what it is first.
+        undecided = any("dead" in stream.runs for stream in (own, cohort.whole))
+        overdue = state.learned >= 1.25 * self._settings.baseline_requests + _REVIEW_EVERY
+        if state.learned >= self._settings.baseline_requests and (overdue or not undecided):
+            changed |= self._make_first_baseline(sample.ts)
         return changed
 
-    def _pin(self, now: float) -> None:
-        state = self.state
-        state.baseline = make_baseline(state.reference, now, pinned=not self._live)
-        state.nursery.remember(state.reference)
-        state.reference = []
-        self._set_rules()
-        for cohort in state.cohorts.values():
-            cohort.compare_with(state.baseline, self._rules.threshold)
+    def _unlearn(self, since: float, replicas: set[str]) -> None:
+        learning = self.state.learning
+        kept = [s for s in learning.kept if s.ts < since or s.replica not in replicas]
+        self.state.learned = max(0, self.state.learned - len(learning.kept) + len(kept))
+        learning.kept = kept
 
-    def _judge(self, sample: Sample, cohort: Cohort, baseline: Baseline) -> bool:
-        state = self.state
-        baseline.simplify(sample)
-        foreign = baseline.is_foreign(sample)
-        segment = None if foreign or cohort.new_method else baseline.segment_of(sample)
-        expected = baseline.expectation(segment, sample.k) if segment else None
-        if expected is not None:
-            self.expected_alpha = expected.alpha
-        if not state.admission.admits(sample.prompt, sample.client, baseline.usual_clients):
-            is_all = state.admission.is_drowned
-            return is_all and cohort.note_fault("dead", deadness(sample, expected), sample)
+    def _make_first_baseline(self, now: float) -> bool:
+        state, learning = self.state, self.state.learning
+        reference = learning.kept
+        if is_dead(sum(sample.length for sample in reference) / len(reference)):
+            learning.kept, state.learned = [], 0
+            return False
+        state.baseline = make_baseline(reference, now, pinned=not self._live)
+        self._scorer = Scorer(state.baseline)
+        learning.kept = reference if self._live else []
+        learning.fitted = len(learning.kept)
+        first = state.requests - len(reference)
+        for number, sample in list(enumerate(reference, first + 1))[-LEAST_MEMORY * 4 :]:
+            row = self._scorer.score(copy(sample), number)
+            if row and row.strange is None:
+                row.sample.features = None
+                state.context.recent.append(row)
+        cohorts = state.fleet.cohorts.values()
+        return any([self._compare(cohort, state.baseline, now) for cohort in cohorts])
+
+    def _compare(self, cohort: Cohort, baseline: Baseline, now: float) -> bool:
+        """True if the cohort's method is one that the baseline says nothing about."""
+        cohort.changes = cohort.version.changes_from(baseline.version)
+        cohort.new_method = any(change.field == "method" for change in cohort.changes)
+        if not cohort.is_trusted and not cohort.new_method:
+            cohort.trial = Trial(self.state.context.rollout_threshold(now))
+        elif not cohort.changes:
+            baseline.version = baseline.version.completed_by(cohort.version)
+        return cohort.new_method
+
+    def _judge(self, sample: Sample, cohort: Cohort, own: Stream, scorer: Scorer) -> bool:
+        state, baseline, context = self.state, scorer.baseline, self.state.context
+        if baseline.few_prompts:
+            sample.prompt = sample.conversation = None
+        row = None if cohort.new_method else scorer.score(sample, state.requests)
         changed = False
         # Most requests are plainly free of faults, and then there is nothing to add up.
-        if sample.alpha < 0.1 or sample.loops or cohort.is_suspect(sample) or cohort.new_method:
-            changed = _note_faults(sample, cohort, expected, baseline)
-        # A large baseline gains more from seeing the whole day than from seeing every request.
-        sated = baseline.requests > _LARGE_BASELINE and state.requests % 16 > 0
-        settled = baseline.pinned or sated or bool(cohort.changes)
-        if not foreign and cohort.is_trusted and baseline.has_room_for(segment, settled=settled):
-            state.nursery.offer(sample)
-        if expected is None:
-            lead = 0 if cohort.new_method else sample.alpha_at(baseline.k) - baseline.alpha
-            state.traffic.add_unscored(lead, foreign=foreign)
+        suspect = sample.length < DEAD_LENGTH or sample.alpha > 0.9
+        if suspect or own.runs or own.alarms or cohort.whole.runs or cohort.whole.alarms:
+            seen = row or unscored(sample, state.requests)
+            changed = faults.watch(cohort, own, seen, baseline, context)
+        if row is None:
+            state.mix.add_incomparable(foreign=not cohort.new_method)
+            sample.features = None
             return changed
-        seen = _observe(sample, state.requests, expected, baseline)
-        state.traffic.add(seen.alpha, expected)
-        rules = self._refit_rules if cohort.refitted else self._rules
-        changed |= cohort.add(seen, rules, self._replica_rules)
-        if state.nursery.count(seen.score, cohort.whole.fall.margin):
-            calm = not any(other.troubles for other in state.cohorts.values())
-            state.nursery.end_block(baseline, calm=calm)
+        state.mix.add(row, baseline)
+        misfit = context.misfits.covering(row)
+        if row.strange is None:
+            self.expected_alpha = row.expected
+            changed |= falls.watch(cohort, own, row, misfit, context)
+        alarmed = bool(own.alarms or cohort.whole.alarms)
+        if misfit is not None and misfit in context.misfits.alarms:
+            context.misfits.last_numbers[misfit] = row.number
+            changed |= not alarmed and context.misfits.follow(misfit, row)
+        elif not alarmed:
+            changed |= context.misfits.look_out(row)
+        self._offer(row, baseline, healthy=cohort.is_trusted and misfit is None and not alarmed)
         return changed
 
-    def _review(self, ts: float) -> bool:
-        state = self.state
-        changed = False
-        for cohort in state.cohorts.values():
-            if cohort.troubles:
-                changed |= cohort.release(state.requests, partial(self._has_left, ts))
-        if state.requests % _SWEEP_EVERY == 0:
-            self._measure_rate(ts)
-            self._forget_the_silent(ts)
-        if (baseline := state.baseline) is None:
-            return changed
-        if ts - baseline.created_at >= self._settings.learning_hours * 3600:
+    def _offer(self, row: Scored, baseline: Baseline, *, healthy: bool) -> None:
+        state, learning = self.state, self.state.learning
+        if healthy and learning.wants(row, baseline, self._settings.learning_hours * 3600):
+            kept = row if row.strange else msgspec.structs.replace(row, sample=copy(row.sample))
+            learning.block.append(kept)
+        if row.strange is None:
+            row.sample.features = None  # they are most of a request's size
+        misfits = state.context.misfits
+        if misfits.covering(row) is not None or not learning.count(row):
+            return
+        cohorts = state.fleet.cohorts.values()
+        calm = not any(cohort.has("fell", "dead", "degenerate", "rose") for cohort in cohorts)
+        learning.end_block(baseline, calm=calm, fits=lambda row: misfits.covering(row) is None)
+        needs = self._settings.baseline_requests
+        if improved := learning.improved(baseline, needs, may_refit=calm and not misfits.alarms):
+            improved.version = baseline.version
+            state.baseline, self._scorer = improved, Scorer(improved)
+
+    def _review(self, ts: float, baseline: Baseline) -> bool:
+        state, cohorts = self.state, self.state.fleet.cohorts.values()
+        if not baseline.pinned and ts - baseline.created_at >= self._settings.learning_hours * 3600:
             baseline.pinned = True
-        gross = any(
-            c.whole.has("dead") or c.whole.has("degenerate") for c in state.cohorts.values()
-        )
-        return changed | state.traffic.review(ts, baseline, suspended=gross)
-
-    def _has_left(self, ts: float, replica: str, watch: Watch) -> bool:
-        """Live, many requests may pass between two batches of a replica, so only time tells."""
-        silent_for = self.state.requests - watch.last_number
-        long_silent = not self._live and silent_for > _GONE_AFTER_REQUESTS
-        if long_silent or ts - watch.last_ts > _GONE_AFTER_S:
-            return True
-        others = (cohort.replicas.get(replica, watch) for cohort in self.state.cohorts.values())
-        return any(other.last_number > watch.last_number for other in others)
-
-    def _measure_rate(self, ts: float) -> None:
-        state = self.state
-        if state.swept_at is not None and ts > state.swept_at:
-            spacing_s = (ts - state.swept_at) / _SWEEP_EVERY
-            state.spacing_s = 0.9 * (state.spacing_s or spacing_s) + 0.1 * spacing_s
-            if self._live:  # collectors ship in batches, so look back over several
-                state.traffic.memory = min(1e5, max(LEAST_MEMORY, 10 / state.spacing_s))
-            self._set_rules()
-        state.swept_at = ts
-
-    def _forget_the_silent(self, ts: float) -> None:
-        state = self.state
-        crowded = len(state.cohorts) >= MAX_VERSIONS or self._watched_replicas() >= MAX_REPLICAS
-
-        def is_wanted(watch: Watch) -> bool:
-            silent = state.requests - watch.last_number > 4 * MAX_REPLICAS
-            return not (silent and (crowded or ts - watch.last_ts > 3600)) or bool(watch.troubles())
-
-        state.cohorts = {v: c for v, c in state.cohorts.items() if is_wanted(c.whole) or c.troubles}
-        for cohort in state.cohorts.values():
-            cohort.replicas = {name: w for name, w in cohort.replicas.items() if is_wanted(w)}
-
-    def _set_rules(self) -> None:
-        """The chance of a false page in N requests is at most 2N / threshold."""
-        threshold, least = REPLAY_THRESHOLD, self._settings.min_length_change
-        if self._live and self.state.spacing_s:
-            a_month = _MONTH_S / max(self.state.spacing_s, 1e-6)
-            threshold = max(threshold, 2 * a_month / self._settings.false_pages_per_month)
-        error = self.state.baseline.distinct_requests**-0.5 if self.state.baseline else 0.0
-        self._rules = Rules(threshold, least, error, caution=1.0, memory=200, longest_run=2000)
-        self._refit_rules = msgspec.structs.replace(
-            self._rules, min_length_change=least / 2, caution=0.4
-        )
-        self._replica_rules = msgspec.structs.replace(
-            self._rules, caution=1.5, memory=50, longest_run=200
-        )
-
-
-def _note_faults(
-    sample: Sample, cohort: Cohort, expected: Expectation | None, baseline: Baseline
-) -> bool:
-    changed = cohort.note_fault("dead", deadness(sample, expected), sample)
-    changed |= cohort.note_fault("degenerate", degeneracy(sample, expected, baseline), sample)
-    return changed | (cohort.new_method and cohort.note_fault("incomparable", 1, sample))
-
-
-def _observe(sample: Sample, number: int, expected: Expectation, baseline: Baseline) -> Observation:
-    alpha, kinds, features = sample.alpha_at(expected.depth), baseline.kinds, sample.features
-    # A shift towards harder segments goes on inside them, the more so where features sort them.
-    tilt = -expected.lead / baseline.deviation * (0.1 if sample.workload else 0.4)
-    tilt += 0.4 * (expected.ease - sample.ease)
-    if not sample.passed:  # bare totals cannot be cut to the baseline's depth
-        tilt += 0.25 * log2(sample.k / baseline.k)
-    return Observation(
-        number,
-        sample.ts,
-        sample.replica,
-        expected.segment,
-        sample.prompt,
-        kinds.strange_prefix(features) if kinds and features and not sample.workload else None,
-        alpha,
-        expected.alpha,
-        expected.deviation,
-        expected.score(alpha),
-        expected.requests,
-        tilt,
-        sample.steps,
-        sample.k,
-        sample.reached,
-        sample.passed,
-    )
+            if not baseline.rough:
+                state.learning.kept, state.learning.fitted = [], 0
+        for cohort in cohorts:
+            if not cohort.is_trusted and cohort.requests >= _PROVEN_AFTER and cohort.is_calm:
+                cohort.proven_at = state.requests
+        if self._live:
+            in_memory = state.context.pace.per_month / MONTH_S * _MEMORY_S
+            state.mix.memory = min(1e5, max(LEAST_MEMORY, in_memory))
+        gross = any("dead" in c.whole.alarms or "degenerate" in c.whole.alarms for c in cohorts)
+        left = state.context.misfits.review(state.requests)
+        return left | state.mix.review(ts, baseline, suspended=gross)

@@ -5,6 +5,7 @@ import secrets
 import time
 
 from specwatch import tap_messages
+from specwatch.first_turn import opening_of
 from specwatch.serving.replay.engine import VERSION, Engine, Generation
 from specwatch.serving.replay.recording import K
 from specwatch.serving.replay.text import token_id
@@ -92,6 +93,7 @@ def _finished(generation: Generation) -> Finished:
         first_token_s=generation.since_arrival_s(generation.first_token_at),
         duration_s=generation.since_arrival_s(generation.finished_at),
         prompt_head=ask.prompt_ids[: tap_messages.PROMPT_HEAD_TOKENS],
+        prompt_opening=opening_of(ask.prompt_ids),
         prompt_tail=ask.prompt_ids[-tap_messages.PROMPT_TAIL_TOKENS :],
         output_tail=list(map(token_id, output[-tap_messages.OUTPUT_TAIL_TOKENS :])),
     )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from specwatch.first_turn import opening_of
 from specwatch.tap_messages import (
     OUTPUT_TAIL_TOKENS,
     PROMPT_HEAD_TOKENS,
@@ -25,6 +26,7 @@ def read_request(request: Any) -> Finished:
         structured=request.use_structured_output,
         prompt_head=prompt[:PROMPT_HEAD_TOKENS],
         prompt_tail=prompt[-PROMPT_TAIL_TOKENS:],
+        prompt_opening=opening_of(prompt),
         output_tail=request.output_token_ids[-OUTPUT_TAIL_TOKENS:],
     )
     if (sampling := request.sampling_params) is not None:

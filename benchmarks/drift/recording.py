@@ -1,0 +1,75 @@
+"""The `public` trace: public prompts, and how one target served each under three heads."""
+
+import lzma
+from functools import cache
+from typing import Literal
+
+import msgspec
+
+from benchmarks.drift.streams import TRACES
+
+PATH = TRACES / "public.msgpack.xz"
+Arm = Literal["aligned", "between", "stale"]
+ARMS: tuple[Arm, ...] = ("aligned", "between", "stale")
+
+
+class Look(msgspec.Struct):
+    """A prompt's features from one source. Serial numbers stand in for the hashes."""
+
+    vector: bytes
+    prompt: int
+    prefix: int | None
+    conversation: int | None
+
+
+class Answer(msgspec.Struct):
+    accepted: bytes
+    output_tokens: int
+    stopped: bool
+    repetition_permille: int
+    output_levels: bytes
+
+
+class Prompt(msgspec.Struct):
+    domain: str
+    language: str | None
+    group: int
+    """A conversation, or a passage that several questions share."""
+    turn: int
+    temperature: float
+    tokens: int
+    as_text: Look
+    as_tokens: Look
+    answers: tuple[Answer, Answer, Answer]
+    """In the order of `ARMS`."""
+
+
+@cache
+def load() -> list[Prompt]:
+    columns = msgspec.msgpack.decode(lzma.decompress(PATH.read_bytes()))
+    return msgspec.convert(_rows(columns), list[Prompt])
+
+
+def save(prompts: list[Prompt]) -> None:
+    """Stored by column, which packs a third smaller."""
+    columns = _columns(msgspec.to_builtins(prompts, builtin_types=[bytes]))
+    PATH.write_bytes(lzma.compress(msgspec.msgpack.encode(columns), preset=9 | lzma.PRESET_EXTREME))
+
+
+def _columns(rows: list[object]) -> object:
+    first = rows[0]
+    if isinstance(first, dict):
+        return {name: _columns([row[name] for row in rows]) for name in first}  # type: ignore[index]
+    if isinstance(first, tuple):
+        return {"": [_columns(list(column)) for column in zip(*rows, strict=True)]}
+    return rows
+
+
+def _rows(columns: object) -> list[object]:
+    if isinstance(columns, list):
+        return columns
+    assert isinstance(columns, dict)
+    if "" in columns:
+        return list(zip(*map(_rows, columns[""]), strict=True))
+    rows = zip(*map(_rows, columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]

@@ -1,0 +1,50 @@
+"""What the tests on one deployment's requests share: the budget, and the traffic around them."""
+
+from math import log
+
+import msgspec
+
+from specwatch.drift.calibration import Allowance, Pace, Test, threshold
+from specwatch.drift.detectors.misfits import Misfits
+from specwatch.drift.scoring import Scored
+
+_RECENT_ROWS = 2500
+_LOOKS = 2
+"""Breadth is read several times in a run, which about doubles the chance of passing it."""
+
+
+class Context(msgspec.Struct, dict=True):
+    """Call `configure` before use. Settings are no part of the stored state."""
+
+    pace: Pace = msgspec.field(default_factory=Pace)
+    rollouts: Allowance = msgspec.field(default_factory=Allowance)
+    episodes: Allowance = msgspec.field(default_factory=Allowance)
+    misfits: Misfits = msgspec.field(default_factory=Misfits)
+    recent: list[Scored] = []
+    """The latest familiar requests that no alarm covers."""
+    trigger: float = 1.0
+    """The level of a run under which it cannot have the evidence that a page needs."""
+
+    def configure(self, false_pages_per_month: float, min_length_change: float) -> None:
+        self.budget, self.min_length_change = false_pages_per_month, min_length_change
+
+    def count(self, ts: float, requests: int) -> None:
+        self.pace.count(ts, requests)
+        self.trigger = log(self.threshold("fleet"))
+        if len(self.recent) > 1.1 * _RECENT_ROWS:
+            del self.recent[:-_RECENT_ROWS]
+
+    def threshold(self, test: Test, parts: int = 1) -> float:
+        """For a test that starts anew at each request, and has one of `parts` of its share."""
+        trials = parts * self.pace.per_month
+        return threshold(test, false_pages_per_month=self.budget, trials_per_month=trials)
+
+    def rollout_threshold(self, ts: float) -> float:
+        return self.rollouts.spend("new_version", ts, false_pages_per_month=self.budget)
+
+    def breadth_z(self, ts: float) -> float:
+        """What the traffic that shows a shift least must reach, in standard errors."""
+        from scipy.special import ndtri
+
+        odds = self.episodes.spend("breadth", ts, false_pages_per_month=self.budget)
+        return float(-ndtri(min(0.25, 1 / (_LOOKS * odds))))

@@ -1,0 +1,73 @@
+"""How much independent evidence some requests hold, since they are seldom independent.
+
+Known clusters, which are conversations and repeats of a prompt, are weighted down by Kish's design
+effect (Survey Sampling, 1965). What hashes cannot show is measured as serial correlation.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specwatch.drift.sample import Sample
+
+Floats = NDArray[np.float64]
+TURN_CORRELATION = 0.5
+"""Between the scores of one conversation. `benchmarks.drift.calibrate` measures it."""
+_LAG_BANDS = ((1, 8), (9, 16), (17, 32), (33, 64), (65, 128))
+_SIGNIFICANT_Z = 2.0
+_MOST_CONVERSATIONS = 4096
+
+
+def weights(samples: Sequence[Sample], repeats: float = 1.0) -> Floats:
+    """Each request's worth, where an independent one has 1. `repeats` correlate that much."""
+    turns = Counter([sample.conversation for sample in samples])
+    prompts = Counter([sample.prompt for sample in samples])
+    turns[None] = prompts[None] = 1
+    return 1 / np.maximum(
+        1 + TURN_CORRELATION * (np.array([turns[s.conversation] for s in samples]) - 1),
+        1 + repeats * (np.array([prompts[s.prompt] for s in samples]) - 1),
+    )
+
+
+def variance_inflation(scores: Floats, worth: Floats) -> float:
+    """How many times more the weighted sum of these scores varies than their weights say.
+
+    It adds up autocovariances in bands of lags, as far as they are significant (after Geyer's
+    initial sequence, 1992). Bands show the faint correlation of many interleaved conversations.
+
+    >>> noise = np.random.default_rng(0).normal(size=(2, 4000))
+    >>> in_fives = (noise[0] + np.repeat(noise[1, :800], 5)) / 2**0.5
+    >>> [round(variance_inflation(scores, np.ones(4000))) for scores in (noise[0], in_fives)]
+    [1, 3]
+    """
+    count = len(scores)
+    if count < 2 * _LAG_BANDS[0][1]:
+        return 1.0
+    terms = worth * (scores - np.average(scores, weights=worth))
+    own = total = float(terms @ terms)
+    for first, last in _LAG_BANDS:
+        lags = range(first, min(last + 1, count // 2))
+        products = sum(float(terms[lag:] @ terms[:-lag]) for lag in lags)
+        if products <= _SIGNIFICANT_Z * own * sqrt(len(lags) / count):
+            break
+        total += 2 * products
+    return 1.0 if total == own else max(1.0, total / float(worth @ np.square(terms / worth)))
+
+
+def check_conversation(sample: Sample, longest: dict[str, int]) -> None:
+    """Blank the conversation of a request that only starts like others, as with shared examples.
+
+    A later turn is longer than all before it. `longest` remembers that for recent conversations.
+    """
+    if sample.conversation is None or sample.prompt_tokens is None:
+        return
+    if sample.prompt_tokens <= longest.get(sample.conversation, -1):
+        sample.conversation = None
+        return
+    longest[sample.conversation] = sample.prompt_tokens
+    if len(longest) > _MOST_CONVERSATIONS:
+        for name in list(longest)[: _MOST_CONVERSATIONS // 2]:
+            del longest[name]

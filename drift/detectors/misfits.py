@@ -1,0 +1,195 @@
+"""Traffic that the draft serves badly, though nothing shows that the pair has changed.
+
+A misfit is one trait, such as an adapter or a kind of prompt. It is found by a CUSUM of its own,
+or it is what remains of a shift that had no breadth. While it lasts, its requests are kept out of
+the test for a fall of the whole version.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from operator import attrgetter
+
+import msgspec
+from msgspec.structs import replace
+
+from specwatch.drift.alarm import Alarm
+from specwatch.drift.baseline import Baseline
+from specwatch.drift.dependence import weights
+from specwatch.drift.descriptions import describe_traffic
+from specwatch.drift.evidence import with_evidence
+from specwatch.drift.margin import FALL, margin
+from specwatch.drift.scoring import Scored
+from specwatch.drift.segment import Trait, traits_of
+from specwatch.drift.sequential import Run
+from specwatch.drift.shifts import follow
+from specwatch.drift.signal import Signal
+from specwatch.segment import Segment
+
+MISFIT_SCORE = 0.75
+"""In deviations, which is about a tenth of acceptance length."""
+_TRIGGER = 10.0
+_LEAST_STRANGE, _LEAST_FAMILIAR = 25, 150
+"""Independent requests. Familiar ones wait longer, since they may yet make a page."""
+_MOST_ROWS = 300
+_MOST_TRAITS = 256
+_MOST_OPEN = 64
+_ABSENT_REQUESTS, _ABSENT_GAPS = 1000, 20
+_EXAMPLES = 3
+_NAMED = ("workload", "adapter", "structured", "context", "kind", "near_kind")
+"""A hotter temperature or a shorter output lowers acceptance with any draft, and is no misfit."""
+
+
+class Misfits(msgspec.Struct):
+    runs: dict[Trait, Run] = {}
+    alarms: dict[Trait, Alarm] = {}
+    last_numbers: dict[Trait, int] = {}
+
+    def covering(self, row: Scored) -> Trait | None:
+        """The misfit that this request belongs to."""
+        if self.alarms:
+            for trait in _all_traits(row):
+                if trait in self.alarms:
+                    return trait
+        return None
+
+    def follow(self, trait: Trait, row: Scored) -> bool:
+        """True if the misfit is over."""
+        self.last_numbers[trait] = row.number
+        if over := follow(self.alarms[trait], row, FALL, _MOST_ROWS):
+            self._end(trait)
+        return over
+
+    def look_out(self, row: Scored) -> bool:
+        """Take a request that no misfit covers. True if one begins."""
+        value, runs = row.score - MISFIT_SCORE, self.runs
+        for trait in _suspect_traits(row.segment, row.strange):
+            if (run := runs.get(trait)) is None:
+                if value <= 0 or len(runs) >= _MOST_TRAITS:
+                    continue
+                run = runs[trait] = Run()
+            if run.add(row, value, _TRIGGER) and _is_misfit(run.rows):
+                return self.begin([trait], run.rows)
+            if not run.rows:
+                del runs[trait]
+        return False
+
+    def begin(self, traits: Iterable[Trait], rows: Sequence[Scored]) -> bool:
+        """`rows` may hold other traffic too."""
+        count = len(self.alarms)
+        for trait in traits:
+            own = [row for row in rows if trait in _all_traits(row) and not self.covering(row)]
+            if own and len(self.alarms) < _MOST_OPEN:
+                self.alarms[trait] = Alarm.of(own)
+                self.last_numbers[trait] = own[-1].number
+        self.runs = {t: run for t, run in self.runs.items() if not self._covers_most(run.rows)}
+        return len(self.alarms) > count
+
+    def withdraw(self, since: int) -> None:
+        """What began with a shift that has grounds is part of that shift."""
+        self.runs = {}
+        for trait in [t for t, alarm in self.alarms.items() if alarm.first_number >= since]:
+            self._end(trait)
+
+    def review(self, number: int) -> bool:
+        """End those whose traffic has left. True if there were any."""
+        self.runs = {
+            trait: run
+            for trait, run in self.runs.items()
+            if not _has_left(run.rows, number - run.rows[-1].number)
+        }
+        left = [
+            trait
+            for trait, alarm in self.alarms.items()
+            if _has_left(alarm.rows, number - self.last_numbers[trait])
+        ]
+        for trait in left:
+            self._end(trait)
+        return bool(left)
+
+    def forget(self, replica: str) -> bool:
+        for trait, alarm in list(self.alarms.items()):
+            alarm.replicas.discard(replica)
+            if not alarm.replicas:
+                self._end(trait)
+        return True
+
+    def signals(self, baseline: Baseline) -> Iterator[Signal]:
+        """One for each workload or adapter, and one for all traffic that has no label."""
+        by_subject = defaultdict(list)
+        for trait, alarm in self.alarms.items():
+            by_subject[_subject(trait, alarm.rows)].append(alarm)
+        return (_signal(subject, alarms, baseline) for subject, alarms in by_subject.items())
+
+    def _covers_most(self, rows: Sequence[Scored]) -> bool:
+        return sum(self.covering(row) is not None for row in rows) > len(rows) / 4
+
+    def _end(self, trait: Trait) -> None:
+        del self.alarms[trait], self.last_numbers[trait]
+
+
+def _all_traits(row: Scored) -> tuple[tuple[str, str | None] | None, ...]:
+    sample = row.sample
+    return (
+        row.strange,
+        *traits_of(row.segment),
+        ("client", sample.client),
+        ("prefix", sample.prefix),
+    )
+
+
+@lru_cache(maxsize=8192)
+def _suspect_traits(segment: Segment, strange: Trait | None) -> tuple[Trait, ...]:
+    if strange is not None:
+        return (strange,) if strange.axis in _NAMED else ()
+    usual_context = segment.context_band in (None, "0-512")
+    return tuple(
+        trait
+        for trait in traits_of(segment)
+        if trait.value and trait.axis in _NAMED and not (trait.axis == "context" and usual_context)
+    )
+
+
+def _is_misfit(rows: Sequence[Scored]) -> bool:
+    least = _LEAST_FAMILIAR if rows[-1].strange is None else _LEAST_STRANGE
+    if len(rows) < least:
+        return False
+    worth = weights([row.sample for row in rows])
+    allowed = margin(rows, worth, FALL) if rows[-1].strange is None else 0.0
+    return bool(worth.sum() >= least and worth @ [r.score for r in rows] > allowed * worth.sum())
+
+
+def _has_left(rows: Sequence[Scored], absent_for: int) -> bool:
+    gap = (rows[-1].number - rows[0].number) / len(rows)
+    return absent_for > max(_ABSENT_REQUESTS, _ABSENT_GAPS * gap)
+
+
+def _subject(trait: Trait, rows: Sequence[Scored]) -> str:
+    for axis in ("adapter", "workload"):
+        names = [getattr(row.segment, axis) for row in rows[:_LEAST_STRANGE]]
+        if names[0] and names.count(names[0]) == len(names):
+            return f"{axis} {names[0]}"
+    return trait.axis if trait.axis in ("structured", "client") else "prompts"
+
+
+def _signal(subject: str, alarms: Sequence[Alarm], baseline: Baseline) -> Signal:
+    rows = sorted((row for alarm in alarms for row in alarm.rows), key=attrgetter("number"))
+    # Each alarm keeps its latest rows, so only their common span has all of them.
+    since = max(a.rows[0].number if len(a.rows) < a.requests else 0 for a in alarms)
+    rows = [row for row in rows if row.number >= since]
+    worst = sorted((r for r in rows if r.sample.request_id), key=attrgetter("alpha"))
+    signal = Signal(
+        claim="misfit",
+        subject=subject,
+        replicas=tuple(sorted(set().union(*(alarm.replicas for alarm in alarms)))),
+        change_at=min(alarm.change_at for alarm in alarms),
+        requests=sum(alarm.requests for alarm in alarms),
+        note=describe_traffic(rows, baseline),
+        traffic_share=len(rows) / (rows[-1].number - rows[0].number + 1),
+        example_requests=tuple(
+            row.sample.request_id or "" for row in worst[len(worst) // 4 :][:_EXAMPLES]
+        ),
+    )
+    signal = replace(with_evidence(signal, (), rows, baseline), identity_changes=(), mix=None)
+    is_new = sum(row.strange is not None for row in rows) > len(rows) / 10
+    return replace(signal, like_for_like=None, positions=()) if is_new else signal

@@ -1,0 +1,138 @@
+"""Given that scores have moved: could traffic alone have done it?
+
+*Breadth* holds if the shift is still there without the traffic that shows it most. That is a
+partial conjunction test (Benjamini and Heller, 2008), made along every axis on which traffic
+differs. A *contrast* holds if other requests of the same segments, served at the same time by
+something else, did not move. A *step* is a contrast with the requests just before a new version.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from math import ceil, inf, log2, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from specwatch.drift.dependence import Floats, weights
+from specwatch.drift.scoring import Scored
+from specwatch.drift.segment import Axis, Trait, traits_of
+
+_VALUE_ON: dict[Axis, Callable[[Scored], str]] = {
+    "workload": lambda row: row.segment.workload or "",
+    "adapter": lambda row: row.segment.adapter or "",
+    "kind": lambda row: row.segment.kind or "",
+    "structured": lambda row: traits_of(row.segment)[2].value,
+    "client": lambda row: row.sample.client or "",
+    "prefix": lambda row: row.sample.prefix or "",
+}
+_SORTING: tuple[Axis, ...] = ("workload", "adapter", "kind")
+"""Breadth along one of these is evidence. The other axes can only speak against it."""
+_LEFT_OUT = 1 / 3
+_LEAST_COVERAGE = 0.6
+"""The share of the baseline's requests whose kinds must be there. One application fills a few."""
+_EVEN = 1 / 3
+"""The rest must have moved by at least this share of the whole's shift."""
+_DOMINANT = 0.9
+"""An axis on which one value has long had this share of the traffic sorts nothing."""
+_SURE_Z = 2.5
+_LEAST_OTHERS = 20
+
+
+class Breadth(NamedTuple):
+    holds: bool = False
+    refuted: bool = False
+    """More requests are not expected to change the answer."""
+    suspects: tuple[Trait, ...] = ()
+    """The traffic that shows the shift most, where the rest does not bear it out."""
+    sorts: bool = True
+    """False where all traffic is of one kind, so that there can be no breadth."""
+
+
+class _Part(NamedTuple):
+    value: str
+    worth: float
+    total: float
+
+
+def breadth(
+    rows: Sequence[Scored], scores: Floats, worth: Floats, before: Sequence[Scored], least_z: float
+) -> Breadth:
+    """`worth` is scaled so that a weighted sum of `scores` has the variance of the weights' sum."""
+    mean, shown, doubts = float(np.average(scores, weights=worth)), False, []
+    for axis, value_of in _VALUE_ON.items():
+        parts = _parts(list(map(value_of, rows)), scores, worth)
+        if _sorts_nothing(axis, parts, before):
+            continue
+        count = ceil(_LEFT_OUT * len(parts)) if axis in _SORTING else 1
+        worst = [part for part in parts if part.value or axis in _SORTING][:count]
+        rest_worth = worth.sum() - sum(part.worth for part in worst)
+        rest_mean = (worth @ scores - sum(part.total for part in worst)) / max(rest_worth, 1e-9)
+        error = 1 / sqrt(rest_worth) if rest_worth > 1e-6 else inf
+        wide = axis != "kind" or _coverage(rows) >= _LEAST_COVERAGE
+        if wide and rest_mean >= max(least_z * error, _EVEN * mean):
+            shown |= axis in _SORTING
+        else:
+            sure = [Trait(axis, p.value) for p in worst if p.total > _SURE_Z * sqrt(p.worth)]
+            refuted = rest_mean + _SURE_Z * error < _EVEN * mean
+            doubts.append(Breadth(refuted=refuted, suspects=tuple(sure)))
+    if doubts:
+        return max(doubts, key=lambda doubt: (doubt.refuted, bool(doubt.suspects)))
+    return Breadth(holds=shown, sorts=shown)
+
+
+def others_level(rows: Sequence[Scored], others: Sequence[Scored], direction: int) -> float | None:
+    """A bound on the mean score that `others` have at the mix of `rows`; None if they differ."""
+    by_group = defaultdict(list)
+    for row in others:
+        by_group[_group(row)].append(row)
+    own = Counter(_group(row) for row in rows)
+    shared = {group: n for group, n in own.items() if group in by_group}
+    alike = [row for group in shared for row in by_group[group]]
+    if len(alike) < _LEAST_OTHERS or sum(shared.values()) < _DOMINANT * len(rows):
+        return None
+    if _prompts_differ(rows, alike):
+        return None
+    level = variance = 0.0
+    for group, count in shared.items():
+        share, worth = count / len(rows), weights([row.sample for row in by_group[group]])
+        level += share * np.average([row.score for row in by_group[group]], weights=worth)
+        variance += share**2 / worth.sum()
+    return max(0.0, direction * level + sqrt(variance))
+
+
+def _parts(values: Sequence[str], scores: Floats, worth: Floats) -> list[_Part]:
+    """Those with the most evidence come first."""
+    numbers: dict[str, int] = {}
+    codes = [numbers.setdefault(value, len(numbers)) for value in values]
+    sums = np.bincount(codes, worth).tolist(), np.bincount(codes, worth * scores).tolist()
+    return sorted(map(_Part, numbers, *sums), key=lambda part: -part.total / sqrt(part.worth))
+
+
+def _coverage(rows: Sequence[Scored]) -> float:
+    return sum({row.segment.kind: row.kind_share for row in rows}.values())
+
+
+def _sorts_nothing(axis: Axis, parts: Sequence[_Part], before: Sequence[Scored]) -> bool:
+    if axis == "kind" and before and _coverage(before) < _LEAST_COVERAGE:
+        return True
+    largest = max(parts, key=lambda part: part.worth)
+    if largest.value == "" and (len(parts) == 1 or axis not in _SORTING):
+        return len(parts) == 1
+    usual = list(map(_VALUE_ON[axis], before)).count(largest.value)
+    return usual >= _DOMINANT * len(before) and largest.worth >= (2 * _DOMINANT - 1) * sum(
+        part.worth for part in parts
+    )
+
+
+def _group(row: Scored) -> object:
+    segment = row.segment
+    return segment.workload, segment.adapter, segment.kind, segment.structured
+
+
+def _prompts_differ(rows: Sequence[Scored], others: Sequence[Scored]) -> bool:
+    """Other languages and other applications show in the sizes of prompts, even without features."""
+    own, theirs = (
+        np.array([log2(row.sample.prompt_tokens or 1) for row in side]) for side in (rows, others)
+    )
+    error = max(theirs.std(), 0.1) * sqrt(1 / len(own) + 1 / len(theirs))
+    return bool(abs(own.mean() - theirs.mean()) > max(_SURE_Z * error, 0.1))

@@ -1,0 +1,52 @@
+"""The mean score that healthy traffic like this could keep up. Only what lies beyond it counts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import sqrt
+
+import numpy as np
+
+from specwatch.drift.dependence import Floats, weights
+from specwatch.drift.scoring import Scored
+
+FALL, RISE = 1, -1
+_ERRORS = 2.0
+"""How many standard errors of the baseline are allowed for."""
+HIDDEN_SHIFT = (0.6, 0.8, 0.7)
+"""Traffic that is seen to change may also change unseen, in proportion (Altonji, Elder and Taber,
+2005). This is the score allowed for each deviation by which requests are seen to be harder, further
+out in their kinds, and longer or shorter. `benchmarks.drift.calibrate` checks that it suffices."""
+
+
+def baseline_error(rows: Sequence[Scored], worth: Floats) -> float:
+    """The standard error of a mean score that more such requests would not average away.
+
+    The baseline knows each trait from only so many requests, so narrow traffic has a larger one.
+    It is estimated from pairs of requests, which is unbiased also for a short run.
+    """
+    sums: dict[object, float] = defaultdict(float)
+    pairs = 0.0
+    for row, weight in zip(rows, worth.tolist(), strict=True):
+        pairs += 2 * weight * sums[row.scarcest] / row.support
+        sums[row.scarcest] += weight
+    all_pairs = float(worth.sum() ** 2 - worth @ worth)
+    return sqrt(pairs / all_pairs if all_pairs > 1e-9 else 1 / rows[0].support)
+
+
+def margin(rows: Sequence[Scored], worth: Floats, direction: int) -> float:
+    signs = [(direction * row.harder, row.novelty, row.longer, row.doubt) for row in rows]
+    harder, novelty, longer, doubt = np.average(signs, axis=0, weights=worth)
+    chance = 1 / sqrt(worth.sum())
+    seen = np.maximum(0, np.array([harder, novelty, abs(longer)]) - chance)
+    return float(_ERRORS * baseline_error(rows, worth) + seen @ HIDDEN_SHIFT + doubt)
+
+
+def worth_of(rows: Sequence[Scored], repeats: float = 1.0) -> Floats:
+    """Each request's weight. A kind that has swollen has new traffic in it, and counts for less."""
+    worth = weights([row.sample for row in rows], repeats)
+    totals: dict[str | None, float] = defaultdict(float)
+    for row, weight in zip(rows, worth.tolist(), strict=True):
+        totals[row.segment.kind] += weight
+    usual = worth.sum() * np.array([row.kind_share for row in rows])
+    allowed = usual + 2 * np.sqrt(usual) + 1  # what chance alone gives a count
+    return worth * np.minimum(1, allowed / [totals[row.segment.kind] for row in rows])

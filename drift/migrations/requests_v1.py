@@ -1,0 +1,73 @@
+"""The request detector's state in format 1.
+
+The baseline, the requests towards a first one, the mix of traffic and the versions that had proved
+themselves carry over. Alarms do not: their findings stay open while today's tests look again.
+"""
+
+from typing import Any
+
+import msgspec
+
+from specwatch.drift.cohort import Cohort, Stream
+from specwatch.drift.detectors.mix import Mix
+from specwatch.drift.migrations.baseline_v1 import BaselineV1, counted, segment_named, upgrade
+from specwatch.drift.sample import Sample
+from specwatch.drift.state import State
+from specwatch.drift.version import Version
+from specwatch.features import Features
+
+
+class _Sample(msgspec.Struct, array_like=True):
+    ts: float
+    replica: str
+    version: Version
+    workload: str | None
+    features: Features | None
+    conditions: str
+    client: str | None
+    prompt: int | None
+    alpha: float
+    steps: int
+    k: int
+    reached: tuple[int, ...]
+    passed: tuple[int, ...]
+
+
+class _Cohort(msgspec.Struct):
+    replicas: dict[str, Any] = {}
+    proven_at: int | None = None
+
+
+class _State(msgspec.Struct):
+    reference: list[_Sample] = []
+    learned: int = 0
+    baseline: BaselineV1 | None = None
+    requests: int = 0
+    cohorts: dict[Version, _Cohort] = {}
+    traffic: Mix = msgspec.field(default_factory=Mix)
+
+
+def read_state(snapshot: bytes) -> State:
+    old = msgspec.msgpack.decode(snapshot, type=_State)
+    state = State(
+        old.requests, old.learned, old.baseline and upgrade(old.baseline), mix=old.traffic
+    )
+    state.learning.kept = list(map(_sample, old.reference))
+    for version, cohort in old.cohorts.items():
+        if cohort.proven_at is not None:
+            replicas = {name: Stream() for name in cohort.replicas}
+            state.fleet.cohorts[counted(version)] = Cohort(
+                counted(version), 0.0, replicas=replicas, proven_at=cohort.proven_at
+            )
+    return state
+
+
+def _sample(old: _Sample) -> Sample:
+    """It kept the bands of its lengths, and not the lengths."""
+    accepted = sum(old.passed) if old.passed else old.steps * old.alpha / max(0.1, 1 - old.alpha)
+    return Sample(
+        old.ts, old.replica, counted(old.version), segment_named(old.workload, old.conditions),
+        old.features, None, old.client, old.features and old.features.prefix_hash, None,
+        old.prompt, None, None, None, None, old.alpha, 1 + accepted / old.steps, old.steps, old.k,
+        old.reached, old.passed,
+    )  # fmt: skip

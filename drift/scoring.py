@@ -1,0 +1,234 @@
+"""Hold one request against the baseline: what alpha was to be expected, and how far it fell short.
+
+A request is *familiar* if the baseline knows each of its traits, and its prompt lies within a
+known kind. Only familiar requests can speak for a page.
+"""
+
+from math import log2, sqrt
+from operator import mul
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from specwatch.drift.baseline import Baseline, Model, Spread, Typical
+from specwatch.drift.sample import Sample
+from specwatch.drift.segment import Trait, traits_of
+from specwatch.segment import Segment
+
+CLIP = 2.0
+"""Scores are in standard deviations, and no request counts for more than this."""
+_DOUBT = 0.2
+"""Allowed for where the baseline is rough, or a request's alpha cannot be cut to its k."""
+_MOST_CELLS = 8192
+_NO_SPREAD = Spread()
+
+
+class Scored(msgspec.Struct, array_like=True, gc=False):
+    number: int
+    sample: Sample
+    segment: Segment
+    """The sample's, with its kind."""
+    strange: Trait | None
+    """What makes it unfamiliar. Then `score` is the shortfall from the baseline's low alpha."""
+    alpha: float
+    expected: float
+    deviation: float
+    score: float
+    """How far alpha fell short, in deviations."""
+    scarcest: Trait
+    """The trait that the baseline knows least, and from how many requests."""
+    support: float
+    harder: float = 0.0
+    """How much less than its workload's usual alpha is expected of it, in deviations."""
+    novelty: float = 0.0
+    """How much further than usual it lies from the centre of its kind, in deviations."""
+    longer: float = 0.0
+    """How much longer than usual its output is, in deviations."""
+    kind_share: float = 1.0
+    """Of the baseline's requests."""
+    doubt: float = 0.0
+    """A score that may be an artefact of the comparison."""
+
+
+NO_BASELINE = Trait("kind", "")
+"""As `strange`, it marks a request that no baseline applies to."""
+
+
+def unscored(sample: Sample, number: int) -> Scored:
+    alpha = sample.alpha
+    return Scored(number, sample, sample.segment, NO_BASELINE, alpha, alpha, 1, 0, NO_BASELINE, 1)
+
+
+class _Cell(NamedTuple):
+    """All that a model says of a segment."""
+
+    segment: Segment
+    strange: Trait | None
+    effect: float
+    spread: Spread
+    scarcest: Trait
+    support: float
+    kind_share: float
+    usual_distance: tuple[float, float]
+
+
+def conditions_of(sample: Sample, typical: Typical) -> tuple[float, ...]:
+    """Scaled like the levels of features, since one ridge penalty covers them all."""
+    repetition = typical.repetition if sample.repetition is None else sample.repetition
+    return (
+        2 * log2(sample.output_tokens or typical.output_tokens),
+        2 * log2(sample.prompt_tokens or typical.prompt_tokens),
+        16 * repetition,
+        16 * sqrt(repetition),
+        16 * repetition if sample.segment.temperature == 0 else 0.0,
+        4.0 if sample.finish_reason == "length" else 0.0,
+    )
+
+
+def covariates_of(sample: Sample, typical: Typical, *, features: bool) -> tuple[float, ...]:
+    conditions = conditions_of(sample, typical)
+    if not features or sample.features is None:
+        return conditions
+    output = sample.features.output
+    known = output if len(output) == len(typical.output) else typical.output
+    return sample.features.vector + known + conditions
+
+
+def interactions_of(segment: Segment) -> tuple[str, ...]:
+    """Temperature and the length of an output matter more for some traffic than for other."""
+    group = segment.workload or segment.kind
+    return f"T {segment.temperature} {group}", f"out {segment.output_band} {group}"
+
+
+def spread_group(segment: Segment) -> str:
+    return f"{segment.temperature == 0:d} {segment.kind} {segment.workload}"
+
+
+class Predictor:
+    """A model, made quick for one request at a time."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._cells: dict[tuple[Segment, int], _Cell] = {}
+        self.dimensions = len(model.kinds[0].centre) if model.kinds else 0
+        if model.kinds:
+            centres = np.array([kind.centre for kind in model.kinds])
+            # One product gives the closeness to each centre, and the regression in the last row.
+            self._matrix = np.zeros((len(centres) + 1, len(model.slopes) + 1))
+            self._matrix[:-1, : self.dimensions] = centres
+            self._matrix[:-1, -1] = -np.square(centres).sum(axis=1) / 2
+            self._matrix[-1, :-1] = model.slopes
+            self._shapes = [
+                (centre, 1 / (np.array(kind.variances) * self.dimensions * kind.radius))
+                for centre, kind in zip(centres, model.kinds, strict=True)
+            ]
+
+    def takes(self, sample: Sample) -> bool:
+        features = sample.features
+        return (
+            features is not None
+            and features.kind == self.model.feature_kind
+            and len(features.vector) == self.dimensions
+        )
+
+    def predict(self, sample: Sample) -> tuple[float, _Cell, float]:
+        """The expected alpha, the request's cell, and its distance from its kind."""
+        model, kind, distance = self.model, -1, 0.0
+        covariates = covariates_of(sample, model.typical, features=bool(model.kinds))
+        if model.kinds:
+            point = np.array((*covariates, 1.0), dtype=np.float64)
+            products = self._matrix.dot(point)
+            kind, linear = int(products[:-1].argmax()), products.item(-1)
+            centre, precision = self._shapes[kind]
+            offsets = point[: self.dimensions] - centre
+            distance = float((offsets * offsets).dot(precision))
+        else:
+            linear = sum(map(mul, covariates, model.slopes))
+        cell = self._cells.get((sample.segment, kind)) or self._cell(sample.segment, kind)
+        expected = model.intercept + linear + cell.effect
+        return 0.0 if expected < 0 else 1.0 if expected > 1 else expected, cell, distance
+
+    def _cell(self, unsorted: Segment, kind: int) -> _Cell:
+        model = self.model
+        segment = unsorted._replace(kind=model.kinds[kind].name) if model.kinds else unsorted
+        effects = {t: model.effects.get(t.axis, {}).get(t.value) for t in traits_of(segment)}
+        known = {trait: effect for trait, effect in effects.items() if effect is not None}
+        support, scarcest = min(
+            ((effect.requests, trait) for trait, effect in known.items()),
+            default=(1.0, traits_of(segment)[0]),
+        )
+        joint = sum(model.interactions.get(name, 0.0) for name in interactions_of(segment))
+        kinds = model.effects.get("kind", {})
+        own = kinds.get(segment.kind or "")
+        if len(self._cells) >= _MOST_CELLS:
+            self._cells.clear()
+        cell = self._cells[unsorted, kind] = _Cell(
+            segment=segment,
+            strange=next((trait for trait in effects if trait not in known), None),
+            effect=sum(effect.alpha for effect in known.values()) + joint,
+            spread=model.spreads.get(spread_group(segment), _NO_SPREAD),
+            scarcest=scarcest,
+            support=support,
+            kind_share=own.requests / sum(e.requests for e in kinds.values()) if own else 1.0,
+            usual_distance=model.kinds[kind].usual if model.kinds else (0.0, 1.0),
+        )
+        return cell
+
+
+class Scorer:
+    def __init__(self, baseline: Baseline) -> None:
+        self.baseline = baseline
+        self._plain = Predictor(baseline.plain)
+        self._with_features = baseline.with_features and Predictor(baseline.with_features)
+        featured = (baseline.with_features or baseline.plain).effects.get("workload", {})
+        self._plain_only = baseline.plain.effects.get("workload", {}).keys() - featured.keys()
+
+    def predictor_for(self, sample: Sample) -> Predictor | None:
+        """None for a request with neither a label nor the sort of features that were learned."""
+        if self._with_features is None:
+            return self._plain
+        if self._with_features.takes(sample):
+            return (
+                self._plain if sample.segment.workload in self._plain_only else self._with_features
+            )
+        bare = sample.features is None and self.baseline.featureless
+        return self._plain if bare or sample.segment.workload else None
+
+    def score(self, sample: Sample, number: int) -> Scored | None:
+        predictor, baseline = self.predictor_for(sample), self.baseline
+        if predictor is None:
+            return None
+        expected, cell, distance = predictor.predict(sample)
+        usual = baseline.workload_alphas.get(sample.segment.workload or "", baseline.alpha)
+        strange, alpha = cell.strange, sample.alpha_at(baseline.k)
+        if distance > 1 and (strange is None or strange.axis not in ("workload", "adapter")):
+            strange = Trait("near_kind", cell.segment.kind or "")
+        if strange is not None:
+            score = _clipped((min(usual, baseline.low_alpha) - alpha) / baseline.deviation)
+            return Scored(
+                number, sample, cell.segment, strange, alpha, usual, baseline.deviation, score,
+                cell.scarcest, cell.support,
+            )  # fmt: skip
+        model, harder, doubt = predictor.model, usual - expected, _DOUBT * baseline.rough
+        if sample.k != baseline.k:
+            if sample.k <= len(model.depths):
+                intercept, slope = model.depths[sample.k - 1].alpha
+                expected = min(1.0, max(0.0, intercept + slope * expected))
+            if sample.k < baseline.k or not sample.passed:
+                doubt = _DOUBT
+        deviation = cell.spread.scale * sqrt(model.variance[0] + model.variance[1] / sample.steps)
+        score = _clipped((expected - alpha) / deviation) - cell.spread.offset
+        usual_output, longer = cell.spread.output, 0.0
+        if usual_output is not None and sample.output_tokens:
+            longer = _clipped((log2(sample.output_tokens) - usual_output[0]) / usual_output[1])
+        novelty = (distance - cell.usual_distance[0]) / cell.usual_distance[1]
+        return Scored(
+            number, sample, cell.segment, None, alpha, expected, deviation, score,
+            cell.scarcest, cell.support, harder / baseline.deviation, novelty, longer,
+            cell.kind_share, doubt,
+        )  # fmt: skip
+
+
+def _clipped(score: float) -> float:
+    return CLIP if score > CLIP else -CLIP if score < -CLIP else score

@@ -1,0 +1,141 @@
+"""Decide whether a run of scored requests shows a shift, and on what grounds; and when it is over.
+
+A shift must pass three tests: the evidence reaches the budget's threshold beyond the margin, the
+change of acceptance length is large enough to matter, and there are grounds to rule out traffic.
+"""
+
+from collections.abc import Sequence
+from math import log
+from operator import attrgetter
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from specwatch.drift.alarm import Alarm
+from specwatch.drift.dependence import Floats, variance_inflation, weights
+from specwatch.drift.evidence import length_change
+from specwatch.drift.grounds import Breadth, breadth, others_level
+from specwatch.drift.margin import margin, worth_of
+from specwatch.drift.scoring import Scored
+from specwatch.drift.sequential import change_evidence, step_evidence
+from specwatch.finding import Grounds
+
+LEAST_SHIFT = 0.15
+"""In deviations: about 2% of acceptance length. Runs and recoveries are measured against it."""
+_RECOVERY_EVIDENCE = 14.0
+"""A log-likelihood ratio that chance reaches about once in a million requests."""
+_RECOVERY_ROWS = 50
+_HISTORY_ROWS = 2000
+_REPEATS = 0.25
+"""The correlation that the test allows for between repeats of a prompt. It can be under 1, since a
+set of prompts that recurs is one trial and not a new one at each request. Repeats that come close
+together are measured as serial correlation besides, and breadth counts each prompt once."""
+
+
+class Question(NamedTuple):
+    rows: Sequence[Scored]
+    direction: int
+    threshold: float
+    min_length_change: float
+    recent: Sequence[Scored]
+    """The deployment's latest requests, apart from those that an alarm covers."""
+    known_start: bool = False
+    """Whether the rows start at a change of version, and not where they look worst."""
+    one_replica: bool = False
+
+
+class Shift(NamedTuple):
+    rows: Sequence[Scored]
+    worth: Floats
+    before: Sequence[Scored]
+    margin: float
+
+
+def find_shift(question: Question) -> Shift | None:
+    """The requests since the change, if they are beyond chance and their change matters."""
+    rows = question.rows
+    worth = worth_of(rows, _REPEATS)
+    if not question.known_start:
+        log_evidence, start = change_evidence(_scores(question, rows) - LEAST_SHIFT / 3, worth)
+        if log_evidence < log(question.threshold):
+            return None
+        rows = rows[start:]
+        worth = worth_of(rows, _REPEATS)
+    shift = Shift(rows, worth, (), margin(rows, worth, question.direction))
+    size = -question.direction * length_change(rows)
+    if size < question.min_length_change or not _is_beyond(question, shift, shift.margin):
+        return None
+    before = [row for row in question.recent if row.number < rows[0].number][-_HISTORY_ROWS:]
+    inflation = _inflation(question, shift, before)
+    shift = Shift(rows, worth / inflation, before, shift.margin)
+    return shift if _is_beyond(question, shift, shift.margin) else None
+
+
+def find_grounds(
+    question: Question, shift: Shift, least_z: float, *, by_breadth: bool = True
+) -> tuple[Grounds | None, Breadth]:
+    rows, first = shift.rows, shift.rows[0].sample
+    worth = np.minimum(shift.worth, worth_of(rows))
+    spread = breadth(rows, _scores(question, rows), worth, shift.before, least_z)
+    if spread.holds and by_breadth:
+        return "breadth", spread
+    last_ts = max(row.sample.ts for row in rows)
+    meanwhile = [row for row in question.recent if first.ts <= row.sample.ts <= last_ts]
+    others = [row for row in meanwhile if row.sample.version != first.version]
+    # Routers pin tenants and prefixes to replicas, so among several kinds a replica needs breadth.
+    if question.one_replica and not spread.sorts:
+        others = [row for row in meanwhile if row.sample.replica != first.replica]
+    if _stands_out(question, shift, others):
+        return "contrast", spread
+    if question.known_start and not spread.sorts and _is_step(question, shift):
+        return "step", spread
+    return None, spread
+
+
+def follow(alarm: Alarm, row: Scored, direction: int, most_rows: int) -> bool:
+    """Give an alarm its next request. True if the shift is over."""
+    if alarm.requests % _RECOVERY_ROWS == 0 or not alarm.size:
+        alarm.size = max(2 * LEAST_SHIFT, direction * fmean([r.score for r in alarm.rows[-200:]]))
+    alarm.add(row, alarm.size * (alarm.size / 2 - direction * row.score), most_rows)
+    count = len(alarm.recovering)
+    if alarm.recovery < _RECOVERY_EVIDENCE or count < _RECOVERY_ROWS or count % 10:
+        return False
+    # A shift that has only shrunk, as in the middle of a rollback, goes on.
+    latest = alarm.recovering[-2 * _RECOVERY_ROWS :]
+    allowed = margin(latest, np.ones(len(latest)), direction)
+    return direction * fmean([row.score for row in latest]) < max(allowed, LEAST_SHIFT) / 2
+
+
+def _scores(question: Question, rows: Sequence[Scored]) -> Floats:
+    return question.direction * np.array([row.score for row in rows])
+
+
+def _is_beyond(question: Question, shift: Shift, level: float) -> bool:
+    values = _scores(question, shift.rows) - level
+    if question.known_start:
+        return step_evidence(values, shift.worth) >= log(question.threshold)
+    return change_evidence(values, shift.worth)[0] >= log(question.threshold)
+
+
+def _inflation(question: Question, shift: Shift, before: Sequence[Scored]) -> float:
+    """The larger of what the run itself shows, and what earlier requests showed."""
+    own = variance_inflation(_scores(question, shift.rows), shift.worth)
+    if question.one_replica:  # a router may keep each conversation on one replica
+        before = sorted(before, key=attrgetter("sample.replica"))
+    if not before:
+        return own
+    worth = weights([row.sample for row in before])
+    return max(own, variance_inflation(_scores(question, before), worth))
+
+
+def _stands_out(question: Question, shift: Shift, others: Sequence[Scored]) -> bool:
+    level = others_level(shift.rows, others, question.direction)
+    return level is not None and _is_beyond(question, shift, max(level, shift.margin))
+
+
+def _is_step(question: Question, shift: Shift) -> bool:
+    """The first half must show it too, or it began later than the version did."""
+    scores = _scores(question, shift.rows)
+    began_at_once = scores[: len(scores) // 2].mean() > scores.mean() / 2
+    return bool(began_at_once) and _stands_out(question, shift, shift.before[-500:])
