@@ -5,8 +5,8 @@ from math import pi, sin
 from typing import NamedTuple
 
 from benchmarks.drift.public import BASELINE_REQUESTS, USUAL, Mix, PublicStream, with_share
-from benchmarks.drift.recording import Arm
 from specwatch.record import Record
+from specwatch.serving.replay.public_trace import Arm
 
 HORIZON = 1500
 _Story = Callable[[PublicStream], Iterator[Record]]

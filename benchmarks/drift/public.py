@@ -9,10 +9,10 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from benchmarks.drift.recording import ARMS, Arm, Prompt, load
 from benchmarks.drift.streams import SPACING_S, START_TS
 from specwatch.features import TEXT_KIND, TOKEN_KIND, Features
 from specwatch.record import Record
+from specwatch.serving.replay.public_trace import ARMS, Arm, Prompt, load
 
 View = Literal["text", "tokens", "labels", "bare"]
 """What the records say of a prompt: features of either sort, its domain as a label, or nothing."""

@@ -1,14 +1,19 @@
-"""The `public` trace: public prompts, and how one target served each under three heads."""
+"""The `public` trace: public prompts, and how one target served each under three heads.
+
+vLLM 0.26 served SmolLM2-360M-Instruct on an H100, with EAGLE-3 at k=3. The `aligned` head was
+trained for it, the `stale` one for the model that it was tuned from, and `between` lies between
+them. The file holds acceptance, lengths and features, and no text or token ids. docs/demo.md names
+the sets that the prompts come from.
+"""
 
 import lzma
 from functools import cache
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from benchmarks.drift.streams import TRACES
-
-PATH = TRACES / "public.msgpack.xz"
+PATH = Path(__file__).with_name("public.msgpack.xz")
 Arm = Literal["aligned", "between", "stale"]
 ARMS: tuple[Arm, ...] = ("aligned", "between", "stale")
 
