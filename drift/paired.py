@@ -119,10 +119,10 @@ def reading_of(record: Record) -> Reading | None:
 
 
 def depth_of(record: Record) -> int:
-    """The draft tokens that a step of this request had, on average."""
+    """The draft tokens that the target verified in a step of this request, on average."""
     totals = record.tally()
     if totals and totals.steps:
-        return max(1, round(totals.drafted / totals.steps))
+        return max(1, round(totals.offered / totals.steps))
     return record.k or 1
 
 

@@ -13,6 +13,7 @@ from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.engines.client import EngineDown
 from specwatch.engines.dialect import Description
 from specwatch.engines.responses import stats_hint
+from specwatch.engines.sample import DEPTH_UNKNOWN
 from specwatch.errors import CannotTell
 from specwatch.record import Record
 
@@ -54,6 +55,8 @@ class ProbeMeter:
 
     async def measure(self, prompt: Prompt) -> Record:
         """Raises Unmeasured, or CannotTell if no further probe would fare better."""
+        if self._engine().depth_unknown:
+            raise Unmeasured(DEPTH_UNKNOWN)
         if self._pipeline.state.taps_connected:
             record = await self._from_tap(prompt)
         elif self._has_stats:
@@ -64,6 +67,10 @@ class ProbeMeter:
         if totals is None or not totals.drafted:
             raise Unmeasured("the engine drafted no tokens for the probes; is speculation off?")
         self._count(totals)
+        if not totals.offered:
+            raise Unmeasured(
+                "the engine verified none of the tokens that it drafted for the probes"
+            )
         return self._pipeline.stamp(record)
 
     async def answer(self, prompt: Prompt) -> Record:
@@ -92,6 +99,7 @@ class ProbeMeter:
         seen = arrival.result()
         record.replica, record.k, record.totals = seen.replica, seen.k, None
         record.accepted, record.drafted = seen.accepted, seen.drafted
+        record.verified = seen.verified
         return record
 
     async def _from_counters(self, prompt: Prompt) -> Record:

@@ -105,6 +105,7 @@ class ProbeSender:
             k=stats.k,
             accepted=stats.accepted,
             drafted=stats.drafted,
+            verified=stats.verified,
             totals=stats.totals if stats.accepted is None else None,
             temperature=0.0,
             prompt_tokens=stats.prompt_tokens,

@@ -47,16 +47,17 @@ class Window(msgspec.Struct, frozen=True):
 
 def window_of(record: Record) -> Window | None:
     totals, alpha = record.totals, request_alpha(record)
-    if totals is None or alpha is None:
+    if totals is None or alpha is None:  # there is no alpha where nothing was verified
         return None
     steps = totals.steps or totals.drafted / (record.k or 1)
-    k = totals.drafted / steps if totals.steps or record.k else USUAL_K
-    first = min(1.0, totals.position_accepted[0] / steps) if totals.position_accepted else alpha
+    k = totals.offered / steps if totals.steps or record.k else USUAL_K
+    tries = min(steps, (totals.position_drafted or [0])[0] or steps)  # a step may verify nothing
+    first = min(1.0, totals.position_accepted[0] / tries) if totals.position_accepted else alpha
     # A window in which none finished holds part of a request.
     requests = steps / _STEPS_A_REQUEST if record.requests is None else max(record.requests, 0.1)
     return Window(
         ts=record.ts,
-        level=Level(min(requests, steps), alpha, first, 1 + k * totals.accepted / totals.drafted),
+        level=Level(min(requests, steps), alpha, first, 1 + k * totals.accepted / totals.offered),
         trials=min(requests, steps / _STEPS_A_TRIAL),
         mean_k=k if totals.steps and steps >= _STEPS_TO_TELL_K else None,
         version=version_of(record),

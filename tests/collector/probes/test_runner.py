@@ -5,6 +5,7 @@ import contextlib
 
 import aiohttp
 import pytest
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, generate_latest
 
 from benchmarks.probe_rounds import Rounds
@@ -14,6 +15,7 @@ from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.engines.metrics import read_metrics
+from specwatch.engines.sample import DEPTH_UNKNOWN
 from specwatch.ingest import Order
 from specwatch.serving.replay.recording import Ask
 from specwatch.serving.replay.traffic import Traffic, send_traffic
@@ -109,6 +111,27 @@ async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
     assert len(report.probes) == 64
     assert pod.metric("verify_steps_total") + pod.metric("probe_verify_steps_total") == engine.steps
     assert pod.metric("requests_total") == 200
+
+
+async def test_a_probe_carries_the_tokens_that_the_tap_saw_verified(pod):
+    async with pod("tap") as pod:
+        claim = pod.pipeline.claim_probe
+
+        def verify_only_what_is_accepted(observation):
+            observation.record.verified = observation.record.accepted
+            return claim(observation)
+
+        pod.pipeline.claim_probe = verify_only_what_is_accepted
+        report = await pod.runner.report()
+    assert {record.tally().alpha for record in report.probes} == {1.0}
+
+
+async def test_an_engine_that_hides_its_depth_is_sent_no_probe(pod):
+    async with pod("stats") as pod:
+        pod.scraper.description = replace(pod.scraper.description, depth_unknown=True)
+        report = await pod.runner.report()
+    assert DEPTH_UNKNOWN in report.problem
+    assert (report.probes, pod.metric("probes_total")) == ([], None)
 
 
 async def test_no_probe_joins_a_queue(pod, monkeypatch):

@@ -88,3 +88,19 @@ async def test_a_refusal_is_explained_without_the_engines_words(status, kind, co
     with pytest.raises(kind, match=complaint) as refusal:
         await probe("/v1/completions", status, error="private words")
     assert "private" not in str(refusal.value)
+
+
+async def test_a_probe_carries_the_tokens_that_the_response_says_were_verified():
+    stats = {
+        "num_spec_tokens": 3,
+        "num_spec_steps": 3,
+        "num_draft_tokens": 9,
+        "num_accepted_draft_tokens": 4,
+        "per_step_accepted": [3, 0, 1],
+        "per_step_drafted": [3, 3, 3],
+        "per_step_verified": [3, 0, 2],
+    }
+    record, _ = await probe(
+        "/v1/completions", choices=[{"text": "a"}], metrics={"speculative_decoding": stats}
+    )
+    assert (record.verified, record.tally().alpha) == ([3, 0, 2], 4 / 5)
