@@ -8,7 +8,7 @@ spend b false pages a month, and makes n trials in that time, needs A = n / b.
 >>> for second in range(1000):
 ...     pace.count(second)
 >>> f"{threshold('fleet', false_pages_per_month=1, trials_per_month=pace.per_month):.1e}"
-'1.3e+07'
+'1.7e+07'
 """
 
 from typing import Literal
@@ -18,8 +18,8 @@ import msgspec
 MONTH_S = 30 * 86400
 Test = Literal["fleet", "replica", "new_version", "breadth", "probes", "dead", "degenerate"]
 SHARES: dict[Test, float] = {
-    "fleet": 0.2,
-    "replica": 0.25,
+    "fleet": 0.15,
+    "replica": 0.3,
     "new_version": 0.2,
     "breadth": 0.2,
     "probes": 0.1,

@@ -113,7 +113,7 @@ def _fit_with_features(
 ) -> tuple[Model, list[Segment], Floats]:
     features = [sample.features for sample in samples if sample.features]
     if not kinds or len(kinds[0].centre) != len(features[0].vector):
-        kinds = find_kinds(np.array([f.vector for f in features], dtype=float), features[0].kind)
+        kinds = find_kinds(samples, features[0].kind)
     return fit_model(samples, k, features[0].kind, kinds)
 
 
@@ -153,9 +153,10 @@ def _with_new_segments(
 
 def _add_kinds(predictor: Predictor, samples: Sequence[Sample]) -> None:
     model = predictor.model
-    vectors = [s.features.vector for s in samples if s.features and predictor.predict(s)[2] > 1]
-    if model.feature_kind and len(set(vectors)) >= 2 * _LEAST_TO_JOIN:
-        model.kinds += find_kinds(np.array(vectors, float), model.feature_kind, len(model.kinds))
+    novel = [sample for sample in samples if predictor.predict(sample)[2] > 1]
+    if model.feature_kind and novel and weights(novel).sum() >= 2 * _LEAST_TO_JOIN:
+        most = int(weights(novel).sum()) // (2 * _LEAST_TO_JOIN)
+        model.kinds += find_kinds(novel, model.feature_kind, len(model.kinds), most)
 
 
 def _add_trait(model: Model, samples: Sequence[Sample], k: int) -> bool:

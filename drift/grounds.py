@@ -9,6 +9,7 @@ something else, did not move. A *step* is a contrast with the requests just befo
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from math import ceil, inf, log2, sqrt
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -25,17 +26,19 @@ _VALUE_ON: dict[Axis, Callable[[Scored], str]] = {
     "client": lambda row: row.sample.client or "",
     "prefix": lambda row: row.sample.prefix or "",
 }
-_SORTING: tuple[Axis, ...] = ("workload", "adapter", "kind")
-"""Breadth along one of these is evidence. The other axes can only speak against it."""
-_LEFT_OUT = 1 / 3
+_LEFT_OUT: dict[Axis, float] = {"workload": 1 / 3, "adapter": 1 / 3, "kind": 1 / 4}
+"""The share of its values that each axis does without. Breadth along one of these is evidence.
+The other axes do without their worst value, and can only speak against breadth."""
 _LEAST_COVERAGE = 0.6
 """The share of the baseline's requests whose kinds must be there. One application fills a few."""
-_EVEN = 1 / 3
+_EVEN = 1 / 4
 """The rest must have moved by at least this share of the whole's shift."""
 _DOMINANT = 0.9
 """An axis on which one value has long had this share of the traffic sorts nothing."""
 _SURE_Z = 2.5
 _LEAST_OTHERS = 20
+_SAME_SIZE = 0.1
+"""In doublings of a prompt's tokens."""
 
 
 class Breadth(NamedTuple):
@@ -63,14 +66,14 @@ def breadth(
         parts = _parts(list(map(value_of, rows)), scores, worth)
         if _sorts_nothing(axis, parts, before):
             continue
-        count = ceil(_LEFT_OUT * len(parts)) if axis in _SORTING else 1
-        worst = [part for part in parts if part.value or axis in _SORTING][:count]
+        count = ceil(_LEFT_OUT.get(axis, 0) * len(parts)) or 1
+        worst = [part for part in parts if part.value or axis in _LEFT_OUT][:count]
         rest_worth = worth.sum() - sum(part.worth for part in worst)
         rest_mean = (worth @ scores - sum(part.total for part in worst)) / max(rest_worth, 1e-9)
         error = 1 / sqrt(rest_worth) if rest_worth > 1e-6 else inf
         wide = axis != "kind" or _coverage(rows) >= _LEAST_COVERAGE
         if wide and rest_mean >= max(least_z * error, _EVEN * mean):
-            shown |= axis in _SORTING
+            shown |= axis in _LEFT_OUT
         else:
             sure = [Trait(axis, p.value) for p in worst if p.total > _SURE_Z * sqrt(p.worth)]
             refuted = rest_mean + _SURE_Z * error < _EVEN * mean
@@ -90,7 +93,7 @@ def others_level(rows: Sequence[Scored], others: Sequence[Scored], direction: in
     alike = [row for group in shared for row in by_group[group]]
     if len(alike) < _LEAST_OTHERS or sum(shared.values()) < _DOMINANT * len(rows):
         return None
-    if _prompts_differ(rows, alike):
+    if _prompts_differ(rows, {group: by_group[group] for group in shared}):
         return None
     level = variance = 0.0
     for group, count in shared.items():
@@ -116,7 +119,7 @@ def _sorts_nothing(axis: Axis, parts: Sequence[_Part], before: Sequence[Scored])
     if axis == "kind" and before and _coverage(before) < _LEAST_COVERAGE:
         return True
     largest = max(parts, key=lambda part: part.worth)
-    if largest.value == "" and (len(parts) == 1 or axis not in _SORTING):
+    if largest.value == "" and (len(parts) == 1 or axis not in _LEFT_OUT):
         return len(parts) == 1
     usual = list(map(_VALUE_ON[axis], before)).count(largest.value)
     return usual >= _DOMINANT * len(before) and largest.worth >= (2 * _DOMINANT - 1) * sum(
@@ -129,10 +132,15 @@ def _group(row: Scored) -> object:
     return segment.workload, segment.adapter, segment.kind, segment.structured
 
 
-def _prompts_differ(rows: Sequence[Scored], others: Sequence[Scored]) -> bool:
-    """Other languages and other applications show in the sizes of prompts, even without features."""
-    own, theirs = (
-        np.array([log2(row.sample.prompt_tokens or 1) for row in side]) for side in (rows, others)
-    )
-    error = max(theirs.std(), 0.1) * sqrt(1 / len(own) + 1 / len(theirs))
-    return bool(abs(own.mean() - theirs.mean()) > max(_SURE_Z * error, 0.1))
+def _prompts_differ(rows: Sequence[Scored], others: dict[object, list[Scored]]) -> bool:
+    """Other languages and applications show in the sizes of prompts, even without features."""
+    sizes = {group: [_size(row) for row in own] for group, own in others.items()}
+    usual = {group: fmean(own) for group, own in sizes.items()}
+    spread = np.std([size - usual[group] for group, own in sizes.items() for size in own])
+    offsets = [_size(row) - usual[_group(row)] for row in rows if _group(row) in usual]
+    error = spread * sqrt(1 / len(offsets) + 1 / sum(map(len, sizes.values())))
+    return bool(abs(fmean(offsets)) > max(_SURE_Z * error, _SAME_SIZE))
+
+
+def _size(row: Scored) -> float:
+    return log2(row.sample.prompt_tokens or 1)

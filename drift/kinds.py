@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from specwatch.drift.baseline import MAX_KINDS, Kind
 from specwatch.drift.dependence import Floats
+from specwatch.drift.sample import Sample
 from specwatch.features import Features
 from specwatch.strata import look
 
-_MOST_AT_ONCE = 32
-_PROMPTS_A_KIND = 20
+_MOST_AT_ONCE = 40
+_PROMPTS_A_KIND = 12
 _ROUNDING_VARIANCE = 0.25
 """Levels are whole numbers, so even a level that never varied may be off by one."""
 _SHRINKAGE_PROMPTS = 5
@@ -23,17 +24,21 @@ _HOLD_OUT_ONE_IN = 4
 _INSIDE_SHARE = 0.97
 
 
-def find_kinds(vectors: Floats, feature_kind: str, known: int = 0) -> list[Kind]:
+def find_kinds(
+    samples: Sequence[Sample], feature_kind: str, known: int = 0, most: int = _MOST_AT_ONCE
+) -> list[Kind]:
     """`known` kinds exist already. The result is seeded, and so repeatable.
 
     Prompts lie nearer to centres that were made from them. So some are held out, and those say
     how far new prompts of the same traffic will lie.
     """
-    distinct = np.random.default_rng(0).permutation(np.unique(vectors, axis=0))
-    count = min(_MOST_AT_ONCE, MAX_KINDS - known, max(1, len(distinct) // _PROMPTS_A_KIND))
+    vectors = {s.prompt or (n,): s.features.vector for n, s in enumerate(samples) if s.features}
+    distinct = np.random.default_rng(0).permutation(np.array(list(vectors.values()), dtype=float))
+    different = len(set(vectors.values()))
+    count = min(most, MAX_KINDS - known, max(1, different // _PROMPTS_A_KIND))
     if count <= 0:
         return []
-    held_out = len(distinct) // _HOLD_OUT_ONE_IN if len(distinct) >= _PROMPTS_A_KIND else 0
+    held_out = len(distinct) // _HOLD_OUT_ONE_IN if different >= 2 * _PROMPTS_A_KIND else 0
     centres, variances = _cluster(distinct[held_out:], count)
     labels = nearest(distinct, centres)
     distances = (np.square(distinct - centres[labels]) / variances[labels]).mean(axis=1)

@@ -12,6 +12,8 @@ from specwatch.drift.scoring import Scored
 FALL, RISE = 1, -1
 _ERRORS = 2.0
 """How many standard errors of the baseline are allowed for."""
+_CLIPPED_RISE = 0.15
+"""What the bets on a rise gain from ignoring how far the worst requests fall."""
 HIDDEN_SHIFT = (0.6, 0.8, 0.7)
 """Traffic that is seen to change may also change unseen, in proportion (Altonji, Elder and Taber,
 2005). This is the score allowed for each deviation by which requests are seen to be harder, further
@@ -38,6 +40,7 @@ def margin(rows: Sequence[Scored], worth: Floats, direction: int) -> float:
     harder, novelty, longer, doubt = np.average(signs, axis=0, weights=worth)
     chance = 1 / sqrt(worth.sum())
     seen = np.maximum(0, np.array([harder, novelty, abs(longer)]) - chance)
+    doubt += _CLIPPED_RISE * (direction == RISE)
     return float(_ERRORS * baseline_error(rows, worth) + seen @ HIDDEN_SHIFT + doubt)
 
 

@@ -17,7 +17,13 @@ from specwatch.drift.baseline import MAX_VALUES, Depth, Effect, Kind, Line, Mode
 from specwatch.drift.dependence import Floats, weights
 from specwatch.drift.kinds import nearest
 from specwatch.drift.sample import MAX_DEPTH, Sample
-from specwatch.drift.scoring import CLIP, covariates_of, interactions_of, spread_group
+from specwatch.drift.scoring import (
+    CLIP,
+    CLIPPED_DEVIATION,
+    covariates_of,
+    interactions_of,
+    spread_group,
+)
 from specwatch.drift.segment import Axis, Trait, traits_of
 from specwatch.segment import Segment
 
@@ -178,7 +184,7 @@ def _spreads(
     for group, own in members.items():
         squares = worth[own] @ np.square(scores[own]) + _SHRINKAGE_REQUESTS
         scales[group] = sqrt(squares / (worth[own].sum() + _SHRINKAGE_REQUESTS))
-        clipped[own] = np.clip(scores[own] / scales[group], -CLIP, CLIP)
+        clipped[own] = np.clip(scores[own] / scales[group], *CLIP) / CLIPPED_DEVIATION
     prior = _SHRINKAGE_REQUESTS * np.average(clipped, weights=worth)
     return {
         group: Spread(

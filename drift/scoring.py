@@ -16,8 +16,11 @@ from specwatch.drift.sample import Sample
 from specwatch.drift.segment import Trait, traits_of
 from specwatch.segment import Segment
 
-CLIP = 2.0
-"""Scores are in standard deviations, and no request counts for more than this."""
+CLIP = (-1.0, 2.0)
+"""In standard deviations. A high alpha counts for less than a low one, so that the test for a fall
+can bet more without losing all."""
+CLIPPED_DEVIATION = 0.83
+"""Of a normal variable that is cut off so. Scores are divided by it, to have a deviation of 1."""
 _DOUBT = 0.2
 """Allowed for where the baseline is rough, or a request's alpha cannot be cut to its k."""
 _MOST_CELLS = 8192
@@ -205,11 +208,10 @@ class Scorer:
         if distance > 1 and (strange is None or strange.axis not in ("workload", "adapter")):
             strange = Trait("near_kind", cell.segment.kind or "")
         if strange is not None:
-            score = _clipped((min(usual, baseline.low_alpha) - alpha) / baseline.deviation)
-            return Scored(
-                number, sample, cell.segment, strange, alpha, usual, baseline.deviation, score,
-                cell.scarcest, cell.support,
+            row = Scored(
+                number, sample, cell.segment, None, alpha, expected, 1, 0, cell.scarcest, 1,
             )  # fmt: skip
+            return self.as_stranger(row, strange)
         model, harder, doubt = predictor.model, usual - expected, _DOUBT * baseline.rough
         if sample.k != baseline.k:
             if sample.k <= len(model.depths):
@@ -218,10 +220,10 @@ class Scorer:
             if sample.k < baseline.k or not sample.passed:
                 doubt = _DOUBT
         deviation = cell.spread.scale * sqrt(model.variance[0] + model.variance[1] / sample.steps)
-        score = _clipped((expected - alpha) / deviation) - cell.spread.offset
+        score = _score((expected - alpha) / deviation) - cell.spread.offset
         usual_output, longer = cell.spread.output, 0.0
         if usual_output is not None and sample.output_tokens:
-            longer = _clipped((log2(sample.output_tokens) - usual_output[0]) / usual_output[1])
+            longer = (log2(sample.output_tokens) - usual_output[0]) / usual_output[1]
         novelty = (distance - cell.usual_distance[0]) / cell.usual_distance[1]
         return Scored(
             number, sample, cell.segment, None, alpha, expected, deviation, score,
@@ -229,6 +231,18 @@ class Scorer:
             cell.kind_share, doubt,
         )  # fmt: skip
 
+    def as_stranger(self, row: Scored, trait: Trait) -> Scored:
+        """Held against the usual traffic, since the baseline does not know its like."""
+        baseline = self.baseline
+        usual = baseline.workload_alphas.get(row.segment.workload or "", baseline.alpha)
+        usual = baseline.alpha if trait.axis == "workload" else usual
+        score = _score((min(usual, baseline.low_alpha) - row.alpha) / baseline.deviation)
+        return Scored(
+            row.number, row.sample, row.segment, trait, row.alpha, usual, baseline.deviation, score,
+            row.scarcest, baseline.requests or 1,
+        )  # fmt: skip
 
-def _clipped(score: float) -> float:
-    return CLIP if score > CLIP else -CLIP if score < -CLIP else score
+
+def _score(shortfall: float) -> float:
+    low, high = CLIP
+    return (high if shortfall > high else low if shortfall < low else shortfall) / CLIPPED_DEVIATION

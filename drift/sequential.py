@@ -17,10 +17,12 @@ import msgspec
 import numpy as np
 
 from specwatch.drift.dependence import Floats
-from specwatch.drift.scoring import CLIP, Scored
+from specwatch.drift.scoring import Scored
 
-STAKES = (0.15, 0.3, 0.5)
-"""The best stake is about the mean of the scores. The largest is the most that cannot lose all."""
+STAKES = (0.2, 0.4, 0.65)
+"""The best stake is about the mean of the scores. The largest cannot quite lose all."""
+_LARGEST_LOSS = 1.45
+"""The lowest score, less a usual margin. Lower values count as this."""
 LONGEST_RUN = 1500
 _LOOK_GROWTH = 0.04
 """A run is looked at each time it has grown by this share, which bounds the delay that adds."""
@@ -41,7 +43,7 @@ def step_evidence(values: Floats, worth: Floats) -> float:
 
 def _gains(values: Floats, worth: Floats, stakes: tuple[float, ...]) -> Floats:
     """A bet to the power of its worth stays fair under dependence, by Hölder's inequality."""
-    return np.asarray(worth * np.log1p(np.outer(stakes, np.maximum(values, 0.05 - CLIP))))
+    return np.asarray(worth * np.log1p(np.outer(stakes, np.maximum(values, -_LARGEST_LOSS))))
 
 
 class Run(msgspec.Struct, array_like=True):

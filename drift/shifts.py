@@ -26,6 +26,8 @@ LEAST_SHIFT = 0.15
 _RECOVERY_EVIDENCE = 14.0
 """A log-likelihood ratio that chance reaches about once in a million requests."""
 _RECOVERY_ROWS = 50
+_LEAST_ROWS = 30
+"""Fewer in a row may be one burst, whatever their hashes say."""
 _HISTORY_ROWS = 2000
 _REPEATS = 0.25
 """The correlation that the test allows for between repeats of a prompt. It can be under 1, since a
@@ -60,6 +62,8 @@ def find_shift(question: Question) -> Shift | None:
         log_evidence, start = change_evidence(_scores(question, rows) - LEAST_SHIFT / 3, worth)
         if log_evidence < log(question.threshold):
             return None
+        if len(rows) - start < _LEAST_ROWS:
+            return None
         rows = rows[start:]
         worth = worth_of(rows, _REPEATS)
     shift = Shift(rows, worth, (), margin(rows, worth, question.direction))
@@ -88,8 +92,11 @@ def find_grounds(
         others = [row for row in meanwhile if row.sample.replica != first.replica]
     if _stands_out(question, shift, others):
         return "contrast", spread
-    if question.known_start and not spread.sorts and _is_step(question, shift):
-        return "step", spread
+    if question.known_start and _is_step(question, shift):
+        # A launch may change the traffic too, so the rest must at least lean the same way.
+        leaning = breadth(rows, _scores(question, rows), worth, shift.before, least_z / 2)
+        if leaning.holds or not leaning.sorts:
+            return "step", spread
     return None, spread
 
 

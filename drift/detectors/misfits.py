@@ -8,6 +8,7 @@ the test for a fall of the whole version.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from math import exp
 from operator import attrgetter
 
 import msgspec
@@ -18,7 +19,7 @@ from specwatch.drift.baseline import Baseline
 from specwatch.drift.dependence import weights
 from specwatch.drift.descriptions import describe_traffic
 from specwatch.drift.evidence import with_evidence
-from specwatch.drift.margin import FALL, margin
+from specwatch.drift.margin import FALL, baseline_error
 from specwatch.drift.scoring import Scored
 from specwatch.drift.segment import Trait, traits_of
 from specwatch.drift.sequential import Run
@@ -29,8 +30,12 @@ from specwatch.segment import Segment
 MISFIT_SCORE = 0.75
 """In deviations, which is about a tenth of acceptance length."""
 _TRIGGER = 10.0
-_LEAST_STRANGE, _LEAST_FAMILIAR = 25, 150
-"""Independent requests. Familiar ones wait longer, since they may yet make a page."""
+_LEAST_REQUESTS = 25
+_LEAST_SPAN = 300
+"""Familiar traffic waits for this many of the deployment's requests, which may yet make a page."""
+_SWOLLEN = 3
+"""Traffic that always did badly is a misfit once it has this many times its share."""
+_SHARE_MEMORY = 300
 _MOST_ROWS = 300
 _MOST_TRAITS = 256
 _MOST_OPEN = 64
@@ -44,6 +49,21 @@ class Misfits(msgspec.Struct):
     runs: dict[Trait, Run] = {}
     alarms: dict[Trait, Alarm] = {}
     last_numbers: dict[Trait, int] = {}
+    shares: dict[Trait, tuple[float, int]] = {}
+    """Of traffic that is expected to do badly: its recent share, as of a request's number."""
+
+    def swollen(self, row: Scored, baseline: Baseline) -> Trait | None:
+        """What makes a familiar request new all the same: there was next to none of its like."""
+        if row.expected > baseline.low_alpha - baseline.deviation / 2 or row.sample.k < baseline.k:
+            return None
+        trait = row.scarcest if row.segment.kind is None else Trait("near_kind", row.segment.kind)
+        share, number = self.shares.get(trait, (0.0, row.number))
+        share = share * exp((number - row.number) / _SHARE_MEMORY) + 1 / _SHARE_MEMORY
+        if len(self.shares) < _MOST_TRAITS or trait in self.shares:
+            self.shares[trait] = share, row.number
+        usual = row.kind_share if row.segment.kind else row.support / max(1, baseline.requests)
+        is_swollen = share > _SWOLLEN * (usual + 1 / _SHARE_MEMORY) and trait.axis in _NAMED
+        return trait if is_swollen else None
 
     def covering(self, row: Scored) -> Trait | None:
         """The misfit that this request belongs to."""
@@ -151,12 +171,12 @@ def _suspect_traits(segment: Segment, strange: Trait | None) -> tuple[Trait, ...
 
 
 def _is_misfit(rows: Sequence[Scored]) -> bool:
-    least = _LEAST_FAMILIAR if rows[-1].strange is None else _LEAST_STRANGE
-    if len(rows) < least:
+    too_soon = rows[-1].strange is None and rows[-1].number - rows[0].number < _LEAST_SPAN
+    if too_soon or len(rows) < _LEAST_REQUESTS:
         return False
     worth = weights([row.sample for row in rows])
-    allowed = margin(rows, worth, FALL) if rows[-1].strange is None else 0.0
-    return bool(worth.sum() >= least and worth @ [r.score for r in rows] > allowed * worth.sum())
+    beyond = worth @ [row.score for row in rows] / worth.sum() - 2 * baseline_error(rows, worth)
+    return bool(worth.sum() >= _LEAST_REQUESTS and beyond > MISFIT_SCORE / 2)
 
 
 def _has_left(rows: Sequence[Scored], absent_for: int) -> bool:
@@ -166,7 +186,7 @@ def _has_left(rows: Sequence[Scored], absent_for: int) -> bool:
 
 def _subject(trait: Trait, rows: Sequence[Scored]) -> str:
     for axis in ("adapter", "workload"):
-        names = [getattr(row.segment, axis) for row in rows[:_LEAST_STRANGE]]
+        names = [getattr(row.segment, axis) for row in rows[:_LEAST_REQUESTS]]
         if names[0] and names.count(names[0]) == len(names):
             return f"{axis} {names[0]}"
     return trait.axis if trait.axis in ("structured", "client") else "prompts"

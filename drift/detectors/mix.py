@@ -14,6 +14,11 @@ LEAST_MEMORY = 400
 _SHIFT_BEGINS, _SHIFT_ENDS = 0.06, 0.025
 """Changes of acceptance length. They lie far apart so that the finding does not flap."""
 _FOREIGN_BEGINS, _FOREIGN_ENDS = 0.25, 0.05
+_CROWDING_MEMORY = 10
+_USUAL_CROWDING = 0.15
+"""One stranger now and then stays under this."""
+_HIDDEN_SCORE = 2.0
+"""That of a request which the draft fails at."""
 
 
 class Mix(msgspec.Struct):
@@ -33,6 +38,17 @@ class Mix(msgspec.Struct):
     shifted: bool = False
     comparable_at: float = 0.0
     incomparable: bool = False
+    crowding: dict[str, float] = {}
+    """For each kind, the recent share of the prompts nearest to it that were too far to belong."""
+
+    def doubt_from_neighbours(self, row: Scored) -> float:
+        """Where new prompts crowd around a kind, some of them are inside it, and look familiar."""
+        if (kind := row.segment.kind) is None:
+            return 0.0
+        share = self.crowding.get(kind, 0.0)
+        is_new = row.strange is not None and row.strange.axis == "near_kind"
+        self.crowding[kind] = share + (is_new - share) / _CROWDING_MEMORY
+        return _HIDDEN_SCORE * (share - _USUAL_CROWDING) if share > _USUAL_CROWDING else 0.0
 
     def add(self, row: Scored, baseline: Baseline) -> None:
         if row.strange is not None:

@@ -162,6 +162,9 @@ class RequestDetector:
             state.mix.add_incomparable(foreign=not cohort.new_method)
             sample.features = None
             return changed
+        if row.strange is None and (swollen := context.misfits.swollen(row, baseline)):
+            row = scorer.as_stranger(row, swollen)
+        row.doubt += state.mix.doubt_from_neighbours(row)
         state.mix.add(row, baseline)
         misfit = context.misfits.covering(row)
         if row.strange is None:
