@@ -97,15 +97,16 @@ class Cohort(msgspec.Struct):
             self.whole.least_z = None
 
     def drop(self, replica: str) -> bool:
-        """True if it had a part in an alarm."""
-        stream = self.replicas.pop(replica, None)
-        alarmed = self.new_method or bool(stream and stream.alarms)
+        """True if that ends a signal. One that only loses a replica is retold soon enough."""
+        stream, claims = self.replicas.pop(replica, None), set()
         for claim, alarm in list(self.whole.alarms.items()):
-            alarmed |= replica in alarm.replicas
             alarm.replicas.discard(replica)
             if not alarm.replicas:
+                claims.add(claim)
                 del self.whole.alarms[claim]
-        return alarmed
+        claims.update(stream.alarms if stream else ())
+        last = self.new_method and not self.replicas
+        return last or any(not self.has(claim) for claim in claims)
 
     def signals(self, baseline: Baseline | None) -> Iterator[Signal]:
         for claim in sorted({claim for stream in self._streams() for claim in stream.alarms}):

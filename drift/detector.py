@@ -30,7 +30,7 @@ from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 
 SNAPSHOT_FORMAT = 2
-_LEAST_REFRESH_RECORDS, _MOST_REFRESH_RECORDS = 25, 1000
+_LEAST_REFRESH_RECORDS, _MOST_REFRESH_RECORDS = 25, 4000
 
 
 class _Format(msgspec.Struct):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from math import ceil, sqrt
 
 import numpy as np
@@ -20,6 +21,7 @@ from specwatch.finding import (
     SegmentEvidence,
     TimelinePoint,
 )
+from specwatch.segment import Segment
 from specwatch.strata import Z_95, length_change_ratio
 
 _MOST_SEGMENTS = 8
@@ -109,9 +111,7 @@ def _segments(run: Sequence[Scored], *, fell: bool) -> tuple[SegmentEvidence, ..
     """Those that add most to the change come first."""
     members = defaultdict(list)
     for row in run:
-        members[row.segment._replace(kind=None) if row.segment.workload else row.segment].append(
-            row
-        )
+        members[_as_shown(row.segment)].append(row)
     segments = []
     for segment, own in members.items():
         expected, observed = _means(own)
@@ -125,6 +125,12 @@ def _segments(run: Sequence[Scored], *, fell: bool) -> tuple[SegmentEvidence, ..
         )
     segments.sort(key=lambda s: s.requests * (s.expected_alpha - s.observed_alpha), reverse=fell)
     return tuple(segments[:_MOST_SEGMENTS])
+
+
+@lru_cache(maxsize=4096)
+def _as_shown(segment: Segment) -> Segment:
+    """A label says more than a kind does."""
+    return segment._replace(kind=None) if segment.workload else segment
 
 
 def _positions(run: Sequence[Scored], baseline: Baseline) -> tuple[PositionEvidence, ...]:

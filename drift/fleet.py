@@ -26,7 +26,7 @@ class Fleet(msgspec.Struct):
     cohorts: dict[Version, Cohort] = {}
     serving: dict[str, _Serving] = {}
     lost_alarm: bool = False
-    """Set when a change of version has taken a replica out of an alarm."""
+    """Set when a change of version has ended a signal."""
 
     def hear(self, sample: Sample, number: int) -> tuple[Cohort, Stream]:
         name, version = sample.replica, sample.version
@@ -47,7 +47,7 @@ class Fleet(msgspec.Struct):
         return cohort, stream
 
     def forget(self, replica: str) -> bool:
-        """True if it had a part in an alarm."""
+        """True if that ends a signal."""
         self.serving.pop(replica, None)
         return self._leave(replica, but=None)
 

@@ -20,7 +20,7 @@ from specwatch.drift.sample import MAX_DEPTH, Sample
 from specwatch.drift.scoring import (
     CLIP,
     CLIPPED_DEVIATION,
-    covariates_of,
+    conditions_of,
     interactions_of,
     spread_group,
 )
@@ -48,7 +48,7 @@ def fit_model(
 ) -> tuple[Model, list[Segment], Floats]:
     """Also returns each sample's segment, and the alpha expected of it when it was held out."""
     typical = _typical(samples, features=bool(kinds))
-    covariates = np.array([covariates_of(s, typical, features=bool(kinds)) for s in samples])
+    covariates = np.array([_covariates(s, typical, features=bool(kinds)) for s in samples])
     segments = _sorted_into(kinds, samples, covariates)
     alphas, worth = np.array([s.alpha_at(k) for s in samples]), weights(samples)
     steps = np.array([sample.steps for sample in samples])
@@ -80,6 +80,15 @@ def fit_model(
         depths=[_depth(samples, held_out, depth) for depth in range(1, min(k, MAX_DEPTH) + 1)],
     )
     return model, segments, held_out
+
+
+def _covariates(sample: Sample, typical: Typical, *, features: bool) -> tuple[float, ...]:
+    conditions = conditions_of(sample, typical)
+    if not features or sample.features is None:
+        return conditions
+    output = sample.features.output
+    known = output if len(output) == len(typical.output) else typical.output
+    return sample.features.vector + known + conditions
 
 
 def _typical(samples: Sequence[Sample], *, features: bool) -> Typical:

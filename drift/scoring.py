@@ -6,12 +6,11 @@ known kind. Only familiar requests can speak for a page.
 
 from math import log2, sqrt
 from operator import mul
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from specwatch.drift.baseline import Baseline, Model, Spread, Typical
+from specwatch.drift.baseline import CONDITIONS, Baseline, Model, Spread, Typical
 from specwatch.drift.sample import Sample
 from specwatch.drift.segment import Trait, traits_of
 from specwatch.segment import Segment
@@ -63,7 +62,7 @@ def unscored(sample: Sample, number: int) -> Scored:
     return Scored(number, sample, sample.segment, NO_BASELINE, alpha, alpha, 1, 0, NO_BASELINE, 1)
 
 
-class _Cell(NamedTuple):
+class _Cell(msgspec.Struct, gc=False):
     """All that a model says of a segment."""
 
     segment: Segment
@@ -89,15 +88,6 @@ def conditions_of(sample: Sample, typical: Typical) -> tuple[float, ...]:
     )
 
 
-def covariates_of(sample: Sample, typical: Typical, *, features: bool) -> tuple[float, ...]:
-    conditions = conditions_of(sample, typical)
-    if not features or sample.features is None:
-        return conditions
-    output = sample.features.output
-    known = output if len(output) == len(typical.output) else typical.output
-    return sample.features.vector + known + conditions
-
-
 def interactions_of(segment: Segment) -> tuple[str, ...]:
     """Temperature and the length of an output matter more for some traffic than for other."""
     group = segment.workload or segment.kind
@@ -114,16 +104,21 @@ class Predictor:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._cells: dict[tuple[Segment, int], _Cell] = {}
-        self.dimensions = len(model.kinds[0].centre) if model.kinds else 0
+        self.dimensions = size = len(model.kinds[0].centre) if model.kinds else 0
+        self._requests = sum(effect.requests for effect in model.effects.get("kind", {}).values())
+        self._places: dict[tuple[int, ...], tuple[int, float, float]] = {}
+        self._output_slopes, self._slopes = (
+            model.slopes[size:-CONDITIONS],
+            model.slopes[-CONDITIONS:],
+        )
+        self._typical_output = sum(map(mul, model.typical.output, self._output_slopes))
         if model.kinds:
             centres = np.array([kind.centre for kind in model.kinds])
             # One product gives the closeness to each centre, and the regression in the last row.
-            self._matrix = np.zeros((len(centres) + 1, len(model.slopes) + 1))
-            self._matrix[:-1, : self.dimensions] = centres
-            self._matrix[:-1, -1] = -np.square(centres).sum(axis=1) / 2
-            self._matrix[-1, :-1] = model.slopes
+            self._matrix = np.vstack([centres, model.slopes[:size]])
+            self._halves = np.append(np.square(centres).sum(axis=1) / 2, np.inf)
             self._shapes = [
-                (centre, 1 / (np.array(kind.variances) * self.dimensions * kind.radius))
+                (centre, 1 / (np.array(kind.variances) * size * kind.radius))
                 for centre, kind in zip(centres, model.kinds, strict=True)
             ]
 
@@ -137,20 +132,36 @@ class Predictor:
 
     def predict(self, sample: Sample) -> tuple[float, _Cell, float]:
         """The expected alpha, the request's cell, and its distance from its kind."""
-        model, kind, distance = self.model, -1, 0.0
-        covariates = covariates_of(sample, model.typical, features=bool(model.kinds))
-        if model.kinds:
-            point = np.array((*covariates, 1.0), dtype=np.float64)
-            products = self._matrix.dot(point)
-            kind, linear = int(products[:-1].argmax()), products.item(-1)
-            centre, precision = self._shapes[kind]
-            offsets = point[: self.dimensions] - centre
-            distance = float((offsets * offsets).dot(precision))
+        model, features = self.model, sample.features
+        expected = sum(map(mul, conditions_of(sample, model.typical), self._slopes))
+        if self.dimensions and features is not None:
+            vector, output = features.vector, features.output
+            kind, distance, effect = self._places.get(vector) or self._place(vector)
+            if output and len(output) == len(self._output_slopes):
+                expected += effect + sum(map(mul, output, self._output_slopes))
+            else:
+                expected += effect + self._typical_output
         else:
-            linear = sum(map(mul, covariates, model.slopes))
+            kind, distance = -1, 0.0
         cell = self._cells.get((sample.segment, kind)) or self._cell(sample.segment, kind)
-        expected = model.intercept + linear + cell.effect
+        expected += model.intercept + cell.effect
         return 0.0 if expected < 0 else 1.0 if expected > 1 else expected, cell, distance
+
+    def _place(self, vector: tuple[int, ...]) -> tuple[int, float, float]:
+        """A prompt's kind, its distance from that, and what its features add to alpha."""
+        point = np.fromiter(vector, np.float64, len(vector))
+        products = self._matrix.dot(point)
+        kind = int((products - self._halves).argmax())
+        centre, precision = self._shapes[kind]
+        point -= centre
+        if len(self._places) >= _MOST_CELLS:
+            self._places.clear()
+        place = self._places[vector] = (
+            kind,
+            (point * point).dot(precision).item(),
+            products.item(-1),
+        )
+        return place
 
     def _cell(self, unsorted: Segment, kind: int) -> _Cell:
         model = self.model
@@ -162,8 +173,7 @@ class Predictor:
             default=(1.0, traits_of(segment)[0]),
         )
         joint = sum(model.interactions.get(name, 0.0) for name in interactions_of(segment))
-        kinds = model.effects.get("kind", {})
-        own = kinds.get(segment.kind or "")
+        own = known.get(Trait("kind", segment.kind or ""))
         if len(self._cells) >= _MOST_CELLS:
             self._cells.clear()
         cell = self._cells[unsorted, kind] = _Cell(
@@ -173,7 +183,7 @@ class Predictor:
             spread=model.spreads.get(spread_group(segment), _NO_SPREAD),
             scarcest=scarcest,
             support=support,
-            kind_share=own.requests / sum(e.requests for e in kinds.values()) if own else 1.0,
+            kind_share=own.requests / self._requests if own else 1.0,
             usual_distance=model.kinds[kind].usual if model.kinds else (0.0, 1.0),
         )
         return cell

@@ -24,8 +24,9 @@ STAKES = (0.2, 0.4, 0.65)
 _LARGEST_LOSS = 1.45
 """The lowest score, less a usual margin. Lower values count as this."""
 LONGEST_RUN = 1500
-_LOOK_GROWTH = 0.04
-"""A run is looked at each time it has grown by this share, which bounds the delay that adds."""
+_LOOK_GROWTH = 1.03
+"""A run is looked at each time its level has grown so much, and a long run, which is dear to
+look at, by up to a quarter more."""
 
 
 def change_evidence(
@@ -51,7 +52,8 @@ class Run(msgspec.Struct, array_like=True):
 
     level: float = 0.0
     rows: list[Scored] = []
-    until_look: int = 0
+    next_level: float = 0.0
+    unseen_rows: int = 0
 
     def add(self, row: Scored, value: float, trigger: float) -> bool:
         """True if the run is worth a look."""
@@ -62,15 +64,19 @@ class Run(msgspec.Struct, array_like=True):
             return False
         self.level = level
         self.rows.append(row)
-        if len(self.rows) > LONGEST_RUN * 1.1:
+        if level < trigger and len(self.rows) <= LONGEST_RUN:
+            return False
+        self.unseen_rows += 1
+        if level < self.next_level and self.unseen_rows < len(self.rows):
+            return False
+        if len(self.rows) > LONGEST_RUN:
             # A level that a long run has piled up would take as long to drain.
             self.level *= LONGEST_RUN / len(self.rows)
             del self.rows[:-LONGEST_RUN]
-        self.until_look -= 1
-        if level < trigger or self.until_look > 0:
-            return False
-        self.until_look = int(_LOOK_GROWTH * len(self.rows))
+        growth = _LOOK_GROWTH + len(self.rows) / LONGEST_RUN / 4
+        self.next_level, self.unseen_rows = growth * self.level, 0
         return True
 
     def clear(self) -> None:
-        self.level, self.rows, self.until_look = 0.0, [], 0
+        self.level = self.next_level = 0.0
+        self.rows, self.unseen_rows = [], 0

@@ -33,6 +33,8 @@ _TRIGGER = 10.0
 _LEAST_REQUESTS = 25
 _LEAST_SPAN = 300
 """Familiar traffic waits for this many of the deployment's requests, which may yet make a page."""
+_LEAST_SHARE = 0.02
+"""Of the requests, for traffic without a name. Any traffic has a small tail that does badly."""
 _SWOLLEN = 3
 """Traffic that always did badly is a misfit once it has this many times its share."""
 _SHARE_MEMORY = 300
@@ -83,12 +85,12 @@ class Misfits(msgspec.Struct):
     def look_out(self, row: Scored) -> bool:
         """Take a request that no misfit covers. True if one begins."""
         value, runs = row.score - MISFIT_SCORE, self.runs
-        for trait in _suspect_traits(row.segment, row.strange):
+        for trait in _suspect_traits(row.segment, row.strange) if runs or value > 0 else ():
             if (run := runs.get(trait)) is None:
                 if value <= 0 or len(runs) >= _MOST_TRAITS:
                     continue
                 run = runs[trait] = Run()
-            if run.add(row, value, _TRIGGER) and _is_misfit(run.rows):
+            if run.add(row, value, _TRIGGER) and _is_misfit(trait, run.rows):
                 return self.begin([trait], run.rows)
             if not run.rows:
                 del runs[trait]
@@ -170,9 +172,11 @@ def _suspect_traits(segment: Segment, strange: Trait | None) -> tuple[Trait, ...
     )
 
 
-def _is_misfit(rows: Sequence[Scored]) -> bool:
-    too_soon = rows[-1].strange is None and rows[-1].number - rows[0].number < _LEAST_SPAN
-    if too_soon or len(rows) < _LEAST_REQUESTS:
+def _is_misfit(trait: Trait, rows: Sequence[Scored]) -> bool:
+    span = rows[-1].number - rows[0].number
+    too_soon = rows[-1].strange is None and span < _LEAST_SPAN
+    too_rare = trait.axis not in ("workload", "adapter") and len(rows) < _LEAST_SHARE * span
+    if too_soon or too_rare or len(rows) < _LEAST_REQUESTS:
         return False
     worth = weights([row.sample for row in rows])
     beyond = worth @ [row.score for row in rows] / worth.sum() - 2 * baseline_error(rows, worth)

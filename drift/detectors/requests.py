@@ -12,6 +12,7 @@ from specwatch.drift.dead import DEAD_LENGTH, is_dead
 from specwatch.drift.dependence import check_conversation
 from specwatch.drift.detectors import falls, faults
 from specwatch.drift.detectors.mix import LEAST_MEMORY
+from specwatch.drift.detectors.outputs import loops
 from specwatch.drift.fitting import make_baseline
 from specwatch.drift.sample import Sample, sample_of
 from specwatch.drift.scoring import Scored, Scorer, unscored
@@ -154,7 +155,7 @@ class RequestDetector:
         row = None if cohort.new_method else scorer.score(sample, state.requests)
         changed = False
         # Most requests are plainly free of faults, and then there is nothing to add up.
-        suspect = sample.length < DEAD_LENGTH or sample.alpha > 0.9
+        suspect = sample.length < DEAD_LENGTH or (sample.alpha > 0.9 and loops(sample))
         if suspect or own.runs or own.alarms or cohort.whole.runs or cohort.whole.alarms:
             seen = row or unscored(sample, state.requests)
             changed = faults.watch(cohort, own, seen, baseline, context)
@@ -166,7 +167,7 @@ class RequestDetector:
             row = scorer.as_stranger(row, swollen)
         row.doubt += state.mix.doubt_from_neighbours(row)
         state.mix.add(row, baseline)
-        misfit = context.misfits.covering(row)
+        misfit = context.misfits.covering(row) if context.misfits.alarms else None
         if row.strange is None:
             self.expected_alpha = row.expected
             changed |= falls.watch(cohort, own, row, misfit, context)
@@ -176,7 +177,10 @@ class RequestDetector:
             changed |= not alarmed and context.misfits.follow(misfit, row)
         elif not alarmed:
             changed |= context.misfits.look_out(row)
-        self._offer(row, baseline, healthy=cohort.is_trusted and misfit is None and not alarmed)
+        if misfit is None:
+            self._offer(row, baseline, healthy=cohort.is_trusted and not alarmed)
+        if row.strange is None:
+            sample.features = None  # they are most of a request's size
         return changed
 
     def _offer(self, row: Scored, baseline: Baseline, *, healthy: bool) -> None:
@@ -184,12 +188,9 @@ class RequestDetector:
         if healthy and learning.wants(row, baseline, self._settings.learning_hours * 3600):
             kept = row if row.strange else msgspec.structs.replace(row, sample=copy(row.sample))
             learning.block.append(kept)
-        if row.strange is None:
-            row.sample.features = None  # they are most of a request's size
-        misfits = state.context.misfits
-        if misfits.covering(row) is not None or not learning.count(row):
+        if not learning.count(row):
             return
-        cohorts = state.fleet.cohorts.values()
+        cohorts, misfits = state.fleet.cohorts.values(), state.context.misfits
         calm = not any(cohort.has("fell", "dead", "degenerate", "rose") for cohort in cohorts)
         learning.end_block(baseline, calm=calm, fits=lambda row: misfits.covering(row) is None)
         needs = self._settings.baseline_requests
