@@ -28,8 +28,9 @@ def command(
 ) -> None:
     """Play recorded vLLM traffic through the real collector and monitor. It needs no GPU.
 
-    A baseline is learned, a shift of traffic does not page, and a new target does. Then it goes
-    on serving until Ctrl-C. With --exit the status is 0 only if all of that happened.
+    A baseline is learned, other languages open only a ticket, a stale draft pages, and its rollback
+    ends the page. Then it goes on serving until Ctrl-C. With --exit the status is 0 only if all of
+    that happened.
 
     It reads none of your settings, and keeps its data in a temporary folder.
     """
@@ -39,8 +40,8 @@ def command(
     screen = Screen()
     screen.title(
         "Specwatch demo: did the draft stop matching, or did only the traffic change?",
-        "The engine is a replay of vLLM with EAGLE-3, recorded on a GPU; no model runs.\n"
-        "The collector, the monitor and their verdicts are real.",
+        "No model runs. Acceptance and the prompts' features are replayed from vLLM on\n"
+        "an H100, with SmolLM2-360M and public prompts. The monitor's verdicts are real.",
     )
     with screen.moving():
         from specwatch.cli.demo.play import play  # slow, so the screen comes first

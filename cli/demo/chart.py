@@ -8,7 +8,7 @@ from rich.text import Text
 
 from specwatch.cli.demo.threshold import Served, pooled_rate
 
-_ROWS, _TOP_RATE = 6, 0.6
+_ROWS, _TOP_RATE = 8, 0.4
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _AXIS_WIDTH = 7
 _MAX_COLUMNS = 70

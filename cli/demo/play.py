@@ -19,29 +19,25 @@ from specwatch.cli.lifetime import run_until_signalled
 from specwatch.cli.output import start_logging, utc
 from specwatch.collector.tasks import in_background
 from specwatch.finding import Finding
-from specwatch.serving.replay.controls import Controls
-from specwatch.serving.replay.traffic import Traffic, send_traffic
-from specwatch.serving.tap.sender import log as tap_log
 
 _INTERRUPTED = 130
-_LIGHT_TRAFFIC = Traffic(rate=20)
+_LIGHT_PAUSE_S = 0.25
 _COLOURS = {"page": "red", "ticket": "yellow", "info": "blue"}
 
 
 def play(listener: socket.socket, screen: Screen, exit_after: bool) -> int:
     """Return the exit status."""
     start_logging(logging.WARNING)
-    tap_log.setLevel(logging.ERROR)  # the engine starts before its collector, and ends after it
     told = asyncio.Event()
 
     async def perform(stage: Stage) -> None:
-        page = await Story(stage, screen).tell()
+        ticket, page = await Story(stage, screen).tell()
         told.set()
         if exit_after:
-            screen.heading("A shift of traffic did not page, and a new target did.")
+            screen.heading("Other languages did not page, and a stale draft did.")
             screen.to_copy("Without --exit it goes on serving, with pages to look at.", "dim")
         else:
-            _invite(stage, screen, page)
+            _invite(stage, screen, ticket, page)
             await _serve_on(stage, screen)
 
     async def until_stopped(stop: asyncio.Event) -> None:
@@ -63,24 +59,25 @@ def play(listener: socket.socket, screen: Screen, exit_after: bool) -> int:
     return 0 if told.is_set() else _INTERRUPTED
 
 
-def _invite(stage: Stage, screen: Screen, page: Finding) -> None:
+def _invite(stage: Stage, screen: Screen, ticket: Finding, page: Finding) -> None:
     specwatch, monitor = _own_command(), f"--monitor {stage.monitor_url.removeprefix('http://')}"
     screen.heading("Look")
     screen.to_copy(f"{stage.monitor_url}/", "cyan underline")
-    screen.to_copy(f"{stage.monitor_url}/findings/{page.id}", "cyan underline")
+    for finding in (ticket, page):
+        screen.to_copy(f"{stage.monitor_url}/findings/{finding.id}", "cyan underline")
     screen.heading("Try, in another terminal")
     screen.to_copy(f"{specwatch} audit explain {page.id} {monitor}")
-    screen.to_copy(f"{specwatch} audit compare v1 v2-strong {monitor}")
-    screen.to_copy(f"""curl {stage.engine_url}/replay -d '{{"target": "v1"}}'  # roll back""")
+    screen.to_copy(f"{specwatch} audit compare aligned stale {monitor}")
     screen.heading("Serving light traffic. Findings appear here; Ctrl-C stops.")
 
 
 async def _serve_on(stage: Stage, screen: Screen) -> None:
     async def traffic() -> None:
-        await send_traffic([stage.engine_url], _LIGHT_TRAFFIC)
+        for prompt in stage.audience.prompts():
+            await stage.playback.serve([prompt])
+            await asyncio.sleep(_LIGHT_PAUSE_S)
+        screen.heading("The recording has no more requests. The pages stay up until Ctrl-C.")
 
-    usual = Controls()
-    stage.server.control(step_ms=usual.step_ms, step_ms_per_request=usual.step_ms_per_request)
     shown = {(f.id, f.verdict, f.state) for f in await stage.findings()}
     async with in_background("the demo's traffic", traffic):
         while True:

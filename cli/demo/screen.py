@@ -98,7 +98,8 @@ class Screen:
 
     def _chart(self) -> Text:
         width = self._console.width
-        return Text("\n") + chart.draw(self._served, self._total, self._phases, self.line, width)
+        total = max(self._total, len(self._served))
+        return Text("\n") + chart.draw(self._served, total, self._phases, self.line, width)
 
     def _status(self) -> RenderableType:
         words, start, requests = self._doing

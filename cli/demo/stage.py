@@ -1,33 +1,31 @@
-"""What the demo runs on: a replay engine and `specwatch up`, all in this process."""
+"""What the demo runs on: a playback, a collector's pipeline and a monitor, all in this process."""
 
 import asyncio
 import contextlib
-import os
 import socket
 import tempfile
-import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from random import Random
 
 import aiohttp
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
+from specwatch.admin.server import new_registry
+from specwatch.alerts import runbooks
 from specwatch.catalogue.metric import Metric
-from specwatch.cli.demo.threshold import Served
-from specwatch.cli.up import serve_together
+from specwatch.cli.demo.audience import Audience
+from specwatch.cli.demo.playback import SOURCE, Playback
+from specwatch.collector.metrics import TrafficMetrics
+from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.shipper import Shipper
+from specwatch.collector.spool import Spool
+from specwatch.collector.tasks import in_background
 from specwatch.finding import Finding
-from specwatch.network import Address, bound_address, listen_on
-from specwatch.serving.replay.controls import Controls
-from specwatch.serving.replay.engine import Engine, Generation
-from specwatch.serving.replay.recording import K
-from specwatch.serving.replay.server import ReplayServer
+from specwatch.monitor.server import serve_monitor
+from specwatch.network import bound_address
 from specwatch.settings.model import Settings
-from specwatch.settings.probes import ProbeSettings
-
-MODEL = "replay"
-_MAX_SOCKET_FOLDER_CHARS = 60
-"""A Unix socket's whole path has room for about 100."""
 
 
 class _Findings(msgspec.Struct):
@@ -36,17 +34,10 @@ class _Findings(msgspec.Struct):
 
 @dataclass
 class Stage:
-    server: ReplayServer
-    engine_url: str
+    audience: Audience
+    playback: Playback
     monitor_url: str
     session: aiohttp.ClientSession
-    served: list[Served] = field(default_factory=list)
-    """The story's requests as the engine saw them, for the chart and the plain threshold."""
-
-    def note(self, generation: Generation) -> None:
-        if generation.ask.probe is None:
-            steps = generation.accepted
-            self.served.append(Served(time.time(), K * len(steps), sum(steps)))
 
     async def findings(self) -> list[Finding]:
         return msgspec.json.decode(await self._get("/api/v1/findings"), type=_Findings).findings
@@ -65,31 +56,37 @@ class Stage:
 
 @contextlib.asynccontextmanager
 async def set_stage(listener: socket.socket, stop: asyncio.Event) -> AsyncIterator[Stage]:
-    """`stop` is set if the collector or the monitor ends by itself."""
-    for name in [name for name in os.environ if name.startswith("OTEL_")]:
-        del os.environ[name]  # replayed figures must not reach anyone's real telemetry
-    is_deep = len(tempfile.gettempdir()) > _MAX_SOCKET_FOLDER_CHARS
-    temporary = tempfile.TemporaryDirectory(prefix="specwatch-", dir="/tmp" if is_deep else None)
-    with (
-        temporary as folder,
-        listen_on(Address("127.0.0.1", 0), "the replay engine") as engine_listener,
-    ):
-        settings = Settings(
-            upstream=bound_address(engine_listener).url,
-            tap=f"{folder}/tap.sock",
-            replica="replay-0",
-            state_dir=folder,
-            allow_open_admin=not bound_address(listener).is_loopback,
-            probes=ProbeSettings(first_round_s=1, pause_s=0),
+    """`stop` is set if the monitor ends by itself."""
+    address, registry = bound_address(listener), new_registry("collector", "monitor")
+    with tempfile.TemporaryDirectory(prefix="specwatch-") as folder:
+        settings = Settings(state_dir=folder, allow_open_admin=not address.is_loopback)
+        pipeline = Pipeline(settings, registry)
+        # With no tap or relay set, it would take itself for a scraper and export no requests.
+        pipeline.state.source, pipeline.metrics = SOURCE, TrafficMetrics(registry)
+        playback, done = Playback(pipeline), asyncio.Event()
+        monitor = asyncio.create_task(
+            serve_monitor(settings, registry, listener, done, runbooks=runbooks.as_html())
         )
-        server = ReplayServer(Engine(MODEL, Controls()), settings.tap)
-        urls = bound_address(engine_listener).url, bound_address(listener).url
-        async with server.serving(engine_listener), aiohttp.ClientSession() as session:
-            done = asyncio.Event()
-            watching = asyncio.create_task(serve_together(settings, listener, done))
-            watching.add_done_callback(lambda _: stop.set())
-            try:
-                yield Stage(server, *urls, session)
-            finally:
-                done.set()
-                await watching
+        monitor.add_done_callback(lambda _: stop.set())
+        try:
+            async with (
+                aiohttp.ClientSession() as session,
+                _shipping(pipeline, address.url, session),
+                in_background("the replay engine", playback.engine.run),
+            ):
+                yield Stage(Audience(Random()), playback, address.url, session)
+        finally:
+            done.set()
+            await monitor
+
+
+@contextlib.asynccontextmanager
+async def _shipping(
+    pipeline: Pipeline, monitor_url: str, session: aiohttp.ClientSession
+) -> AsyncIterator[None]:
+    """Records take the same way as in a fleet: through the spool and the ingest route."""
+    folder, size = pipeline.settings.state_path / "spool", pipeline.settings.spool_mb * 2**20
+    with contextlib.closing(Spool(folder, monitor_url, size, pipeline.state)) as spool:
+        pipeline.spool = spool
+        async with Shipper(monitor_url, spool, pipeline, session).running():
+            yield

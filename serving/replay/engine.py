@@ -34,6 +34,11 @@ class Generation:
     progress: asyncio.Event = field(default_factory=asyncio.Event)
     """Set at the end, and for a stream after each step."""
 
+    @property
+    def mean_batch(self) -> int | None:
+        batches = self.decode_batches
+        return round(sum(batches) / len(batches)) if batches else None
+
     def since_arrival_s(self, moment: float | None) -> float | None:
         return None if moment is None else moment - self.arrived_at
 
@@ -63,12 +68,13 @@ class Engine:
             self.reported = controls
         self._wake.set()
 
-    def submit(self, ask: Ask, streamed: bool = False) -> Generation:
+    def submit(self, ask: Ask, streamed: bool = False, script: Script | None = None) -> Generation:
+        """Without a `script`, it plays one of the engine's own recording."""
         now = time.monotonic()
         if not (self.waiting or self.running):
             self.progressed_at = now
         fails = self._rng.random() < self.controls.error_rate
-        script = self._recording.script(ask, self.controls)
+        script = script or self._recording.script(ask, self.controls)
         generation = Generation(ask, script, streamed, fails, arrived_at=now)
         self.waiting[generation] = None
         self._wake.set()

@@ -14,6 +14,8 @@ from typing import Literal
 import msgspec
 
 PATH = Path(__file__).with_name("public.msgpack.xz")
+TARGET = "SmolLM2-360M-Instruct"
+K = 3
 Arm = Literal["aligned", "between", "stale"]
 ARMS: tuple[Arm, ...] = ("aligned", "between", "stale")
 

@@ -75,7 +75,7 @@ class ReplayTap:
 
 
 def _finished(generation: Generation) -> Finished:
-    ask, batches = generation.ask, generation.decode_batches
+    ask = generation.ask
     output = generation.script.pieces[: generation.output_tokens]
     return Finished(
         request_id=f"{ask.request_id}-{secrets.token_hex(4)}",
@@ -88,7 +88,7 @@ def _finished(generation: Generation) -> Finished:
         workload=ask.workload,
         probe=ask.probe,
         traceparent=ask.traceparent,
-        batch=round(sum(batches) / len(batches)) if batches else None,
+        batch=generation.mean_batch,
         queue_wait_s=generation.since_arrival_s(generation.scheduled_at),
         first_token_s=generation.since_arrival_s(generation.first_token_at),
         duration_s=generation.since_arrival_s(generation.finished_at),

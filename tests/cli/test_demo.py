@@ -5,12 +5,21 @@ import shlex
 import signal
 import socket
 import subprocess
+from itertools import islice, pairwise
+from random import Random
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from specwatch.cli.demo import admin_listener, chart, threshold
+from specwatch.cli.demo.audience import Audience
+from specwatch.cli.demo.playback import Playback
 from specwatch.cli.demo.threshold import Served
+from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.tasks import in_background
 from specwatch.network import bound_address
+from specwatch.serving.replay.public_trace import ARMS
+from specwatch.settings.model import Settings
 from tests.support.processes import SPECWATCH, free_port, get, wait_until
 
 
@@ -44,11 +53,14 @@ def test_the_story_is_true_and_the_commands_that_it_offers_work(demo, processes)
     output = processes.log("demo")
     assert "a false alarm" in output and "NO PAGE" in output and "\x1b" not in output
     findings = json.loads(get(f"{url}/api/v1/findings"))["findings"]
-    [paged] = [finding for finding in findings if finding["severity"] != "info"]
-    assert paged["verdict"] == "version_skew"
+    [ticket] = [finding for finding in findings if finding["severity"] == "ticket"]
+    [paged] = [finding for finding in findings if finding["severity"] == "page"]
+    assert (ticket["verdict"], paged["verdict"]) == ("draft_misfit", "version_skew")
+    assert paged["grounds"] and paged["ending"] == "rolled_back"
 
-    for page in re.findall(r"^ +(http\S+)$", output, re.MULTILINE):
-        wait_until(lambda page=page: paged["id"] in get(page), f"the finding at {page}")
+    links = re.findall(r"^ +(http\S+)$", output, re.MULTILINE)
+    for link, finding in zip(links, (paged, ticket, paged), strict=True):
+        assert finding["id"] in get(link)
     for words in re.findall(r"specwatch (audit .*)", output):
         subprocess.run([*SPECWATCH, *shlex.split(words)], check=True, env={})
 
@@ -74,16 +86,17 @@ import sys
 from specwatch.cli.demo import story
 from specwatch.cli.main import main
 
-async def kill_the_draft(self):
-    self._stage.server.control(draft="dead")
+async def learn_and_spoil(self, learn=story.Story._learn):
+    await learn(self)
+    self._stage.playback.roll_out("stale")
 
-story.Story._learn = kill_the_draft
-story._SHIFTED = story._USUAL_AGAIN = story.Traffic(requests=50)
+story.Story._learn = learn_and_spoil
+story._LANGUAGES = story.Traffic(requests=500)
 sys.exit(main())
 """
     child, _ = demo("--exit", command=(SPECWATCH[0], "-c", sabotage))
     assert child.wait(240) == 1
-    assert "did not go as it should: dead_draft paged" in processes.log("demo")
+    assert "did not go as it should: version_skew paged" in processes.log("demo")
 
 
 def test_a_busy_port_is_named_in_one_line(cli):
@@ -105,6 +118,37 @@ def test_a_port_beyond_loopback_must_be_asked_for(cli):
     assert status == 2 and "--allow-open-admin" in err
 
 
+def test_no_prompt_comes_twice_and_conversations_keep_their_order():
+    audience = Audience(Random(0))
+    usual = list(islice(audience.prompts(), 2000))
+    mixed = list(audience.prompts(foreign_share=0.5))
+    asked = [*usual, *mixed, *audience.prompts()]
+    assert len({prompt.as_text.prompt for prompt in asked}) == len(asked) > 6000
+    assert {prompt.language for prompt in usual} == {None, "en"}
+    assert {prompt.language for prompt in mixed} == {None, "en", "de", "es", "ru"}
+    chats = sorted((p for p in asked if p.domain == "chat"), key=lambda prompt: prompt.group)
+    assert all(a.turn < b.turn for a, b in pairwise(chats) if a.group == b.group)
+
+
+@pytest.mark.parametrize("draft", ["aligned", "stale"])
+async def test_a_record_holds_what_was_recorded_and_no_label(draft):
+    pipeline, records = Pipeline(Settings(), CollectorRegistry()), []
+    pipeline.on_traffic.append(records.append)
+    playback = Playback(pipeline)
+    playback.roll_out(draft)
+    prompts = {f"replayed-{p.as_text.prompt}": p for p in islice(Audience(Random(0)).prompts(), 50)}
+    async with in_background("the engine", playback.engine.run):
+        await playback.serve(prompts.values(), clients=50)
+    assert len(records) == 50
+    for record in records:
+        prompt = prompts[record.features.prompt_hash]
+        answer = prompt.answers[ARMS.index(draft)]
+        assert bytes(record.accepted) == answer.accepted
+        assert record.output_tokens == answer.output_tokens
+        assert bytes(record.features.vector) == prompt.as_text.vector
+        assert (record.draft, record.workload) == (draft, None)
+
+
 def test_the_plain_threshold_fires_when_its_window_falls_under_the_line():
     history = served((500, 0.5), (500, 0.25))
     assert threshold.fires_after(history, start=500, line=0.45) == 101
@@ -114,7 +158,7 @@ def test_the_plain_threshold_fires_when_its_window_falls_under_the_line():
 @pytest.mark.parametrize("width", [40, 80])
 def test_the_chart_fits_and_shows_the_drop(width):
     phases = [chart.Phase(0, "up", "green"), chart.Phase(700, "down", "red")]
-    lines = chart.draw(served((700, 0.5), (700, 0.2)), 1400, phases, 0.45, width).plain.split("\n")
+    lines = chart.draw(served((700, 0.35), (700, 0.1)), 1400, phases, 0.32, width).plain.split("\n")
     assert max(map(len, lines)) <= width
     assert re.fullmatch(r" +▕█+.┈+", lines[2])
     assert lines[-1].split() == ["up", "down"]
