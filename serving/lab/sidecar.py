@@ -83,8 +83,10 @@ class Sidecar:
 
         async def caught_up() -> bool:
             totals = await self.server.totals()
-            shipped = totals[collector.RECORDS_SHIPPED.name]
-            return shipped >= requests and not totals[monitor.DETECTOR_BACKLOG.name]
+            # Shipped records include probes, so their count alone may hide requests under way.
+            counted = min(totals[collector.REQUESTS.name], totals[collector.RECORDS_SHIPPED.name])
+            waiting = totals[collector.SPOOL_BYTES.name] or totals[monitor.DETECTOR_BACKLOG.name]
+            return counted >= requests and not waiting
 
         if not await eventually(caught_up, _CATCH_UP_S):
             self._lab.log.warning("Specwatch has not seen all %d requests", requests)
