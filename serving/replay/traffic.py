@@ -149,6 +149,8 @@ def command(urls: tuple[str, ...], **flags: object) -> None:
     except BadInput as error:
         raise click.UsageError(str(error)) from None
     sent = Sent()
+    # A script's background job starts with SIGINT ignored, and SIGTERM would then be lost too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(send_traffic(bases, msgspec.convert(flags, Traffic), sent))

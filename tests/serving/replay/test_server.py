@@ -9,6 +9,7 @@ import pytest
 from specwatch.engines.metrics import read_metrics
 from specwatch.engines.responses import read_response
 from specwatch.serving.replay.traffic import Traffic, send_traffic
+from tests.support.processes import metric, wait_until
 from tests.support.replay import TRAFFIC, ReplayEngine, eventually, replay_in_loop
 from tests.support.tap_listener import TapListener
 
@@ -172,3 +173,13 @@ def test_the_traffic_command_counts_what_was_answered(processes):
     engine.set(error_rate=1)
     done = subprocess.run([*command, "--stream"], capture_output=True)
     assert (done.returncode, json.loads(done.stdout)) == (1, {"ok": 0, "failed": 20})
+
+
+@pytest.mark.servers
+def test_traffic_that_a_script_put_in_the_background_stops_on_sigterm(processes):
+    engine = ReplayEngine(processes)
+    ignoring_sigint = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")
+    traffic = processes.start("traffic", *ignoring_sigint, *TRAFFIC, engine.url)
+    wait_until(lambda: metric(engine.metrics(), "vllm:prompt_tokens_total"), "some traffic")
+    traffic.terminate()
+    assert traffic.wait(10) == 0
