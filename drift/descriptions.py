@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.scoring import Scored
-from specwatch.features import TEXT_FIELDS, TEXT_KIND
+from specwatch.features import RARE_TOKEN_PLACES, TEXT_FIELDS, TEXT_KIND, TOKEN_KIND
 
 _MOST = 0.8
 _SOME = 0.15
+_MORE_RARE_TOKENS = 1.2
 _TEXT_LOOKS = (
     ("ideographs", 4, "Chinese, Japanese or Korean text"),
     ("alphabets", 4, "text in a non-Latin alphabet such as Cyrillic"),
@@ -42,7 +45,7 @@ def describe_traffic(rows: Sequence[Scored], baseline: Baseline) -> str:
     what = [*labels, " ".join(prompts)] if len(prompts) > 1 else labels or ["all requests"]
     sentences = [f"The traffic is {', '.join(what)}."]
     if looks := _looks(rows, baseline):
-        sentences.append(f"It holds {' and '.join(looks)}.")
+        sentences.append(f"The prompts hold {' and '.join(looks)}.")
     if sum(row.strange is not None for row in rows) > len(rows) / 10:
         sentences.append("The baseline does not know it, so it is held against usual traffic.")
     return " ".join(sentences)
@@ -56,19 +59,31 @@ def _shared(values: Iterable[str | None]) -> str | None:
 
 def _looks(rows: Sequence[Scored], baseline: Baseline) -> list[str]:
     """A familiar request has given up its features, so the centre of its kind stands in."""
-    model = baseline.with_features
-    centres = {kind.name: kind.centre for kind in model.kinds} if model else {}
-    counts: Counter[str | None] = Counter()
-    for row in rows:
-        if (features := row.sample.features) is not None:
-            counts[_look(features.kind, features.vector)] += 1
-        elif model is not None and row.segment.kind in centres:
-            counts[_look(model.feature_kind, centres[row.segment.kind])] += 1
-    return [look for look, count in counts.most_common() if look and count >= _SOME * len(rows)]
+    if (model := baseline.with_features) is None:
+        return []
+    centres = {kind.name: kind.centre for kind in model.kinds}
+    vectors = [
+        row.sample.features.vector if row.sample.features else centres[row.segment.kind]
+        for row in rows
+        if row.segment.kind in centres
+    ]
+    if model.feature_kind == TEXT_KIND:
+        counts = Counter(_text_look(v) for v in vectors if len(v) == len(TEXT_FIELDS))
+        return [look for look, count in counts.most_common() if count >= _SOME * len(rows)]
+    if model.feature_kind == TOKEN_KIND and vectors:
+        known = model.effects.get("kind", {})
+        sizes = [known[name].requests if name in known else 1 for name in centres]
+        usual = np.average([_rare_tokens(centre) for centre in centres.values()], weights=sizes)
+        if np.mean([_rare_tokens(vector) for vector in vectors]) > _MORE_RARE_TOKENS * usual:
+            return ["unusually many rare tokens, as text in another language or identifiers do"]
+    return []
 
 
-def _look(feature_kind: str | None, vector: Sequence[float]) -> str | None:
-    if feature_kind == TEXT_KIND and len(vector) == len(TEXT_FIELDS):
-        level = dict(zip(TEXT_FIELDS, vector, strict=True))
-        return next((look for name, least, look in _TEXT_LOOKS if level[name] >= least), "prose")
-    return None
+def _text_look(vector: Sequence[float]) -> str:
+    level = dict(zip(TEXT_FIELDS, vector, strict=True))
+    return next((look for name, least, look in _TEXT_LOOKS if level[name] >= least), "prose")
+
+
+def _rare_tokens(vector: Sequence[float]) -> float:
+    """A vocabulary puts its rare tokens last, and a level goes with the root of its share."""
+    return sum(level**2 for level in vector[RARE_TOKEN_PLACES])

@@ -26,7 +26,7 @@ from specwatch.drift.roster import Roster
 from specwatch.drift.signal import Source
 from specwatch.errors import BadInput
 from specwatch.finding import BaselineState, BaselineSummary, DetectorStatus, Finding
-from specwatch.record import Record
+from specwatch.record import UNNAMED_REPLICA, Record
 from specwatch.settings.drift import DriftSettings
 
 SNAPSHOT_FORMAT = 2
@@ -92,7 +92,7 @@ class Detector:
                 # Before the record is judged: a new version may end the signal and its evidence.
                 if self._refresh.is_due(self.roster.records, urgent=switched):
                     news = self._reconcile(record.ts)
-                changed = switched and self._drop_outdated_probes(record.replica or "")
+                changed = switched and self._drop_outdated_probes(record.replica or UNNAMED_REPLICA)
             if record.source == "scrape":
                 self._has_counters = True
                 changed |= self._counters.update(record)
@@ -257,7 +257,12 @@ class Detector:
     def _reconcile(self, now: float, *, after_departure: bool = False) -> Sequence[Finding]:
         opened = self._findings.opened
         news = self._findings.reconcile(
-            self._signals(), now, self._settings, self.roster, after_departure=after_departure
+            self._signals(),
+            now,
+            self._settings,
+            self.roster,
+            after_departure=after_departure,
+            left=self._requests.state.context.misfits.left,
         )
         for incident in self._findings.incidents:
             self.roster.enrol(incident.showing)

@@ -1,7 +1,7 @@
 """Merge signals by cause, keep one finding open for each, and say why it ended."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -38,8 +38,12 @@ class OpenFindings(msgspec.Struct):
         roster: Roster,
         *,
         after_departure: bool = False,
+        left: Container[str] = (),
     ) -> list[Finding]:
-        """Returns the findings that opened, resolved, or changed their verdict or replicas."""
+        """Returns the findings that opened, resolved, or changed their verdict or replicas.
+
+        `left` holds the subjects of misfits whose traffic has stopped.
+        """
         before = {incident.finding.id: incident.finding for incident in self.incidents}
         causes = self._by_cause(signals)
         unclaimed = {incident.cause: incident for incident in self.incidents}
@@ -59,7 +63,7 @@ class OpenFindings(msgspec.Struct):
             )
             for cause, old in known.items()
         ]
-        ended = self._end(unclaimed.values(), now, roster, after_departure)
+        ended = self._end(unclaimed.values(), now, roster, after_departure, left)
         still_open = [incident.finding for incident in self.incidents]
         return [new for new in still_open if _is_news(before.get(new.id), new)] + ended
 
@@ -142,13 +146,20 @@ class OpenFindings(msgspec.Struct):
         return None
 
     def _end(
-        self, silent: Iterable[Incident], now: float, roster: Roster, after_departure: bool
+        self,
+        silent: Iterable[Incident],
+        now: float,
+        roster: Roster,
+        after_departure: bool,
+        left: Container[str],
     ) -> list[Finding]:
         paging = {name for each in self.incidents if _is_fault(each) for name in each.showing}
         ended = []
         for incident in silent:
             ending: Ending | None = roster.ending_of(incident.finding, incident.heard_number)
-            if ending == "recovered":
+            if incident.cause.way == "misfit" and incident.cause.subject in left:
+                ending = "gone"
+            elif ending == "recovered":
                 # Under a fault nobody can say whether some traffic would fit a sound pair.
                 is_hidden = incident.cause.way == "misfit" and paging.intersection(incident.showing)
                 if is_hidden or (incident.inherited and not _has_had_time(incident, roster)):

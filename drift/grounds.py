@@ -8,7 +8,7 @@ something else, did not move. A *step* is a contrast with the requests just befo
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from math import ceil, inf, log2, sqrt
+from math import ceil, log2, sqrt
 from statistics import fmean
 from typing import NamedTuple
 
@@ -34,7 +34,10 @@ _LEAST_COVERAGE = 0.6
 _EVEN = 1 / 4
 """The rest must have moved by at least this share of the whole's shift."""
 _DOMINANT = 0.9
-"""An axis on which one value has long had this share of the traffic sorts nothing."""
+_LATELY_ROWS = 300
+"""An axis on which one value had that share of so many requests before the shift sorts nothing."""
+_NEXT_TO_NONE = 0.01
+_LEAST_REST = 3
 _SURE_Z = 2.5
 _LEAST_OTHERS = 20
 _SAME_SIZE = 0.1
@@ -61,26 +64,44 @@ def breadth(
     rows: Sequence[Scored], scores: Floats, worth: Floats, before: Sequence[Scored], least_z: float
 ) -> Breadth:
     """`worth` is scaled so that a weighted sum of `scores` has the variance of the weights' sum."""
-    mean, shown, doubts = float(np.average(scores, weights=worth)), False, []
-    for axis, value_of in _VALUE_ON.items():
-        parts = _parts(list(map(value_of, rows)), scores, worth)
-        if _sorts_nothing(axis, parts, before):
-            continue
-        count = ceil(_LEFT_OUT.get(axis, 0) * len(parts)) or 1
-        worst = [part for part in parts if part.value or axis in _LEFT_OUT][:count]
-        rest_worth = worth.sum() - sum(part.worth for part in worst)
-        rest_mean = (worth @ scores - sum(part.total for part in worst)) / max(rest_worth, 1e-9)
-        error = 1 / sqrt(rest_worth) if rest_worth > 1e-6 else inf
-        wide = axis != "kind" or _coverage(rows) >= _LEAST_COVERAGE
-        if wide and rest_mean >= max(least_z * error, _EVEN * mean):
-            shown |= axis in _LEFT_OUT
-        else:
-            sure = [Trait(axis, p.value) for p in worst if p.total > _SURE_Z * sqrt(p.worth)]
-            refuted = rest_mean + _SURE_Z * error < _EVEN * mean
-            doubts.append(Breadth(refuted=refuted, suspects=tuple(sure)))
-    if doubts:
+    tests = [_test_along(axis, rows, scores, worth, before, least_z) for axis in _VALUE_ON]
+    if doubts := [test for test in tests if test.sorts and not test.holds]:
         return max(doubts, key=lambda doubt: (doubt.refuted, bool(doubt.suspects)))
-    return Breadth(holds=shown, sorts=shown)
+    sorting = [test for axis, test in zip(_VALUE_ON, tests, strict=True) if axis in _LEFT_OUT]
+    if any(test.holds for test in sorting):
+        return Breadth(holds=True)
+    return Breadth(refuted=all(t.refuted for t in sorting), suspects=tests[0].suspects, sorts=False)
+
+
+def _test_along(
+    axis: Axis,
+    rows: Sequence[Scored],
+    scores: Floats,
+    worth: Floats,
+    before: Sequence[Scored],
+    least_z: float,
+) -> Breadth:
+    values = list(map(_VALUE_ON[axis], rows))
+    parts = _parts(values, scores, worth)
+    count = ceil(_LEFT_OUT.get(axis, 0) * len(parts)) or 1
+    worst = [part for part in parts if part.value or axis in _LEFT_OUT][:count]
+    all_worth, total = float(worth.sum()), float(worth @ scores)
+    rest_worth = max(1e-9, all_worth - sum(part.worth for part in worst))
+    rest = (total - sum(part.total for part in worst)) / rest_worth
+    error, even = 1 / sqrt(rest_worth), _EVEN * total / all_worth
+    # A run starts where it looks worst, so traffic that is only at its start proves nothing.
+    left_out = {part.value for part in worst}
+    in_rest = [value not in left_out for value in values]
+    later = sum(in_rest[len(rows) // 2 :])
+    is_alone = later <= _NEXT_TO_NONE * len(rows) / 2
+    lasts = not is_alone and later >= max(_LEAST_REST, sum(in_rest) / 4)
+    wide = lasts and (axis != "kind" or _coverage(rows) >= _LEAST_COVERAGE)
+    return Breadth(
+        holds=wide and rest >= max(least_z * error, even),
+        refuted=is_alone or rest + _SURE_Z * error < even,
+        suspects=tuple(Trait(axis, p.value) for p in worst if p.total > _SURE_Z * sqrt(p.worth)),
+        sorts=bool(worst) and _sorts(axis, parts, before[-_LATELY_ROWS:]),
+    )
 
 
 def others_level(rows: Sequence[Scored], others: Sequence[Scored], direction: int) -> float | None:
@@ -115,16 +136,13 @@ def _coverage(rows: Sequence[Scored]) -> float:
     return sum({row.segment.kind: row.kind_share for row in rows}.values())
 
 
-def _sorts_nothing(axis: Axis, parts: Sequence[_Part], before: Sequence[Scored]) -> bool:
+def _sorts(axis: Axis, parts: Sequence[_Part], before: Sequence[Scored]) -> bool:
+    """Whether the traffic differs along this axis, or did until the shift."""
     if axis == "kind" and before and _coverage(before) < _LEAST_COVERAGE:
-        return True
+        return False
     largest = max(parts, key=lambda part: part.worth)
-    if largest.value == "" and (len(parts) == 1 or axis not in _LEFT_OUT):
-        return len(parts) == 1
-    usual = list(map(_VALUE_ON[axis], before)).count(largest.value)
-    return usual >= _DOMINANT * len(before) and largest.worth >= (2 * _DOMINANT - 1) * sum(
-        part.worth for part in parts
-    )
+    usual = list(map(_VALUE_ON[axis], before)).count(largest.value) >= _DOMINANT * len(before)
+    return not (usual and largest.worth >= _DOMINANT**2 * sum(part.worth for part in parts))
 
 
 def _group(row: Scored) -> object:

@@ -148,7 +148,7 @@ def resolved(finding: Finding, now: float, ending: Ending | None, by: str | None
         cleared_replicas=(),
         ending=ending,
         accepted_by=by,
-        summary=f"{finding.summary} {why_it_ended(ending, by)}",
+        summary=f"{finding.summary} {why_it_ended(finding.verdict, ending, by)}",
     )
     return replace(ended, next_command=next_command(ended))
 

@@ -60,11 +60,13 @@ class Learning(msgspec.Struct):
         return self.requests >= _BLOCK_REQUESTS
 
     def end_block(self, baseline: Baseline, *, calm: bool, fits: Callable[[Scored], bool]) -> None:
-        healthy = calm and self.total_score <= LEAST_SHIFT * self.scored + self.scored**0.5 / 2
+        shift = self.total_score / max(1, self.scored) - 0.5 / max(1, self.scored) ** 0.5
+        # New traffic changes nothing of what is known, so it needs less assurance.
+        healthy = calm and shift <= 2 * LEAST_SHIFT
         vouched = list(filter(fits, self.earlier_block)) if healthy else []
         self.earlier_block, self.block = self.block if healthy else [], []
         self.requests, self.scored, self.total_score = 0, 0, 0.0
-        if baseline.rough or not baseline.pinned:
+        if (baseline.rough or not baseline.pinned) and shift <= LEAST_SHIFT:
             self.kept += [row.sample for row in vouched][: max(0, _MOST_KEPT - len(self.kept))]
         strangers = [row for row in vouched if row.strange is not None]
         self.strangers = [*filter(fits, self.strangers), *strangers][-_MOST_STRANGERS:]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from specwatch.finding import Ending, Finding, IdentityChange
-from specwatch.record import Record
+from specwatch.record import UNNAMED_REPLICA, Record
 
 LEAST_SILENCE_S = 300.0
 """Long enough for an engine to restart."""
@@ -92,7 +92,8 @@ class Roster:
     def hear(self, record: Record) -> bool:
         """Note a request or a window of counters. True if its replica has changed its version."""
         self.records += 1
-        replica = self.replicas.get(record.replica or "") or self._add(record.replica or "")
+        name = record.replica or UNNAMED_REPLICA
+        replica = self.replicas.get(name) or self._add(name)
         replica.records += 1
         replica.ts = record.ts
         version = record.target, record.draft, record.method, record.engine_version
@@ -100,7 +101,8 @@ class Roster:
 
     def hear_probe(self, record: Record) -> None:
         """Probes keep an idle replica here, but must not hide that its traffic has stopped."""
-        replica = self.replicas.get(record.replica or "") or self._add(record.replica or "")
+        name = record.replica or UNNAMED_REPLICA
+        replica = self.replicas.get(name) or self._add(name)
         if not replica.is_present or replica.probed_records == replica.records:
             self.hear(record)
             replica.probed_records = replica.records

@@ -8,12 +8,11 @@ import msgspec
 from specwatch.acceptance import Totals
 from specwatch.drift.version import Version, version_of
 from specwatch.features import Features
-from specwatch.record import Record
+from specwatch.record import UNNAMED_REPLICA, Record
 from specwatch.segment import Segment, segment_of
 from specwatch.strata import request_alpha
 
 MAX_DEPTH = 16
-UNNAMED_REPLICA = "default"
 _TELLING_STEPS = 6
 """Different prompts seldom have the same length and this many equal steps."""
 _Counts = tuple[int, ...]

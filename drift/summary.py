@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from specwatch.drift.verdicts import VERDICTS
-from specwatch.finding import Ending, Estimate, Finding, Grounds, IdentityChange
+from specwatch.finding import Ending, Estimate, Finding, Grounds, IdentityChange, Verdict
 
 GROUNDS: dict[Grounds, str] = {
     "breadth": "nearly all familiar kinds of prompt moved together",
@@ -19,6 +19,12 @@ _ENDINGS: dict[Ending | None, str] = {
     "accepted": "It ended because {who} accepted it by replacing the baseline.",
     None: "An earlier release opened it, and this release does not find it in the traffic since.",
 }
+_ENDINGS_OF_TRAFFIC: dict[tuple[Verdict, Ending | None], str] = {
+    ("draft_misfit", "recovered"): "It ended because such requests are served as usual again.",
+    ("draft_misfit", "gone"): "It ended because that traffic stopped.",
+    ("traffic_shift", "recovered"): "It ended because the mix is as usual again.",
+    ("traffic_shift", "gone"): "It ended because the traffic stopped.",
+}
 
 
 def summary_of(finding: Finding, notes: Iterable[str]) -> str:
@@ -30,8 +36,9 @@ def summary_of(finding: Finding, notes: Iterable[str]) -> str:
     return " ".join([f"{VERDICTS[finding.verdict].headline}.", *body])
 
 
-def why_it_ended(ending: Ending | None, accepted_by: str | None) -> str:
-    return _ENDINGS[ending].format(who=accepted_by or "someone")
+def why_it_ended(verdict: Verdict, ending: Ending | None, accepted_by: str | None) -> str:
+    sentence = _ENDINGS_OF_TRAFFIC.get((verdict, ending), _ENDINGS[ending])
+    return sentence.format(who=accepted_by or "someone")
 
 
 def next_command(finding: Finding) -> str:

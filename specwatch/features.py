@@ -36,6 +36,8 @@ _MAX_PARTS = 16
 _REPETITION_ITEMS = 256
 _SAMPLE_TOKENS, _LEAST_TOKENS = 256, 12
 _TOKEN_BUCKETS, _TOKEN_RANGES = 61, 6
+RARE_TOKEN_PLACES = slice(_TOKEN_RANGES - 1, _TOKEN_RANGES + 1)
+"""Of a `token-1` vector: the shares of the two highest ranges of ids."""
 _OUTPUT_TOKENS = 128
 _OUTPUT_BITS = range(5, 19)
 _CLAMPED_BITS = bytes(min(max(bits, _OUTPUT_BITS[0]), _OUTPUT_BITS[-1]) for bits in range(256))

@@ -10,6 +10,7 @@ from specwatch.features import Features, repetition, text_features, token_id_fea
 
 FORMAT_VERSION = 1
 MAX_NAME_CHARS = 256
+UNNAMED_REPLICA = "default"
 MAX_K = 256
 MAX_COUNT = 2**40
 MAX_TS = 1e11  # year 5138; anything larger is in milliseconds or finer

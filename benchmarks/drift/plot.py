@@ -6,37 +6,39 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.drift.scenarios import hotter
-from benchmarks.drift.streams import Stream, mostly
+from benchmarks.drift.public import USUAL, Mix, PublicStream, with_share
 from specwatch.drift.detector import Detector
+from specwatch.serving.replay.public_trace import Arm
 from specwatch.settings.drift import DriftSettings
 from specwatch.strata import request_alpha
 
-_PHASE_REQUESTS, _POINT_REQUESTS = 3000, 250
-_PHASES = (
-    ("usual traffic", "aligned", None),
-    ("shift to prose", "aligned", mostly("prose")),
-    ("hotter", "aligned", hotter),
-    ("usual traffic", "aligned", None),
-    ("mild skew and\na shift to code", "mild", mostly("python", "cpp")),
+_PHASE_REQUESTS, _POINT_REQUESTS = 600, 100
+_PHASES: tuple[tuple[str, Arm, Mix], ...] = (
+    ("usual traffic", "aligned", USUAL),
+    ("other languages", "aligned", with_share(0.7, "foreign")),
+    ("agents", "aligned", with_share(0.7, "agent")),
+    ("usual traffic", "aligned", USUAL),
+    ("a stale head,\nand no new version", "stale", USUAL),
 )
 
 
 def draw(path: Path) -> None:
     scored, page = _play()
     points = np.array(scored[: len(scored) // _POINT_REQUESTS * _POINT_REQUESTS])
-    at, observed, expected = points.reshape(-1, _POINT_REQUESTS, 3).mean(axis=1).T
+    at, observed, gap = np.nanmean(points.reshape(-1, _POINT_REQUESTS, 3), axis=1).T
     figure = Figure(figsize=(9, 4.6), layout="constrained")
     pooled, alike = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-    pooled.plot(at, observed, color="#1f5fa8", label="observed")
-    pooled.plot(at, expected, color="#777777", linestyle="--", label="expected of this traffic")
-    pooled.set(ylabel="alpha", ylim=(0.42, 0.84))
-    pooled.legend(loc="lower left", frameon=False)
+    pooled.plot(at, observed, color="#1f5fa8")
+    pooled.set(ylabel="alpha of all requests", ylim=(0.15, 0.75))
     alike.axhline(0, color="#777777", linestyle="--")
-    alike.plot(at, observed - expected, color="#1f5fa8")
-    alike.set(ylabel="like for like", xlabel="requests after the baseline", xlim=(0, at[-1]))
+    alike.plot(at, gap, color="#1f5fa8")
+    alike.set(
+        ylabel="familiar requests,\nless what is expected",
+        xlabel="requests after the baseline",
+        xlim=(0, at[-1]),
+    )
     for number, (name, _, _) in enumerate(_PHASES):
-        pooled.text((number + 0.5) * _PHASE_REQUESTS, 0.83, name, ha="center", va="top")
+        pooled.text((number + 0.5) * _PHASE_REQUESTS, 0.74, name, ha="center", va="top")
         for axes in (pooled, alike):
             axes.axvline(number * _PHASE_REQUESTS, color="#dddddd", zorder=0)
             axes.spines[["top", "right"]].set_visible(False)
@@ -54,15 +56,16 @@ def draw(path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-def _play() -> tuple[list[tuple[int, float | None, float]], int | None]:
-    """Each scored request's number, alpha and expected alpha; and the number of the first page."""
-    stream, detector = Stream(), Detector("evaluation", DriftSettings(), live=False)
+def _play() -> tuple[list[tuple[int, float, float]], int | None]:
+    """Each request's number, alpha, and alpha less what was expected; and the first page's."""
+    stream, detector = PublicStream("tokens"), Detector("evaluation", DriftSettings(), live=False)
     for record in stream.baseline():
         detector.update(record)
-    later = (r for _, arm, mix in _PHASES for r in stream.traffic(_PHASE_REQUESTS, arm, mix))
-    scored, pages = [], []
+    later = (r for _, arm, mix in _PHASES for r in stream.traffic(_PHASE_REQUESTS, mix, arm))
+    points, pages = [], []
     for number, record in enumerate(later):
         pages += [number for finding in detector.update(record) if finding.severity == "page"]
-        if detector.expected_alpha is not None:
-            scored.append((number, request_alpha(record), detector.expected_alpha))
-    return scored, min(pages, default=None)
+        alpha, expected = request_alpha(record), detector.expected_alpha
+        alpha = np.nan if alpha is None else alpha
+        points.append((number, alpha, np.nan if expected is None else alpha - expected))
+    return points, min(pages, default=None)

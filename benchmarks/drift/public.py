@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from random import Random
 from typing import Any, Literal
 from zlib import crc32
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from benchmarks.drift.streams import SPACING_S, START_TS
 from specwatch.features import TEXT_KIND, TOKEN_KIND, Features
 from specwatch.record import Record
-from specwatch.serving.replay.public_trace import ARMS, Arm, Prompt, load
+from specwatch.serving.replay.public_trace import ARMS, PATH, Arm, Prompt, load
 
 View = Literal["text", "tokens", "labels", "bare"]
 """What the records say of a prompt: features of either sort, its domain as a label, or nothing."""
@@ -48,14 +49,20 @@ class PublicStream:
     """A deployment's traffic, phase by phase. A phase ends early if a domain runs out."""
 
     def __init__(
-        self, view: View, seed: int = 0, part: Part = "all", replicas: int = 1, at_once: int = 16
+        self,
+        view: View,
+        seed: int = 0,
+        part: Part = "all",
+        replicas: int = 1,
+        at_once: int = 16,
+        recording: Path = PATH,
     ) -> None:
         """`at_once` conversations of a domain go on side by side."""
         self.view, self.random, self.sent = view, Random(seed), 0
         self._part, self._at_once = part, at_once
         self._replicas = [f"pod-{n}" for n in range(replicas)]
         groups = defaultdict(list)
-        for prompt in load():
+        for prompt in load(recording):
             # Questions about one passage come apart, and a passage's languages do too.
             together = prompt.domain in _CONVERSATIONS
             groups[domain_of(prompt), prompt.group, together or prompt.as_text.prompt].append(

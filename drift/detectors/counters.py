@@ -31,7 +31,7 @@ from specwatch.drift.signal import Claim, Signal
 from specwatch.drift.version import Version
 from specwatch.finding import BaselineState, DetectorStatus, Estimate, IdentityChange
 from specwatch.methods import fuller_name
-from specwatch.record import Record
+from specwatch.record import UNNAMED_REPLICA, Record
 from specwatch.settings.drift import DriftSettings
 from specwatch.strata import Z_95, length_change_ratio
 
@@ -94,7 +94,7 @@ class CounterDetector:
         self._state = _State()
 
     def update(self, record: Record) -> bool:
-        state, name = self._state, record.replica or ""
+        state, name = self._state, record.replica or UNNAMED_REPLICA
         window = window_of(record)
         if window is None or (name not in state.replicas and len(state.replicas) >= _MAX_REPLICAS):
             return False

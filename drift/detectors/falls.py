@@ -8,7 +8,7 @@ from specwatch.drift.context import Context
 from specwatch.drift.grounds import Breadth
 from specwatch.drift.margin import FALL, RISE
 from specwatch.drift.scoring import Scored
-from specwatch.drift.segment import Trait, traits_of
+from specwatch.drift.segment import Trait
 from specwatch.drift.sequential import LONGEST_RUN
 from specwatch.drift.shifts import LEAST_SHIFT, Question, Shift, find_grounds, find_shift, follow
 
@@ -80,8 +80,7 @@ def _judge_whole(cohort: Cohort, context: Context) -> bool:
     if not _is_settled(shift, spread):
         return False
     whole.fall.clear()
-    all_traffic = traits_of(shift.rows[-1].segment)[:1]
-    return misfits.begin(spread.suspects if spread.sorts else all_traffic, shift.rows)
+    return misfits.begin(spread.suspects, shift.rows)
 
 
 def _judge(
@@ -116,9 +115,7 @@ def _question(rows: Sequence[Scored], threshold: float, context: Context) -> Que
 
 
 def _is_settled(shift: Shift, spread: Breadth) -> bool:
-    count = len(shift.rows)
-    hopeless = spread.refuted or not spread.sorts
-    return count >= (_PATIENCE_ROWS if hopeless else LONGEST_RUN)
+    return len(shift.rows) >= (_PATIENCE_ROWS if spread.refuted else 0.9 * LONGEST_RUN)
 
 
 def _watch_for_a_rise(cohort: Cohort, row: Scored, context: Context) -> bool:

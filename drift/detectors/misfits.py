@@ -51,6 +51,8 @@ class Misfits(msgspec.Struct):
     runs: dict[Trait, Run] = {}
     alarms: dict[Trait, Alarm] = {}
     last_numbers: dict[Trait, int] = {}
+    left: set[str] = set()
+    """The subjects whose traffic had stopped at the last review."""
     shares: dict[Trait, tuple[float, int]] = {}
     """Of traffic that is expected to do badly: its recent share, as of a request's number."""
 
@@ -125,6 +127,7 @@ class Misfits(msgspec.Struct):
             for trait, alarm in self.alarms.items()
             if _has_left(alarm.rows, number - self.last_numbers[trait])
         ]
+        self.left = {_subject(trait, self.alarms[trait].rows) for trait in left}
         for trait in left:
             self._end(trait)
         return bool(left)

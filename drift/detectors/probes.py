@@ -26,7 +26,7 @@ from specwatch.drift.paired import MIN_PAIRS, Paired, Reading, compare_pairs, re
 from specwatch.drift.signal import Claim, Signal
 from specwatch.drift.version import Version, version_of
 from specwatch.finding import IdentityChange
-from specwatch.record import Record
+from specwatch.record import UNNAMED_REPLICA, Record
 from specwatch.settings.drift import DriftSettings
 
 _OWN_PART: dict[Test, float] = {"probes": 1.0, "degenerate": 0.5, "dead": 0.25}
@@ -148,7 +148,7 @@ class ProbeDetector:
         current = rounds.setdefault(name, _Round(record.ts, version_of(record)))
         current.probes += 1
         if reading := reading_of(record):
-            current.replicas.add(record.replica or "")
+            current.replicas.add(record.replica or UNNAMED_REPLICA)
             current.readings[probe.prompt] = reading
         if current.probes >= min(probe.round_size, _MAX_ROUND_SIZE):
             return rounds.pop(name)
@@ -275,4 +275,4 @@ def _has_new_method(changes: Sequence[IdentityChange]) -> bool:
 
 def _pod(replica: str | None) -> str:
     """A round is spread over the data-parallel ranks of its engine."""
-    return _RANK.sub("", replica or "")
+    return _RANK.sub("", replica or UNNAMED_REPLICA)

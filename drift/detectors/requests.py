@@ -132,11 +132,12 @@ class RequestDetector:
         first = state.requests - len(reference)
         for number, sample in list(enumerate(reference, first + 1))[-LEAST_MEMORY * 4 :]:
             row = self._scorer.score(copy(sample), number)
-            if row and row.strange is None:
+            if row and not (row.strange or sample.version.changes_from(state.baseline.version)):
                 row.sample.features = None
                 state.context.recent.append(row)
-        cohorts = state.fleet.cohorts.values()
-        return any([self._compare(cohort, state.baseline, now) for cohort in cohorts])
+        for cohort in state.fleet.cohorts.values():
+            self._compare(cohort, state.baseline, now)
+        return True
 
     def _compare(self, cohort: Cohort, baseline: Baseline, now: float) -> bool:
         """True if the cohort's method is one that the baseline says nothing about."""

@@ -47,20 +47,20 @@ class Prompt(msgspec.Struct):
     tokens: int
     as_text: Look
     as_tokens: Look
-    answers: tuple[Answer, Answer, Answer]
+    answers: tuple[Answer, ...]
     """In the order of `ARMS`."""
 
 
 @cache
-def load() -> list[Prompt]:
-    columns = msgspec.msgpack.decode(lzma.decompress(PATH.read_bytes()))
+def load(path: Path = PATH) -> list[Prompt]:
+    columns = msgspec.msgpack.decode(lzma.decompress(path.read_bytes()))
     return msgspec.convert(_rows(columns), list[Prompt])
 
 
-def save(prompts: list[Prompt]) -> None:
+def save(prompts: list[Prompt], path: Path) -> None:
     """Stored by column, which packs a third smaller."""
     columns = _columns(msgspec.to_builtins(prompts, builtin_types=[bytes]))
-    PATH.write_bytes(lzma.compress(msgspec.msgpack.encode(columns), preset=9 | lzma.PRESET_EXTREME))
+    path.write_bytes(lzma.compress(msgspec.msgpack.encode(columns), preset=9 | lzma.PRESET_EXTREME))
 
 
 def _columns(rows: list[object]) -> object:

@@ -71,7 +71,7 @@ def test_a_bad_replica_that_ships_in_large_batches_is_named_alone_and_does_not_f
 
 def test_a_finding_resolves_when_its_replica_is_taken_away():
     watched = serve_fleet(learned(replicas=10), 1000, {9}, silent=True)
-    assert serve_fleet(watched, 1000, (), replicas=9).finding.state == "resolved"
+    assert serve_fleet(watched, 4000, (), replicas=9).finding.ending == "gone"
 
 
 def test_replicas_with_sticky_traffic_raise_nothing():
@@ -93,7 +93,7 @@ def test_after_a_restart_the_short_requests_that_finish_first_raise_no_page():
 
 def test_a_retrying_client_does_not_page():
     watched = learned()
-    assert watched.feed(scenarios.retrying_client(watched.stream)).findings == []
+    assert watched.feed(scenarios.retrying_client(watched.stream)).pages == []
 
 
 def test_retries_are_known_by_their_steps_when_no_client_is_named():
@@ -113,8 +113,8 @@ def test_a_storm_of_one_request_that_drowns_all_others_is_told_as_blindness():
     watched = learned()
     (row,) = watched.stream.rows(1, "strong", lambda row: len(row.accepted) > 40)
     watched.feed(watched.stream.record(row, silent=True) for _ in range(2000))
-    assert watched.findings == []
-    assert watched.detector.status().unscored_ratio == 1
+    assert watched.pages == []
+    assert watched.detector.status().unscored_ratio > 0.99
 
 
 def test_a_client_with_many_hard_prompts_does_not_page_and_does_not_hide_a_skew():

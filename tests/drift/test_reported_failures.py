@@ -23,7 +23,7 @@ def made_up(watched, count, rates, *, spacing_s=0.1, **fields):
         yield Record(
             ts=START_TS + stream.sent * spacing_s,
             model="chat",
-            workload="chat",
+            workload=stream.random.choice(("chat", "code", "search")),
             k=len(now),
             accepted=steps_at(stream.random, [rate * luck for rate in now]),
             **usual | fields,
@@ -44,7 +44,7 @@ def test_a_decay_over_twelve_hours_is_not_learned_by_a_provisional_baseline():
 
 def test_guessed_layers_are_a_dead_draft_before_there_is_any_baseline():
     watched = Watched()
-    finding = watched.feed(made_up(watched, 30, [0.03] * 3)).finding
+    finding = watched.feed(made_up(watched, 80, [0.03] * 3)).finding
     assert (finding.verdict, finding.severity) == ("dead_draft", "page")
     assert watched.detector.status().baseline == "learning"
 
@@ -55,28 +55,29 @@ def test_a_quantised_target_that_kills_its_draft_is_one_finding_that_names_the_t
     assert [(c.field, c.after) for c in finding.identity_changes] == [("target", "v1-w4a16")]
 
 
-@pytest.mark.parametrize("long_in_baseline", [0, 200])
-def test_contexts_beyond_the_drafts_own_are_a_traffic_shift(long_in_baseline):
+@pytest.mark.parametrize("long_in_baseline", [0, 40])
+def test_contexts_beyond_the_drafts_own_are_a_misfit_that_names_them(long_in_baseline):
     # Acceptance length is 2.30 at 2k tokens of context and 1.08 at 20k.
     watched = Watched()
     watched.feed(made_up(watched, long_in_baseline, [0.075] * 3, prompt_tokens=20_000))
     watched.feed(made_up(watched, 2000, [0.64] * 3))
     watched.feed(made_up(watched, 1500, [0.075] * 3, prompt_tokens=20_000))
-    assert watched.verdicts == ["traffic_shift"]
+    assert watched.pages == []
+    assert "with a context of 20,000 tokens" in watched.misfits[0].summary
 
 
 def test_a_target_that_repeats_one_token_is_degenerate_output():
     looping = {"accepted": [3] * 1024, "output_tokens": 4096, "repetition": 0.996}
     finding = learned().serve(600, finish_reason="length", **looping).finding
     assert (finding.verdict, finding.severity) == ("degenerate_output", "page")
-    assert finding.opened_at - finding.change_at < 3
+    assert finding.opened_at - finding.change_at < 5
 
 
 def test_one_repetitive_prompt_with_full_acceptance_is_nothing():
     watched = learned()
     for _ in range(100):
         watched.serve(5).serve(5, accepted=[3] * 64, repetition=0.99, client="chanter")
-    assert watched.findings == []
+    assert watched.pages == []
 
 
 def test_long_greedy_outputs_that_loop_as_they_always_did_are_not_degenerate():

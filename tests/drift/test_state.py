@@ -94,13 +94,14 @@ def test_a_new_workload_joins_a_pinned_baseline_and_is_then_watched():
     for _ in range(200):
         watched.serve(10).serve(5, workload="agents")
     assert watched.findings == []
-    assert len(watched.serve(100, "strong", silent=True, workload="agents").pages) == 1
+    watched.serve(600, "strong", silent=True, workload="agents")
+    assert watched.misfits[0].like_for_like.value < -0.2
 
 
 def test_live_the_threshold_follows_the_budget_of_false_pages():
     def opened_at(budget):
         watched = Watched(live=True, false_pages_per_month=budget).learn().serve(500)
-        return watched.serve(300, "strong", silent=True).finding.opened_at
+        return watched.serve(1500, "mild", silent=True).finding.opened_at
 
     assert opened_at(1e-6) > opened_at(1) > opened_at(1000)
 
@@ -127,10 +128,10 @@ def test_an_imported_baseline_is_pinned_and_sees_at_once(trace, encoding):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda export: export.update(specwatch_baseline=2), "has format 2"),
+        (lambda export: export.update(specwatch_baseline=3), "has format 3"),
         (lambda export: export.pop("baseline"), "missing required field `baseline`"),
         (lambda export: export["baseline"].update(alpha=7), r"at `\$.alpha`"),
-        (lambda export: export["baseline"]["kinds"]["radii"].pop(), "do not fit together"),
+        (lambda export: export["baseline"]["with_features"]["slopes"].pop(), "do not fit together"),
     ],
 )
 def test_a_spoilt_export_is_refused_by_cause(spoil, message):

@@ -66,7 +66,7 @@ def test_a_shift_between_two_agents_whose_prompts_look_alike_does_not_page():
         hard = watched.stream.traffic(100, "strong", silent=True)
         watched.feed(with_prefix(hard, "hard"))
     hard = watched.stream.traffic(2000, "strong", silent=True)
-    assert watched.feed(with_prefix(hard, "hard")).verdicts == ["traffic_shift"]
+    assert watched.feed(with_prefix(hard, "hard")).pages == []
 
 
 def test_an_edited_system_prompt_may_cost_a_little_but_does_not_hide_a_strong_skew():
@@ -80,10 +80,12 @@ def test_an_edited_system_prompt_may_cost_a_little_but_does_not_hide_a_strong_sk
 def test_traffic_unlike_the_baselines_is_not_scored_and_its_share_is_told():
     watched = learned("smollm2")
     watched.feed(chinese(watched, 1500, "strong", silent=True))
-    assert watched.verdicts == ["traffic_shift"]
+    assert watched.verdicts == ["draft_misfit", "traffic_shift"]
     assert watched.detector.status().unscored_ratio == 1
     assert watched.detector.expected_alpha is None
-    assert "100% of requests are unlike" in watched.finding.summary
+    misfit, shift = watched.findings
+    assert "Chinese, Japanese or Korean text" in misfit.summary
+    assert "100% of requests are unlike" in shift.summary
 
 
 @pytest.mark.parametrize(("arm", "joins"), [("aligned", True), ("strong", False)])

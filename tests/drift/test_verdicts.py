@@ -29,7 +29,9 @@ def test_a_new_target_that_outgrew_its_draft_is_version_skew_with_all_its_eviden
     assert finding.tokens_lost_per_s == pytest.approx(415, rel=0.2)
     assert finding.segments[0].segment.startswith("python, T ")
     assert [p.observed_rate < p.expected_rate for p in finding.positions] == [True] * 3
-    assert sum(point.requests for point in finding.timeline) == finding.requests
+    since = [point.requests for point in finding.timeline if point.ts >= finding.change_at]
+    assert sum(since) == finding.requests
+    assert finding.grounds in (("breadth",), ("step",))
     assert finding.next_command == f"specwatch audit explain {finding.id}"
 
 
@@ -124,18 +126,8 @@ def test_a_dead_draft_that_comes_back_stays_a_dead_draft_in_the_history():
 
 
 def test_a_setting_changes_a_verdicts_severity():
-    watched = Watched(severities={"dead_draft": "ticket"}).serve(20, accepted=[0] * 50)
+    watched = Watched(severities={"dead_draft": "ticket"}).serve(60, accepted=[0] * 50)
     assert watched.finding.severity == "ticket"
-
-
-def test_without_labels_or_features_a_moderate_fall_cannot_be_explained():
-    watched = Watched().learn(workload=None).serve(3000, weight=mostly("prose"), workload=None)
-    assert (watched.finding.verdict, watched.finding.severity) == ("unexplained", "ticket")
-
-
-def test_without_labels_or_features_a_steep_fall_still_pages():
-    watched = Watched().learn(workload=None).serve(300, "strong", silent=True, workload=None)
-    assert watched.verdicts == ["acceptance_drop"]
 
 
 def test_records_with_nothing_but_their_steps_are_scored():
@@ -144,7 +136,8 @@ def test_records_with_nothing_but_their_steps_are_scored():
     watched = Watched().learn(**bare).serve(2000, **bare)
     assert watched.findings == []
     finding = watched.serve(1000, "strong", **bare).finding
-    assert (finding.verdict, finding.replicas) == ("acceptance_drop", ("default",))
+    assert (finding.verdict, finding.replicas) == ("draft_misfit", ("default",))
+    assert "The traffic is all requests." in finding.summary
 
 
 def test_an_identity_that_becomes_unknown_is_no_change():

@@ -40,6 +40,10 @@ class Watched:
         return [finding for finding in self.findings if finding.severity == "page"]
 
     @property
+    def misfits(self):
+        return [finding for finding in self.findings if finding.verdict == "draft_misfit"]
+
+    @property
     def finding(self):
         """The only one."""
         (finding,) = self.findings
