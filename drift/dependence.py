@@ -15,7 +15,7 @@ from specwatch.drift.sample import Sample
 
 Floats = NDArray[np.float64]
 TURN_CORRELATION = 0.5
-"""Between the scores of one conversation. `benchmarks.drift.calibrate` measures it."""
+"""An upper bound for the scores of one conversation. `benchmarks.drift.calibrate` measures it."""
 _LAG_BANDS = ((1, 8), (9, 16), (17, 32), (33, 64), (65, 128))
 _SIGNIFICANT_Z = 2.0
 _MOST_CONVERSATIONS = 4096

@@ -18,7 +18,7 @@ from specwatch.segment import Segment
 CLIP = (-1.0, 2.0)
 """In standard deviations. A high alpha counts for less than a low one, so that the test for a fall
 can bet more without losing all."""
-CLIPPED_DEVIATION = 0.83
+CLIPPED_DEVIATION = 0.84
 """Of a normal variable that is cut off so. Scores are divided by it, to have a deviation of 1."""
 _DOUBT = 0.2
 """Allowed for where the baseline is rough, or a request's alpha cannot be cut to its k."""

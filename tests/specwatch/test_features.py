@@ -121,3 +121,26 @@ def test_any_tokens_give_a_vector_of_one_length(tokens):
 )
 def test_repetition_is_the_share_of_repeated_4_grams(items, share):
     assert repetition(items) == share
+
+
+def test_the_turns_of_a_chat_share_a_conversation_and_other_chats_do_not():
+    chats = (("Hi",), ("Hi", "Hello", "Why?"), ("Good day",))
+    first, second, other = (text_features(chat("Be brief.", *turns), KEY) for turns in chats)
+    assert first.conversation_hash == second.conversation_hash != other.conversation_hash
+
+
+@pytest.mark.parametrize("system_tokens", [0, 20, 3000])
+def test_the_turns_of_a_chat_are_told_from_token_ids_behind_any_system_prompt(system_tokens):
+    system, cue = [100 + n % 50 for n in range(system_tokens)], [1, 2, 3]
+    opening = [*system, 1, 9, 40, 41, *cue]
+    prompts = (opening, [*opening, 50, 51, 1, 9, 42, *cue], [*system, 1, 9, 40, 43, *cue])
+    first, second, other = (token_id_features(prompt, [], KEY) for prompt in prompts)
+    assert first.conversation_hash == second.conversation_hash != other.conversation_hash
+
+
+def test_an_outputs_features_know_only_the_magnitudes_of_its_tokens():
+    def levels(output):
+        return token_id_features([7] * 20, output, KEY).output
+
+    assert levels([600, 40_000] * 10) == levels([50_000] * 10 + [1000] * 10) != levels([600] * 20)
+    assert levels([600] * 5) == ()
