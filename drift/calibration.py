@@ -8,7 +8,7 @@ spend b false pages a month, and makes n trials in that time, needs A = n / b.
 >>> for second in range(1000):
 ...     pace.count(second)
 >>> f"{threshold('fleet', false_pages_per_month=1, trials_per_month=pace.per_month):.1e}"
-'1.7e+07'
+'2.6e+07'
 """
 
 from typing import Literal
@@ -18,15 +18,15 @@ import msgspec
 MONTH_S = 30 * 86400
 Test = Literal["fleet", "replica", "new_version", "breadth", "probes", "dead", "degenerate"]
 SHARES: dict[Test, float] = {
-    "fleet": 0.15,
-    "replica": 0.3,
+    "fleet": 0.1,
+    "replica": 0.35,
     "new_version": 0.2,
     "breadth": 0.2,
     "probes": 0.1,
     "dead": 0.025,
     "degenerate": 0.025,
 }
-"""They add up to 1. A gross fault gives so much evidence that a small share hardly delays it."""
+"""They add up to 1. A delay grows with the logarithm of a share, so the slowest test has most."""
 _PACE_MEMORY = 10_000
 _OCCASIONS_PER_MONTH = 30
 """One a day. With more, each gets a stricter level, and the budget holds all the same."""

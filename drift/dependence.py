@@ -26,10 +26,11 @@ def weights(samples: Sequence[Sample], repeats: float = 1.0) -> Floats:
     turns = Counter([sample.conversation for sample in samples])
     prompts = Counter([sample.prompt for sample in samples])
     turns[None] = prompts[None] = 1
-    return 1 / np.maximum(
+    design_effects: Floats = np.maximum(
         1 + TURN_CORRELATION * (np.array([turns[s.conversation] for s in samples]) - 1),
         1 + repeats * (np.array([prompts[s.prompt] for s in samples]) - 1),
     )
+    return 1 / design_effects
 
 
 def variance_inflation(scores: Floats, worth: Floats) -> float:

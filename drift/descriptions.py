@@ -14,18 +14,18 @@ _SOME = 0.15
 _MORE_RARE_TOKENS = 1.2
 _TEXT_LOOKS = (
     ("ideographs", 4, "Chinese, Japanese or Korean text"),
-    ("alphabets", 4, "text in a non-Latin alphabet such as Cyrillic"),
-    ("accents", 1, "text with accented letters, as in other European languages"),
-    ("tools", 1, "requests with tools"),
+    ("alphabets", 4, "a non-Latin alphabet (such as Cyrillic)"),
+    ("accents", 1, "accented letters (as German, Spanish or Turkish has)"),
+    ("tools", 1, "tool definitions"),
     ("brackets", 2, "code or markup"),
     ("symbols", 3, "code or markup"),
-    ("digits", 3, "text with many numbers"),
+    ("digits", 3, "many numbers"),
 )
 """A prompt has the first look whose place in a `text-1` vector reaches the level."""
 
 
 def describe_traffic(rows: Sequence[Scored], baseline: Baseline) -> str:
-    labels = [
+    marks = [
         f"{name} {value}"
         for name, values in (
             ("workload", [row.segment.workload for row in rows]),
@@ -35,20 +35,27 @@ def describe_traffic(rows: Sequence[Scored], baseline: Baseline) -> str:
         if (value := _shared(values))
     ]
     if sum(row.segment.structured for row in rows) >= _MOST * len(rows):
-        labels.append("structured output")
-    prompts = ["prompts"]
+        marks.append("structured output")
     if sizes := sorted(row.sample.prompt_tokens for row in rows if row.sample.prompt_tokens):
         low, high = sizes[len(sizes) // 10], sizes[len(sizes) * 9 // 10]
-        prompts.append(f"with a context of {low:,}{f' to {high:,}' * (high > low)} tokens")
+        marks.append(f"a context of {low:,}{f' to {high:,}' * (high > low)} tokens")
     if prefix := _shared(row.sample.prefix for row in rows):
-        prompts.append(f"that share a start (prefix hash {prefix})")
-    what = [*labels, " ".join(prompts)] if len(prompts) > 1 else labels or ["all requests"]
-    sentences = [f"The traffic is {', '.join(what)}."]
+        marks.append(f"one and the same start (prefix hash {prefix})")
+    alike = f"These requests have {_listed(marks)}." if marks else "These are ordinary requests."
+    sentences = [alike]
     if looks := _looks(rows, baseline):
-        sentences.append(f"The prompts hold {' and '.join(looks)}.")
-    if sum(row.strange is not None for row in rows) > len(rows) / 10:
-        sentences.append("The baseline does not know it, so it is held against usual traffic.")
+        sentences.append(f"Their prompts hold {_listed(looks)}.")
+    if is_new_traffic(rows):
+        sentences.append("The baseline had few like them, so they are compared with usual traffic.")
     return " ".join(sentences)
+
+
+def is_new_traffic(rows: Sequence[Scored]) -> bool:
+    return sum(row.strange is not None for row in rows) > _SOME * len(rows)
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
 
 
 def _shared(values: Iterable[str | None]) -> str | None:
@@ -58,30 +65,26 @@ def _shared(values: Iterable[str | None]) -> str | None:
 
 
 def _looks(rows: Sequence[Scored], baseline: Baseline) -> list[str]:
-    """A familiar request has given up its features, so the centre of its kind stands in."""
+    """Of the requests that did badly, since only those keep their features."""
     if (model := baseline.with_features) is None:
         return []
     centres = {kind.name: kind.centre for kind in model.kinds}
-    vectors = [
-        row.sample.features.vector if row.sample.features else centres[row.segment.kind]
-        for row in rows
-        if row.segment.kind in centres
-    ]
+    vectors = [row.sample.features.vector for row in rows if row.sample.features]
     if model.feature_kind == TEXT_KIND:
         counts = Counter(_text_look(v) for v in vectors if len(v) == len(TEXT_FIELDS))
-        return [look for look, count in counts.most_common() if count >= _SOME * len(rows)]
+        return [look for look, count in counts.most_common() if count >= _SOME * len(vectors)]
     if model.feature_kind == TOKEN_KIND and vectors:
         known = model.effects.get("kind", {})
         sizes = [known[name].requests if name in known else 1 for name in centres]
         usual = np.average([_rare_tokens(centre) for centre in centres.values()], weights=sizes)
         if np.mean([_rare_tokens(vector) for vector in vectors]) > _MORE_RARE_TOKENS * usual:
-            return ["unusually many rare tokens, as text in another language or identifiers do"]
+            return ["unusually many rare tokens (as other languages and identifiers have)"]
     return []
 
 
 def _text_look(vector: Sequence[float]) -> str:
     level = dict(zip(TEXT_FIELDS, vector, strict=True))
-    return next((look for name, least, look in _TEXT_LOOKS if level[name] >= least), "prose")
+    return next((look for name, least, look in _TEXT_LOOKS if level[name] >= least), "plain prose")
 
 
 def _rare_tokens(vector: Sequence[float]) -> float:

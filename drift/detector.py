@@ -3,10 +3,10 @@
 It is pure. It knows no time but the records' own, and the same records give the same findings.
 
 >>> detector = Detector("chat", DriftSettings())
->>> for second in range(20):
+>>> for second in range(60):
 ...     for finding in detector.update(Record(ts=second, model="chat", k=3, accepted=[0] * 40)):
 ...         print(finding.verdict, finding.severity, finding.opened_at)
-dead_draft page 11
+dead_draft page 30
 """
 
 import zlib
@@ -64,10 +64,7 @@ class _Snapshot(msgspec.Struct):
 
 class Detector:
     def __init__(self, deployment: str, settings: DriftSettings, *, live: bool = True) -> None:
-        """Live, the baseline is provisional at first and the threshold follows the request rate.
-
-        Otherwise the first baseline is pinned at once, and the threshold is fixed.
-        """
+        """Live, the baseline is provisional at first. Otherwise it is pinned at once."""
         self.deployment = deployment
         self.expected_alpha: float | None = None
         """What the baseline expected of the last record; None if that could not be scored."""
@@ -262,7 +259,7 @@ class Detector:
             self._settings,
             self.roster,
             after_departure=after_departure,
-            left=self._requests.state.context.misfits.left,
+            left=self._requests.stopped_traffic,
         )
         for incident in self._findings.incidents:
             self.roster.enrol(incident.showing)

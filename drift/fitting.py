@@ -44,9 +44,9 @@ def make_baseline(
     plain, segments, expected = fit_model(samples, k, None, [])
     with_features = None
     if featured := _with_usual_features(samples):
-        with_features, *fitted = _fit_with_features(featured, k, list(kinds))
+        with_features, finer_segments, finer = _fit_with_features(featured, k, list(kinds))
         if len(featured) > len(samples) / 2:
-            samples, (segments, expected) = featured, fitted
+            samples, segments, expected = featured, finer_segments, finer
     alphas, worth = np.array([s.alpha_at(k) for s in samples]), weights(samples)
     return Baseline(
         created_at=now,

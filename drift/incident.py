@@ -59,7 +59,7 @@ def weight_of(origin: Origin, signal: Signal) -> Weight:
         decisive=gross or _has_grounds(signal),
         served=origin != "probes",
         gross=gross,
-        like_for_like=signal.like_for_like is not None,
+        like_for_like=signal.like_for_like is not None and signal.claim != "misfit",
         strength=abs(size) * sqrt(signal.requests),
     )
 

@@ -66,8 +66,8 @@ def _cluster(vectors: Floats, count: int) -> tuple[Floats, Floats]:
     from scipy.cluster.vq import kmeans2  # it takes a third of a second
 
     with warnings.catch_warnings(action="ignore"):  # of empty clusters, which are left out
-        centres, labels = kmeans2(vectors, count, minit="++", seed=0)
-    used, sizes = np.unique(labels, return_counts=True)
+        centres, first_labels = kmeans2(vectors, count, minit="++", seed=0)
+    used, sizes = np.unique(first_labels, return_counts=True)
     centres = centres[used[np.argsort(-sizes, kind="stable")]]
     labels = nearest(vectors, centres)
     squares = np.square(vectors - centres[labels])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from math import sqrt
+from statistics import fmean
 
 import numpy as np
 
@@ -38,6 +39,8 @@ def baseline_error(rows: Sequence[Scored], worth: Floats) -> float:
 def margin(rows: Sequence[Scored], worth: Floats, direction: int) -> float:
     signs = [(direction * row.harder, row.novelty, row.longer, row.doubt) for row in rows]
     harder, novelty, longer, doubt = np.average(signs, axis=0, weights=worth)
+    # The weights play swollen kinds down, but those are the best sign of what else has changed.
+    harder = max(harder, fmean([sign[0] for sign in signs]))
     chance = 1 / sqrt(worth.sum())
     seen = np.maximum(0, np.array([harder, novelty, abs(longer)]) - chance)
     doubt += _CLIPPED_RISE * (direction == RISE)
@@ -52,4 +55,5 @@ def worth_of(rows: Sequence[Scored], repeats: float = 1.0) -> Floats:
         totals[row.segment.kind] += weight
     usual = worth.sum() * np.array([row.kind_share for row in rows])
     allowed = usual + 2 * np.sqrt(usual) + 1  # what chance alone gives a count
-    return worth * np.minimum(1, allowed / [totals[row.segment.kind] for row in rows])
+    kept: Floats = np.minimum(1, allowed / [totals[row.segment.kind] for row in rows])
+    return worth * kept

@@ -114,7 +114,9 @@ def _sorted_into(kinds: list[Kind], samples: Sequence[Sample], covariates: Float
 
 def _indicators(segments: Sequence[Segment]) -> tuple[list[Trait | str], Floats]:
     """A column for each trait and interaction that is frequent enough."""
-    rows = [(*traits_of(segment), *interactions_of(segment)) for segment in segments]
+    rows: list[tuple[Trait | str, ...]] = [
+        (*traits_of(segment), *interactions_of(segment)) for segment in segments
+    ]
     columns: dict[Trait | str, int] = {}
     taken: Counter[Hashable] = Counter()
     for name, count in Counter(name for row in rows for name in row).most_common():

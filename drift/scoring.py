@@ -193,7 +193,7 @@ class Scorer:
     def __init__(self, baseline: Baseline) -> None:
         self.baseline = baseline
         self._plain = Predictor(baseline.plain)
-        self._with_features = baseline.with_features and Predictor(baseline.with_features)
+        self._with_features = Predictor(baseline.with_features) if baseline.with_features else None
         featured = (baseline.with_features or baseline.plain).effects.get("workload", {})
         self._plain_only = baseline.plain.effects.get("workload", {}).keys() - featured.keys()
 

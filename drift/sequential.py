@@ -8,7 +8,7 @@ whatever their distribution.
 >>> values = np.array([1, -1.2] * 500 + [1.5] * 30)
 >>> log_evidence, start = change_evidence(values, np.ones(len(values)))
 >>> round(log_evidence), start
-(17, 1000)
+(21, 1000)
 """
 
 from math import log
@@ -19,7 +19,7 @@ import numpy as np
 from specwatch.drift.dependence import Floats
 from specwatch.drift.scoring import Scored
 
-STAKES = (0.2, 0.4, 0.65)
+STAKES = (0.25, 0.5, 0.67)
 """The best stake is about the mean of the scores. The largest cannot quite lose all."""
 _LARGEST_LOSS = 1.45
 """The lowest score, less a usual margin. Lower values count as this."""

@@ -7,7 +7,7 @@ change of acceptance length is large enough to matter, and there are grounds to 
 from collections.abc import Sequence
 from math import log
 from operator import attrgetter
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ _RECOVERY_EVIDENCE = 14.0
 _RECOVERY_ROWS = 50
 _LEAST_ROWS = 30
 """Fewer in a row may be one burst, whatever their hashes say."""
-_HISTORY_ROWS = 2000
+_HISTORY_ROWS, _STRETCH = 2000, 400
 _REPEATS = 0.25
 """The correlation that the test allows for between repeats of a prompt. It can be under 1, since a
 set of prompts that recurs is one trial and not a new one at each request. Repeats that come close
@@ -115,7 +115,7 @@ def follow(alarm: Alarm, row: Scored, direction: int, most_rows: int) -> bool:
 
 
 def _scores(question: Question, rows: Sequence[Scored]) -> Floats:
-    return question.direction * np.array([row.score for row in rows])
+    return np.array([question.direction * row.score for row in rows])
 
 
 def _is_beyond(question: Question, shift: Shift, level: float) -> bool:
@@ -130,10 +130,13 @@ def _inflation(question: Question, shift: Shift, before: Sequence[Scored]) -> fl
     own = variance_inflation(_scores(question, shift.rows), shift.worth)
     if question.one_replica:  # a router may keep each conversation on one replica
         before = sorted(before, key=attrgetter("sample.replica"))
-    if not before:
-        return own
-    worth = weights([row.sample for row in before])
-    return max(own, variance_inflation(_scores(question, before), worth))
+    # An earlier shift looks like correlation too, but only in the stretch where it began or ended.
+    stretches = [before[max(0, end - _STRETCH) : end] for end in range(len(before), 0, -_STRETCH)]
+    earlier = [
+        variance_inflation(_scores(question, rows), weights([row.sample for row in rows]))
+        for rows in stretches
+    ]
+    return max(own, median_low(earlier or [1.0]))
 
 
 def _stands_out(question: Question, shift: Shift, others: Sequence[Scored]) -> bool:

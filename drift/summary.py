@@ -63,11 +63,11 @@ def _size(finding: Finding) -> Iterator[str]:
 
 def _cost_of_misfit(finding: Finding) -> Iterator[str]:
     if (share := finding.traffic_share) is not None:
-        yield f"That is {share:.{0 if share >= 0.1 else 1}%} of requests."
+        yield f"They made up {share:.{0 if share >= 0.1 else 1}%} of requests."
     if finding.length_change_ratio is not None:
-        yield f"Its acceptance length{_moved(finding.length_change_ratio, finding)}."
+        yield f"Their acceptance length{_moved(finding.length_change_ratio, finding)}."
     elif finding.observed_alpha is not None:
-        yield f"Its alpha is {finding.observed_alpha:.3f}."
+        yield f"Their alpha is {finding.observed_alpha:.3f}."
     if (lost := finding.tokens_lost_per_s) is not None:
         yield f"That costs {lost:,.{0 if lost >= 10 else 1}f} tokens a second."
 

@@ -44,7 +44,7 @@ def _turn_correlation(rows: list[Scored]) -> float:
 
 
 def _best_stake(rows: list[Scored]) -> float:
-    scores, stakes = np.array([row.score for row in rows]), np.arange(0.05, STAKES[-1] + 0.01, 0.05)
+    scores, stakes = np.array([row.score for row in rows]), np.arange(0.05, STAKES[-1], 0.02)
     return float(stakes[np.log1p(np.outer(stakes, scores)).mean(axis=1).argmax()])
 
 
@@ -74,7 +74,7 @@ def _score_and_margin(case: Case, view: View, seeds: range) -> str:
         rows = _scored(case.name, view, seed)[1]
         worth = worth_of(rows)
         figures.append((np.average([r.score for r in rows], 0, worth), margin(rows, worth, FALL)))
-    return "{:.2f} against {:.2f}".format(*np.mean(figures, axis=0))
+    return "{:.2f} against {:.2f}".format(*np.mean(np.array(figures), axis=0))
 
 
 @click.command(help=__doc__)

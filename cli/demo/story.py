@@ -125,7 +125,12 @@ class Story:
         ended = _only(await self._judged(), "page", page.verdict)
         if ended.ending != "rolled_back":
             raise WentOtherwise(f"after the rollback, the page is {ended.ending or ended.state}")
-        screen.fact("Specwatch", why_it_ended(ended.ending, ended.accepted_by), "RESOLVED", "green")
+        screen.fact(
+            "Specwatch",
+            why_it_ended(ended.verdict, ended.ending, ended.accepted_by),
+            "RESOLVED",
+            "green",
+        )
 
     def _show_plain_threshold(self, start: int, remark: str) -> None:
         rate = threshold.pooled_rate(self._served[start:])

@@ -13,6 +13,7 @@ from specwatch.drift.sequential import LONGEST_RUN
 from specwatch.drift.shifts import LEAST_SHIFT, Question, Shift, find_grounds, find_shift, follow
 
 _RISE_Z = 3.0
+_LEAST_TRIAL_ROWS = 8
 _REPLICA_ROWS = 300
 _PATIENCE_ROWS = 150
 """A shift gets this many requests to find grounds, before it can be called a misfit."""
@@ -54,7 +55,9 @@ def _try_out(cohort: Cohort, trial: Trial, row: Scored, context: Context) -> boo
     count = len(trial.rows)
     if count >= LONGEST_RUN // 2:  # later, the test that needs no known start is as quick
         cohort.trial = None
-    if count < trial.next_look or trial.total_score - LEAST_SHIFT * count < log(trial.threshold):
+    if count < max(
+        _LEAST_TRIAL_ROWS, trial.next_look
+    ) or trial.total_score - LEAST_SHIFT * count < log(trial.threshold):
         return False
     trial.next_look = int(1.04 * count) + 1
     question = _question(trial.rows, trial.threshold, context)._replace(known_start=True)

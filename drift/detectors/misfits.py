@@ -8,8 +8,9 @@ the test for a fall of the whole version.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from math import exp
+from math import exp, log2
 from operator import attrgetter
+from statistics import median
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 from specwatch.drift.alarm import Alarm
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.dependence import weights
-from specwatch.drift.descriptions import describe_traffic
+from specwatch.drift.descriptions import describe_traffic, is_new_traffic
 from specwatch.drift.evidence import with_evidence
 from specwatch.drift.margin import FALL, baseline_error
 from specwatch.drift.scoring import Scored
@@ -51,6 +52,7 @@ class Misfits(msgspec.Struct):
     runs: dict[Trait, Run] = {}
     alarms: dict[Trait, Alarm] = {}
     last_numbers: dict[Trait, int] = {}
+    subjects: dict[Trait, str] = {}
     left: set[str] = set()
     """The subjects whose traffic had stopped at the last review."""
     shares: dict[Trait, tuple[float, int]] = {}
@@ -104,6 +106,7 @@ class Misfits(msgspec.Struct):
         for trait in traits:
             own = [row for row in rows if trait in _all_traits(row) and not self.covering(row)]
             if own and len(self.alarms) < _MOST_OPEN:
+                self.subjects[trait] = _name_of(trait, own) or self._subject_by_size(own)
                 self.alarms[trait] = Alarm.of(own)
                 self.last_numbers[trait] = own[-1].number
         self.runs = {t: run for t, run in self.runs.items() if not self._covers_most(run.rows)}
@@ -127,7 +130,7 @@ class Misfits(msgspec.Struct):
             for trait, alarm in self.alarms.items()
             if _has_left(alarm.rows, number - self.last_numbers[trait])
         ]
-        self.left = {_subject(trait, self.alarms[trait].rows) for trait in left}
+        self.left = {self.subjects[trait] for trait in left}
         for trait in left:
             self._end(trait)
         return bool(left)
@@ -140,17 +143,29 @@ class Misfits(msgspec.Struct):
         return True
 
     def signals(self, baseline: Baseline) -> Iterator[Signal]:
-        """One for each workload or adapter, and one for all traffic that has no label."""
+        """One for each workload or adapter, and one for each lot of traffic without a label."""
         by_subject = defaultdict(list)
         for trait, alarm in self.alarms.items():
-            by_subject[_subject(trait, alarm.rows)].append(alarm)
+            by_subject[self.subjects[trait]].append(alarm)
         return (_signal(subject, alarms, baseline) for subject, alarms in by_subject.items())
+
+    def _subject_by_size(self, rows: Sequence[Scored]) -> str:
+        """New traffic spreads over several kinds. What came together, or is as long, is one lot."""
+        size = _log_size(rows)
+        for trait, subject in self.subjects.items():
+            other = self.alarms[trait]
+            together = abs(other.first_number - rows[0].number) < _LEAST_SPAN
+            if subject.startswith("prompts") and (
+                together or abs(_log_size(other.rows) - size) < 2
+            ):
+                return subject
+        return f"prompts of about {2 ** round(size)} tokens"
 
     def _covers_most(self, rows: Sequence[Scored]) -> bool:
         return sum(self.covering(row) is not None for row in rows) > len(rows) / 4
 
     def _end(self, trait: Trait) -> None:
-        del self.alarms[trait], self.last_numbers[trait]
+        del self.alarms[trait], self.last_numbers[trait], self.subjects[trait]
 
 
 def _all_traits(row: Scored) -> tuple[tuple[str, str | None] | None, ...]:
@@ -191,12 +206,16 @@ def _has_left(rows: Sequence[Scored], absent_for: int) -> bool:
     return absent_for > max(_ABSENT_REQUESTS, _ABSENT_GAPS * gap)
 
 
-def _subject(trait: Trait, rows: Sequence[Scored]) -> str:
+def _log_size(rows: Sequence[Scored]) -> float:
+    return log2(median(row.sample.prompt_tokens or 1 for row in rows))
+
+
+def _name_of(trait: Trait, rows: Sequence[Scored]) -> str | None:
     for axis in ("adapter", "workload"):
         names = [getattr(row.segment, axis) for row in rows[:_LEAST_REQUESTS]]
         if names[0] and names.count(names[0]) == len(names):
             return f"{axis} {names[0]}"
-    return trait.axis if trait.axis in ("structured", "client") else "prompts"
+    return trait.axis if trait.axis in ("structured", "client") else None
 
 
 def _signal(subject: str, alarms: Sequence[Alarm], baseline: Baseline) -> Signal:
@@ -218,5 +237,4 @@ def _signal(subject: str, alarms: Sequence[Alarm], baseline: Baseline) -> Signal
         ),
     )
     signal = replace(with_evidence(signal, (), rows, baseline), identity_changes=(), mix=None)
-    is_new = sum(row.strange is not None for row in rows) > len(rows) / 10
-    return replace(signal, like_for_like=None, positions=()) if is_new else signal
+    return replace(signal, like_for_like=None, positions=()) if is_new_traffic(rows) else signal

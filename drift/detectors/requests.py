@@ -11,6 +11,7 @@ from specwatch.drift.cohort import Cohort, Stream, Trial
 from specwatch.drift.dead import DEAD_LENGTH, is_dead
 from specwatch.drift.dependence import check_conversation
 from specwatch.drift.detectors import falls, faults
+from specwatch.drift.detectors.misfits import MISFIT_SCORE
 from specwatch.drift.detectors.mix import LEAST_MEMORY
 from specwatch.drift.detectors.outputs import loops
 from specwatch.drift.fitting import make_baseline
@@ -72,6 +73,11 @@ class RequestDetector:
             signals += state.mix.signals(state.baseline, serving, calm=not signals)
         return signals
 
+    @property
+    def stopped_traffic(self) -> set[str]:
+        """The subjects of the misfits that have just ended for want of requests."""
+        return self.state.context.misfits.left
+
     def unscored_ratio(self) -> float | None:
         """Repeats count as one request, which hides nothing unless next to nothing else is left."""
         mix, latest = self.state.mix, self.state.context.recent[-LEAST_MEMORY:]
@@ -94,7 +100,7 @@ class RequestDetector:
     def _take(self, state: State) -> None:
         settings, self.state = self._settings, state
         state.context.configure(settings.false_pages_per_month, settings.min_length_change)
-        self._scorer = state.baseline and Scorer(state.baseline)
+        self._scorer = Scorer(state.baseline) if state.baseline else None
 
     def _learn_at_first(self, sample: Sample, cohort: Cohort, own: Stream) -> bool:
         """Everything is learned but a dead draft."""
@@ -180,8 +186,8 @@ class RequestDetector:
             changed |= context.misfits.look_out(row)
         if misfit is None:
             self._offer(row, baseline, healthy=cohort.is_trusted and not alarmed)
-        if row.strange is None:
-            sample.features = None  # they are most of a request's size
+        if row.strange is None and row.score < MISFIT_SCORE:
+            sample.features = None  # they are most of a request's size, and only describe misfits
         return changed
 
     def _offer(self, row: Scored, baseline: Baseline, *, healthy: bool) -> None:

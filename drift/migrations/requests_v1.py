@@ -50,7 +50,7 @@ class _State(msgspec.Struct):
 def read_state(snapshot: bytes) -> State:
     old = msgspec.msgpack.decode(snapshot, type=_State)
     state = State(
-        old.requests, old.learned, old.baseline and upgrade(old.baseline), mix=old.traffic
+        old.requests, old.learned, upgrade(old.baseline) if old.baseline else None, mix=old.traffic
     )
     state.learning.kept = list(map(_sample, old.reference))
     for version, cohort in old.cohorts.items():
@@ -64,10 +64,11 @@ def read_state(snapshot: bytes) -> State:
 
 def _sample(old: _Sample) -> Sample:
     """It kept the bands of its lengths, and not the lengths."""
+    prefix = old.features.prefix_hash if old.features else None
     accepted = sum(old.passed) if old.passed else old.steps * old.alpha / max(0.1, 1 - old.alpha)
     return Sample(
         old.ts, old.replica, counted(old.version), segment_named(old.workload, old.conditions),
-        old.features, None, old.client, old.features and old.features.prefix_hash, None,
+        old.features, None, old.client, prefix, None,
         old.prompt, None, None, None, None, old.alpha, 1 + accepted / old.steps, old.steps, old.k,
         old.reached, old.passed,
     )  # fmt: skip

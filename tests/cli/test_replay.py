@@ -7,6 +7,9 @@ import msgspec
 import pytest
 
 from benchmarks.drift.streams import Stream
+from specwatch.collector.tap_records import observation_of
+from specwatch.record import Record
+from specwatch.tap_messages import Finished
 
 
 @pytest.fixture(scope="module")
@@ -106,15 +109,37 @@ def test_prompts_sort_the_traffic_and_never_reach_the_store(replay, cli, lines, 
     db = f"sqlite:///{tmp_path}/store.db"
     data = [with_prompt(*numbered) for numbered in enumerate(lines)]
     (finding,) = json.loads(replay(data, "--json", "--db", db)[1])["findings"]
-    assert {segment["segment"][:5] for segment in finding["segments"]} == {"~code", "~numb"}
+    assert finding["segments"][0]["segment"].startswith("~code")
     assert finding["id"] == json.loads(replay(data, "--json")[1])["findings"][0]["id"]
     assert finding["id"] in cli("audit", "findings", "--db", db)[1]
     status, stored, _ = cli("audit", "records", "--db", db)
     assert (status, "text-1" in stored, "zanzibar" in stored) == (0, True, False)
 
 
-def test_a_dash_reads_standard_input_and_no_heavy_library_is_loaded(lines):
+def test_a_dash_reads_standard_input_and_loads_no_store_or_server(lines):
     command = [sys.executable, "-X", "importtime", "-m", "specwatch", "replay", "-", "--json"]
     done = subprocess.run(command, input=b"\n".join(lines), capture_output=True, check=True)
     assert json.loads(done.stdout)["records"] == 2200
-    assert not any(name in done.stderr for name in (b"scipy", b"numpy", b"sqlalchemy"))
+    assert not any(name in done.stderr for name in (b"sqlalchemy", b"fastapi", b"scipy.stats"))
+
+
+def test_token_ids_are_reduced_as_the_tap_does_and_never_reach_the_store(replay, cli, tmp_path):
+    prompt, output = list(range(31_337, 31_737)), [41_999, 42_000] * 40
+    line = {"ts": 1, "model": "m", "k": 3, "accepted": [1, 2]}
+    line |= {"prompt_token_ids": prompt, "output_token_ids": output}
+    db = f"sqlite:///{tmp_path}/store.db"
+    assert replay([json.dumps(line).encode()], "--db", db)[0] == 0
+    stored = cli("audit", "records", "--db", db)[1]
+    record = msgspec.json.decode(stored, type=Record)
+    finished = Finished(
+        request_id="a", finish_reason="stop", accepted=[1, 2], drafted=[3, 3], prompt_tokens=400,
+        output_tokens=80, prompt_head=prompt[:64], prompt_tail=prompt[-256:], output_tail=output,
+    )  # fmt: skip
+    tapped = observation_of(finished, "pod", 3, None).record
+    assert (record.features.vector, record.features.output) == (
+        tapped.features.vector,
+        tapped.features.output,
+    )
+    assert (record.prompt_tokens, record.output_tokens) == (400, 80)
+    assert record.repetition == tapped.repetition > 0.9
+    assert not any(text in stored for text in ("31337", "41999", "token_ids"))

@@ -165,8 +165,8 @@ def test_a_traffic_shift_keeps_its_size_and_takes_nothing_from_a_later_skew():
 def test_a_misfit_names_its_traffic_its_share_and_its_cost():
     (finding,) = Scripted().say(requests=[misfit("a", example_requests=("r-1",))])
     assert finding.summary == (
-        f"The draft serves some traffic badly. {GERMAN} That is 25% of requests. Its acceptance"
-        " length is down 40.0% (35.0% to 45.0%). That costs 1,234 tokens a second."
+        f"The draft serves some traffic badly. {GERMAN} They made up 25% of requests. Their"
+        " acceptance length is down 40.0% (35.0% to 45.0%). That costs 1,234 tokens a second."
     )
     assert (finding.traffic_share, finding.example_requests) == (0.25, ("r-1",))
 

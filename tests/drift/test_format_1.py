@@ -31,7 +31,10 @@ def is_rough(watched):
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_an_old_baseline_opens_whole(view):
-    old, shown = json.loads(exported(view))["baseline"], upgraded(view)[0].detector.describe_baseline()
+    old, shown = (
+        json.loads(exported(view))["baseline"],
+        upgraded(view)[0].detector.describe_baseline(),
+    )
     assert (shown.state, shown.target, shown.draft, shown.k) == ("pinned", "instruct", "head", 3)
     assert (shown.requests, shown.alpha) == (old["requests"], old["alpha"])
     sums = {name: depths[2][:2] for name, (depths, *_) in old["segments"].items()}

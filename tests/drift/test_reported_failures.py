@@ -63,7 +63,7 @@ def test_contexts_beyond_the_drafts_own_are_a_misfit_that_names_them(long_in_bas
     watched.feed(made_up(watched, 2000, [0.64] * 3))
     watched.feed(made_up(watched, 1500, [0.075] * 3, prompt_tokens=20_000))
     assert watched.pages == []
-    assert "with a context of 20,000 tokens" in watched.misfits[0].summary
+    assert "a context of 20,000 tokens" in watched.misfits[0].summary
 
 
 def test_a_target_that_repeats_one_token_is_degenerate_output():

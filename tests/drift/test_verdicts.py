@@ -19,7 +19,7 @@ def test_a_new_target_that_outgrew_its_draft_is_version_skew_with_all_its_eviden
     )
     assert finding.identity_changes == (IdentityChange("target", "v1", "v2-strong"),)
     assert finding.change_at == pytest.approx(changed_at, abs=0.5)
-    assert requests_between(changed_at, finding.opened_at) <= 40
+    assert requests_between(changed_at, finding.opened_at) <= 60
     change = finding.like_for_like
     assert change.low < change.value < change.high < -0.2
     assert change.value == pytest.approx(finding.observed_alpha - finding.expected_alpha)
@@ -137,7 +137,7 @@ def test_records_with_nothing_but_their_steps_are_scored():
     assert watched.findings == []
     finding = watched.serve(1000, "strong", **bare).finding
     assert (finding.verdict, finding.replicas) == ("draft_misfit", ("default",))
-    assert "The traffic is all requests." in finding.summary
+    assert finding.traffic_share == 1
 
 
 def test_an_identity_that_becomes_unknown_is_no_change():

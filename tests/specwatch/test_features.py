@@ -10,6 +10,7 @@ from specwatch.features import (
     repetition,
     text_features,
     token_features,
+    token_id_features,
 )
 
 KEY = b"the fleet's key"

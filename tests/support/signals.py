@@ -24,6 +24,7 @@ def loss(share, requests):
 
 class Script:
     expected_alpha = None
+    stopped_traffic = frozenset()
 
     def __init__(self):
         self.told, self.changed, self.forgotten = [], False, []
