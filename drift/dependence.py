@@ -16,6 +16,7 @@ from specwatch.drift.sample import Sample
 Floats = NDArray[np.float64]
 TURN_CORRELATION = 0.5
 """An upper bound for the scores of one conversation. `benchmarks.drift.calibrate` measures it."""
+_STORM_REQUESTS, _STORM_SHARE = 4, 0.02
 _LAG_BANDS = ((1, 8), (9, 16), (17, 32), (33, 64), (65, 128))
 _SIGNIFICANT_Z = 2.0
 _MOST_CONVERSATIONS = 4096
@@ -26,10 +27,14 @@ def weights(samples: Sequence[Sample], repeats: float = 1.0) -> Floats:
     turns = Counter([sample.conversation for sample in samples])
     prompts = Counter([sample.prompt for sample in samples])
     turns[None] = prompts[None] = 1
-    design_effects: Floats = np.maximum(
-        1 + TURN_CORRELATION * (np.array([turns[s.conversation] for s in samples]) - 1),
-        1 + repeats * (np.array([prompts[s.prompt] for s in samples]) - 1),
-    )
+    times = np.array([prompts[sample.prompt] for sample in samples])
+    of_repeats = 1 + repeats * (times - 1)
+    # Without a hash, a repeat is told by its steps, and so more easily at some alphas than at
+    # others. Weights that differ by that would bias the mean, so only a storm has its own.
+    if (usual := times <= max(_STORM_REQUESTS, _STORM_SHARE * len(samples))).any():
+        of_repeats[usual] = of_repeats[usual].mean()
+    of_turns = 1 + TURN_CORRELATION * (np.array([turns[s.conversation] for s in samples]) - 1)
+    design_effects: Floats = np.maximum(of_turns, of_repeats)
     return 1 / design_effects
 
 

@@ -162,3 +162,15 @@ def test_state_stays_bounded_under_a_flood_of_names_and_the_detector_still_sees(
     assert size_after_flood() < 700_000
     assert watched.pages == []
     assert len(watched.serve(100, "strong", silent=True).pages) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_recurring_greedy_prompts_without_hashes_do_not_page(seed):
+    """Those that are accepted whole cannot be told from one another by their steps."""
+    watched = Watched(seed=seed, live=True)
+    greedy = watched.stream.rows(700, weight=lambda row: row.temperature == 0)
+    rows = watched.stream.random.choices(greedy, k=9000)
+    watched.feed(watched.stream.record(row, client=None) for row in rows)
+    status = watched.detector.status()
+    assert watched.findings == []
+    assert status.observed_alpha == pytest.approx(status.expected_alpha, abs=0.01)
