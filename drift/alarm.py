@@ -8,6 +8,7 @@ from specwatch.drift.scoring import Scored
 from specwatch.finding import Grounds
 
 _BEFORE_ROWS = 200
+_MOST_REPLICAS = 1024
 
 
 class Alarm(msgspec.Struct, kw_only=True):
@@ -48,7 +49,8 @@ class Alarm(msgspec.Struct, kw_only=True):
         if self.recovery <= 0 or len(self.recovering) >= 2 * most_rows:
             self.rows += self.recovering
             self.requests += len(self.recovering)
-            self.replicas.update([row.sample.replica for row in self.recovering])
+            if len(self.replicas) < _MOST_REPLICAS:
+                self.replicas.update([row.sample.replica for row in self.recovering])
             self.recovery, self.recovering = 0.0, []
             if len(self.rows) > 1.2 * most_rows:
                 del self.rows[:-most_rows]

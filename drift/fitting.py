@@ -21,6 +21,7 @@ from specwatch.methods import fuller_name, same_version
 from specwatch.segment import Segment
 
 _HANDFUL = 25
+_MOST_TO_FIT = 20_000
 _LEAST_WITH_FEATURES = 25
 _LEAST_TO_JOIN = 20
 """Independent requests from which a new trait is learned."""
@@ -34,6 +35,7 @@ def make_baseline(
     served = [s for s in reference if not s.version.changes_from(version)] or reference
     k = median_low(sample.k for sample in served)
     samples = [sample for sample in served if sample.k >= k]
+    samples = samples[:: 1 + len(samples) // _MOST_TO_FIT]
     prompts = Counter(sample.prompt for sample in samples if sample.prompt is not None)
     few_prompts = (
         sum(n for _, n in prompts.most_common(_HANDFUL)) > 0.8 * len(samples) > 2 * _HANDFUL

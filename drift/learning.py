@@ -39,11 +39,17 @@ class Learning(msgspec.Struct):
     strangers: list[Scored] = []
     new_strangers: int = 0
 
+    def begin(self, baseline: Baseline) -> None:
+        """It was made from `kept`. One that is large already has no use for them."""
+        self.fitted = len(self.kept)
+        if baseline.pinned or self.fitted >= _MOST_KEPT:
+            self.kept = []
+
     def wants(self, row: Scored, baseline: Baseline, learning_s: float) -> bool:
         """Whether the request, with its features, could teach the baseline anything."""
         if baseline.rough or row.strange is not None:
             return True
-        if baseline.pinned or len(self.kept) >= _MOST_KEPT:
+        if baseline.pinned or max(self.fitted, len(self.kept)) >= _MOST_KEPT:
             return False
         if len(self.kept) >= _AT_ONCE:
             if row.sample.ts < self.kept_at + learning_s / (_MOST_KEPT - _AT_ONCE):
@@ -66,7 +72,8 @@ class Learning(msgspec.Struct):
         vouched = list(filter(fits, self.earlier_block)) if healthy else []
         self.earlier_block, self.block = self.block if healthy else [], []
         self.requests, self.scored, self.total_score = 0, 0, 0.0
-        if (baseline.rough or not baseline.pinned) and shift <= LEAST_SHIFT:
+        is_growing = not baseline.pinned and self.fitted < _MOST_KEPT
+        if (baseline.rough or is_growing) and shift <= LEAST_SHIFT:
             self.kept += [row.sample for row in vouched][: max(0, _MOST_KEPT - len(self.kept))]
         strangers = [row for row in vouched if row.strange is not None]
         self.strangers = [*filter(fits, self.strangers), *strangers][-_MOST_STRANGERS:]
@@ -90,9 +97,8 @@ class Learning(msgspec.Struct):
         kinds = old.with_features.kinds if old.with_features and not old.rough else []
         new = make_baseline(self.kept, old.created_at, pinned=old.pinned, kinds=kinds)
         new.requests = max(new.requests, old.requests)
-        self.fitted, self.strangers = len(self.kept), []
-        if new.pinned:
-            self.kept, self.fitted = [], 0
+        self.strangers = []
+        self.begin(new)
         return new
 
     def _fitting_strangers(self) -> list[Scored]:

@@ -43,6 +43,8 @@ _MOST_ROWS = 300
 _MOST_TRAITS = 256
 _MOST_OPEN = 64
 _ABSENT_REQUESTS, _ABSENT_GAPS = 1000, 20
+_TRICKLE = 8
+"""Of so many requests. It is well under the share at which a misfit begins."""
 _EXAMPLES = 3
 _NAMED = ("workload", "adapter", "structured", "context", "kind", "near_kind")
 """A hotter temperature or a shorter output lowers acceptance with any draft, and is no misfit."""
@@ -51,7 +53,8 @@ _NAMED = ("workload", "adapter", "structured", "context", "kind", "near_kind")
 class Misfits(msgspec.Struct):
     runs: dict[Trait, Run] = {}
     alarms: dict[Trait, Alarm] = {}
-    last_numbers: dict[Trait, int] = {}
+    latest: dict[Trait, list[int]] = {}
+    """The numbers of each misfit's last few requests."""
     subjects: dict[Trait, str] = {}
     left: set[str] = set()
     """The subjects whose traffic had stopped at the last review."""
@@ -79,10 +82,10 @@ class Misfits(msgspec.Struct):
                     return trait
         return None
 
-    def follow(self, trait: Trait, row: Scored) -> bool:
-        """True if the misfit is over."""
-        self.last_numbers[trait] = row.number
-        if over := follow(self.alarms[trait], row, FALL, _MOST_ROWS):
+    def follow(self, trait: Trait, row: Scored, *, judge: bool) -> bool:
+        """True if the misfit is over. Under another alarm, there is nothing to `judge` it by."""
+        self.latest[trait] = [*self.latest[trait][1 - _TRICKLE :], row.number]
+        if over := judge and follow(self.alarms[trait], row, FALL, _MOST_ROWS):
             self._end(trait)
         return over
 
@@ -108,7 +111,7 @@ class Misfits(msgspec.Struct):
             if own and len(self.alarms) < _MOST_OPEN:
                 self.subjects[trait] = _name_of(trait, own) or self._subject_by_size(own)
                 self.alarms[trait] = Alarm.of(own)
-                self.last_numbers[trait] = own[-1].number
+                self.latest[trait] = [row.number for row in own[-_TRICKLE:]]
         self.runs = {t: run for t, run in self.runs.items() if not self._covers_most(run.rows)}
         return len(self.alarms) > count
 
@@ -125,11 +128,7 @@ class Misfits(msgspec.Struct):
             for trait, run in self.runs.items()
             if not _has_left(run.rows, number - run.rows[-1].number)
         }
-        left = [
-            trait
-            for trait, alarm in self.alarms.items()
-            if _has_left(alarm.rows, number - self.last_numbers[trait])
-        ]
+        left = [trait for trait in self.alarms if self._has_stopped(trait, number)]
         self.left = {self.subjects[trait] for trait in left}
         for trait in left:
             self._end(trait)
@@ -149,6 +148,12 @@ class Misfits(msgspec.Struct):
             by_subject[self.subjects[trait]].append(alarm)
         return (_signal(subject, alarms, baseline) for subject, alarms in by_subject.items())
 
+    def _has_stopped(self, trait: Trait, number: int) -> bool:
+        """Usual traffic has a trickle of every look, which must not keep a misfit open."""
+        if trait.axis in ("workload", "adapter"):
+            return _has_left(self.alarms[trait].rows, number - self.latest[trait][-1])
+        return number - self.latest[trait][0] > _ABSENT_REQUESTS
+
     def _subject_by_size(self, rows: Sequence[Scored]) -> str:
         """New traffic spreads over several kinds. What came together, or is as long, is one lot."""
         size = _log_size(rows)
@@ -165,7 +170,7 @@ class Misfits(msgspec.Struct):
         return sum(self.covering(row) is not None for row in rows) > len(rows) / 4
 
     def _end(self, trait: Trait) -> None:
-        del self.alarms[trait], self.last_numbers[trait], self.subjects[trait]
+        del self.alarms[trait], self.latest[trait], self.subjects[trait]
 
 
 def _all_traits(row: Scored) -> tuple[tuple[str, str | None] | None, ...]:

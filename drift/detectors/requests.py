@@ -133,8 +133,7 @@ class RequestDetector:
             return False
         state.baseline = make_baseline(reference, now, pinned=not self._live)
         self._scorer = Scorer(state.baseline)
-        learning.kept = reference if self._live else []
-        learning.fitted = len(learning.kept)
+        learning.begin(state.baseline)
         first = state.requests - len(reference)
         for number, sample in list(enumerate(reference, first + 1))[-LEAST_MEMORY * 4 :]:
             row = self._scorer.score(copy(sample), number)
@@ -180,8 +179,7 @@ class RequestDetector:
             changed |= falls.watch(cohort, own, row, misfit, context)
         alarmed = bool(own.alarms or cohort.whole.alarms)
         if misfit is not None and misfit in context.misfits.alarms:
-            context.misfits.last_numbers[misfit] = row.number
-            changed |= not alarmed and context.misfits.follow(misfit, row)
+            changed |= context.misfits.follow(misfit, row, judge=not alarmed)
         elif not alarmed:
             changed |= context.misfits.look_out(row)
         if misfit is None:

@@ -10,7 +10,7 @@ from specwatch.engines.sample import Buckets, Sample
 from specwatch.record import Outcome, Record
 
 # One of these falling means a restart. The others may be derived, and so wobble within a scrape.
-_WITNESSES = ("steps", "drafted", "output_tokens", "decode_tokens", "finished")
+_GROWING = ("steps", "drafted", "output_tokens", "decode_tokens", "finished")
 _COUNTS = (
     "steps",
     "drafted",
@@ -108,7 +108,7 @@ def record_of(window: Sample, ts: float, model: str) -> Record | None:
 def _restarted(before: Sample, after: Sample) -> bool:
     if before.started_at and after.started_at and before.started_at != after.started_at:
         return True
-    pairs = ((getattr(before, name), getattr(after, name)) for name in _WITNESSES)
+    pairs = ((getattr(before, name), getattr(after, name)) for name in _GROWING)
     return any(new is not None and old is not None and new < old for old, new in pairs)
 
 

@@ -170,3 +170,13 @@ def test_tokens_that_were_never_verified_are_no_rejections():
         watched.feed([record])
     assert watched.findings == []
     assert watched.detector.status().observed_alpha == pytest.approx(0.7, abs=0.02)
+
+
+def test_a_trickle_of_like_requests_does_not_keep_a_misfit_open():
+    def fits_short_contexts(fields):
+        return 0.2 if fields["prompt_tokens"] > 8000 else 0.7
+
+    watched = MadeUp().send(2100).send(300, fits_short_contexts, prompt_tokens=[400, 9000])
+    assert "a context of 9,000 tokens" in watched.misfits[0].summary
+    watched.send(1500, fits_short_contexts, prompt_tokens=[400] * 400 + [9000])
+    assert [misfit.ending for misfit in watched.misfits] == ["gone"]

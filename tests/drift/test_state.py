@@ -195,3 +195,9 @@ def test_any_valid_records_leave_a_detector_that_can_be_saved_and_asked(records)
     detector.restore(detector.snapshot())
     assert detector.open_findings() == findings
     assert all(finding.summary and "nan" not in finding.summary for finding in findings)
+
+
+def test_a_large_baseline_is_not_replaced_by_the_few_requests_after_it():
+    watched = Watched(live=True, baseline_requests=7000).learn(7000)
+    made = watched.serve(20).detector.describe_baseline()
+    assert watched.serve(1500).detector.describe_baseline().alpha == made.alpha
