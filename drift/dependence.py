@@ -16,6 +16,10 @@ from specwatch.drift.sample import Sample
 Floats = NDArray[np.float64]
 TURN_CORRELATION = 0.5
 """An upper bound for the scores of one conversation. `benchmarks.drift.calibrate` measures it."""
+REPEAT_CORRELATION = 0.25
+"""What the tests allow for between repeats of a prompt. It can be under 1, since a
+set of prompts that recurs is one trial and not a new one at each request. Repeats that come close
+together are measured as serial correlation besides, and breadth counts each prompt once."""
 _STORM_REQUESTS, _STORM_SHARE = 4, 0.02
 _LAG_BANDS = ((1, 8), (9, 16), (17, 32), (33, 64), (65, 128))
 _SIGNIFICANT_Z = 2.0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from specwatch.drift.alarm import Alarm
-from specwatch.drift.dependence import Floats, variance_inflation, weights
+from specwatch.drift.dependence import REPEAT_CORRELATION, Floats, variance_inflation, weights
 from specwatch.drift.evidence import length_change
 from specwatch.drift.grounds import Breadth, breadth, others_level
 from specwatch.drift.margin import margin, worth_of
@@ -29,10 +29,6 @@ _RECOVERY_ROWS = 50
 _LEAST_ROWS = 30
 """Fewer in a row may be one burst, whatever their hashes say."""
 _HISTORY_ROWS, _STRETCH = 2000, 400
-_REPEATS = 0.25
-"""The correlation that the test allows for between repeats of a prompt. It can be under 1, since a
-set of prompts that recurs is one trial and not a new one at each request. Repeats that come close
-together are measured as serial correlation besides, and breadth counts each prompt once."""
 
 
 class Question(NamedTuple):
@@ -57,7 +53,7 @@ class Shift(NamedTuple):
 def find_shift(question: Question) -> Shift | None:
     """The requests since the change, if they are beyond chance and their change matters."""
     rows = question.rows
-    worth = worth_of(rows, _REPEATS)
+    worth = worth_of(rows, REPEAT_CORRELATION)
     if not question.known_start:
         log_evidence, start = change_evidence(_scores(question, rows) - LEAST_SHIFT / 3, worth)
         if log_evidence < log(question.threshold):
@@ -65,7 +61,7 @@ def find_shift(question: Question) -> Shift | None:
         if len(rows) - start < _LEAST_ROWS:
             return None
         rows = rows[start:]
-        worth = worth_of(rows, _REPEATS)
+        worth = worth_of(rows, REPEAT_CORRELATION)
     shift = Shift(rows, worth, (), margin(rows, worth, question.direction))
     size = -question.direction * length_change(rows)
     if size < question.min_length_change or not _is_beyond(question, shift, shift.margin):

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from specwatch.drift.dead import DEAD_LENGTH
-from specwatch.drift.dependence import weights
+from specwatch.drift.dependence import REPEAT_CORRELATION, weights
 from specwatch.drift.sample import Sample
 from specwatch.drift.sequential import change_evidence
 
@@ -39,5 +39,5 @@ def value_for(fault: Fault, sample: Sample) -> float:
 def start_of(fault: Fault, samples: Sequence[Sample], log_threshold: float) -> int | None:
     """The index at which the fault began; None unless the evidence reaches the threshold."""
     values = np.array([value_for(fault, sample) for sample in samples])
-    log_evidence, start = change_evidence(values, weights(samples), _STAKES)
+    log_evidence, start = change_evidence(values, weights(samples, REPEAT_CORRELATION), _STAKES)
     return start if log_evidence >= log_threshold else None
