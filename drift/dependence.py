@@ -35,8 +35,11 @@ def weights(samples: Sequence[Sample], repeats: float = 1.0) -> Floats:
     of_repeats = 1 + repeats * (times - 1)
     # Without a hash, a repeat is told by its steps, and so more easily at some alphas than at
     # others. Weights that differ by that would bias the mean, so only a storm has its own.
-    if (usual := times <= max(_STORM_REQUESTS, _STORM_SHARE * len(samples))).any():
-        of_repeats[usual] = of_repeats[usual].mean()
+    usual = times <= max(_STORM_REQUESTS, _STORM_SHARE * len(samples))
+    numbers: dict[str | None, int] = {}
+    workloads = np.array([numbers.setdefault(s.segment.workload, len(numbers)) for s in samples])
+    sums, counts = np.bincount(workloads, usual * of_repeats), np.bincount(workloads, usual)
+    of_repeats = np.where(usual, (sums / np.maximum(1, counts))[workloads], of_repeats)
     of_turns = 1 + TURN_CORRELATION * (np.array([turns[s.conversation] for s in samples]) - 1)
     design_effects: Floats = np.maximum(of_turns, of_repeats)
     return 1 / design_effects

@@ -31,13 +31,12 @@ _LEFT_OUT: dict[Axis, float] = {"workload": 1 / 3, "adapter": 1 / 3, "kind": 1 /
 The other axes do without their worst value, and can only speak against breadth."""
 _LEAST_COVERAGE = 0.6
 """The share of the baseline's requests whose kinds must be there. One application fills a few."""
-_EVEN = 1 / 4
-"""The rest must have moved by at least this share of the whole's shift."""
 _DOMINANT = 0.9
 _LATELY_ROWS = 300
 """An axis on which one value had that share of so many requests before the shift sorts nothing."""
 _NEXT_TO_NONE = 0.01
-_LEAST_REST = 3
+_LEAST_REST = 5
+"""Requests, in the later half of a run."""
 _SURE_Z = 2.5
 _LEAST_OTHERS = 20
 _SAME_SIZE = 0.1
@@ -61,10 +60,18 @@ class _Part(NamedTuple):
 
 
 def breadth(
-    rows: Sequence[Scored], scores: Floats, worth: Floats, before: Sequence[Scored], least_z: float
+    rows: Sequence[Scored],
+    scores: Floats,
+    worth: Floats,
+    before: Sequence[Scored],
+    least_z: float,
+    even: float = 1 / 4,
 ) -> Breadth:
-    """`worth` is scaled so that a weighted sum of `scores` has the variance of the weights' sum."""
-    tests = [_test_along(axis, rows, scores, worth, before, least_z) for axis in _VALUE_ON]
+    """`worth` is scaled so that a weighted sum of `scores` has the variance of the weights' sum.
+
+    The rest must have moved by `least_z` standard errors, and by the share `even` of the whole.
+    """
+    tests = [_test_along(axis, rows, scores, worth, before, least_z, even) for axis in _VALUE_ON]
     if doubts := [test for test in tests if test.sorts and not test.holds]:
         return max(doubts, key=lambda doubt: (doubt.refuted, bool(doubt.suspects)))
     sorting = [test for axis, test in zip(_VALUE_ON, tests, strict=True) if axis in _LEFT_OUT]
@@ -80,6 +87,7 @@ def _test_along(
     worth: Floats,
     before: Sequence[Scored],
     least_z: float,
+    even: float,
 ) -> Breadth:
     values = list(map(_VALUE_ON[axis], rows))
     parts = _parts(values, scores, worth)
@@ -88,7 +96,7 @@ def _test_along(
     all_worth, total = float(worth.sum()), float(worth @ scores)
     rest_worth = max(1e-9, all_worth - sum(part.worth for part in worst))
     rest = (total - sum(part.total for part in worst)) / rest_worth
-    error, even = 1 / sqrt(rest_worth), _EVEN * total / all_worth
+    error, least = 1 / sqrt(rest_worth), even * total / all_worth
     # A run starts where it looks worst, so traffic that is only at its start proves nothing.
     left_out = {part.value for part in worst}
     in_rest = [value not in left_out for value in values]
@@ -97,8 +105,8 @@ def _test_along(
     lasts = not is_alone and later >= max(_LEAST_REST, sum(in_rest) / 4)
     wide = lasts and (axis != "kind" or _coverage(rows) >= _LEAST_COVERAGE)
     return Breadth(
-        holds=wide and rest >= max(least_z * error, even),
-        refuted=is_alone or rest + _SURE_Z * error < even,
+        holds=wide and rest >= max(least_z * error, least),
+        refuted=is_alone or rest + _SURE_Z * error < least,
         suspects=tuple(Trait(axis, p.value) for p in worst if p.total > _SURE_Z * sqrt(p.worth)),
         sorts=bool(worst) and _sorts(axis, parts, before[-_LATELY_ROWS:]),
     )

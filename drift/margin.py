@@ -11,8 +11,6 @@ from specwatch.drift.dependence import Floats, weights
 from specwatch.drift.scoring import Scored
 
 FALL, RISE = 1, -1
-_ERRORS = 2.0
-"""How many standard errors of the baseline are allowed for."""
 _CLIPPED_RISE = 0.15
 """What the bets on a rise gain from ignoring how far the worst requests fall."""
 HIDDEN_SHIFT = (0.6, 0.8, 0.7)
@@ -36,15 +34,16 @@ def baseline_error(rows: Sequence[Scored], worth: Floats) -> float:
     return sqrt(pairs / all_pairs if all_pairs > 1e-9 else 1 / rows[0].support)
 
 
-def margin(rows: Sequence[Scored], worth: Floats, direction: int) -> float:
+def margin(rows: Sequence[Scored], worth: Floats, direction: int, *, lean: bool = False) -> float:
+    """A `lean` one is for a single replica, whose runs are short and whose shift must be large."""
     signs = [(direction * row.harder, row.novelty, row.longer, row.doubt) for row in rows]
     harder, novelty, longer, doubt = np.average(signs, axis=0, weights=worth)
     # The weights play swollen kinds down, but those are the best sign of what else has changed.
     harder = max(harder, fmean([sign[0] for sign in signs]))
-    chance = 1 / sqrt(worth.sum())
+    errors, chance = (1, 2 / sqrt(worth.sum())) if lean else (2, 1 / sqrt(worth.sum()))
     seen = np.maximum(0, np.array([harder, novelty, abs(longer)]) - chance)
     doubt += _CLIPPED_RISE * (direction == RISE)
-    return float(_ERRORS * baseline_error(rows, worth) + seen @ HIDDEN_SHIFT + doubt)
+    return float(errors * baseline_error(rows, worth) + seen @ HIDDEN_SHIFT + doubt)
 
 
 def worth_of(rows: Sequence[Scored], repeats: float = 1.0) -> Floats:

@@ -62,7 +62,9 @@ def find_shift(question: Question) -> Shift | None:
             return None
         rows = rows[start:]
         worth = worth_of(rows, REPEAT_CORRELATION)
-    shift = Shift(rows, worth, (), margin(rows, worth, question.direction))
+    shift = Shift(
+        rows, worth, (), margin(rows, worth, question.direction, lean=question.one_replica)
+    )
     size = -question.direction * length_change(rows)
     if size < question.min_length_change or not _is_beyond(question, shift, shift.margin):
         return None
@@ -90,7 +92,9 @@ def find_grounds(
         return "contrast", spread
     if question.known_start and _is_step(question, shift):
         # A launch may change the traffic too, so the rest must at least lean the same way.
-        leaning = breadth(rows, _scores(question, rows), worth, shift.before, least_z / 2)
+        leaning = breadth(
+            rows, _scores(question, rows), worth, shift.before, least_z / 2, even=1 / 2
+        )
         if leaning.holds or not leaning.sorts:
             return "step", spread
     return None, spread

@@ -59,7 +59,11 @@ def _print_constants(seed: int) -> None:
     clipped = np.clip(norm.ppf(np.linspace(0, 1, 100_001)[1:-1]), *CLIP).std()
     print_header(["Constant", "Value", "What it stands for, as measured"])
     for name, value, measured in (
-        ("TURN_CORRELATION", TURN_CORRELATION, f"chat's turns:  {_turn_correlation(talk):.2f}"),
+        (
+            "TURN_CORRELATION",
+            TURN_CORRELATION,
+            f"chat's turns correlate by {_turn_correlation(talk):.2f}",
+        ),
         ("CLIPPED_DEVIATION", CLIPPED_DEVIATION, f"a clipped normal has {clipped:.2f}"),
         ("STAKES", STAKES, "the best are {:.2f} for `between`, {:.2f} for `stale`".format(*stakes)),
         ("LEAST_SHIFT", LEAST_SHIFT, f"{_length_share(baseline, LEAST_SHIFT):.1%} of length"),

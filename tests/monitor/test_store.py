@@ -170,7 +170,7 @@ def test_deployments_are_shared_out_and_taken_over_when_a_monitor_goes(store):
 def test_retention_bounds_everything_but_findings(store):
     now, settings = time.time(), StoreSettings(minutes_days=2, hours_days=5, history_days=10)
     start = (now // DAY_S - 19) * DAY_S + 1000
-    append(store, traffic(30, start=start, target="v0", accepted=[0] * 40))
+    append(store, traffic(60, start=start, target="v0", accepted=[0] * 40))
     append(store, traffic(19, start=start + DAY_S, rate=1 / DAY_S, target="v1"))
     save(store, caught_up(store), snapshot=True)
 
