@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from math import log
 
+from msgspec.structs import replace
+
 from specwatch.drift.cohort import Claim, Cohort, Stream, Trial
 from specwatch.drift.context import Context
 from specwatch.drift.grounds import Breadth
@@ -22,12 +24,15 @@ _PATIENCE_ROWS = 150
 def watch(cohort: Cohort, own: Stream, row: Scored, misfit: Trait | None, context: Context) -> bool:
     """Take a familiar request. True if an alarm or a misfit began or ended."""
     whole = cohort.whole
-    if "fell" in own.alarms:  # the others are judged without it
-        return misfit is None and _follow(own, "fell", row, _REPLICA_ROWS)
-    if "fell" in whole.alarms:
-        return misfit is None and _follow(whole, "fell", row, LONGEST_RUN)
-    context.recent.append(row)
     usual = 0.0 if misfit is None else context.misfits.alarms[misfit].size
+    for stream, most_rows in ((own, _REPLICA_ROWS), (whole, LONGEST_RUN)):
+        if (alarm := stream.alarms.get("fell")) is None:
+            continue
+        # The others are judged without it. A fall within a misfit is over at the misfit's level.
+        if misfit is not None and context.misfits.covering(alarm.rows[0]) != misfit:
+            return False
+        return _follow(stream, "fell", replace(row, score=row.score - usual), most_rows)
+    context.recent.append(row)
     value = row.score - usual - LEAST_SHIFT
     if cohort.trial is not None and _try_out(cohort, cohort.trial, row, context):
         return True
@@ -55,9 +60,8 @@ def _try_out(cohort: Cohort, trial: Trial, row: Scored, context: Context) -> boo
     count = len(trial.rows)
     if count >= LONGEST_RUN // 2:  # later, the test that needs no known start is as quick
         cohort.trial = None
-    if count < max(
-        _LEAST_TRIAL_ROWS, trial.next_look
-    ) or trial.total_score - LEAST_SHIFT * count < log(trial.threshold):
+    is_promising = trial.total_score - LEAST_SHIFT * count >= log(trial.threshold)
+    if count < max(_LEAST_TRIAL_ROWS, trial.next_look) or not is_promising:
         return False
     trial.next_look = int(1.04 * count) + 1
     question = _question(trial.rows, trial.threshold, context)._replace(known_start=True)
@@ -114,6 +118,9 @@ def _question(rows: Sequence[Scored], threshold: float, context: Context) -> Que
         fitting = [row for row in rows if covering(row) is None]
         if len(fitting) > len(rows) / 10:
             rows, recent = fitting, [row for row in recent if covering(row) is None]
+        else:
+            since = min(alarm.first_number for alarm in context.misfits.alarms.values())
+            recent = [row for row in recent if row.number >= since]
     return Question(rows, FALL, threshold, context.min_length_change, recent)
 
 

@@ -180,3 +180,10 @@ def test_a_trickle_of_like_requests_does_not_keep_a_misfit_open():
     assert "a context of 9,000 tokens" in watched.misfits[0].summary
     watched.send(1500, fits_short_contexts, prompt_tokens=[400] * 400 + [9000])
     assert [misfit.ending for misfit in watched.misfits] == ["gone"]
+
+
+def test_a_replica_that_fell_within_a_misfit_recovers_to_the_misfits_level():
+    watched = MadeUp().send(2100, replica=PODS).send(1200, 0.63, replica=PODS)
+    watched.send(600, lambda f: 0.3 if f["replica"] == "pod-1" else 0.63, replica=PODS)
+    assert [(page.replicas, page.state) for page in watched.pages] == [(("pod-1",), "open")]
+    assert watched.send(1500, 0.63, replica=PODS).pages[0].ending == "recovered"
