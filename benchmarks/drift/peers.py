@@ -53,20 +53,23 @@ def _lower_windows(series: Series, by: float = 0.0) -> Iterator[int]:
 
     limit = (1 - by) * rate(series.histograms[series.reference])
     for end in range(series.reference + _STRIDE, len(series.alphas) + 1, _STRIDE):
-        if rate(series.histograms[end] - series.histograms[end - _WINDOW]) < limit:
+        if rate(series.histograms[end] - series.histograms[max(0, end - _WINDOW)]) < limit:
             yield end
 
 
 def _ks(series: Series, level: float) -> Iterator[int]:
     for end in _lower_windows(series):
-        reference, window = series.alphas[: series.reference], series.alphas[end - _WINDOW : end]
+        reference, window = (
+            series.alphas[: series.reference],
+            series.alphas[max(0, end - _WINDOW) : end],
+        )
         if ks_2samp(reference, window, alternative="less", method="asymp").pvalue < level:
             yield end
 
 
 def _chi_square(series: Series, level: float) -> Iterator[int]:
     for end in _lower_windows(series):
-        window = series.histograms[end] - series.histograms[end - _WINDOW]
+        window = series.histograms[end] - series.histograms[max(0, end - _WINDOW)]
         if chi2_contingency([series.histograms[series.reference], window]).pvalue < level:
             yield end
 

@@ -1,5 +1,7 @@
 """Published weights on public prompts: traffic that must not page, and heads that must."""
 
+from itertools import islice
+
 import pytest
 
 from benchmarks.drift.budget import count_pages
@@ -83,3 +85,9 @@ def test_conversations_keep_the_budget_as_a_rate(view):
     assert sum(count_pages(view, month, budget=2) for month in months) <= 2
     # Without pages at a wild budget, the count above would show nothing.
     assert sum(count_pages(view, month, budget=1000) for month in months) > 2
+
+
+def test_a_few_lucky_requests_after_a_rollout_with_other_languages_are_no_step():
+    case = BY_NAME["other languages and a harmless version"]
+    brief = case._replace(story=lambda stream: islice(case.story(stream), 40))
+    assert not any(run(brief, "labels", seed).paged_after for seed in range(100, 120))
