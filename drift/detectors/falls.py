@@ -120,7 +120,10 @@ def _question(rows: Sequence[Scored], threshold: float, context: Context) -> Que
             rows, recent = fitting, [row for row in recent if covering(row) is None]
         else:
             since = min(alarm.first_number for alarm in context.misfits.alarms.values())
-            recent = [row for row in recent if row.number >= since]
+            later = [row for row in recent if row.number >= since]
+            # Beside other traffic, a replica that has only the misfit's may just be pinned to it.
+            if sum(covering(row) is None for row in later) < len(later) / 10:
+                recent = later
     return Question(rows, FALL, threshold, context.min_length_change, recent)
 
 
