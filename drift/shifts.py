@@ -103,7 +103,7 @@ def find_grounds(
 def follow(alarm: Alarm, row: Scored, direction: int, most_rows: int) -> bool:
     """Give an alarm its next request. True if the shift is over."""
     if alarm.requests % _RECOVERY_ROWS == 0 or not alarm.size:
-        alarm.size = max(2 * LEAST_SHIFT, direction * fmean([r.score for r in alarm.rows[-200:]]))
+        alarm.size = max(LEAST_SHIFT, direction * fmean([row.score for row in alarm.rows[-500:]]))
     alarm.add(row, alarm.size * (alarm.size / 2 - direction * row.score), most_rows)
     count = len(alarm.recovering)
     if alarm.recovery < _RECOVERY_EVIDENCE or count < _RECOVERY_ROWS or count % 10:
