@@ -8,7 +8,7 @@ from specwatch.drift.scoring import Scored
 from specwatch.finding import Grounds
 
 _BEFORE_ROWS = 200
-_MOST_REPLICAS = 1024
+MAX_REPLICAS = 1024
 
 
 class Alarm(msgspec.Struct, kw_only=True):
@@ -49,7 +49,7 @@ class Alarm(msgspec.Struct, kw_only=True):
         if self.recovery <= 0 or len(self.recovering) >= 2 * most_rows:
             self.rows += self.recovering
             self.requests += len(self.recovering)
-            if len(self.replicas) < _MOST_REPLICAS:
+            if len(self.replicas) < MAX_REPLICAS:
                 self.replicas.update([row.sample.replica for row in self.recovering])
             self.recovery, self.recovering = 0.0, []
             if len(self.rows) > 1.2 * most_rows:

@@ -1,7 +1,7 @@
 """Make a baseline from healthy requests, and add new traffic to one that exists."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import sqrt
 from statistics import fmean, median_low
 
@@ -140,7 +140,11 @@ def _describe(segments: Sequence[Segment], alphas: Floats) -> tuple[BaselineSegm
         for name, own in members.items()
         if len(own) >= LEAST_REQUESTS
     ]
-    return tuple(sorted(described, key=lambda segment: -segment.requests))[:MAX_SEGMENTS]
+    return largest_first(described)
+
+
+def largest_first(segments: Iterable[BaselineSegment]) -> tuple[BaselineSegment, ...]:
+    return tuple(sorted(segments, key=lambda segment: -segment.requests))[:MAX_SEGMENTS]
 
 
 def _with_new_segments(
@@ -150,14 +154,14 @@ def _with_new_segments(
     rows = [row for s in samples if (row := scorer.score(s, 0)) and row.strange is None]
     new = _describe([row.segment for row in rows], np.array([row.alpha for row in rows]))
     both = (*baseline.segments, *(segment for segment in new if segment.segment not in old))
-    return tuple(sorted(both, key=lambda segment: -segment.requests))[:MAX_SEGMENTS]
+    return largest_first(both)
 
 
 def _add_kinds(predictor: Predictor, samples: Sequence[Sample]) -> None:
     model = predictor.model
     novel = [sample for sample in samples if predictor.predict(sample)[2] > 1]
-    if model.feature_kind and novel and weights(novel).sum() >= 2 * _LEAST_TO_JOIN:
-        most = int(weights(novel).sum()) // (2 * _LEAST_TO_JOIN)
+    most = int(weights(novel).sum()) // (2 * _LEAST_TO_JOIN) if novel else 0
+    if model.feature_kind and most:
         model.kinds += find_kinds(novel, model.feature_kind, len(model.kinds), most)
 
 

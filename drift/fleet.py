@@ -4,12 +4,12 @@ from operator import attrgetter
 
 import msgspec
 
+from specwatch.drift.alarm import MAX_REPLICAS
 from specwatch.drift.cohort import Cohort, Stream
 from specwatch.drift.sample import Sample
 from specwatch.drift.version import Version
 
 MAX_VERSIONS = 64
-MAX_REPLICAS = 1024
 _LEAST_PATIENCE, _MOST_PATIENCE = 10, 1000
 
 

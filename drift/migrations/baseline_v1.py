@@ -15,7 +15,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from specwatch.drift.baseline import MAX_KINDS, MAX_SEGMENTS, Baseline, Depth, Kind, Model
-from specwatch.drift.fitting import workload_alphas
+from specwatch.drift.fitting import largest_first, workload_alphas
 from specwatch.drift.regression import LEAST_DEVIATION, fit_line, fit_model
 from specwatch.drift.sample import MAX_DEPTH, Sample
 from specwatch.drift.version import Version
@@ -129,7 +129,7 @@ def upgrade(old: BaselineV1) -> Baseline:
         rough=True,
         plain=_with_depths(plain, old),
         with_features=with_features and _with_depths(with_features, old),
-        segments=tuple(sorted(shown, key=lambda segment: -segment.requests)),
+        segments=largest_first(shown),
     )
 
 
