@@ -141,6 +141,7 @@ class Detector:
             unscored_ratio=self._requests.unscored_ratio(),
             expected_alpha=mix.expected if mix.scored else None,
             observed_alpha=mix.observed if mix.scored else None,
+            alpha_at=mix.scored_at,
         )
 
     def describe_baseline(self) -> BaselineSummary:

@@ -125,6 +125,8 @@ class DetectorStatus(msgspec.Struct, frozen=True, kw_only=True):
     expected_alpha: float | None = None
     """For the recent mix of traffic."""
     observed_alpha: float | None = None
+    alpha_at: float | None = None
+    """The `ts` of the newest record behind the two alphas. None where that is not known."""
 
 
 class BaselineSegment(msgspec.Struct, frozen=True, kw_only=True):

@@ -68,6 +68,8 @@ class CountedReplica(msgspec.Struct):
     version: Version
     heard_at: float = 0.0
     round: Level = Level()
+    round_at: float = 0.0
+    """The time of the newest window that went into a round."""
     last_round: Level | None = None
     gap_to_peers: Level = Level()
     """Its alpha is how far this replica has lately been under its peers."""

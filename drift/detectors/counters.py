@@ -81,6 +81,7 @@ class _State(msgspec.Struct):
     against_baseline: Shortfall = msgspec.field(default_factory=Shortfall)
     fallen: set[str] = set()
     recent: Level = Level()
+    recent_at: float | None = None
     allowance: Allowance = msgspec.field(default_factory=Allowance)
     blameless: list[Version] = []
     """Versions that were seen to work, or that came when the level was low already."""
@@ -113,6 +114,7 @@ class CounterDetector:
             state.round_replicas += not replica.round.requests
             state.round_requests += window.level.requests
             replica.round = replica.round.merged(window.level)
+            replica.round_at = max(replica.round_at, window.ts)
         return changed
 
     def forget(self, replica: str) -> bool:
@@ -148,6 +150,7 @@ class CounterDetector:
             baseline_needs=self._settings.baseline_requests,
             expected_alpha=None if baseline.usable_at is None else baseline.level.alpha,
             observed_alpha=recent.alpha if recent.requests else None,
+            alpha_at=self._state.recent_at,
         )
 
     def snapshot(self) -> bytes:
@@ -209,6 +212,7 @@ class CounterDetector:
             self._compare_with_baseline(present, fleet)
             if not is_dead(fleet.length):
                 state.recent = state.recent.merged(fleet, _RECENT_REQUESTS)
+                state.recent_at = max(replica.round_at for replica in working)
                 self._learn(working, fleet)
         for replica in state.replicas.values():
             replica.round = Level()

@@ -32,6 +32,8 @@ class Mix(msgspec.Struct):
     """The share whose features are of another sort than the baseline's."""
     expected: float = 0.0
     observed: float = 0.0
+    scored_at: float | None = None
+    """Of the newest request in those two."""
     lead: float = 0.0
     """What the mix of traffic adds to pooled alpha. An unfamiliar request stands for itself."""
     usual_at: float = 0.0
@@ -58,6 +60,8 @@ class Mix(msgspec.Struct):
         usual = baseline.workload_alphas.get(row.segment.workload or "", baseline.alpha)
         self._count(usual - row.harder * baseline.deviation - baseline.alpha, False, False)
         self.scored += 1
+        if self.scored_at is None or row.sample.ts > self.scored_at:
+            self.scored_at = row.sample.ts
         weight = 1 / (self.scored if self.scored < self.memory else self.memory)
         self.expected += weight * (row.expected - self.expected)
         self.observed += weight * (row.alpha - self.observed)
