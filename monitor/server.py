@@ -56,8 +56,7 @@ async def serve_monitor(
         registry.register(payoff)
         # A monitor that restarts has the same name, and so need not wait for its own lease to end.
         name = f"{socket.gethostname()}/{address}"
-        scraped = fleet.replicas_of if fleet else lambda _: ()
-        worker = Worker(name, store, settings, registry, present, scraped)
+        worker = Worker(name, store, settings, registry, present, fleet)
         hash_key = settings.hash_key or await asyncio.to_thread(store.hash_key)
         intake = Intake(store, settings.store, registry, hash_key, worker.wake)
         fallback = FallbackController(store, settings.fallback, present, payoff)

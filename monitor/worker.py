@@ -4,12 +4,13 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue.monitor import DETECTOR_ERRORS
 from specwatch.drift.detector import Detector
+from specwatch.monitor.fleet.poller import FleetPoller
 from specwatch.monitor.present import Present
 from specwatch.monitor.silences import STALL_S
 from specwatch.monitor.store import ownership
@@ -39,14 +40,14 @@ class Worker:
         settings: Settings,
         registry: CollectorRegistry,
         present: Present,
-        scraped_replicas: Callable[[str], Iterable[str]],
+        fleet: FleetPoller | None,
     ) -> None:
-        """`scraped_replicas` gives those of a deployment that are known without a collector."""
+        """`fleet` knows the replicas that have no collector."""
         self._name = name
         self._store = store
         self._settings = settings
         self._present = present
-        self._scraped_replicas = scraped_replicas
+        self._fleet = fleet
         self._errors = DETECTOR_ERRORS.create(registry)
         self._watches: dict[int, Watch] = {}
         self.owned: set[int] = set()
@@ -102,8 +103,11 @@ class Worker:
             del self._watches[key]
         for state in self._present.states:
             if watch := self._watches.get(state.id):
-                names = [*(r.name for r in state.replicas), *self._scraped_replicas(state.name)]
+                names = [replica.name for replica in state.replicas]
                 behind = state.lag_s(time.time()) > STALL_S or self._present.trouble() is not None
+                if self._fleet:
+                    names += self._fleet.replicas_of(state.name)
+                    behind |= self._fleet.is_unseen(state.name)
                 with self._contained(watch.deployment):
                     watch.keep_time(names, behind=behind)
 

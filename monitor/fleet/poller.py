@@ -12,7 +12,7 @@ from prometheus_client import Metric
 from specwatch.catalogue import fleet as catalogue
 from specwatch.errors import CannotTell
 from specwatch.ingest import IngestReply
-from specwatch.monitor.fleet.prometheus import Prometheus
+from specwatch.monitor.fleet.prometheus import Prometheus, Reading
 from specwatch.monitor.fleet.replicas import Replicas
 from specwatch.monitor.present import DeploymentState
 from specwatch.record import Record
@@ -42,8 +42,11 @@ class FleetPoller:
         self._stored_until: dict[str, float] = {}
         self._complained: set[tuple[str, str]] = set()
         self._up: bool | None = None
-        self.blindness: str | None = None
+        self._outage: str | None = None
         """Why no engine's counters are being read, while that is so."""
+        self._is_answering = True
+        self.blindness: str | None = None
+        """The same, or why those of some whole deployment are not."""
 
     async def run(self, ingest: Ingest, states: States) -> None:
         """Until cancelled."""
@@ -53,10 +56,10 @@ class FleetPoller:
                 try:
                     await self.catch_up(session, ingest, states)
                 except CannotTell as error:
-                    self._report(str(error))
+                    self._report(str(error), answering=False)
                 except Exception:
                     log.exception("reading Prometheus failed")
-                    self._report("reading Prometheus failed; see the log")
+                    self._report("reading Prometheus failed; see the log", answering=False)
                 until_next_s = self._step_s - time.time() % self._step_s
                 await asyncio.sleep(until_next_s if self._up else min(until_next_s, _RETRY_S))
 
@@ -71,9 +74,9 @@ class FleetPoller:
             start = max(start, self._read_until + self._step_s)
         for first in range(start, latest + 1, _STEPS_A_QUERY * self._step_s):
             times = range(first, latest + 1, self._step_s)[:_STEPS_A_QUERY]
-            body = await self._prometheus.fetch(session, times[0], times[-1])
+            readings = await self._prometheus.read(session, times[0], times[-1])
             with_collector = _with_collector(states())
-            records = await asyncio.to_thread(self._read, body, times, latest, with_collector)
+            records = await asyncio.to_thread(self._read, readings, times, latest, with_collector)
             self._read_until = times[-1]
             self._complain()
             for offset in range(0, len(records), _RECORDS_A_POST):
@@ -83,26 +86,46 @@ class FleetPoller:
         """Those in the last reading that worked, so an outage makes none of them look gone."""
         return self._replicas.names_in(deployment)
 
+    def stale_replicas_of(self, deployment: str) -> list[str]:
+        """Those whose samples have stopped coming, though Prometheus has not seen them end."""
+        return self._replicas.stale_in(deployment)
+
+    def blindness_of(self, deployment: str) -> str | None:
+        """Why none of this deployment's engines is being read, while that is so."""
+        return self._outage or self._has(self._replicas.why_stale(deployment))
+
+    def is_unseen(self, deployment: str) -> bool:
+        """Whether a silence of all its replicas may be Prometheus's, and not their own."""
+        if self._is_answering:
+            return self._replicas.why_stale(deployment) is not None
+        return bool(self.replicas_of(deployment))
+
     def collect(self) -> Iterator[Metric]:
         yield catalogue.PROMETHEUS_UP.family({(): self._up})
         yield catalogue.PROMETHEUS_READ_UNTIL.family({(): self._read_until})
         yield from self._replicas.collect()
 
-    def _read(self, body: bytes, times: range, latest: int, skipped: set[str]) -> list[Record]:
-        by_time = self._prometheus.series_by_time(body)
+    def _read(
+        self, readings: dict[int, Reading], times: range, latest: int, skipped: set[str]
+    ) -> list[Record]:
         records = []
         for ts in times:
             live = ts > latest - _LIVE_STEPS * self._step_s
-            records += self._replicas.read(ts, by_time.get(ts, []), skipped, live)
+            records += self._replicas.read(ts, readings.get(ts, Reading()), skipped, live)
         if times[-1] == latest:
-            lack = self._replicas.why_blind(by_time.get(latest, []))
-            self._report(lack and f"{self._prometheus.name} has {lack}")
+            lack = self._replicas.why_blind(latest, readings.get(latest, Reading()))
+            self._report(self._has(lack), answering=True)
         # The detector has seen what an earlier run stored, and takes windows only in order.
         return [r for r in records if r.ts > self._stored_until.get(r.deployment_name, 0)]
 
-    def _report(self, blindness: str | None) -> None:
-        if blindness:
+    def _has(self, lack: str | None) -> str | None:
+        return lack and f"{self._prometheus.name} has {lack}"
+
+    def _report(self, outage: str | None, *, answering: bool) -> None:
+        self._outage, self._is_answering = outage, answering
+        if outage:
             self._replicas.lose_sight()
+        if blindness := outage or self._has(self._replicas.why_stale()):
             if blindness != self.blindness:
                 log.warning("blind to drift: %s", blindness)
         elif not self._up:

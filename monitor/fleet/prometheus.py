@@ -1,6 +1,9 @@
 """Range queries against Prometheus, or anything with its HTTP API: Thanos, Mimir, Cortex."""
 
+import asyncio
+import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 import aiohttp
 import msgspec
@@ -14,6 +17,8 @@ from specwatch.settings.scrape import ScrapeSettings
 
 TIMEOUT_S = 60
 MAX_ANSWER_BYTES = 128 * 2**20
+_SAMPLED_AT = "specwatch_sampled_at"
+"""The label by which the query marks the times of samples."""
 _HINTS = {
     401: "set scrape.prometheus_token or scrape.prometheus_tenant, or USER:PASSWORD@ in the URL",
     403: "check scrape.prometheus_token and scrape.prometheus_tenant",
@@ -36,6 +41,15 @@ class _Answer(msgspec.Struct):
     error: str = ""
 
 
+@dataclass
+class Reading:
+    """What a query shows at one time. Prometheus repeats a series' last sample for 5 minutes."""
+
+    series: list[Series] = field(default_factory=list)
+    sampled_at: dict[Labels, float] = field(default_factory=dict)
+    """When the oldest sample with these labels was taken."""
+
+
 class Prometheus:
     def __init__(self, url: str, settings: ScrapeSettings) -> None:
         self._url = parse_url(url, "--prometheus").removesuffix("/api/v1")
@@ -43,13 +57,42 @@ class Prometheus:
         self._headers = _headers(settings, has_password=self._url != self.name)
         self._step_s = settings.window_s
         # Latency histograms are most of an engine's series, and rules read them where they are.
-        matchers = [f'__name__=~"{names_pattern(histograms=False)}"', settings.selector]
-        self._query = f"{{{','.join(filter(None, matchers))}}}"
+        self._pattern = names_pattern(histograms=False)
+        self._selector = settings.selector
+        self._names: set[str] = set()
+        """Those that the fleet has been seen to use, of the many that match the pattern."""
 
-    async def fetch(self, session: aiohttp.ClientSession, start: int, end: int) -> bytes:
+    async def read(
+        self, session: aiohttp.ClientSession, start: int, end: int
+    ) -> dict[int, Reading]:
         """The engines' series at each step from `start` to `end`. Raises CannotTell."""
+        while True:
+            body = await self._fetch(session, start, end)
+            readings, names = await asyncio.to_thread(self._readings, body)
+            if names <= self._names:
+                return readings
+            self._names |= names  # and ask again, for the times of their samples too
+
+    def _query(self) -> str:
+        """Values and their times come in one answer, or samples could arrive between the two."""
+        values = self._select(f'__name__=~"{self._pattern}"')
+        if not self._names:
+            return values
+        # `timestamp` drops the name and then refuses equal labels, so it takes one name at a time.
+        times = " or ".join(
+            f'label_replace(timestamp({self._select(matcher)}), "{_SAMPLED_AT}", "{name}", "", "")'
+            for name in sorted(self._names)
+            for matcher in [f'__name__="{name}"']
+        )
+        oldest = f"min without ({_SAMPLED_AT}) ({times})"
+        return f'{values} or label_replace({oldest}, "{_SAMPLED_AT}", "1", "", "")'
+
+    def _select(self, matcher: str) -> str:
+        return f"{{{','.join(filter(None, [matcher, self._selector]))}}}"
+
+    async def _fetch(self, session: aiohttp.ClientSession, start: int, end: int) -> bytes:
         # Half an answer from Thanos would look like replicas that have gone.
-        form = {"query": self._query, "partial_response": "false"}
+        form = {"query": self._query(), "partial_response": "false"}
         form |= {"start": str(start), "end": str(end), "step": str(self._step_s)}
         try:
             async with session.post(
@@ -70,18 +113,25 @@ class Prometheus:
             raise self._failure(f"status {response.status}" + (f"; {detail}" if detail else ""))
         return body
 
-    def series_by_time(self, body: bytes) -> dict[int, list[Series]]:
+    def _readings(self, body: bytes) -> tuple[dict[int, Reading], set[str]]:
         answer = _decode(body)
         if answer is None or answer.status != "success":
             raise self._failure("its answer is no result of a query; is it Prometheus's URL?")
-        by_time = defaultdict(list)
+        readings: dict[int, Reading] = defaultdict(Reading)
+        names = set()
         for result in answer.data.result:
             name = result.metric.pop("__name__", "")
+            names.add(name)
+            holds_times = result.metric.pop(_SAMPLED_AT, None)
             labels = Labels(result.metric)
             for ts, text in result.values:
-                if (value := parse_value(text)) is not None:
-                    by_time[round(ts)].append(Series(name, labels, value))
-        return by_time
+                if (value := parse_value(text)) is None:
+                    continue
+                if holds_times:
+                    readings[round(ts)].sampled_at[labels] = value
+                else:
+                    readings[round(ts)].series.append(Series(name, labels, value))
+        return readings, {name for name in names if re.fullmatch(self._pattern, name)}
 
     def _failure(self, cause: str) -> CannotTell:
         return CannotTell(f"cannot query {self.name}: {cause}")

@@ -1,24 +1,30 @@
 """The replicas that Prometheus shows, from one reading to the next."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
 from prometheus_client import Metric
 
 from specwatch.catalogue import collector as catalogue
+from specwatch.catalogue.fleet import PROMETHEUS_STALE_REPLICAS
 from specwatch.engines.export import Place, WindowMetrics
 from specwatch.engines.metrics import TARGET_LABELS, read_series
 from specwatch.engines.replica import ScrapedReplica, why_unwatched
 from specwatch.engines.sample import Sample
-from specwatch.engines.series import Series
+from specwatch.engines.series import Labels, Series
 from specwatch.engines.windows import increase, record_of
+from specwatch.monitor.fleet.prometheus import Reading
+from specwatch.monitor.store.collectors import FORGET_AFTER_S
 from specwatch.record import Record, fit_name
 from specwatch.settings.model import Settings
 
 SOURCE = "prometheus"
 _REMEMBER_S = 900
 """A replica that is back sooner loses none of its counts."""
+_OLD_AFTER_WINDOWS, _OLD_AFTER_AT_MOST_S = 4, 150
+"""Over two minutes, the longest scrape interval in common use, and under Prometheus's five."""
 
 
 class Replicas:
@@ -31,21 +37,31 @@ class Replicas:
         self._limit = settings.store.max_replicas
         self._known: dict[Place, ScrapedReplica] = {}
         self._present: dict[Place, ScrapedReplica] = {}
+        self._stale: dict[Place, float] = {}
+        """When each was last sampled. A pod that has gone is not here: Prometheus marks its end."""
+        self._newcomers: dict[Place, float] = {}
+        """When each was first sampled, unless it has replaced a stale one."""
+        self._old_after_s = min(_OLD_AFTER_WINDOWS * settings.scrape.window_s, _OLD_AFTER_AT_MOST_S)
         self._metrics = WindowMetrics()
         self._sighted_at: float | None = None
         self.complaints: dict[str, str] = {}
         """Why the acceptance of some replica cannot be seen, by deployment."""
 
     def read(
-        self, ts: int, found: Iterable[Series], with_collector: Container[str], live: bool
+        self, ts: int, reading: Reading, with_collector: Container[str], live: bool
     ) -> list[Record]:
         """Take one reading. Only a `live` one is exported: history would be a burst of traffic."""
         present, records = {}, []
-        for place, sample in self._samples(found):
-            has_collector = place[1].partition("/dp")[0].rpartition("/")[2] in with_collector
-            if place in present or has_collector or not self._has_room_for(place):
+        fresh, old = self._by_age(ts, reading)
+        repeated = {place: at for place, _, at in self._timed(old, reading)}
+        stale = self._stale | repeated
+        for place, sample, sampled_at in self._timed(fresh, reading):
+            if place in present or _pod(place) in with_collector or not self._has_room_for(place):
                 continue
-            window = self._advance(place, sample, ts)
+            if place not in stale and place not in self._known:
+                self._newcomers[place] = sampled_at
+            stale.pop(place, None)
+            window = self._advance(place, sample, sampled_at)
             present[place] = self._known[place]
             if live:
                 self._metrics.add(place, window or increase(sample, sample))
@@ -55,12 +71,34 @@ class Replicas:
             self._metrics.remove(place)
         self._known = {p: r for p, r in self._known.items() if r.seen_at > ts - _REMEMBER_S}
         self._present = present
+        self._newcomers = {p: at for p, at in self._newcomers.items() if p in self._known}
+        missed = [
+            place
+            for place, at in stale.items()
+            if place in repeated or (at > ts - FORGET_AFTER_S and not self._replace(place, at))
+        ]
+        self._stale = {p: stale[p] for p in missed[: self._limit] if _pod(p) not in with_collector}
         if live and self._sighted_at is None:
             self._sighted_at = ts
         return records
 
     def names_in(self, deployment: str) -> list[str]:
-        return [replica for name, replica in self._present if name == deployment]
+        return [replica for name, replica in self._present | self._stale if name == deployment]
+
+    def stale_in(self, deployment: str) -> list[str]:
+        return sorted(replica for name, replica in self._stale if name == deployment)
+
+    def why_stale(self, deployment: str | None = None) -> str | None:
+        """None unless a whole deployment, this one or any, has only old samples."""
+        lost = {name for name, _ in self._stale} - {name for name, _ in self._present}
+        names = sorted(name for name in lost if deployment in (None, name))
+        if not names:
+            return None
+        which = repr(names[0]) + (f" and {len(names) - 1} more" if names[1:] else "")
+        return (
+            f"no sample of {which} from the last {self._old_after_s} s; "
+            "see whether its remote write or its scrapes have stalled"
+        )
 
     def lose_sight(self) -> None:
         """What cannot be read is unknown, and Prometheus's own downtime is no engine's stall."""
@@ -68,6 +106,8 @@ class Replicas:
 
     def collect(self) -> Iterator[Metric]:
         yield from self._metrics.collect()
+        names = {name for name, _ in self._present | self._stale}
+        yield PROMETHEUS_STALE_REPLICAS.family({(n,): len(self.stale_in(n)) for n in names})
         sighted_at = self._sighted_at
         present = self._present if sighted_at is not None else {}
         samples = {place: replica.sample for place, replica in present.items()}
@@ -75,7 +115,7 @@ class Replicas:
         yield catalogue.REQUESTS_WAITING.family({p: s.waiting for p, s in samples.items()})
         yield catalogue.ENGINE_STALLED.family(
             {
-                place: min(replica.stalled_s, replica.seen_at - (sighted_at or 0))
+                place: min(replica.stalled_s, max(0, replica.seen_at - (sighted_at or 0)))
                 for place, replica in present.items()
                 if replica.stalled_s is not None
             }
@@ -87,9 +127,11 @@ class Replicas:
             }
         )
 
-    def why_blind(self, found: list[Series]) -> str | None:
+    def why_blind(self, ts: int, reading: Reading) -> str | None:
         """None if some engine in this reading speculates, in a way that can be counted."""
-        samples = [sample for _, sample in self._samples(found)]
+        samples = [sample for _, sample in self._samples(self._by_age(ts, reading)[0])]
+        if not any(sample.speculation for sample in samples) and (stale := self.why_stale()):
+            return stale
         if not samples:
             selector = self._settings.scrape.selector
             return "no series of a known engine" + (f" that match {selector}" if selector else "")
@@ -99,6 +141,31 @@ class Replicas:
         if not (self._settings.scrape.k or any(s.totals or s.k for s in speculating)):
             return "engines that do not say how many tokens they draft a step; set scrape.k"
         return None
+
+    def _by_age(self, ts: int, reading: Reading) -> tuple[list[Series], list[Series]]:
+        """The fresh series and the old. Of two scrapes of a server, either may be the fresh one."""
+        fresh: list[Series] = []
+        old: list[Series] = []
+        for series in reading.series:
+            is_fresh = reading.sampled_at.get(series.labels, 0) >= ts - self._old_after_s
+            (fresh if is_fresh else old).append(series)
+        return fresh, old
+
+    def _timed(
+        self, found: list[Series], reading: Reading
+    ) -> Iterator[tuple[Place, Sample, float]]:
+        """With the time of its server's oldest series: a sample that is repeated takes no time."""
+        oldest: dict[str | None, float] = defaultdict(lambda: math.inf)
+        for labels in {series.labels for series in found}:
+            server = self._server(labels)
+            oldest[server] = min(oldest[server], reading.sampled_at.get(labels, 0))
+        for place, sample in self._samples(found):
+            yield place, sample, oldest[sample.target]
+
+    def _server(self, labels: Labels) -> str | None:
+        """As `Sample.target` names it."""
+        name = next(filter(None, map(labels.get, self._target_labels)), None)
+        return name and "/".join(filter(None, [labels.get("namespace"), name]))
 
     def _samples(self, found: Iterable[Series]) -> Iterator[tuple[Place, Sample]]:
         by_deployment = defaultdict(list)
@@ -115,17 +182,25 @@ class Replicas:
                     sample,
                 )
 
+    def _replace(self, stale: Place, sampled_at: float) -> bool:
+        """A pod that ends while no samples come leaves no mark, but the next takes its place."""
+        for place, since in self._newcomers.items():
+            if place[0] == stale[0] and since > sampled_at:
+                del self._newcomers[place]
+                return True
+        return False
+
     def _has_room_for(self, place: Place) -> bool:
         if place in self._known or len(self._known) < self._limit:
             return True
         self.complaints[place[0]] = f"over {self._limit} replicas; raise store.max_replicas"
         return False
 
-    def _advance(self, place: Place, sample: Sample, ts: int) -> Sample | None:
+    def _advance(self, place: Place, sample: Sample, at: float) -> Sample | None:
         if place not in self._known:
-            self._known[place] = ScrapedReplica(sample, ts, self._settings.scrape.k)
+            self._known[place] = ScrapedReplica(sample, at, self._settings.scrape.k)
             return None
-        return self._known[place].advance(sample, ts)
+        return self._known[place].advance(sample, at)
 
     def _record(self, place: Place, window: Sample, ts: int) -> Record | None:
         if cause := why_unwatched(window):
@@ -138,3 +213,7 @@ class Replicas:
             # Every monitor gives a window the same id, so it is stored once.
             record.id = hashlib.blake2b(repr((place, ts)).encode(), digest_size=12).hexdigest()
         return record
+
+
+def _pod(place: Place) -> str:
+    return place[1].partition("/dp")[0].rpartition("/")[2]

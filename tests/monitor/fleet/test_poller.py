@@ -39,6 +39,14 @@ def engine(steps, ended_ago=0, **labels):
 
 
 def answer(series):
+    """Each sample is as new as can be."""
+    series = series + [
+        {
+            "metric": each["metric"] | {"specwatch_sampled_at": "1"},
+            "values": [[ts, str(ts)] for ts, _ in each["values"]],
+        }
+        for each in series
+    ]
     return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": series}})
 
 
