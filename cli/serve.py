@@ -41,8 +41,6 @@ from specwatch.serving.supervisor import Launch, supervise
 from specwatch.settings.loading import load_settings
 from specwatch.settings.model import Settings
 
-_DRY_RUN_TAP = "/tmp/specwatch/tap.sock"
-
 
 @click.command(
     "serve",
@@ -104,7 +102,8 @@ def command(
         version = version or engine_version("vllm")
     clients = parse_address(address, "--address")
     with tempfile.TemporaryDirectory(prefix="specwatch-") as folder:
-        tap = settings.tap or (_DRY_RUN_TAP if dry_run else f"{folder}/tap.sock")
+        # Printed commands are run by hand, when the temporary folder has gone.
+        tap = settings.tap or f"{settings.state_path if dry_run else folder}/tap.sock"
         launch = _plan_launch(profile, settings, config, clients, tap, version)
         report = check_profile(profile, download=not dry_run)
         notes = version_notes(profile, version)

@@ -1,9 +1,8 @@
-"""Listens on the tap's Unix socket. Each connection is one engine, and so one replica."""
+"""Reads what taps report. Each connection is one engine, and so one replica."""
 
 import asyncio
 import contextlib
 import logging
-import socket
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from specwatch.collector.pipeline import Pipeline, Sink
 from specwatch.collector.state import Identity, Load
 from specwatch.collector.tally import TapTally
 from specwatch.collector.tap_records import observation_of
-from specwatch.errors import BadInput
+from specwatch.collector.tap_socket import TapSocket
 from specwatch.record import inconsistency
 from specwatch.tap_messages import (
     FRAME_HEADER,
@@ -53,7 +52,7 @@ class TapReceiver:
         sink: Sink,
         held_by_sink: Callable[[str], int] = lambda replica: 0,
     ) -> None:
-        self._path = path
+        self._socket = TapSocket(path, pipeline.settings.tap_peer_uid, self._serve)
         self._pipeline = pipeline
         self._state = pipeline.state
         self._sink, self._held_by_sink = sink, held_by_sink
@@ -67,16 +66,14 @@ class TapReceiver:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        server = await asyncio.start_unix_server(self._serve, sock=_listen(self._path))
         self._state.taps_connected = 0
-        log.info("waiting for the tap: start the engine with SPECWATCH_TAP=%s", self._path)
+        relays = bool(self._pipeline.settings.listen)
         try:
-            yield
-            if self._speakers:  # the last requests are still on their way
-                await asyncio.sleep(2 * PULSE_INTERVAL_S)
+            async with self._socket.listening(required=not relays):
+                yield
+                if self._speakers:  # the last requests are still on their way
+                    await asyncio.sleep(2 * PULSE_INTERVAL_S)
         finally:
-            server.close()
-            self._path.unlink(missing_ok=True)
             for connection in self._connections:
                 connection.close()
             for tally in self._tallies.values():
@@ -178,25 +175,3 @@ async def _read_message(reader: asyncio.StreamReader) -> Message:
         return decode_message(await reader.readexactly(size))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _ProtocolError(f"a frame is malformed: {error}") from None
-
-
-def _listen(path: Path) -> socket.socket:
-    """Replace the socket of a collector that died, but never a live one or another file."""
-    listener = socket.socket(socket.AF_UNIX)
-    try:
-        if path.is_socket():
-            with socket.socket(socket.AF_UNIX) as probe:
-                probe.settimeout(1)
-                if probe.connect_ex(str(path)) == 0:
-                    raise OSError("another collector listens there")
-            path.unlink()
-        elif path.exists():
-            raise OSError("it exists and is not a socket")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        listener.bind(str(path))
-        # The engine often runs as another user. The folder's permissions say who may connect.
-        path.chmod(0o666)
-    except OSError as error:
-        listener.close()
-        raise BadInput(f"--tap: cannot listen on {path}: {error.strerror or error}") from None
-    return listener

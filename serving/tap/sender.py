@@ -1,11 +1,14 @@
 """The tap's end of the collector's socket. The replay engine speaks through it too."""
 
 import logging
+import os
 import socket
 import time
 from collections import deque
 from dataclasses import dataclass
+from pathlib import Path
 
+from specwatch.tap_access import PEER_UID_VARIABLE, how_to_trust, peer_uid, trusted_peers
 from specwatch.tap_messages import Hello, Pulse, encode_frame
 
 MAX_BACKLOG_BYTES = 8 * 2**20
@@ -31,7 +34,7 @@ class Sender:
     def __init__(self, path: str, hello: Hello) -> None:
         self.dropped_total = 0
         self._sent_total = 0
-        self._path = path
+        self._path = os.path.expanduser(path)  # noqa: PTH111 (Path's own can raise)
         self._hello = hello
         self._socket: socket.socket | None = None
         self._backlog: deque[_Frame] = deque()
@@ -84,7 +87,7 @@ class Sender:
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         try:
             connection.setblocking(False)
-            connection.connect(self._path)
+            _connect_to_trusted(connection, self._path)
         except OSError:
             connection.close()
             raise
@@ -123,3 +126,19 @@ class Sender:
                 reason,
                 self.dropped_total,
             )
+
+
+def _connect_to_trusted(connection: socket.socket, path: str) -> None:
+    """Pulses hold token ids, so nothing is sent before the listener's user is known."""
+    try:
+        connection.connect(path)
+    except PermissionError as error:
+        advice = how_to_trust(os.geteuid(), "collector")
+        raise OSError(f"{error.strerror}. To let this engine in, {advice}") from None
+    uid, named = peer_uid(connection), os.environ.get(PEER_UID_VARIABLE, "").strip()
+    named_uid = int(named) if named.isdecimal() else None
+    if uid != os.geteuid() and uid not in trusted_peers(Path(path).parent, named_uid):
+        raise OSError(
+            f"user {uid} listens there, and is sent nothing. "
+            f"If that is the collector, {how_to_trust(uid, 'engine')}"
+        )

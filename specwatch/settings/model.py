@@ -27,6 +27,10 @@ class Settings(Section, frozen=True):
     ] = None
     listen: Annotated[_Text, Meta(description="HOST:PORT of the relay; unset, it is off.")] = None
     tap: Annotated[_Text, Meta(description="The tap's Unix socket; unset, it is off.")] = None
+    tap_peer_uid: Annotated[
+        int | None,
+        Meta(description="The engine's user id, if it is another and shares no volume with us."),
+    ] = None
     admin: Annotated[
         _Text,
         Meta(description="HOST:PORT of the admin port: 127.0.0.1:8101 on a collector, else :8102."),

@@ -133,11 +133,6 @@ async def test_nonsense_is_counted_and_the_next_tap_is_heard(pod, path, caplog, 
         assert len(await eventually(pod.records)) == 1
 
 
-async def test_a_live_collectors_socket_is_not_taken(pod, path, tmp_path):
-    with pytest.raises(BadInput, match="another collector listens there"):
-        await TapReceiver(path, Pod(tmp_path).pipeline, print).running().__aenter__()
-
-
 async def test_a_dead_collectors_socket_is_replaced_but_a_file_is_not(path, tmp_path):
     with socket.socket(socket.AF_UNIX) as dead:
         dead.bind(str(path))

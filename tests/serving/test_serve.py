@@ -49,6 +49,7 @@ def test_a_profile_becomes_an_engine_with_the_tap_and_a_sidecar_on_its_socket(pl
     assert planned["engine"][:3] == ["vllm", "serve", "Qwen/Qwen3-8B"]
     assert planned["engine"][-2:] == ["--max-num-seqs", "64"]
     assert planned["env"]["SPECWATCH_TAP"] == value(planned["sidecar"], "--tap")
+    assert planned["env"]["SPECWATCH_TAP"].startswith(os.environ["XDG_STATE_HOME"])
     assert speculation(planned)["num_speculative_tokens"] == 3
 
 
