@@ -16,7 +16,7 @@ def _alerts_with(*effects: str) -> tuple[str, ...]:
 
 
 LOST_ACCEPTANCE = _alerts_with("lost_acceptance")
-SLOWS_SERVING = _alerts_with("lost_acceptance", "bad_output")
+SLOWS_SERVING = _alerts_with("lost_acceptance", "bad_output", "no_drafts")
 MISFIT = _alerts_with("misfit")
 IN_DOUBT = _alerts_with("doubt")
 

@@ -10,12 +10,13 @@ dead_draft page 30
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.detectors.counters import CounterDetector
+from specwatch.drift.detectors.drafting import SPECULATES_AFTER, Drafting
 from specwatch.drift.detectors.probes import ProbeDetector
 from specwatch.drift.detectors.requests import RequestDetector
 from specwatch.drift.exports import read_export, write_export
@@ -60,6 +61,7 @@ class _Snapshot(msgspec.Struct):
     refresh: _Refresh
     detectors: tuple[bytes, bytes, bytes]
     has_counters: bool
+    drafting: Drafting | None = None
 
 
 class Detector:
@@ -73,6 +75,7 @@ class Detector:
         self._findings = OpenFindings(deployment)
         self._refresh = _Refresh()
         self._has_counters = False
+        self._drafting = Drafting()
         self._start_detectors(None)
 
     def update(self, record: Record) -> Sequence[Finding]:
@@ -98,6 +101,8 @@ class Detector:
                 self.expected_alpha = self._requests.expected_alpha
         if changed:
             news = [*news, *self._reconcile(record.ts)]
+        if self._drafting.update(record):
+            news = [*news, *self._reconcile(record.ts), *self._end_faults_of_drafts(record.ts)]
         roster = self.roster
         is_due = record.ts >= roster.review_at or roster.records >= roster.latest_review
         if is_due and (gone := roster.review(record.ts, live=self._live)):
@@ -109,10 +114,20 @@ class Detector:
         news = self._reconcile(now) if self._findings.incidents else ()
         for replica in replicas:
             self.roster.remove(replica)
+            self._drafting.forget(replica)
             for detector in self._detectors():
                 detector.forget(replica)
         news = [*news, *self._reconcile(now, after_departure=True)]
         return list({finding.id: finding for finding in news}.values())
+
+    @property
+    def on_fallback(self) -> Collection[str]:
+        return self._drafting.on_fallback
+
+    def excuse(self, on_fallback: Collection[str], now: float) -> Sequence[Finding]:
+        """Name all the replicas that a fallback has restarted, and that may so lack drafts."""
+        self._drafting.excuse(on_fallback, now)
+        return self._reconcile(now, after_departure=True)
 
     def open_findings(self) -> Sequence[Finding]:
         """With the latest evidence, where that is the strongest yet. It changes no state."""
@@ -196,6 +211,7 @@ class Detector:
             self._refresh,
             (requests, counters, probes),
             self._has_counters,
+            self._drafting,
         )
         return zlib.compress(msgspec.msgpack.encode(whole), 1)
 
@@ -225,17 +241,25 @@ class Detector:
             detector.restore(state)
         self._findings, self.roster, self._refresh = whole.findings, whole.roster, whole.refresh
         self._has_counters = whole.has_counters
+        self._drafting = whole.drafting or self._drafting_so_far()
 
     def _load_v1(self, whole: SnapshotV1, stored: Sequence[Finding]) -> None:
         for detector, state in zip(self._detectors(), whole.detectors, strict=True):
             detector.restore_v1(state)
         self._findings, self._has_counters = whole.open_findings(stored), whole.has_counters
+        self._drafting = self._drafting_so_far()
         for incident in self._findings.incidents:
             self.roster.enrol(incident.showing)
+
+    def _drafting_so_far(self) -> Drafting:
+        """A baseline is learned from drafts, so it shows that the deployment has speculated."""
+        return Drafting(drafted=min(self.status().baseline_requests, SPECULATES_AFTER))
 
     def _start_over(self, baseline: Baseline | None, now: float, by: str | None) -> list[Finding]:
         ended = [finding for finding in self._reconcile(now) if finding.state == "resolved"]
         self._start_detectors(baseline)
+        on_fallback, self._drafting = self.on_fallback, self._drafting_so_far()
+        self._drafting.excuse(on_fallback, now)
         return ended + self._findings.accept(now, by)
 
     def _start_detectors(self, baseline: Baseline | None) -> None:
@@ -247,10 +271,25 @@ class Detector:
         return self._requests, self._counters, self._probes
 
     def _signals(self) -> Signals:
+        told = [*(detector.signals() for detector in self._detectors()), self._drafting.signals()]
         return {
-            origin: [s for s in detector.signals() if not self.roster.have_all_gone(s.replicas)]
-            for origin, detector in zip(ORIGINS, self._detectors(), strict=True)
+            origin: [signal for signal in signals if not self.roster.have_all_gone(signal.replicas)]
+            for origin, signals in zip(ORIGINS, told, strict=True)
         }
+
+    def _end_faults_of_drafts(self, now: float) -> Sequence[Finding]:
+        """An engine without a draft sends nothing that could show its old draft's recovery."""
+        troubled = {
+            name
+            for incident in self._findings.incidents
+            if incident.cause.way in ("down", "misfit")
+            for name in incident.showing
+        }
+        names = troubled.intersection(self._drafting.showing(["unconfigured"]))
+        for name in sorted(names):
+            for detector in self._detectors():
+                detector.forget(name)
+        return self._reconcile(now, after_departure=True) if names else ()
 
     def _reconcile(self, now: float, *, after_departure: bool = False) -> Sequence[Finding]:
         opened = self._findings.opened

@@ -191,7 +191,9 @@ def _take_over(
 ) -> Incident | None:
     """A cause that has only become better known keeps its finding."""
     for earlier, old in unclaimed.items():
-        same_way = earlier.way == cause.way or (earlier == Cause("unknown") and cause.way != "mix")
+        ways = (earlier.way, cause.way)
+        was_unknown = earlier == Cause("unknown") and cause.way in ("down", "up")
+        same_way = earlier.way == cause.way or was_unknown or ways == ("undrafted", "off")
         if same_way and _overlap(heard, old.showing):
             return unclaimed.pop(earlier)
     return None

@@ -13,8 +13,8 @@ from specwatch.drift.verdicts import VERDICTS, gravest, verdict_of
 from specwatch.finding import Ending, Finding
 from specwatch.settings.drift import DriftSettings
 
-Origin = Literal["requests", "counters", "probes"]
-ORIGINS: tuple[Origin, ...] = ("requests", "counters", "probes")
+Origin = Literal["requests", "counters", "probes", "drafting"]
+ORIGINS: tuple[Origin, ...] = ("requests", "counters", "probes", "drafting")
 Heard = tuple[Origin, Signal]
 MAX_CLEARED = 1024
 """Replicas that a finding names though they no longer show it. Pods come and go."""
@@ -48,7 +48,7 @@ class Weight(NamedTuple):
 
 
 def weight_of(origin: Origin, signal: Signal) -> Weight:
-    gross = signal.claim in ("dead", "degenerate")
+    gross = signal.claim in ("dead", "degenerate", "off")
     if signal.claim == "mix_moved" and signal.mix is not None:
         size = signal.mix
     elif signal.length_change_ratio is not None and not gross:

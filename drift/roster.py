@@ -160,6 +160,8 @@ class Roster:
                 continue
             if finding.verdict in ("traffic_shift", "draft_misfit"):
                 return "recovered"  # these are about traffic, whatever version serves it
+            if finding.verdict == "speculation_off":
+                return "recovered"  # a restart is how drafts return
             is_as_it_was = replica.switched_number < shown_number
             if replica.serves(changes) if changes else is_as_it_was:
                 return "recovered"

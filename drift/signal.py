@@ -19,8 +19,10 @@ from specwatch.finding import (
 )
 from specwatch.record import Record
 
-Claim = Literal["fell", "dead", "rose", "degenerate", "misfit", "mix_moved", "incomparable"]
-Way = Literal["down", "up", "misfit", "mix", "unknown"]
+Claim = Literal[
+    "fell", "dead", "rose", "degenerate", "misfit", "mix_moved", "incomparable", "off", "undrafted"
+]
+Way = Literal["down", "up", "misfit", "mix", "unknown", "off", "undrafted"]
 WAYS: dict[Claim, Way] = {
     "fell": "down",
     "dead": "down",
@@ -29,6 +31,8 @@ WAYS: dict[Claim, Way] = {
     "misfit": "misfit",
     "mix_moved": "mix",
     "incomparable": "unknown",
+    "off": "off",
+    "undrafted": "undrafted",
 }
 """Claims that go the same way may have the same cause."""
 

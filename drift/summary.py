@@ -19,9 +19,11 @@ _ENDINGS: dict[Ending | None, str] = {
     "accepted": "It ended because {who} accepted it by replacing the baseline.",
     None: "An earlier release opened it, and this release does not find it in the traffic since.",
 }
-_ENDINGS_OF_TRAFFIC: dict[tuple[Verdict, Ending | None], str] = {
+_OWN_ENDINGS: dict[tuple[Verdict, Ending | None], str] = {
     ("draft_misfit", "recovered"): "It ended because such requests are served as usual again.",
     ("draft_misfit", "gone"): "It ended because that traffic stopped.",
+    ("speculation_off", "recovered"): "It ended because the replicas draft again.",
+    ("speculation_off", "gone"): "It ended because the replicas left, or went to their fallback.",
     ("traffic_shift", "recovered"): "It ended because the mix is as usual again.",
     ("traffic_shift", "gone"): "It ended because the traffic stopped.",
 }
@@ -37,7 +39,7 @@ def summary_of(finding: Finding, notes: Iterable[str]) -> str:
 
 
 def why_it_ended(verdict: Verdict, ending: Ending | None, accepted_by: str | None) -> str:
-    sentence = _ENDINGS_OF_TRAFFIC.get((verdict, ending), _ENDINGS[ending])
+    sentence = _OWN_ENDINGS.get((verdict, ending), _ENDINGS[ending])
     return sentence.format(who=accepted_by or "someone")
 
 

@@ -22,7 +22,9 @@ class VerdictRow(NamedTuple):
     advice: str
     probes: Literal["none", "few", "all"] = "none"
     """Which of the finding's replicas are asked for a round of probes."""
-    effect: Literal["lost_acceptance", "bad_output", "misfit", "doubt", "none"] = "none"
+    effect: Literal["lost_acceptance", "bad_output", "no_drafts", "misfit", "doubt", "none"] = (
+        "none"
+    )
     """What it does to serving, and so which other alerts it explains."""
 
     @property
@@ -90,6 +92,14 @@ _ROWS = (
         "Roll back, or turn speculation off: it only costs time now.",
         effect="lost_acceptance",
     ),
+    VerdictRow(
+        "speculation_off",
+        "page",
+        "Replicas generate without drafts, and no fallback ordered it",
+        "Restart them with their speculative configuration. If it was meant, run "
+        "`specwatch baseline reset`.",
+        effect="no_drafts",
+    ),
 )
 VERDICTS: dict[Verdict, VerdictRow] = {row.name: row for row in _ROWS}
 """From the mildest to the gravest. A finding's verdict only ever moves on in this order."""
@@ -108,6 +118,10 @@ def verdict_of(signal: Signal, changes: Sequence[IdentityChange]) -> Verdict:
             return "dead_draft"
         case "degenerate":
             return "degenerate_output"
+        case "off":
+            return "speculation_off"
+        case "undrafted":
+            return "unexplained"
         case "misfit":
             return "draft_misfit"
         case "mix_moved":

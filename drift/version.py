@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from specwatch.finding import IdentityChange
-from specwatch.methods import counted_method, fuller_name, same_version
+from specwatch.methods import NO_METHOD, counted_method, fuller_name, same_version
 from specwatch.record import Record
 
 
@@ -39,4 +39,6 @@ def version_of(record: Record) -> Version:
 def _version(
     target: str | None, draft: str | None, method: str | None, engine_version: str | None
 ) -> Version:
+    if method == NO_METHOD:  # beside drafts, it is the word of the engine that ran before
+        method = None
     return Version(target, draft, counted_method(method, engine_version), engine_version)

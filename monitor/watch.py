@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from specwatch.drift.detector import Detector
 from specwatch.finding import Finding
 from specwatch.ingest import Order
+from specwatch.monitor.fallback.store import parse_report
 from specwatch.monitor.silences import Silences
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.collectors import give_order
@@ -24,7 +25,7 @@ from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.findings import IS_OPEN, read_findings, save_findings
 from specwatch.monitor.store.records import read_batches, runs_of
 from specwatch.monitor.store.rollups import Rollup
-from specwatch.monitor.store.schema import detectors
+from specwatch.monitor.store.schema import collectors, detectors
 from specwatch.monitor.store.versions import VersionHistory
 from specwatch.record import Record
 from specwatch.settings.model import Settings
@@ -76,6 +77,7 @@ class Watch:
             for record in chain.from_iterable(runs_of(b for b in batches if b.first < self.seen)):
                 self._judge(record)
             position = batches[-1].first + batches[-1].size
+        self._excuse_fallbacks(db)
 
     def feed(self, records: Sequence[Record]) -> None:
         """The records from number `seen` on. Checkpoint only at the end of a batch."""
@@ -130,6 +132,7 @@ class Watch:
 
     def checkpoint(self, db: sa.Connection, *, snapshot: bool = False) -> list[Finding]:
         """Return the findings that opened, changed or resolved."""
+        self._excuse_fallbacks(db)
         values = {
             "revision": self._revision + 1,
             "seen": self.seen,
@@ -151,6 +154,27 @@ class Watch:
         self._revision += 1
         self.saved = self.seen
         return list(changed.values())
+
+    def _excuse_fallbacks(self, db: sa.Connection) -> None:
+        """A collector reports its fallback as the restart begins, long before the engine serves."""
+        ours = collectors.c.deployment_id == self.deployment.id
+        query = sa.select(*collectors.c["replica", "fallback"]).where(
+            ours, collectors.c.fallback.contains("restarts_with")
+        )
+        restarted = {
+            replica
+            for replica, text in db.execute(query)
+            if (report := parse_report(text)) and report.side == "fallback"
+        }
+        if restarted == self.detector.on_fallback:
+            return
+        self._steered = True
+        for finding in self.detector.excuse(restarted, time.time()):
+            is_stored = bool(read_findings(db, schema.findings.c.id == finding.id))
+            if finding.state == "open" or is_stored or finding.verdict != "speculation_off":
+                self.changed[finding.id] = finding
+            else:  # it opened since the last checkpoint, only for want of this news
+                self.changed.pop(finding.id, None)
 
     def _order_probes(self, db: sa.Connection) -> None:
         wanted: set[tuple[str, str]] = set()

@@ -8,6 +8,7 @@ Verdict = Literal[
     "version_skew",
     "acceptance_drop",
     "dead_draft",
+    "speculation_off",
     "degenerate_output",
     "baseline_outdated",
     "draft_misfit",

@@ -12,6 +12,9 @@ import json
 import re
 from collections.abc import Mapping
 
+NO_METHOD = "none"
+"""The method of an engine that is known to run without a speculative configuration."""
+_LOOKUP_METHODS = re.compile(r"ngram|suffix|lookup|custom|user_provided|^sa\b", re.IGNORECASE)
 _CONFIG_MARK = "~"
 _UNLABELLED_WEIGHTS = "default"  # what vLLM and SGLang say until someone names the weights
 _NO_SETTINGS = "default"
@@ -59,6 +62,15 @@ def counted_method(method: str | None, engine_version: str | None) -> str | None
     if first is None or int(release[1]) < first:
         return method
     return f"{name}+since-0.{first}{method.removeprefix(name)}"
+
+
+def drafts_by_lookup(method: str | None) -> bool:
+    """Whether it may find nothing to propose, as a user's own drafter may. A draft model cannot.
+
+    >>> drafts_by_lookup("ngram_gpu~default"), drafts_by_lookup("eagle3"), drafts_by_lookup(None)
+    (True, False, False)
+    """
+    return method is not None and _LOOKUP_METHODS.search(without_config(method)) is not None
 
 
 def without_config(name: str) -> str:

@@ -63,6 +63,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     totals: Totals | None = None
     requests: Count | None = None
     """How many requests finished in a `scrape` window."""
+    running: Count | None = None
+    """How many the engine was running when that window ended."""
 
     temperature: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
     prompt_tokens: Count | None = None

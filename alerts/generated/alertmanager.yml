@@ -40,6 +40,13 @@ inhibit_rules:
   - deployment
   - id
 - source_matchers:
+  - alertname="SpecwatchSpeculationOff"
+  - severity="page"
+  target_matchers:
+  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn"
+  equal:
+  - deployment
+- source_matchers:
   - alertname="SpecwatchDeadDraft"
   - severity="page"
   target_matchers:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 
 import aiohttp
 
@@ -22,7 +23,7 @@ from specwatch.engines.replica import ScrapedReplica, why_unwatched
 from specwatch.engines.sample import Sample
 from specwatch.engines.windows import increase, record_of
 from specwatch.errors import CannotTell
-from specwatch.methods import with_settings, with_weights
+from specwatch.methods import NO_METHOD, with_settings, with_weights
 from specwatch.record import Record
 from specwatch.tap_messages import PULSE_INTERVAL_S
 
@@ -153,6 +154,9 @@ class ScrapeSource:
         self._warn(cause)
         self._state.engine_up = engine_up
         self._coverage.clear()
+        for replica, identity in list(self._state.identities.items()):
+            if identity.method == NO_METHOD:  # the engine that comes up next may speculate
+                self._pipeline.identify(replica, replace(identity, method=None))
         if not self._settings.tap:
             self._state.loads.clear()
         if not self._only_source:
@@ -161,8 +165,9 @@ class ScrapeSource:
     def _take(self, samples: list[Sample], is_traffic: bool = True) -> None:
         windows: dict[str, Sample] = {}
         by_replica = {self._state.replica_name(sample.rank): sample for sample in samples}
+        is_plain = any(s.is_plain for s in samples) and not any(s.speculation for s in samples)
         for name, sample in by_replica.items():
-            self._identify(name, sample)
+            self._identify(name, sample, is_plain=is_plain)
             if window := self._advance(name, sample):
                 windows[name] = window
         self._forget_all_but(by_replica)
@@ -200,7 +205,7 @@ class ScrapeSource:
                 self._state.identities.pop(name, None)
                 self._metrics.remove((self._state.deployment, name))
 
-    def _identify(self, replica: str, sample: Sample | None) -> None:
+    def _identify(self, replica: str, sample: Sample | None, *, is_plain: bool = False) -> None:
         told = self.description or Description()
         model = (sample and sample.model) or told.model or UNKNOWN_MODEL
         if self._settings.tap:  # it knows more
@@ -212,6 +217,8 @@ class ScrapeSource:
         method = told.method or (sample.method if sample else None)
         if method and told.settings is not None:
             method = with_settings(method, told.settings)
+        if is_plain and not method:  # responses without stats could not say so
+            method = NO_METHOD
         loaded = self._weights.model_path or told.target
         target = loaded and with_weights(loaded, self._weights.weight_version)
         self._pipeline.identify(replica, Identity(model, target, draft, method, told.version))
@@ -222,7 +229,10 @@ class ScrapeSource:
             self._warn(f"cannot see acceptance on {self._client.name}: {cause}")
         if record := record_of(window, time.time(), self._state.model or UNKNOWN_MODEL):
             record.replica = replica
-            self._pipeline.ship(self._pipeline.stamp(record))
+            self._pipeline.stamp(record)
+            if window.method == NO_METHOD and not (self.description and self.description.method):
+                record.method = NO_METHOD  # the settings only say what it is meant to run
+            self._pipeline.ship(record)
 
     def _measure_coverage(self, windows: list[Sample], restarted: bool) -> None:
         """Steps of requests that died with the engine are on neither side, so start afresh."""

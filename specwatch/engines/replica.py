@@ -6,6 +6,7 @@ from specwatch.acceptance import Totals
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.sample import DEPTH_UNKNOWN, Sample
 from specwatch.engines.windows import Windows, increase
+from specwatch.methods import NO_METHOD
 from specwatch.record import Record
 
 _CLOCK_TOLERANCE_S = 600
@@ -37,7 +38,8 @@ class ScrapedReplica:
 
     def advance(self, sample: Sample, at: float) -> Sample | None:
         """Return the window that ends with this sample, if there is one."""
-        sample = msgspec.structs.replace(sample, k=sample.k or self._k)
+        method = NO_METHOD if sample.is_plain else sample.method
+        sample = msgspec.structs.replace(sample, k=sample.k or self._k, method=method)
         self.switched = self._is_another_server(sample)
         if self.switched:
             self._windows = Windows()
@@ -79,7 +81,7 @@ class ScrapedReplica:
 
 def why_unwatched(window: Sample) -> str | None:
     """Say why a window in which tokens were made tells nothing about acceptance."""
-    if window.totals:
+    if window.totals and window.speculation is not False:
         return None
     if window.gauge_length and window.steps is None and window.rank is not None:
         return "it has gauges for each rank but no tokens to weigh them by; upgrade the engine"

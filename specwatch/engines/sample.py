@@ -9,6 +9,8 @@ from specwatch.record import Outcome
 
 # An engine trims a request's last draft to fit its length limit. So few leave k as good as fixed.
 _TRIMMED_SHARE = 0.01
+_TOKENS_TO_SHOW_DRAFTS = 500
+"""Some engines make their speculation series, or set their gauge, only after the first steps."""
 DEPTH_UNKNOWN = (
     "with --speculative-adaptive, SGLang drafts fewer tokens under load and does not say how many, "
     "so a short draft cannot be told from a rejected one"
@@ -74,6 +76,16 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def finished(self) -> int | None:
         return None if self.requests is None else sum(self.requests.values())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether counters since the engine's start show that it is not set up to speculate.
+
+        Speculation counters that stand at 0 do not: an engine that finds nothing to draft has them.
+        """
+        decoded = self.decode_tokens or (self.output_tokens or 0) - (self.finished or 0)
+        has_none = self.speculation is False and self.drafted is None
+        return has_none and decoded >= _TOKENS_TO_SHOW_DRAFTS
 
     @property
     def totals(self) -> Totals | None:

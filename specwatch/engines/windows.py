@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
+from specwatch.acceptance import Totals
 from specwatch.engines.sample import Buckets, Sample
+from specwatch.methods import NO_METHOD
 from specwatch.record import Outcome, Record
 
 # One of these falling means a restart. The others may be derived, and so wobble within a scrape.
@@ -90,18 +92,21 @@ def estimated_from_gauge(window: Sample) -> Sample:
 def record_of(window: Sample, ts: float, model: str) -> Record | None:
     """The window as a record for the monitor; None if nothing happened in it."""
     totals = window.totals
+    output_tokens = window.decode_tokens if window.output_tokens is None else window.output_tokens
     if totals and not totals.drafted:
-        totals = None
-    if not (totals or window.finished):
+        totals = Totals(steps=0, drafted=0, accepted=0) if output_tokens else None
+    if not (totals or window.finished or (output_tokens and window.method == NO_METHOD)):
         return None
     return Record(
         ts=ts,
         model=model,
         source="scrape",
+        method=NO_METHOD if window.method == NO_METHOD else None,
         k=window.k,
         totals=totals,
         requests=window.finished,
-        output_tokens=window.output_tokens,
+        running=window.running,
+        output_tokens=output_tokens,
     )
 
 

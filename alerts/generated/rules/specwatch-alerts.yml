@@ -12,6 +12,15 @@ groups:
       summary: Specwatch's rules are evaluated, and their alerts are delivered
       description: This always fires. Send it to a service that calls you when it stops.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchWatchdog
+  - alert: SpecwatchSpeculationOff
+    expr: specwatch:finding:open{verdict="speculation_off"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: replicas generate without drafts, and no fallback ordered it'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Restart them with their speculative configuration. If it was meant, run `specwatch baseline reset`.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchSpeculationOff
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchDeadDraft
     expr: specwatch:finding:open{verdict="dead_draft"}
     labels:
@@ -204,7 +213,7 @@ groups:
         ) >= 0.5
       )
       unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchLatencyFastBurn|SpecwatchLatencySlowBurn", severity!="info", alertstate="firing"}
+        ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchLatencyFastBurn|SpecwatchLatencySlowBurn", severity!="info", alertstate="firing"}
         unless on (deployment) ALERTS{alertname="SpecwatchQueueSaturated", alertstate="firing"}
       )
     for: 15m
@@ -267,8 +276,8 @@ groups:
         or ALERTS{alertname="SpecwatchLatencyFastBurn", alertstate="firing"}
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"} offset 1h
+        present_over_time(ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}[5m])
+        unless ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"} offset 1h
         unless on (deployment) ALERTS{alertname="SpecwatchLatencyFastBurn", alertstate="firing"}
       )
     for: 2m
@@ -286,7 +295,7 @@ groups:
         group by (deployment) (specwatch:slo_burning:ratio{slo=~"time_to_first_token|time_per_output_token|request_duration|queue_wait"})
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[6h])
+        present_over_time(ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[6h])
         unless on (deployment) ALERTS{alertname="SpecwatchLatencySlowBurn", alertstate="firing"}
       )
     for: 30m
