@@ -21,7 +21,7 @@ WORKDIR /home/specwatch
 FROM ${PYTHON_IMAGE} AS specwatch
 COPY --from=wheel /wheel /source/constraints.txt /tmp/wheel/
 # A new volume takes its owner from the folder that it is mounted on.
-RUN pip install --no-cache-dir --constraint /tmp/wheel/constraints.txt "$(echo /tmp/wheel/*.whl)[postgres]" \
+RUN pip install --no-cache-dir --constraint /tmp/wheel/constraints.txt "$(echo /tmp/wheel/*.whl)[postgres,grpc]" \
     && useradd --uid 10001 --user-group --no-create-home specwatch \
     && install -d -o specwatch -g specwatch /run/specwatch /var/lib/specwatch /generated \
         /issued/collector /issued/grafana /issued/monitor /issued/postgres

@@ -19,7 +19,7 @@ from specwatch.collector.shipper import Shipper
 from specwatch.collector.spool import Spool
 from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.collector.tasks import in_background
-from specwatch.collector.telemetry.environment import exports
+from specwatch.collector.telemetry.startup import prepare_export
 from specwatch.errors import BadInput
 from specwatch.network import parse_engine_url, parse_url
 from specwatch.settings.model import Settings
@@ -38,6 +38,7 @@ class Collector:
         self._spool_name = spool_name
         self._pipeline = Pipeline(settings, registry)
         self._probes = ProbeRunner(self._upstream, self._pipeline)
+        self._export = prepare_export(self._pipeline)
         self._relay = RelaySource(self._upstream, self._pipeline) if settings.listen else None
         self._phase: str | None = "starting"
 
@@ -58,10 +59,7 @@ class Collector:
             session = await stack.enter_async_context(aiohttp.ClientSession())
             if self._monitor:
                 await self._start_shipping(stack, session, self._monitor)
-            if exports("traces") or exports("metrics"):
-                from specwatch.collector.telemetry.exporter import Telemetry  # slow and large
-
-                await stack.enter_async_context(Telemetry(self._pipeline).running())
+            await stack.enter_async_context(self._export)
             stack.callback(self._pipeline.release_held)
             await self._start_sources(stack, session)
             self._phase = None

@@ -1,4 +1,4 @@
 """OpenTelemetry: a span for each request, and the `gen_ai.server.*` metrics.
 
-Only environment.py may be imported unasked. The other files import the SDK, which is heavy.
+providers.py and exporter.py import the SDK, which is heavy, so they are never imported unasked.
 """

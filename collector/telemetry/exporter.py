@@ -21,7 +21,7 @@ from specwatch.collector.relay.records import Relayed
 from specwatch.collector.telemetry import providers
 from specwatch.collector.telemetry.attributes import Attributes, metric_attributes, span_attributes
 from specwatch.collector.telemetry.environment import exports
-from specwatch.errors import BadInput
+from specwatch.collector.telemetry.sdk_log import sdk_log
 from specwatch.record import Record
 
 log = logging.getLogger(__name__)
@@ -51,11 +51,8 @@ class Telemetry:
         self._ids = _PromisedIds()
         self._tracing = exports("traces")
         resource = providers.resource(pipeline.state.replica_name())
-        try:
-            self._traces = providers.tracer_provider(resource, self._ids)
-            self._metrics = providers.meter_provider(resource)
-        except (ValueError, OSError) as error:
-            raise BadInput(f"the OTEL_* variables cannot be used: {error}") from None
+        self._traces = providers.tracer_provider(resource, self._ids)
+        self._metrics = providers.meter_provider(resource)
         self._tracer = self._traces.get_tracer("specwatch", __version__)
         meter = self._metrics.get_meter("specwatch", __version__)
         self._duration, self._first_token, self._per_token = (
@@ -80,6 +77,13 @@ class Telemetry:
 
     def export(self, observation: Observation) -> Exemplar | None:
         """Return the exemplar for the latency histograms, if the span was sampled."""
+        try:
+            return self._export(observation)
+        except Exception as error:  # the request's record and metrics come after this
+            sdk_log.warning("a request was not exported: %s", error)
+            return None
+
+    def _export(self, observation: Observation) -> Exemplar | None:
         attributes = metric_attributes(observation, self._pipeline.state.engine)
         span = self._span(observation, attributes) if self._tracing else trace.INVALID_SPAN
         self._measure(observation.record, attributes, trace.set_span_in_context(span))

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import yaml
@@ -44,6 +45,12 @@ def test_the_images_own_every_folder_that_their_user_writes_to():
     for name, service in SERVICES.items():
         written = [volume for volume in service.get("volumes", []) if not volume.endswith(":ro")]
         assert "build" not in service or all(each.split(":")[1] in made for each in written), name
+
+
+def test_the_image_has_every_extra_that_a_setting_or_variable_can_ask_for():
+    offered = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    [installed] = re.findall(r"\.whl\)\[(.*?)\]", (ROOT / "Dockerfile").read_text())
+    assert set(installed.split(",")) == offered["optional-dependencies"].keys() - {"dev", "vllm"}
 
 
 def test_the_gpu_profile_runs_what_specwatch_serve_would(cli):

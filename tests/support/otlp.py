@@ -69,10 +69,11 @@ def _grpc(receiver):
 def _http(receiver):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            kind = {"/v1/traces": TRACES, "/v1/metrics": METRICS}[self.path]
+            kind = {"/v1/traces": TRACES, "/v1/metrics": METRICS}.get(self.path)
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            receiver.Export(kind.FromString(body), None)
-            self.send_response(200)
+            if kind:
+                receiver.Export(kind.FromString(body), None)
+            self.send_response(200 if kind else 404)
             self.send_header("Content-Length", "0")
             self.end_headers()
 

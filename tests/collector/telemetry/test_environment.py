@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from specwatch.collector.telemetry.environment import transport
-from specwatch.errors import BadInput
+from specwatch.collector.telemetry.environment import transports
 
 HTTP, ENDPOINT = "http/protobuf", {"EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
 
@@ -26,16 +25,8 @@ def test_the_standard_variables_switch_each_signal_on(monkeypatch, variables, tr
     for name, value in variables.items():
         monkeypatch.setenv(f"OTEL_{name}", value)
 
-    assert (transport("traces"), transport("metrics")) == (traces, metrics)
-
-
-@pytest.mark.parametrize("name", ["OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_PROTOCOL"])
-def test_a_value_that_is_not_supported_is_named(monkeypatch, name):
-    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "otlp")
-    monkeypatch.setenv(name, "pigeon")
-
-    with pytest.raises(BadInput, match=f"{name}: use .* not 'pigeon'"):
-        transport("traces")
+    assert transports("traces") == ([traces] if traces else [])
+    assert transports("metrics") == ([metrics] if metrics else [])
 
 
 def test_a_collector_does_not_import_opentelemetry_unasked():
