@@ -84,6 +84,18 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The shares of the output's last token ids by their magnitude, where those are known."""
 
 
+class Excerpt(msgspec.Struct, frozen=True, array_like=True):
+    """All of a prompt that its features depend on. This is text, so it stays in the pod."""
+
+    turns: int
+    latest_chars: int
+    latest: str
+    """The two ends of the last message."""
+    prefix: str = ""
+    history: str = ""
+    opening: str = ""
+
+
 def keyed_hash(data: bytes, key: bytes | None) -> str | None:
     """A short name for `data` that only the fleet can compute; None while there is no key."""
     if key is None:
@@ -99,12 +111,20 @@ def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = F
     >>> text_features("What is 12 * 12?", None).vector
     (5, 0, 0, 4, 8, 8, 0, 4, 0, 4, 0, 0, 0, 0)
     """
+    return excerpt_features(excerpt_of(prompt), key, tools=tools)
+
+
+def excerpt_of(prompt: str | list[Any]) -> Excerpt:
+    """A few thousand characters at most, however long the prompt is."""
     if isinstance(prompt, str):
         prefix = prompt[:_PREFIX_CHARS] if len(prompt) > 2 * _PREFIX_CHARS else ""
-        latest, turns, history, opening = prompt, 1, "", ""
-    else:
-        prefix, latest, history, opening = _read_chat(prompt)
-        turns = len(prompt) - bool(prefix)
+        return Excerpt(1, len(prompt), _ends(prompt), prefix)
+    prefix, latest, history, opening = _read_chat(prompt)
+    return Excerpt(len(prompt) - bool(prefix), len(latest), _ends(latest), prefix, history, opening)
+
+
+def excerpt_features(excerpt: Excerpt, key: bytes | None, *, tools: bool = False) -> Features:
+    turns, latest_chars, latest, prefix, history, opening = msgspec.structs.astuple(excerpt)
     # The end says most about the answer, and is what prompts with a shared start differ in.
     sample = latest[-_SAMPLE_CHARS:]
     classes = sample.encode("utf-8", "replace").translate(_CLASS_OF_BYTE, _UNCLASSED)
@@ -112,13 +132,13 @@ def text_features(prompt: str | list[Any], key: bytes | None, *, tools: bool = F
     return Features(
         kind=TEXT_KIND,
         vector=(
-            min(TOP_LEVEL, len(latest).bit_length()),
+            min(TOP_LEVEL, latest_chars.bit_length()),
             min(TOP_LEVEL, 2 * max(0, turns - 1).bit_length()),
             TOP_LEVEL // 2 if tools else 0,
             *[_LEVELS[n * _PARTS // size] for n in map(classes.count, _CLASS_NUMBERS)],
         ),
         prompt_hash=keyed_hash(
-            f"{len(latest)} {turns} {prefix}{history}{_ends(latest)}".encode(errors="replace"), key
+            f"{latest_chars} {turns} {prefix}{history}{latest}".encode(errors="replace"), key
         ),
         prefix_hash=keyed_hash(prefix.encode(errors="replace"), key) if prefix else None,
         conversation_hash=keyed_hash(opening.encode(errors="replace"), key) if opening else None,

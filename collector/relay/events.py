@@ -12,6 +12,8 @@ from specwatch.record import Outcome
 
 EVENT_END = re.compile(rb"\n\r?\n")
 DONE = b"[DONE]"
+REPETITION_CHARS = 4096
+"""How much of the end of an output its repetition is measured on."""
 Fields = dict[str, msgspec.Raw]
 """The top level of a JSON object, with its values left as bytes."""
 UNREADABLE = (ValueError, RecursionError)
@@ -34,6 +36,7 @@ class _Choice(msgspec.Struct):
 
 class _Wrapped(msgspec.Struct):
     id: str | None = None
+    status: Any = None
     usage: msgspec.Raw = msgspec.Raw()
 
 
@@ -46,6 +49,7 @@ class Event(msgspec.Struct):
     system_fingerprint: msgspec.Raw = msgspec.Raw()
     error: Any = None
     code: Any = None
+    status: Any = None
     delta: Any = None
     stop_reason: Any = None
     response: _Wrapped | None = None
@@ -95,11 +99,18 @@ class Event(msgspec.Struct):
     @property
     def failure(self) -> Outcome | None:
         """A stream has sent its status 200 long before it fails."""
+        wrapped = self.response
+        status = wrapped.status if wrapped else self.status  # of /v1/responses
         if self.error or self.object == "error" or self.type in ("error", "response.failed"):
-            code = self.error.get("code") if isinstance(self.error, dict) else self.code
-            return "client_error" if isinstance(code, int) and 400 <= code < 500 else "server_error"
+            error = self.error if isinstance(self.error, dict) else {"code": self.code}
+            if isinstance(code := error.get("code"), int):
+                return "client_error" if 400 <= code < 500 else "server_error"
+            refused = error.get("type") == "invalid_request_error"
+            return "client_error" if refused else "server_error"
         reasons = self.finish_reasons
-        return "server_error" if "error" in reasons else "aborted" if "abort" in reasons else None
+        if "error" in reasons or status == "failed":
+            return "server_error"
+        return "aborted" if "abort" in reasons or status == "cancelled" else None
 
 
 _events = msgspec.json.Decoder(Event)

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
+from specwatch.features import Excerpt
 from specwatch.record import Outcome
 from specwatch.settings.relay import RelaySettings
 from specwatch.tap_messages import FRAME_HEADER
@@ -36,6 +37,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     limits: RelaySettings
     gap_buckets_s: tuple[float, ...]
     tracing: bool = False
+    promises_done: bool = False
+    """The engine is known to end every stream of chunks with a finish reason and `[DONE]`."""
 
 
 class Trace(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,14 +48,29 @@ class Trace(msgspec.Struct, frozen=True, kw_only=True):
     span_id: bytes
 
 
+class Summary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a record and a span need of a request's body. Its size does not depend on the body's."""
+
+    model: str | None = None
+    user: str = ""
+    workload: str = ""
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
+    structured: bool = False
+    prefilled_elsewhere: bool = False
+    tools: bool = False
+    prompt: Excerpt | None = None
+
+
 class Begun(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
-    """A generation request went to the engine. Its `Ended` always follows."""
+    """A generation request came. Its `Ended` always follows."""
 
     number: int
     ts: float
     path: str
     choices: int = 1
-    body: bytes = b""
+    summary: Summary = Summary()
     workload: bytes = b""
     credential: bytes = b""
     address: str = ""
@@ -80,7 +98,7 @@ class Ended(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
     gaps: Gaps | None = None
     response_id: str | None = None
     documents: list[bytes] = []
-    """JSON that may hold stats: a whole response, or the closing events of a stream."""
+    """JSON that may hold stats: a response, or the closing events of a stream, without bulk."""
     tail: bytes = b""
     """The last chunks of a stream. The first may be cut."""
     unobserved: Unobserved | None = None
@@ -93,7 +111,7 @@ class Status(msgspec.Struct, tag=True, kw_only=True):
     shifted: dict[Outcome, int] = {}
     """Requests that ended on the standby."""
     dropped: int = 0
-    """Requests that were not reported, because the collector had fallen behind."""
+    """Requests that were not reported, because the collector had fallen far behind."""
     faults: int = 0
 
 

@@ -2,54 +2,22 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-import msgspec
 
 from specwatch.collector.pipeline import Observation
-from specwatch.collector.relay.events import UNREADABLE, Event, decode_event, text_of_chunks
+from specwatch.collector.relay.events import (
+    REPETITION_CHARS,
+    UNREADABLE,
+    Event,
+    decode_event,
+    text_of_chunks,
+)
 from specwatch.collector.relay.messages import Begun, Ended, Trace, Unobserved
 from specwatch.collector.request_ids import id_for_record
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response
-from specwatch.features import Features, keyed_hash, repetition, text_features
-from specwatch.record import Count, Record, fit_name
+from specwatch.features import excerpt_features, keyed_hash, repetition
+from specwatch.record import Record, fit_name
 
-_REPETITION_CHARS = 4096
 _LONG_WORD_CHARS = 16
-
-
-class _ResponseFormat(msgspec.Struct):
-    type: str | None = None
-
-
-class _KvTransfer(msgspec.Struct):
-    do_remote_prefill: bool | None = None
-
-
-class _Request(msgspec.Struct):
-    model: str | None = None
-    user: str | None = None
-    temperature: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
-    top_p: float | None = None
-    max_tokens: Count | None = None
-    max_completion_tokens: Count | None = None
-    max_output_tokens: Count | None = None
-
-    messages: list[Any] | None = None
-    prompt: str | list[Any] | None = None
-    input: str | list[Any] | None = None
-    system: str | list[Any] | None = None
-    instructions: str | None = None
-    tools: list[msgspec.Raw] | None = None
-
-    response_format: _ResponseFormat | None = None
-    structured_outputs: Any = None
-    tool_choice: Any = None
-    vllm_xargs: dict[str, Any] | None = None
-    kv_transfer_params: _KvTransfer | None = None
-
-
-_decode_request = msgspec.json.Decoder(_Request, strict=False).decode
 
 
 @dataclass(kw_only=True)
@@ -72,51 +40,51 @@ class Relayed(Observation):
         return self.path.endswith("/completions") and not self.record.choices
 
 
-def open_request(begun: Begun, hash_key: bytes | None) -> Relayed:
-    """Reduce a request at once, so that no prompt is held while its answer is generated."""
-    try:
-        request = _decode_request(begun.body)
-    except UNREADABLE:
-        request = _Request()
-    workload = begun.workload.decode(errors="replace") or (request.vllm_xargs or {}).get(
-        "specwatch_workload"
-    )
-    client = begun.credential + (request.user or "").encode() or begun.address.encode()
+def bare_request(begun: Begun) -> Relayed:
+    """That there was a request, and no more. Nothing that a client sends can make this fail."""
     record = Record(
         ts=begun.ts,
         model="",  # the pipeline stamps the identity
         source="relay",
-        temperature=request.temperature,
         choices=begun.choices if begun.choices > 1 else None,
-        workload=fit_name(workload) if workload and isinstance(workload, str) else None,
-        client=keyed_hash(client, hash_key),
-        structured=_is_structured(request),
-        features=_features(request, hash_key),
     )
-    return Relayed(
-        record,
-        traceparent=begun.traceparent.decode("latin-1") or None,
-        started_ts=begun.ts,
-        path=begun.path,
-        trace=begun.trace,
-        requested_model=request.model and fit_name(request.model),
-        max_tokens=request.max_completion_tokens or request.max_tokens or request.max_output_tokens,
-        top_p=request.top_p,
-        prefilled_elsewhere=bool((request.kv_transfer_params or _KvTransfer()).do_remote_prefill),
-    )
+    return Relayed(record, started_ts=begun.ts, path=begun.path, trace=begun.trace)
+
+
+def open_request(begun: Begun, hash_key: bytes | None) -> Relayed:
+    """Reduce a request at once, so that no text is held while its answer is generated."""
+    relayed, request = bare_request(begun), begun.summary
+    relayed.traceparent = begun.traceparent.decode("latin-1") or None
+    relayed.requested_model, relayed.top_p = request.model, request.top_p
+    relayed.max_tokens = request.max_tokens
+    relayed.prefilled_elsewhere = request.prefilled_elsewhere
+    record = relayed.record
+    record.temperature, record.structured = request.temperature, request.structured
+    record.workload = fit_name(begun.workload.decode(errors="replace")) or request.workload or None
+    if client := begun.credential + request.user.encode() or begun.address.encode():
+        record.client = keyed_hash(client, hash_key)
+    if request.prompt:
+        record.features = excerpt_features(request.prompt, hash_key, tools=request.tools)
+    return relayed
+
+
+def close_bare_request(relayed: Relayed, ended: Ended) -> None:
+    """Its outcome and times, which need nothing of what the engine wrote."""
+    relayed.status, relayed.request_id = ended.status, ended.response_id
+    relayed.unobserved = relayed.unobserved or ended.unobserved
+    _add_timing(relayed.record, relayed.started_ts, ended)
 
 
 def close_request(relayed: Relayed, ended: Ended) -> ResponseStats:
     """Complete the record, and return what the response said."""
     record = relayed.record
-    relayed.status, relayed.unobserved = ended.status, ended.unobserved
+    close_bare_request(relayed, ended)
     try:
         stats = merge_stats(map(read_response, ended.documents))
     except ValueError:
         stats, relayed.unobserved = ResponseStats(), "unreadable"
     relayed.request_id = ended.response_id or stats.id
     record.request_id = id_for_record(relayed.traceparent, relayed.request_id)
-    _add_timing(record, relayed.started_ts, ended)
     _add_stats(record, stats)
     if relayed.prefilled_elsewhere:
         _discount_padded_step(record)
@@ -129,25 +97,6 @@ def close_request(relayed: Relayed, ended: Ended) -> ResponseStats:
     if ended.outcome == "ok" and stats.totals is None:
         relayed.unobserved = relayed.unobserved or "no_stats"
     return stats
-
-
-def _features(request: _Request, hash_key: bytes | None) -> Features | None:
-    prompt = request.messages or request.input or request.prompt
-    if isinstance(prompt, list) and prompt and not isinstance(prompt[0], dict):
-        prompt = prompt[0] if isinstance(prompt[0], str) else None  # else it is token ids
-    if not prompt:
-        return None
-    if system := request.system or request.instructions:
-        turns = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
-        prompt = [{"role": "system", "content": system}, *turns]
-    return text_features(prompt, hash_key, tools=bool(request.tools))
-
-
-def _is_structured(request: _Request) -> bool:
-    """Whether a grammar constrains the output."""
-    formatted = request.response_format and request.response_format.type not in (None, "text")
-    forces_tool = request.tool_choice == "required" or isinstance(request.tool_choice, dict)
-    return bool(formatted or forces_tool or request.structured_outputs)
 
 
 def _add_timing(record: Record, started_ts: float, ended: Ended) -> None:
@@ -197,7 +146,7 @@ def _events(documents: list[bytes]) -> list[Event]:
 
 def _repetition(output: str) -> float | None:
     """By words. Text without spaces, like Chinese or `!!!!`, is cut every four characters."""
-    text = output[-_REPETITION_CHARS:]
+    text = output[-REPETITION_CHARS:]
     words = text.split()
     if len(words) * _LONG_WORD_CHARS < len(text):
         words = [text[start : start + 4] for start in range(0, len(text), 4)]

@@ -16,12 +16,12 @@ from specwatch.collector.relay.join import Join
 from specwatch.collector.relay.messages import Ask, Begun, Config, Ended, Report, Status
 from specwatch.collector.relay.metrics import RelayMetrics
 from specwatch.collector.relay.proxy.link import describe_fault
-from specwatch.collector.relay.records import Relayed, close_request, open_request
+from specwatch.collector.relay.records import Relayed, bare_request, close_request, open_request
 from specwatch.collector.relay.supervisor import Supervisor
 from specwatch.collector.tally import SETTLED, Count, open_relay_tally, sweep_relay_tallies
 from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.environment import exports
-from specwatch.engines import llama_cpp, vllm
+from specwatch.engines import llama_cpp, sglang, vllm
 from specwatch.engines.responses import (
     ResponseStats,
     added_response_keys,
@@ -88,12 +88,21 @@ class RelaySource:
         async with (
             in_background("the join of tap and relay", self._expire_joins),
             self._tally() as tally,
+            self._leaving_none_open(),
             self._supervisor.running(listener, tally),
         ):
             log.info("relaying %s to %s", url, without_credentials(self._upstream))
             yield
             if self._open:
                 log.info("draining %d open requests", len(self._open))
+
+    @contextlib.asynccontextmanager
+    async def _leaving_none_open(self) -> AsyncIterator[None]:
+        """The relay's process may die while it drains."""
+        try:
+            yield
+        finally:
+            self._fail_open_requests()
 
     @contextlib.asynccontextmanager
     async def _tally(self) -> AsyncIterator[int | None]:
@@ -129,6 +138,7 @@ class RelaySource:
             limits=self._pipeline.settings.relay,
             gap_buckets_s=CHUNK_GAP.buckets,
             tracing=self._tracing,
+            promises_done=engine in (vllm.NAME, sglang.NAME),
         )
 
     def _reconfigure(self) -> None:
@@ -137,15 +147,32 @@ class RelaySource:
     def _take(self, report: Report) -> None:
         try:
             if isinstance(report, Begun):
-                self._open[report.number] = open_request(report, self._pipeline.hash_key)
+                self._open[report.number] = self._opened(report)
             elif isinstance(report, Status):
                 self._count(report)
             elif relayed := self._open.pop(report.number, None):
                 self._finish(relayed, report)
         except Exception as error:  # it must not end the process that carries the traffic
             self._metrics.unobserved["fault"] += 1
-            self._warn(f"relay: {describe_fault(error)}; please report this as a bug")
+            self._warn_of(error)
         self._metrics.open_requests = len(self._open)
+
+    def _opened(self, begun: Begun) -> Relayed:
+        try:
+            return open_request(begun, self._pipeline.hash_key)
+        except Exception as error:
+            self._warn_of(error)
+            relayed = bare_request(begun)
+            relayed.unobserved = "fault"
+            return relayed
+
+    def _closed(self, relayed: Relayed, ended: Ended) -> ResponseStats:
+        try:
+            return close_request(relayed, ended)
+        except Exception as error:  # the outcome and the times are set first
+            self._warn_of(error)
+            relayed.unobserved = "fault"
+            return ResponseStats()
 
     def _count(self, status: Status) -> None:
         self._metrics.up = True
@@ -153,9 +180,11 @@ class RelaySource:
         self._metrics.shifted.update(status.shifted)
         self._settled.add(status.dropped)
         self._metrics.unobserved.update(backlog=status.dropped, fault=status.faults)
+        if not self._pipeline.settings.tap:  # else the tap's view is their record
+            self._state.records_dropped["relay"] += status.dropped
 
     def _finish(self, relayed: Relayed, ended: Ended) -> None:
-        stats = close_request(relayed, ended)
+        stats = self._closed(relayed, ended)
         self._learn(stats)
         record, state = relayed.record, self._state
         record.model = state.model or UNKNOWN_MODEL
@@ -197,15 +226,21 @@ class RelaySource:
         elif relayed.unobserved == "no_stats":
             self._warn(no_stats if relayed.gives_stats else _NEVER_HAVE_STATS)
 
+    def _warn_of(self, fault: Exception) -> None:
+        self._warn(f"relay: {describe_fault(fault)}; please report this as a bug")
+
     def _warn(self, message: str) -> None:
         if time.monotonic() >= self._quiet_until.get(message, -inf):
             self._quiet_until[message] = time.monotonic() + REMIND_AFTER_S
             log.warning("%s", message)
 
     def _lose_open_requests(self) -> None:
-        """Their clients saw them fail, and so must the availability objective."""
         self._metrics.up = False
         self._metrics.restarts += 1
+        self._fail_open_requests()
+
+    def _fail_open_requests(self) -> None:
+        """Their clients saw them fail, and so must the availability objective."""
         for number, relayed in list(self._open.items()):
             duration_s = max(0.0, time.time() - relayed.started_ts)
             self._take(Ended(number=number, outcome="server_error", duration_s=duration_s))

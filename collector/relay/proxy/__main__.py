@@ -2,24 +2,18 @@
 
 import contextlib
 import gc
-import logging
 import resource
 import signal
 import socket
 import sys
-import time
 
 import uvloop
 
+from specwatch.collector.relay.proxy.logs import logging_aside
 from specwatch.collector.relay.proxy.server import Proxy
 
 
 def main(listener_fd: str, collector_fd: str, tally_fd: str | None = None) -> None:
-    logging.Formatter.converter = time.gmtime
-    logging.basicConfig(
-        format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
-    )
-    logging.getLogger("specwatch").setLevel(logging.INFO)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     _raise_file_limit()
     gc.freeze()
@@ -35,4 +29,5 @@ def _raise_file_limit() -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with logging_aside():
+        main(*sys.argv[1:])

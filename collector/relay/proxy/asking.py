@@ -44,7 +44,8 @@ def add_ask(body: bytes, request: Fields, wanted: Ask) -> tuple[bytes, Ask]:
             body, asked = edited, msgspec.structs.replace(asked, usage=True)
     if additions:
         end = body.rindex(b"}")
-        body = b"%b,%b%b" % (body[:end], msgspec.json.encode(additions)[1:-1], body[end:])
+        added = msgspec.json.encode(additions)[1:-1]
+        body = b"".join((memoryview(body)[:end], b",", added, body[end:]))
     return body, asked
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import select
 import socket
 from collections import deque
 from collections.abc import Callable
@@ -12,18 +13,22 @@ import httptools
 
 from specwatch.collector.relay.proxy.exchange import Exchange
 from specwatch.collector.relay.proxy.heads import MAX_HEAD_BYTES, Headers, Refusal, Request
+from specwatch.collector.relay.proxy.memory import PIECE_BYTES, Lease, SmallReads
+from specwatch.collector.relay.proxy.observation import report_unsent
 
 if TYPE_CHECKING:
     from specwatch.collector.relay.proxy.server import Proxy
 
-WRITE_BUFFER_BYTES = 32 * 2**10
 LINGER_S = 5.0
 LAST_CALL_S = 1.0
 """While draining, how long a new connection may take to send its request."""
+IDLE_GRACE_S, STALLED_GRACE_S = 1.0, 10.0
+"""While others wait for its place: how long a client may be without a request, or stall in one."""
+_HUNG_UP = getattr(select, "POLLRDHUP", 0)  # only Linux has it; errors are always reported
 _ABSOLUTE_PREFIX = re.compile(rb"\Ahttps?://[^/?]*/?", re.IGNORECASE)
 
 
-class ClientConnection(asyncio.Protocol):
+class ClientConnection(SmallReads):
     """The `on_*` methods are httptools'."""
 
     def __init__(self, proxy: "Proxy") -> None:
@@ -43,15 +48,17 @@ class ClientConnection(asyncio.Protocol):
         self._upgrade: bytes | None = None
         self._unparsed_bytes = 0
         self._refusal: Refusal | None = None
-        self._waiting_since = monotonic()
+        self._waiting_since = self._full_since = monotonic()
+        self._leases: list[Lease] = []
+        """Of responses that wait to be written."""
         self._used = self._paused = self._closing = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.transport.set_write_buffer_limits(WRITE_BUFFER_BYTES)
+        self.transport.set_write_buffer_limits(PIECE_BYTES)
+        self.proxy.admit(self)
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self.address = (transport.get_extra_info("peername") or ("",))[0]
-        self.proxy.clients.add(self)
 
     def data_received(self, data: bytes) -> None:
         if self.tunnel:
@@ -66,17 +73,25 @@ class ClientConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._closing = True
         self._abandon_exchanges()
+        self._release_leases()
         del self._parser  # it refers back to this object
         self.proxy.forget(self)
 
     def pause_writing(self) -> None:
-        self.full = True
+        self.full, self._full_since = True, monotonic()
         if self._exchanges:
             self._exchanges[0].regulate()
 
     def resume_writing(self) -> None:
         self.full = False
+        self._release_leases()
         self._serve_next()
+
+    def release_when_written(self, lease: Lease) -> None:
+        if self.full and self in self.proxy.clients:
+            self._leases.append(lease)
+        else:
+            lease.release()
 
     def regulate(self) -> None:
         """Read from the client only while what it sends has somewhere to go."""
@@ -103,20 +118,41 @@ class ClientConnection(asyncio.Protocol):
 
     def check_time(self, now: float) -> None:
         limits, waited_s = self.proxy.config.limits, now - self._waiting_since
-        if self._closing:
+        if self._paused and self._polled(_HUNG_UP):  # nothing else tells while it is not read
+            self.transport.abort()
+        elif self._closing:
             if waited_s > limits.idle_timeout_s:  # it never read the end of its response
                 self.transport.abort()
             elif waited_s > LINGER_S or self.proxy.draining:
                 self.transport.close()
         elif self._receiving or (self._headers and not self._exchanges):
             if waited_s > limits.request_timeout_s and not self._paused:
-                self._refuse(Refusal(408, "request_timeout", "The request came too slowly."))
+                self._refuse(_too_slow())
         elif not self._exchanges:
             limit_s = limits.idle_timeout_s if self._used else limits.request_timeout_s
             if self.proxy.draining:
                 limit_s = 0 if self._used else LAST_CALL_S
             if waited_s >= limit_s:
                 self._close()
+
+    def overdue_s(self, now: float) -> float:
+        """For how long past its grace it has held a place and done nothing; 0 if it has not."""
+        if self.full:
+            since, grace_s = self._full_since, STALLED_GRACE_S
+        elif self._paused or (self._exchanges and not self._receiving):
+            return 0  # it is the one who waits
+        else:
+            in_use = self._receiving or self.transport.get_write_buffer_size()
+            since, grace_s = self._waiting_since, STALLED_GRACE_S if in_use else IDLE_GRACE_S
+        return max(0, now - since - grace_s)
+
+    def evict(self) -> None:
+        if self.full or self._closing:
+            self.transport.abort()
+        elif not self._polled(select.POLLIN):  # else its next request has just come
+            if self._receiving or self._headers:
+                self._refuse(_too_slow())
+            self.transport.close()
 
     def cut(self) -> None:
         """The time to drain is up."""
@@ -185,7 +221,7 @@ class ClientConnection(asyncio.Protocol):
         return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._target, version.encode(), lines)
 
     def _request(self) -> Request:
-        headers, self._headers = self._headers or Headers(), None
+        headers = self._headers or Headers()
         upgrade, self._upgrade = self._upgrade, None
         version, codings = self._parser.get_http_version(), headers.get(b"transfer-encoding")
         if len(self._target) > MAX_HEAD_BYTES:
@@ -198,6 +234,7 @@ class ClientConnection(asyncio.Protocol):
         # A server may ignore an offer to upgrade. Inside HTTP/2 the relay would see nothing.
         if upgrade and (codings or int(length or 0) or b"h2c" in upgrade):
             upgrade = None
+        self._headers = None
         return Request(
             method=self._parser.get_method(),
             target=_ABSOLUTE_PREFIX.sub(b"/", self._target),
@@ -216,16 +253,33 @@ class ClientConnection(asyncio.Protocol):
 
     def _refuse(self, refusal: Refusal) -> None:
         """Answer a broken request in its turn, after the sound ones before it."""
+        if self._headers:
+            self._report_refused_head(self._headers, refusal.status)
         broken, self._receiving, self._headers = self._receiving, None, None
         if broken and broken in self._exchanges:
             self._exchanges.remove(broken)
-            broken.client_left()
+            broken.refused(refusal.status)
         self._refusal = refusal
         if not self._exchanges:
             if not (broken and broken.responding):
                 self.proxy.link.count_own_response(refusal.status)
                 self.transport.write(refusal.response(close=True))
             self._close()
+
+    def _report_refused_head(self, headers: Headers, status: int) -> None:
+        request = Request(method=self._parser.get_method(), target=self._target, headers=headers)
+        report_unsent(self.proxy, request, self.address, None, status)
+
+    def _polled(self, events: int) -> bool:
+        if self.transport.is_closing():
+            return False
+        poll = select.poll()
+        poll.register(self.transport.get_extra_info("socket").fileno(), events)
+        return bool(poll.poll(0))
+
+    def _release_leases(self) -> None:
+        while self._leases:
+            self._leases.pop().release()
 
     def _close(self) -> None:
         unread = self._refusal or self._receiving or self._headers or self._exchanges
@@ -242,6 +296,10 @@ class ClientConnection(asyncio.Protocol):
         self._receiving = None
         while self._exchanges:
             self._exchanges.pop().client_left()
+
+
+def _too_slow() -> Refusal:
+    return Refusal(408, "request_timeout", "The request came too slowly.")
 
 
 def _malformed(cause: str) -> Refusal:

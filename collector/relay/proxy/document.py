@@ -1,13 +1,17 @@
-"""Keep a copy of a response that is one JSON document, for the collector to read."""
+"""Keep a copy of a response that is one JSON document, and read it once it is whole."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from specwatch.collector.relay.events import UNREADABLE, decode_fields
 from specwatch.collector.relay.messages import Ended
+from specwatch.collector.relay.proxy.ending import failure_of_document, looks_cut
+from specwatch.collector.relay.proxy.shrinking import shrink
 
 if TYPE_CHECKING:
     from specwatch.collector.relay.proxy.observation import Observation
+
+_END_BYTES = 64
 
 
 class DocumentReader:
@@ -17,28 +21,47 @@ class DocumentReader:
         self._send = send
         self._hidden_keys = observation.asked.response_keys
         self.edits = bool(self._hidden_keys)
-        self._room = observation.config.limits.max_read_mb * 2**20
-        self._pieces: list[bytes] = []
+        self._limit_bytes = observation.config.limits.max_read_mb * 2**20
+        self._lease = observation.lease
+        self._copy: bytearray | None = bytearray()
+        """None once it has proved too large."""
+        self._start = self._end = b""
 
     def feed(self, piece: bytes) -> None:
-        self._room -= len(piece)
-        if self._room < 0:
-            self._send(b"".join((*self._pieces, piece)) if self.edits else piece)
-            self._pieces.clear()
-            return
-        self._pieces.append(piece)
-        if not self.edits:
+        copy = self._copy
+        self._start = self._start or piece[:_END_BYTES]
+        self._end = piece[-_END_BYTES:].rstrip() or self._end
+        if copy is None:
             self._send(piece)
+            return
+        copy += piece
+        if len(copy) > self._limit_bytes or not self._lease.cover(len(copy)):
+            self._copy = None
+            if self.edits:
+                piece = bytes(copy)
+            else:
+                self._lease.release()
+        elif self.edits:
+            return
+        self._send(piece)
 
     def flush(self) -> None:
-        if self.edits and self._pieces:
-            self._send(_without(b"".join(self._pieces), self._hidden_keys))
+        if self.edits and self._copy:
+            self._send(_without(bytes(self._copy), self._hidden_keys))
 
     def describe(self, ended: Ended) -> None:
-        if self._room < 0:
+        if self._copy is None:
             ended.unobserved = "too_large"
+            if ended.outcome == "ok" and looks_cut(self._start, self._end):
+                ended.outcome = "server_error"
         elif ended.outcome == "ok":
-            ended.documents = [b"".join(self._pieces)]
+            document = bytes(self._copy)
+            try:
+                document = shrink(document)
+                ended.documents = [document]
+            except UNREADABLE:
+                ended.unobserved = "unreadable"
+            ended.outcome = failure_of_document(document) or "ok"
 
 
 def _without(document: bytes, keys: tuple[str, ...]) -> bytes:

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 
 from specwatch.collector.relay.proxy import heads
 from specwatch.collector.relay.proxy.heads import Headers, Refusal, Request
-from specwatch.collector.relay.proxy.observation import Observation, generates, outcome_of
+from specwatch.collector.relay.proxy.memory import SMALL_BYTES, Lease
+from specwatch.collector.relay.proxy.observation import (
+    Observation,
+    generates,
+    outcome_of,
+    report_unsent,
+)
 from specwatch.collector.relay.proxy.upstream import Upstream, UpstreamConnection
 from specwatch.record import Outcome
 
@@ -14,11 +20,6 @@ if TYPE_CHECKING:
     from specwatch.collector.relay.proxy.client import ClientConnection
     from specwatch.collector.relay.proxy.server import Proxy
 
-# A request up to this size is kept until it is answered, so it may use an idle connection, which
-# the engine could be closing at that very moment. A larger one gets a new connection.
-SMALL_BYTES = 2**17
-MAX_GATHERED_BYTES = 128 * 2**20
-"""Of all the bodies that wait for their end together. Past it they are relayed unread."""
 LAST_EVENTS_WAIT_S = 1.0
 
 
@@ -39,20 +40,25 @@ class Exchange:
             self._generates or not (request.chunked or self._expects_continue)
         )
         self._unsent: list[bytes] = []
-        self._gathered_bytes = 0
+        self._gathered = bytearray()
+        self._lease = Lease(proxy.budget)
+        """For the body, until the engine's connection has taken it."""
         self._resend: bytes | None = None
+        self._shifted = False
+        """It goes to the standby, whose own collector reads it."""
         self._shifted_body: bytes | None = None
-        """Set for a request that goes to the standby, whose own collector reads it."""
         self._status: int | None = None
         self._has_turn = self._request_whole = self._dispatched = False
-        self._chunked = self._keep_alive = self._orphaned = False
+        self._chunked = self._keep_alive = self._orphaned = self._outlives_client = False
 
     @property
     def congested(self) -> bool:
         """More of the request's body would only pile up here."""
+        if self._request_whole and not self.client.tunnel:
+            return False  # reading on is how the client is seen to leave
         if self._connection:
             return self._connection.full
-        return not self._request_whole and not (self._has_turn and self._gathering)
+        return not (self._has_turn and self._gathering)
 
     def regulate(self) -> None:
         """Read from the engine only as fast as the client does."""
@@ -75,10 +81,8 @@ class Exchange:
         if self._dispatched:
             self._forward(heads.chunk(piece) if self._request.chunked else piece)
             return
-        self._unsent.append(piece)
-        self._gathered_bytes += len(piece)
-        self.proxy.gathered_bytes += len(piece)
-        if self._gathered_bytes > self._room or self.proxy.gathered_bytes > MAX_GATHERED_BYTES:
+        self._gathered += piece
+        if len(self._gathered) > self._room or not self._lease.cover(len(self._gathered)):
             self._gathering = False
             self._dispatch_when_ready()
 
@@ -94,13 +98,24 @@ class Exchange:
         if self._connection and self._observation and self._observation.finished:
             # The GPU is done with it, and the stats are in the next event.
             self._connection.transport.resume_reading()
+            self._outlives_client = True
+            self.proxy.acceptor.take_place()
             self._pending = asyncio.get_running_loop().call_later(
                 LAST_EVENTS_WAIT_S, self._end, "aborted"
             )
         else:
             self._end("aborted")
 
+    def refused(self, status: int) -> None:
+        """The rest of the request is broken or late."""
+        self._orphaned, self._write = True, lambda data: None
+        self._end("aborted", None if self.responding else status)
+
     # The engine's side
+
+    def engine_caught_up(self) -> None:
+        self._lease.release()
+        self.client.regulate()
 
     def response_began(self, status: int, reason: bytes, headers: Headers) -> None:
         connection, request, self._resend = self._connection, self._request, None
@@ -132,7 +147,7 @@ class Exchange:
         """Send again only what the engine's kernel provably never received."""
         if self._resend and unacknowledged_bytes >= len(self._resend):
             self._unsent, self._resend, self._connection = [self._resend], None, None
-            self._pending = asyncio.create_task(self._connect())
+            self._start_connecting()
         else:
             self.upstream_failed("The engine closed the connection without an answer.")
 
@@ -152,13 +167,16 @@ class Exchange:
             return
         self._dispatched = True
         standby = self.proxy.standby if self._generates and self._request_whole else None
-        self._dispatch(self._take_gathered(), standby)
+        body, self._gathered = bytes(self._gathered), bytearray()
+        self._dispatch(body, standby)
 
     def _dispatch(self, body: bytes, standby: Upstream | None) -> None:
         request, self._upstream = self._request, standby or self.proxy.upstream
-        self._shifted_body = body if standby else None
+        self._shifted, self._shifted_body = bool(standby), body if standby else None
         if self._generates and not standby:
-            body = self._observe(body)
+            self._observation = Observation(self.proxy, request)
+            whole = body if self._request_whole else None
+            body = self._observation.begin(whole, self.client.address) or body
         if self._request_whole:
             has_body = request.chunked or request.length is not None
             framing = heads.content_length(len(body)) if has_body else b""
@@ -166,33 +184,20 @@ class Exchange:
             framing, body = heads.CHUNKED, body and heads.chunk(body)
         else:
             framing = heads.content_length(request.length or 0)
-        message = self._upstream.head_for(request, framing) + body
-        self._unsent = [message]
-        if (
-            self._request_whole
-            and len(body) <= SMALL_BYTES
-            and (idle := self._upstream.take_idle())
-        ):
-            self._resend = message
+        head = self._upstream.head_for(request, framing)
+        # A small request is kept until it is answered, so it may use an idle connection, which
+        # the engine could be closing at that very moment. A larger one gets a new connection.
+        small = len(body) <= SMALL_BYTES
+        self._unsent = [head + body] if small else [head, body]
+        if small and self._request_whole and (idle := self._upstream.take_idle()):
+            self._resend = self._unsent[0]
             self._use(idle)
         else:
-            self._pending = asyncio.create_task(self._connect())
+            self._start_connecting()
 
-    def _take_gathered(self) -> bytes:
-        body, self._unsent = b"".join(self._unsent), []
-        self.proxy.gathered_bytes -= self._gathered_bytes
-        self._gathered_bytes = 0
-        return body
-
-    def _observe(self, body: bytes) -> bytes:
-        try:
-            observation = Observation(self.proxy, self._upstream)
-            whole = body if self._request_whole else None
-            body = observation.begin(self._request, whole, self.client.address) or body
-            self._observation = observation
-        except Exception as error:
-            self.proxy.link.count_fault(error)
-        return body
+    def _start_connecting(self) -> None:
+        self.proxy.spare_a_descriptor()
+        self._pending = asyncio.create_task(self._connect())
 
     async def _connect(self) -> None:
         task = asyncio.current_task()
@@ -215,8 +220,11 @@ class Exchange:
 
     def _use(self, connection: UpstreamConnection) -> None:
         self._connection, connection.exchange = connection, self
-        unsent, self._unsent = self._unsent, []
-        connection.transport.write(b"".join(unsent))
+        unsent, self._unsent, self._shifted_body = self._unsent, [], None
+        for data in unsent:
+            connection.transport.write(data)
+        if not connection.full:
+            self._lease.release()
 
     def _forward(self, data: bytes) -> None:
         if self._connection is None:
@@ -250,7 +258,8 @@ class Exchange:
     def _may_keep_alive(self) -> bool:
         request = self._request
         wanted = request.keep_alive and not request.http_1_0
-        return wanted and self._request_whole and not self.proxy.draining
+        unwelcome = self.proxy.draining or self.proxy.acceptor.crowded
+        return wanted and self._request_whole and not unwelcome
 
     def _open_tunnel(self, connection: UpstreamConnection, line: bytes, headers: Headers) -> None:
         if self._request.upgrade is None:
@@ -267,18 +276,30 @@ class Exchange:
             self._pending.cancel()
         if self._connection:
             self._connection.close()
-        self._pending = self._connection = self._resend = None
-        self._take_gathered()
-        if self._shifted_body is not None:
-            self._shifted_body = None
-            self.proxy.link.count_shifted(outcome_of(status or self._status, broke))
+        self._pending = self._connection = self._resend = self._shifted_body = None
+        self._unsent, self._gathered = [], bytearray()
+        self._lease.release()
+        try:
+            self._report(broke, status)
+        except Exception as error:
+            self.proxy.link.count_fault(error)
+        if self._outlives_client:
+            self._outlives_client = False
+            self.proxy.free_place()
+
+    def _report(self, broke: Outcome | None, status: int | None) -> None:
+        """Only the first call has anything to say."""
         observation, self._observation = self._observation, None
+        shifted, dispatched = self._shifted, self._dispatched
+        self._shifted, self._dispatched = False, True
         if observation:
-            try:
-                observation.flush()
-                observation.end(broke, status)
-            except Exception as error:
-                self.proxy.link.count_fault(error)
+            observation.flush()
+            self.client.release_when_written(observation.lease)
+            observation.end(broke, status)
+        elif shifted:
+            self.proxy.link.count_shifted(outcome_of(status or self._status, broke))
+        elif not dispatched:
+            report_unsent(self.proxy, self._request, self.client.address, broke, status)
 
     def _give_way(self, *, keep_alive: bool) -> None:
         if not self._orphaned:

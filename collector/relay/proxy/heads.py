@@ -56,10 +56,10 @@ class Request(msgspec.Struct, kw_only=True):
     method: bytes
     target: bytes
     headers: Headers
-    http_1_0: bool
-    keep_alive: bool
-    length: int | None
-    chunked: bool
+    http_1_0: bool = False
+    keep_alive: bool = False
+    length: int | None = None
+    chunked: bool = False
     upgrade: bytes | None = None
 
 

@@ -1,4 +1,4 @@
-"""The way to the collector. It never blocks: past a bounded backlog it drops and counts."""
+"""The way to the collector. It never blocks: past a backlog its reports are bare, or counted."""
 
 import asyncio
 import logging
@@ -13,6 +13,8 @@ from specwatch.collector.tally import Count
 from specwatch.record import Outcome
 
 MAX_BACKLOG_BYTES = 32 * 2**20
+MAX_RICH_BACKLOG_BYTES = 16 * 2**20
+"""The rest is kept for bare reports, which take about 300 bytes for a request."""
 # Reports travel in batches, so that the collector does not wake just as a request needs the CPU.
 FLUSH_DELAY_S = 0.05
 
@@ -49,10 +51,15 @@ class Link(asyncio.Protocol):
         self.closed.set()
         self._lost()
 
+    @property
+    def behind(self) -> bool:
+        """Only bare reports may be sent."""
+        return not self._has_room(MAX_RICH_BACKLOG_BYTES)
+
     def begin(self, begun: Begun) -> bool:
         """False if there is no room, and then the request's end must not be reported either."""
         self._newly_begun += 1
-        if not self._has_room(len(begun.body)):
+        if not self._has_room():
             self.status().dropped += 1
             return False
         self._queue(begun)
@@ -60,7 +67,7 @@ class Link(asyncio.Protocol):
 
     def end(self, ended: Ended) -> None:
         """Always sent, as the collector waits for it; without its bulk if there is no room."""
-        if not self._has_room(len(ended.tail) + sum(map(len, ended.documents))):
+        if self.behind:
             ended.documents, ended.tail, ended.unobserved = [], b"", "backlog"
         self._queue(ended)
 
@@ -88,11 +95,10 @@ class Link(asyncio.Protocol):
         self._flush()
         self._transport.close()
 
-    def _has_room(self, size: int) -> bool:
+    def _has_room(self, limit_bytes: int = MAX_BACKLOG_BYTES) -> bool:
         if self._transport.is_closing():
             return False
-        backlog = self._transport.get_write_buffer_size() + len(self._batch)
-        return backlog + size <= MAX_BACKLOG_BYTES or not backlog
+        return self._transport.get_write_buffer_size() + len(self._batch) < limit_bytes
 
     def _queue(self, report: Begun | Ended) -> None:
         self._batch += frame(report)
@@ -108,7 +114,7 @@ class Link(asyncio.Protocol):
         self._newly_begun = 0
         if self._transport.is_closing():
             return
-        if self._status is not None and self._has_room(0):
+        if self._status is not None and self._has_room():
             batch += frame(self._status)
             self._status = None
         elif self._status is not None:

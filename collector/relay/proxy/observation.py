@@ -7,12 +7,13 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from specwatch.collector.relay.events import UNREADABLE, decode_fields
-from specwatch.collector.relay.messages import Ask, Begun, Ended, Unobserved
+from specwatch.collector.relay.messages import Ask, Begun, Ended, Summary, Unobserved
 from specwatch.collector.relay.proxy.asking import NOTHING, add_ask, count_choices, is_streamed
 from specwatch.collector.relay.proxy.document import DocumentReader
 from specwatch.collector.relay.proxy.heads import Headers, Request
+from specwatch.collector.relay.proxy.memory import Lease
 from specwatch.collector.relay.proxy.stream import StreamReader
-from specwatch.collector.relay.proxy.upstream import Upstream
+from specwatch.collector.relay.proxy.summarizing import summarize
 from specwatch.record import Outcome
 
 if TYPE_CHECKING:
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 
 Send = Callable[[bytes], None]
 
-_PATHS = (b"/v1/chat/completions", b"/v1/completions", b"/v1/responses", b"/v1/messages")
+_PATHS = {path: path for path in (b"/v1/completions", b"/v1/responses", b"/v1/messages")} | {
+    b"/chat/completions": b"/v1/chat/completions"  # llama.cpp serves it without the version too
+}
+_WORKLOAD_BYTES = 1024
 _ZLIB_CODINGS = (b"gzip", b"x-gzip", b"deflate")
 _ANY_ZLIB_HEADER = zlib.MAX_WBITS | 32
 _INFLATE_STEP_BYTES = 2**16
@@ -30,9 +34,24 @@ def generates(request: Request) -> bool:
     return request.method == b"POST" and bool(_path(request))
 
 
+def report_unsent(
+    proxy: "Proxy", request: Request, address: str, broke: Outcome | None, status: int | None
+) -> None:
+    """A request that ended before the engine saw any of it has a record too."""
+    if generates(request):
+        observation = Observation(proxy, request)
+        observation.report(address, Summary())
+        observation.end(broke, status)
+
+
 class Observation:
-    def __init__(self, proxy: "Proxy", upstream: Upstream) -> None:
-        self.link, self.config, self.upstream = proxy.link, proxy.config, upstream
+    """No fault in here may cost a request its answer, or its record."""
+
+    def __init__(self, proxy: "Proxy", request: Request) -> None:
+        self.link, self.config, self.upstream = proxy.link, proxy.config, proxy.upstream
+        self.path, self._headers = _path(request), request.headers
+        self.lease = Lease(proxy.budget)
+        """For what is kept of the response."""
         self.started_at = monotonic()
         self.asked = NOTHING
         self.choices = 1
@@ -42,43 +61,57 @@ class Observation:
         self._status: int | None = None
         self._reader: StreamReader | DocumentReader | None = None
         self._unobserved: Unobserved | None = None
+        self._undecodable = False
 
     @property
     def finished(self) -> bool:
         return self._reader is not None and self._reader.finished
 
-    def begin(self, request: Request, body: bytes | None, address: str) -> bytes | None:
+    def begin(self, body: bytes | None, address: str) -> bytes | None:
         """Report the request, and return the body to send. None is a body too large to read."""
-        headers, sent, asked, streamed = request.headers, body, NOTHING, False
+        sent, asked, streamed, summary = body, NOTHING, False, Summary()
         if body is None:
             self._unobserved = "too_large"
         else:
             try:
                 fields = decode_fields(body)
                 self.choices, streamed = count_choices(fields), is_streamed(fields)
-                sent, asked = add_ask(body, fields, self._wanted(request))
+                summary = summarize(body, fields)
+                sent, asked = add_ask(body, fields, self._wanted())
             except UNREADABLE:
                 self._unobserved = "unreadable"
+            except Exception as error:
+                self.link.count_fault(error)
+        self.report(address, summary)
+        if not streamed:  # nothing tells when its queueing ends
+            self.decoding_began()
+        if sent is not body:
+            self.asked = asked
+            _accept_only_readable_codings(self._headers)
+        return sent
+
+    def report(self, address: str, summary: Summary) -> None:
+        headers = self._headers
         begun = Begun(
             number=next(self._proxy.numbers),
             ts=time.time(),
-            path=_path(request).decode(),
+            path=self.path.decode(),
             choices=self.choices,
-            body=body or b"",
-            workload=headers.get(b"x-specwatch-workload", b""),
-            credential=headers.get(b"authorization") or headers.get(b"x-api-key", b""),
-            address=address,
-            traceparent=headers.get(b"traceparent", b""),
-            trace=self._proxy.propagate(headers) if self._proxy.propagate else None,
+            workload=headers.get(b"x-specwatch-workload", b"")[:_WORKLOAD_BYTES],
         )
+        if self.link.behind:
+            self._unobserved = "backlog"
+        else:
+            begun.summary, begun.address = summary, address
+            begun.credential = headers.get(b"authorization") or headers.get(b"x-api-key", b"")
+            begun.traceparent = headers.get(b"traceparent", b"")
+        if self._proxy.propagate:
+            try:
+                begun.trace = self._proxy.propagate(headers)
+            except Exception as error:
+                self.link.count_fault(error)
         if self.link.begin(begun):
             self._number = begun.number
-        if not streamed:  # nothing tells when its queueing ends
-            self.decoding_began()
-        if sent != body:
-            self.asked = asked
-            _accept_only_readable_codings(headers)
-        return sent
 
     def decoding_began(self) -> None:
         self._entered = self._entered or self._proxy.batch.enter(self.choices)
@@ -109,8 +142,11 @@ class Observation:
         return self._inflating(reader.feed, send if copied else None), edits
 
     def flush(self) -> None:
-        if self._reader:
-            self._reader.flush()
+        try:
+            if self._reader:
+                self._reader.flush()
+        except Exception as error:
+            self.link.count_fault(error)
 
     def end(self, broke: Outcome | None, status: int | None = None) -> None:
         """`broke` says who is to blame if the response did not arrive whole."""
@@ -127,12 +163,15 @@ class Observation:
             batch=batch,
             unobserved=self._unobserved,
         )
-        if reader:
-            reader.describe(ended)
+        try:
+            if reader and not self._undecodable:
+                reader.describe(ended)
+        except Exception as error:
+            self.link.count_fault(error)
         self.link.end(ended)
 
-    def _wanted(self, request: Request) -> Ask:
-        if not _path(request).endswith(b"/completions"):
+    def _wanted(self) -> Ask:
+        if not self.path.endswith(b"/completions"):
             return NOTHING
         if self.choices > 1:
             # These have no stats, only token counts. And one choice may finish long before the
@@ -151,7 +190,7 @@ class Observation:
                     feed(plain)
                     piece = inflater.unconsumed_tail
             except zlib.error:
-                self._unobserved = "unreadable"
+                self._unobserved, self._undecodable = "unreadable", True
 
         return take
 
@@ -159,7 +198,7 @@ class Observation:
 def _path(request: Request) -> bytes:
     """Which of `_PATHS` it is, also behind a gateway's prefix; else empty."""
     path = request.target.partition(b"?")[0]
-    return next(filter(path.endswith, _PATHS), b"")
+    return _PATHS.get(next(filter(path.endswith, _PATHS), b""), b"")
 
 
 def outcome_of(status: int | None, broke: Outcome | None) -> Outcome:

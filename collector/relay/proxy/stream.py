@@ -20,7 +20,8 @@ from specwatch.collector.relay.events import (
     decode_fields,
 )
 from specwatch.collector.relay.messages import Ended, Gaps, Unobserved
-from specwatch.record import Outcome
+from specwatch.collector.relay.proxy.ending import StreamEnding
+from specwatch.collector.relay.proxy.shrinking import shrink
 
 if TYPE_CHECKING:
     from specwatch.collector.relay.proxy.observation import Observation
@@ -64,15 +65,20 @@ class StreamReader:
         self._tail: deque[bytes] = deque(maxlen=TAIL_CHUNKS)
         self._closing_events: deque[bytes] = deque(maxlen=4)
         self._response_id: str | None = None
-        self._finishes = 0
-        self._done = False
-        self._failure: Outcome | None = None
+        self._ending = StreamEnding(
+            observation.path, observation.choices, promises_done=observation.config.promises_done
+        )
         self._unobserved: Unobserved | None = None
 
     @property
     def finished(self) -> bool:
         """Every token has been generated."""
-        return self._done or self._finishes >= self._observation.choices
+        return self._ending.finished
+
+    @property
+    def _chunks(self) -> int:
+        """How many had output."""
+        return 0 if self._first_at is None else 1 + sum(self._gap_counts)
 
     def feed(self, piece: bytes) -> None:
         if (
@@ -97,16 +103,19 @@ class StreamReader:
 
     def flush(self) -> None:
         """The response is over, whole or not."""
-        self._pass(bytes(self._partial))
+        rest = bytes(self._partial)
+        self._pass(rest)
         self._send_output()
+        if self._skipping or rest.strip():
+            self._ending.note_rest(b"" if self._skipping else rest)
 
     def describe(self, ended: Ended) -> None:
-        if self._failure:
-            ended.outcome = self._failure
+        if self._ending.failure:
+            ended.outcome = self._ending.failure
         elif self.finished and ended.outcome == "aborted":
             ended.outcome = "ok"  # many clients hang up at the last token
-        elif ended.outcome == "ok" and self._first_at and not (self.finished or self._unobserved):
-            ended.outcome = "server_error"  # it stopped short
+        elif ended.outcome == "ok" and not self._ending.is_whole(self._chunks):
+            ended.outcome = "server_error"
         if self._first_at is not None:
             ended.first_token_s = self._first_at - self._observation.started_at
             total_s = self._last_at - self._first_at
@@ -158,21 +167,29 @@ class StreamReader:
             else:
                 self._take(event)
         del partial[:start]
-        if len(partial) > (3 if self._skipping else MAX_EVENT_BYTES):
+        if not self._skipping and partial and not self._may_keep(len(partial)):
             self._skipping, self._unobserved = True, "too_large"
+            self._ending.note_unread(bytes(partial[:_USUAL_CHUNK_BYTES]), self._chunks)
+        if self._skipping and len(partial) > 3:
             self._pass(bytes(partial[:-3]))  # the rest may be the start of the event's end
             del partial[:-3]
         self._cruising = self._first_at is not None and not (
             partial or self._skipping or self._unstamped
         )
 
+    def _may_keep(self, event_bytes: int) -> bool:
+        size = event_bytes + sum(map(len, self._closing_events))
+        return event_bytes <= MAX_EVENT_BYTES and self._observation.lease.cover(size)
+
     def _take(self, event: bytes) -> None:
         try:
             shown = self._read(event)
         except UNREADABLE:
             shown, self._unobserved = event, "unreadable"
+            self._ending.note_unread(event, self._chunks)
         except Exception as error:
             shown = event
+            self._ending.note_unread(event, self._chunks)
             self._observation.link.count_fault(error)
         if shown:
             self._pass(shown)
@@ -184,18 +201,17 @@ class StreamReader:
             return event
         data = data_of(event)
         if not data or data == DONE:
-            self._done = self._done or data == DONE
+            self._ending.note_without_json(event)
             return event
         parsed = decode_event(data)
         self._response_id = self._response_id or parsed.response_id
-        self._failure = self._failure or parsed.failure
+        self._ending.note(event, parsed)
         if parsed.has_output:
             self._note_output(event)
         if parsed.choices and parsed.has_usage and not parsed.finish_reasons:
             self._hide_usage = False  # --enable-force-include-usage: every client gets usage
         elif parsed.has_usage or parsed.finish_reasons or parsed.choices == []:
-            self._closing_events.append(data)
-            self._finishes += len(parsed.finish_reasons)
+            self._closing_events.append(shrink(data))
             return self._closing_event(event, data, parsed)
         return event
 

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import httptools
 
 from specwatch.collector.relay.proxy.heads import Headers, Request, upgrade_to
+from specwatch.collector.relay.proxy.memory import PIECE_BYTES, SmallReads
 
 if TYPE_CHECKING:
     from specwatch.collector.relay.proxy.exchange import Exchange
@@ -77,12 +78,19 @@ class Upstream:
         while self._idle and self._idle[0][0] <= before:
             self._idle.popleft()[1].close()
 
+    def limit_idle(self, most: int) -> int:
+        """Close the oldest beyond `most`. Return how many are left."""
+        while len(self._idle) > max(0, most):
+            self._idle.popleft()[1].close()
+        return len(self._idle)
+
     async def connect(self, use: "Callable[[UpstreamConnection], None]") -> bool:
         """`use` gets the connection before anything is read from it."""
+        kind = _SecureConnection if self._tls else UpstreamConnection
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 await asyncio.get_running_loop().create_connection(
-                    lambda: UpstreamConnection(use), *self._address, ssl=self._tls
+                    lambda: kind(use), *self._address, ssl=self._tls
                 )
         except OSError as error:
             if self._reachable:
@@ -96,7 +104,7 @@ class Upstream:
         return True
 
 
-class UpstreamConnection(asyncio.Protocol):
+class UpstreamConnection(SmallReads):
     """Parses responses for the exchange that holds it. The `on_*` methods are httptools'."""
 
     def __init__(self, on_made: "Callable[[UpstreamConnection], None]") -> None:
@@ -130,6 +138,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self.transport.set_write_buffer_limits(PIECE_BYTES)
         self._on_made(self)
         del self._on_made  # the connection outlives its first exchange
 
@@ -171,7 +180,7 @@ class UpstreamConnection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self.full = False
         if self.exchange:
-            self.exchange.client.regulate()
+            self.exchange.engine_caught_up()
 
     def on_message_begin(self) -> None:
         self._reason = b""
@@ -217,6 +226,10 @@ class UpstreamConnection(asyncio.Protocol):
         except (OSError, AttributeError, ValueError):
             return 0
         return int.from_bytes(count, sys.byteorder)
+
+
+class _SecureConnection(UpstreamConnection, asyncio.Protocol):
+    """As a plain `Protocol` it gets all that is decrypted, which TLS would otherwise hold."""
 
 
 def _discard(piece: bytes) -> None:

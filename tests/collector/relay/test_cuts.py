@@ -3,75 +3,24 @@
 The proxy runs in this process on transports of paper, so that every cut really is one read.
 """
 
-import asyncio
 import json
 from itertools import pairwise
 from unittest.mock import Mock
 
-import h11
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specwatch.collector.relay.messages import Ask, Config, FrameReader, Report, frame
 from specwatch.collector.relay.proxy import stream
-from specwatch.collector.relay.proxy.client import ClientConnection
-from specwatch.collector.relay.proxy.server import Proxy
-from specwatch.collector.relay.proxy.upstream import UpstreamConnection
 from specwatch.collector.relay.records import close_request, open_request
-from specwatch.settings.relay import RelaySettings
-from tests.support.relay import CHAT, END, STREAM_HEAD, capture, chunked, events, post, reply
+from tests.support.paper_relay import play
+from tests.support.relay import CHAT, END, STREAM_HEAD, capture, chunked, events, reply
 
 TIMES = ("ts", "duration_s", "first_token_s", "chunk_gap_mean_s", "chunk_gap_max_s")
 PLAIN = CHAT | {"stream": True}
 WITH_USAGE = PLAIN | {"stream_options": {"include_usage": True}}
 VERSIONS = ["0.32", "0.35", "0.35-rust"]
-
-
-class Paper:
-    def __init__(self):
-        self.written = bytearray()
-        self.write = self.written.extend
-
-    def get_write_buffer_size(self):
-        return 0
-
-    def get_extra_info(self, name):
-        return Mock() if name == "socket" else None
-
-    def __getattr__(self, name):
-        return lambda *arguments: False
-
-
-def connected(protocol):
-    paper = Paper()
-    protocol.connection_made(paper)
-    return paper
-
-
-def play(request, reads):
-    """Return the body that the client gets, and the reports that the collector gets."""
-
-    async def in_loop():
-        proxy = Proxy()
-        to_collector = connected(proxy.link)
-        config = Config(
-            upstream="http://engine", ask=Ask(usage=True), limits=RelaySettings(), gap_buckets_s=()
-        )
-        proxy.link.data_received(frame(config))
-        engine = UpstreamConnection(proxy.upstream.keep)
-        connected(engine)
-        client = ClientConnection(proxy)
-        to_client = connected(client)
-        client.data_received(post(request))
-        for data in reads:
-            engine.data_received(data)
-        proxy.link.close()
-        reports = FrameReader(msgspec.msgpack.Decoder(Report)).feed(to_collector.written)
-        return body_of(to_client.written), list(reports)
-
-    return asyncio.run(in_loop())
 
 
 def relay(request, reads):
@@ -80,17 +29,6 @@ def relay(request, reads):
     relayed = open_request(begun, b"key")
     close_request(relayed, ended)
     return body, msgspec.structs.replace(relayed.record, **dict.fromkeys(TIMES)), ended
-
-
-def body_of(response):
-    http = h11.Connection(h11.CLIENT)
-    http.send(h11.Request(method="GET", target="/", headers=[("host", "x")]))
-    http.receive_data(response)
-    assert http.next_event().status_code == 200
-    body = b""
-    while not isinstance(event := http.next_event(), h11.EndOfMessage):
-        body += event.data
-    return body
 
 
 def cut(data, places):

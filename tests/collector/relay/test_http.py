@@ -372,7 +372,7 @@ async def test_a_tls_upstream_that_nobody_vouches_for_is_a_502(rig, certificate,
     await rig.start("https://{}", tls=certificate[1])
 
     assert (await (await rig.client(GET)).response()).head.status_code == 502
-    assert "certificate verify failed" in capfd.readouterr().err
+    await eventually(lambda: "certificate verify failed" in capfd.readouterr().err)
 
 
 async def test_a_missing_ca_file_is_named(rig):

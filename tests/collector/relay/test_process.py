@@ -1,6 +1,8 @@
 """The relay's process lives and dies with its collector, and never waits for it."""
 
 import asyncio
+import fcntl
+import os
 import random
 import signal
 import socket
@@ -70,20 +72,15 @@ async def test_when_the_collector_ends_open_streams_finish_and_nothing_is_left(r
 
 
 @pytest.mark.servers
-async def test_a_frozen_collector_costs_records_and_no_request(rig, collector):
+async def test_a_frozen_collector_costs_no_request_and_no_record(rig, collector):
     large = post(CHAT | {"padding": "a" * 2**22})
 
     collector.send_signal(signal.SIGSTOP)
     answers = [(await rig.exchange(large, reply(b"{}")))[1].body for _ in range(12)]
     collector.send_signal(signal.SIGCONT)
 
-    def accounted_for():
-        page = rig.metrics()
-        dropped = metric(page, "specwatch_relay_unobserved_total", reason="backlog")
-        return dropped and dropped + (metric(page, "specwatch_requests_total") or 0) == 12
-
     assert answers == [b"{}"] * 12
-    await eventually(accounted_for)
+    await eventually(lambda: metric(rig.metrics(), "specwatch_requests_total") == 12)
 
 
 async def test_a_stream_that_ends_while_draining_is_still_recorded(rig):
@@ -107,6 +104,50 @@ async def test_a_stream_that_outlasts_the_drain_is_cut(relay):
         await client.rest_of_body()
     assert await engine.closed() == b""
     assert (await relay.record()).outcome == "server_error"
+
+
+async def test_a_request_is_recorded_when_the_relay_dies_while_draining(rig):
+    await rig.start(limits={"drain_s": 60})
+    await rig.open_stream()
+    await eventually(lambda: rig.pod.metric("relay_open_requests") == 1)
+
+    stopping = asyncio.create_task(rig.running.aclose())
+    assert await refuses_connections(rig)
+    relay_process().kill()
+    await stopping
+
+    assert [record.outcome for record in rig.pod.records()] == ["server_error"]
+
+
+async def test_a_stream_whose_client_left_at_its_last_token_is_recorded_at_a_stop(relay):
+    client, engine = await relay.open_stream(stream_options={"include_usage": True})
+    engine.send(chunked(FINISH))
+    await client.body_bytes(len(FINISH))
+    client.writer.write_eof()
+    await client.closed()
+
+    await relay.running.aclose()
+
+    assert [record.outcome for record in relay.pod.records()] == ["ok"]
+
+
+async def test_a_log_that_nobody_reads_stops_no_request(rig):
+    unread, log = os.pipe()
+    os.write(log, bytes(fcntl.fcntl(log, fcntl.F_GETPIPE_SZ)))
+    stderr = os.dup(2)
+    os.dup2(log, 2)
+    try:
+        await rig.start(f"http://127.0.0.1:{free_port()}")
+    finally:
+        os.dup2(stderr, 2)
+
+    try:
+        answer = await asyncio.wait_for((await rig.client(post(CHAT))).response(), 10)
+    finally:
+        for descriptor in (unread, log, stderr):
+            os.close(descriptor)
+
+    assert answer.head.status_code == 502
 
 
 async def test_a_relay_that_dies_is_restarted_and_no_new_client_is_refused(relay):

@@ -1,0 +1,59 @@
+"""What bounds the memory of the relay's process.
+
+A connection holds little, because it is read in small pieces and only while they have somewhere
+to go. Whatever is kept whole in order to be read, such as a prompt, comes out of one budget.
+"""
+
+import asyncio
+from typing import Any
+
+PIECE_BYTES = 32 * 2**10
+"""The most that one read brings, and that may wait to be written before reading stops."""
+SMALL_BYTES = 128 * 2**10
+"""What a request or a response may always keep, so that large ones cannot blind us to the rest."""
+BUDGET_BYTES = 128 * 2**20
+
+_PIECE = memoryview(bytearray(PIECE_BYTES))
+
+
+class SmallReads(asyncio.BufferedProtocol):
+    """uvloop would read 256 KB at once, which a stalled connection would then be left holding."""
+
+    def get_buffer(self, sizehint: int) -> Any:
+        return _PIECE
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.data_received(_PIECE[:nbytes].tobytes())
+
+    def data_received(self, data: bytes) -> None:
+        raise NotImplementedError
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.limit_bytes = BUDGET_BYTES
+        self.used_bytes = 0
+
+
+class Lease:
+    """The part of the budget that one body has."""
+
+    __slots__ = ("_budget", "_size")
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._size = budget, 0
+
+    def cover(self, size: int) -> bool:
+        """Grow to `size` bytes. False means to pass the body on unread: nobody waits for room."""
+        budget, more = self._budget, size - self._size
+        if size <= SMALL_BYTES or more <= 0:
+            return True
+        if budget.used_bytes + more > budget.limit_bytes:
+            return False
+        budget.used_bytes += more
+        self._size = size
+        return True
+
+    def release(self) -> None:
+        self._budget.used_bytes -= self._size
+        self._size = 0

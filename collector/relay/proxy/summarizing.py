@@ -1,0 +1,121 @@
+"""Reduce a request to the few kilobytes that its record needs, so that no body leaves here.
+
+Images, audio, tools and token ids are skipped by the parser, and never become objects.
+"""
+
+import re
+from typing import Annotated, Any, TypedDict, TypeVar
+
+import msgspec
+from msgspec.json import Decoder
+
+from specwatch.collector.relay.events import UNREADABLE, Fields
+from specwatch.collector.relay.messages import Summary
+from specwatch.features import Excerpt, excerpt_of
+from specwatch.record import Count, fit_name
+
+MAX_OBJECTS = 2**16
+"""Messages and their parts. To build more would hold up the other requests."""
+_LEAST_OBJECT_BYTES = 16
+_USER_CHARS = 1024
+_FILLED = re.compile(rb"[\[{]\s*[^\]}\s]")
+_OBJECT = re.compile(rb"\{")
+_T = TypeVar("_T")
+
+
+class _Part(TypedDict, total=False):
+    text: Any
+
+
+class _Turn(TypedDict, total=False):
+    role: Any
+    content: str | list[_Part | str] | _Part | None
+
+
+class _ResponseFormat(msgspec.Struct):
+    type: str | None = None
+
+
+class _Extras(msgspec.Struct):
+    specwatch_workload: str = ""
+
+
+class _KvTransfer(msgspec.Struct):
+    do_remote_prefill: bool | None = None
+
+
+_TEXT: Decoder[str] = Decoder(str)
+_TEMPERATURE: Decoder[float] = Decoder(Annotated[float, msgspec.Meta(ge=0, le=1e6)], strict=False)
+_NUMBER: Decoder[float] = Decoder(float, strict=False)
+_COUNT: Decoder[int] = Decoder(Count, strict=False)
+_PROMPT: Decoder[str | list[Any]] = Decoder(str | list[_Turn | str])
+_SYSTEM: Decoder[str | list[Any]] = Decoder(str | list[_Part | str])
+_FORMAT, _EXTRAS = Decoder(_ResponseFormat), Decoder(_Extras)
+_KV_TRANSFER = Decoder(_KvTransfer, strict=False)
+
+
+def summarize(body: bytes, request: Fields) -> Summary:
+    """`request` is the top level of `body`. A field of an odd type costs only itself."""
+    model, extras = _read(request, _TEXT, "model"), _read(request, _EXTRAS, "vllm_xargs")
+    transfer = _read(request, _KV_TRANSFER, "kv_transfer_params")
+    crowded = len(body) > MAX_OBJECTS * _LEAST_OBJECT_BYTES and _has_too_many_objects(body)
+    return Summary(
+        model=model and fit_name(model),
+        user=(_read(request, _TEXT, "user") or "")[:_USER_CHARS],
+        workload=fit_name(extras.specwatch_workload) if extras else "",
+        temperature=_read(request, _TEMPERATURE, "temperature"),
+        top_p=_read(request, _NUMBER, "top_p"),
+        max_tokens=_read(
+            request, _COUNT, "max_completion_tokens", "max_tokens", "max_output_tokens"
+        ),
+        structured=_is_structured(request),
+        prefilled_elsewhere=bool(transfer and transfer.do_remote_prefill),
+        tools=_is_filled(request, "tools"),
+        prompt=None if crowded else _excerpt(request),
+    )
+
+
+def _read(request: Fields, decoder: Decoder[_T], *names: str) -> _T | None:
+    """The first of them that is there, and is not empty unless all are."""
+    value = None
+    for name in names:
+        if name in request:
+            try:
+                value = decoder.decode(request[name])
+            except UNREADABLE:
+                continue
+            if value:
+                break
+    return value
+
+
+def _excerpt(request: Fields) -> Excerpt | None:
+    prompt = _read(request, _PROMPT, "messages", "input", "prompt")  # None for token ids
+    if isinstance(prompt, list) and prompt and isinstance(prompt[0], str):
+        prompt = prompt[0]
+    if not prompt:
+        return None
+    if system := _read(request, _SYSTEM, "system", "instructions"):
+        turns = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
+        prompt = [{"role": "system", "content": system}, *turns]
+    return excerpt_of(prompt)
+
+
+def _has_too_many_objects(body: bytes) -> bool:
+    """By braces. `find` runs through an image many times faster than `count` does."""
+    at = 0
+    return all(at := body.find(b"{", at) + 1 for _ in range(MAX_OBJECTS))
+
+
+def _is_structured(request: Fields) -> bool:
+    """Whether a grammar constrains the output."""
+    wanted = _read(request, _FORMAT, "response_format")
+    forces_tool = "tool_choice" in request and (
+        _OBJECT.match(request["tool_choice"]) or _read(request, _TEXT, "tool_choice") == "required"
+    )
+    formatted = wanted and wanted.type not in (None, "text")
+    return bool(formatted or forces_tool or _is_filled(request, "structured_outputs"))
+
+
+def _is_filled(request: Fields, name: str) -> bool:
+    return name in request and _FILLED.match(request[name]) is not None
