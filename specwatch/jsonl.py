@@ -4,21 +4,20 @@ import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import IO, Any, TypeVar, cast
 
 import msgspec
 
 from specwatch.files import DAMAGED, UTF16_BOMS, unpacked
-from specwatch.record import Record, RecordWithPrompt, inconsistency
+from specwatch.lenient_record import BadRecord, fault_of, record_of
+from specwatch.record import Record, RecordWithPrompt
 
 MAX_LINE_BYTES = 8 * 2**20
 _R = TypeVar("_R", bound=Record)
 _DECODERS: dict[type[Record], msgspec.json.Decoder[Any]] = {
     kind: msgspec.json.Decoder(kind) for kind in (Record, RecordWithPrompt)
 }
-_CAPITALISED_KEY = re.compile(rb'"[A-Z][A-Za-z_]*" ?:')
-_QUOTED_VALUE = re.compile(r"Invalid enum value .* - at (`\$\.\w+`)$", re.DOTALL)
+_RESPELLED_KEY = re.compile(rb'"[a-z_]*+[A-Z ][A-Za-z_ ]*+"\s*+:')
 
 encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -28,10 +27,6 @@ class Refusal(msgspec.Struct, frozen=True):
 
     line: int
     cause: str
-
-
-class _BadLine(Exception):
-    pass
 
 
 def read_records(stream: IO[bytes], kind: type[_R]) -> Iterator[_R | Refusal]:
@@ -56,22 +51,20 @@ def parse_lines(lines: Iterable[bytes], kind: type[_R]) -> Iterator[_R | Refusal
 def _parse(line: bytes, number: int, kind: type[_R]) -> _R | Refusal | None:
     if len(line) > MAX_LINE_BYTES:
         return Refusal(number, f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB")
-    record = _decode_exactly(line, kind)
-    if record is None:
-        # Files that were joined with `cat` have a BOM in the middle.
-        line = line.removeprefix(codecs.BOM_UTF8).strip()
-        if not line:
-            return None
-        try:
-            record = _decode_leniently(line, kind)
-        except _BadLine as error:
-            return Refusal(number, str(error))
-    cause = inconsistency(record) or (b"\\u0000" in line and _nul_in_name(record))
-    return Refusal(number, cause) if cause else record
+    if record := _decode_exactly(line, kind):
+        cause = fault_of(record, may_hold_nul=b"\\u0000" in line)
+        return Refusal(number, cause) if cause else record
+    # Files that were joined with `cat` have a BOM in the middle.
+    if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
+        return None
+    try:
+        return record_of(_json_object(line), kind)
+    except BadRecord as error:
+        return Refusal(number, str(error))
 
 
 def _decode_exactly(line: bytes, kind: type[_R]) -> _R | None:
-    if _CAPITALISED_KEY.search(line):  # it would be ignored as unknown
+    if _RESPELLED_KEY.search(line):  # it would be ignored as unknown
         return None
     try:
         record: _R = _DECODERS[kind].decode(line)
@@ -80,54 +73,22 @@ def _decode_exactly(line: bytes, kind: type[_R]) -> _R | None:
     return record
 
 
-def _decode_leniently(line: bytes, kind: type[_R]) -> _R:
-    """The slow path, for other spellings: keys in capitals, quoted numbers, dates as text."""
+def _json_object(line: bytes) -> dict[str, Any]:
     if line.startswith(b"["):
-        raise _BadLine("expected one JSON object a line; `jq -c '.[]'` makes that of an array")
+        raise BadRecord("expected one JSON object a line; `jq -c '.[]'` makes that of an array")
     try:
         fields = msgspec.json.decode(line)
     except RecursionError:
-        raise _BadLine("the JSON is nested too deeply") from None
+        raise BadRecord("the JSON is nested too deeply") from None
     except UnicodeDecodeError:
-        raise _BadLine("the line is not UTF-8") from None
+        raise BadRecord("the line is not UTF-8") from None
     except msgspec.DecodeError as error:
         if "truncated" in str(error):
-            raise _BadLine("the line is cut off") from None
-        raise _BadLine(f"not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
+            raise BadRecord("the line is cut off") from None
+        raise BadRecord(f"not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
     if not isinstance(fields, dict):
-        raise _BadLine("expected one JSON object a line")
-    fields = {key.strip().lower(): value for key, value in fields.items()}
-    if isinstance(fields.get("ts"), str):
-        fields["ts"] = _unix_seconds(fields["ts"])
-    try:
-        return msgspec.convert(fields, kind, strict=False)
-    except msgspec.ValidationError as error:
-        cause = _QUOTED_VALUE.sub(r"Unknown value - at \1", str(error))
-        raise _BadLine(cause.replace(" - at `$.", " at `")) from None
-
-
-def _unix_seconds(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        pass
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise _BadLine("`ts` is neither Unix seconds nor an ISO 8601 time") from None
-    if moment.tzinfo is None:
-        raise _BadLine("`ts` has no time zone; add one, such as Z")
-    return moment.timestamp()
-
-
-def _nul_in_name(record: Record) -> str | None:
-    """PostgreSQL cannot store NUL in text, so one such name would fail its whole batch."""
-    for struct in (record, record.features, record.probe):
-        for field in struct.__struct_fields__ if struct else ():
-            value = getattr(struct, field)
-            if field != "prompt" and isinstance(value, str) and "\0" in value:
-                return f"`{field}` holds a NUL character"
-    return None
+        raise BadRecord("expected one JSON object a line")
+    return fields
 
 
 def _as_utf8(stream: io.BufferedReader) -> IO[bytes]:

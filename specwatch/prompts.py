@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,11 +15,15 @@ import msgspec
 from specwatch.errors import BadInput
 from specwatch.files import read_file
 from specwatch.record import fit_name
+from specwatch.spellings import Ambiguous, agreed_value, plain_message, plain_name, spellings_of
 
 MAX_FILE_BYTES = 2**30  # ShareGPT is about 650 MiB
 MAX_PROMPTS = 200_000
 _TEXT_KEYS = ("prompt", "question", "instruction", "text")
 _WORKLOAD_KEYS = ("workload", "category", "domain")
+_SHAPE_KEYS = ("messages", "conversations", "conversation", "turns", "input")
+_TURN_KEYS = ("from", "value", "role", "content")
+_KEYS = frozenset((*_TEXT_KEYS, *_WORKLOAD_KEYS, *_SHAPE_KEYS, *_TURN_KEYS))
 _MAX_TITLE_ROWS = 10
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"')
 _Row = tuple[str, object]
@@ -36,6 +40,22 @@ class Prompt:
     def as_chat(self) -> "Prompt":
         is_text = isinstance(self.content, str)
         return Prompt(_user_says(self.content), self.workload) if is_text else self
+
+
+class _Fields(Mapping[str, Any]):
+    """An object or a row, by plain names. An ambiguous name is an error only once it is needed."""
+
+    def __init__(self, pairs: Iterable[tuple[str, Any]]) -> None:
+        self._spellings = spellings_of(_KEYS, pairs)
+
+    def __getitem__(self, name: str) -> Any:
+        return agreed_value(self._spellings[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spellings)
+
+    def __len__(self) -> int:
+        return len(self._spellings)
 
 
 def read_prompts(path: Path, max_bytes: int = MAX_FILE_BYTES) -> list[Prompt]:
@@ -92,6 +112,7 @@ def _json_rows(data: bytes, path: Path) -> Iterator[_Row]:
 def _csv_rows(text: str, path: Path) -> Iterator[_Row]:
     csv.field_size_limit(MAX_FILE_BYTES)
     separator, number, header = _csv_header(text, path)
+    plain_header = list(map(plain_name, header))
     try:
         for row in islice(_csv_reader(text, separator), number, None):
             number += 1
@@ -100,8 +121,8 @@ def _csv_rows(text: str, path: Path) -> Iterator[_Row]:
                 raise BadInput(
                     f"{path}, row {number}: more cells than the header; quote the prompt"
                 )
-            if any(cells) and [cell.lower() for cell in cells] != header:
-                yield f", row {number}", dict(zip(header, cells, strict=False))
+            if any(cells) and list(map(plain_name, cells)) != plain_header:
+                yield f", row {number}", _Fields(zip(header, cells, strict=False))
     except csv.Error:
         raise BadInput(
             f"{path}, row {number + 1}: a quote is not closed where its cell ends; "
@@ -113,12 +134,12 @@ def _csv_header(text: str, path: Path) -> tuple[str, int, list[str]]:
     """The first row with a prompt column, under the separator that finds most columns in it."""
     start = text[: 2**16]
     headers = [
-        (separator, number, header)
+        (separator, number, [cell.strip() for cell in row])
         for separator in ",;\t|"
         for number, row in enumerate(
             islice(_csv_reader(start, separator, strict=False), _MAX_TITLE_ROWS), 1
         )
-        if set(header := [cell.strip().lower() for cell in row]) & set(_TEXT_KEYS)
+        if set(map(plain_name, row)) & set(_TEXT_KEYS)
     ]
     if not headers:
         raise BadInput(f"{path}: no column is called {' or '.join(_TEXT_KEYS)}; add a header row")
@@ -134,14 +155,20 @@ def _prompt(value: object, place: str, file_name: str) -> Prompt | None:
     """None for a ShareGPT conversation in which no person speaks."""
     if isinstance(value, str) and value:
         return Prompt(value, file_name)
-    if not isinstance(value, dict):
+    if not isinstance(row := _by_plain_names(value), _Fields):
         raise BadInput(f"{place}: expected an object with `prompt` or `messages`")
-    row = _with_plain_keys(value)
+    try:
+        return _prompt_in(row, place, file_name)
+    except Ambiguous as error:
+        raise BadInput(f"{place}: {error}") from None
+
+
+def _prompt_in(row: _Fields, place: str, file_name: str) -> Prompt | None:
     label = next((row[key] for key in _WORKLOAD_KEYS if row.get(key)), file_name)
     workload = fit_name(str(label).strip())
     match row:
         case {"messages": [dict(), *_] as messages} | {"prompt": [dict(), *_] as messages}:
-            return Prompt([_with_plain_keys(message) for message in messages], workload)
+            return Prompt(list(map(plain_message, messages)), workload)
         case {"conversations": [*turns]} | {"conversation": [*turns]}:
             first = next(filter(None, map(_what_a_person_says, turns)), None)
             return Prompt(_user_says(first), workload) if first else None
@@ -156,14 +183,12 @@ def _prompt(value: object, place: str, file_name: str) -> Prompt | None:
     raise BadInput(f"{place}: found no `prompt` or `messages`")
 
 
-def _with_plain_keys(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {key.strip().lower(): item for key, item in value.items()}
+def _by_plain_names(value: object) -> object:
+    return _Fields(value.items()) if isinstance(value, dict) else value
 
 
 def _what_a_person_says(turn: object) -> object:
-    match _with_plain_keys(turn):
+    match _by_plain_names(turn):
         case {"from": "human" | "user", "value": text} | {"role": "user", "content": text}:
             return text
     return None

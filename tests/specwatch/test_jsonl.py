@@ -40,6 +40,8 @@ SAVED_AS = {
     "keys in capitals": CLEAN.replace('"ts"', '"TS"').replace('"accepted"', '"Accepted"').encode(),
     "one key in capitals": CLEAN.replace('"accepted"', '"Accepted"').encode(),
     "an optional key in capitals": CLEAN.replace('"temperature"', '"Temperature"').encode(),
+    "a capital inside a key": CLEAN.replace('"temperature"', '"temperaturE"').encode(),
+    "a space after a key": CLEAN.replace('"temperature"', '"temperature "').encode(),
     "quoted numbers": CLEAN.replace("0.7", '"0.7"').replace('"k": 3', '"k": "3"').encode(),
     "whole numbers as floats": CLEAN.replace('"k": 3', '"k": 3.0').encode(),
     "ISO dates": CLEAN.replace("1790000000.1", '"2026-09-21T16:13:20.1+02:00"').encode(),
@@ -53,7 +55,44 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(how):
     assert [record.id for record in read(SAVED_AS[how])] == ["0", "1", "2"]
 
 
+@pytest.mark.parametrize(
+    "unknown",
+    [
+        {"Model": "Llama 3"},
+        {"Model": "a", "MODEL": "b", "K": 1, "Accepted": [0], "TS": "noon"},
+        {"ID": 123},
+        {"ID": 123, "Id": 456},
+        {"V": 2},
+        {"Verified": True, "Outcome": "fine", "Totals": {"usd": 3}},
+        {"Drafted": [1]},
+        {"Client": "a\0b"},
+        {"Note": 1, "NOTE": 2},
+    ],
+    ids=json.dumps,
+)
+@pytest.mark.parametrize("first", [True, False], ids=["first", "last"])
+def test_an_unknown_field_changes_nothing_whatever_it_is_called(unknown, first):
+    fields = unknown | GOOD if first else GOOD | unknown
+    assert read(json.dumps(fields).encode()) == read(line())
+
+
+def test_an_unknown_field_costs_no_field_that_is_spelled_in_capitals():
+    capitals = {name.upper(): value for name, value in GOOD.items()}
+    assert read(json.dumps(capitals | {"ID": 123, "V": 2}).encode()) == read(line())
+
+
+def test_keys_inside_a_field_follow_the_same_rule():
+    totals = {"drafted": 9, "accepted": 4, "steps": 3}
+    spelled = {"Drafted": 9, "accepted": 4, "ACCEPTED": 0, "Steps": 3, "Rejections": "n/a"}
+    assert read(line(accepted=..., Totals=spelled)) == read(line(accepted=..., totals=totals))
+    (record,) = read(line(prompt=[{"Role": "user", "Content": "Hi"}]), RecordWithPrompt)
+    assert record.prompt == [{"role": "user", "content": "Hi"}]
+
+
 BAD_LINES = {
+    "`Model` and `MODEL` differ": line(model=..., Model=SECRET, MODEL="b"),
+    "a step accepted 9": line(accepted=..., Accepted=[9], outcome="ok"),
+    "`ts` is neither": line(ts=..., TS="noon"),
     "not JSON": SECRET.encode() + b"\n",
     "one JSON object": json.dumps([SECRET]).encode() + b"\n",
     "missing required field `ts`": line(ts=...),

@@ -111,3 +111,34 @@ def test_any_bytes_give_prompts_or_a_message(read, name, noise):
         assert read(name, {"a.csv": b"prompt\n", "a.jsonl": b'{"prompt":'}.get(name, b"") + noise)
     except BadInput as error:
         assert name in str(error)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.jsonl", '{"prompt": "Why?", "Prompt": "A title", "workload": "a", "WORKLOAD": "b"}'),
+        ("a.jsonl", '{"Prompt": "A title", "prompt": "Why?", "Text": "x", "TEXT": "y"}'),
+        ("a.jsonl", '{"Prompt": "Why?", "PROMPT": "Why?"}'),
+        ("a.csv", "prompt,Prompt\nWhy?,A title\n"),
+        ("a.csv", "Prompt,prompt,note,note\nA title,Why?,1,2\n"),
+    ],
+)
+def test_an_exact_name_wins_over_another_spelling(read, name, data):
+    assert read(name, data) == [Prompt("Why?", "a")]
+
+
+def test_an_exact_name_wins_inside_a_message(read):
+    message = {"Role": "user", "content": "Why?", "Content": "A title"}
+    assert read("a.jsonl", json.dumps({"messages": [message]})) == [Prompt(chat("Why?"), "a")]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.jsonl", '{"Prompt": "x", "PROMPT": "y"}', "a.jsonl:1: `Prompt` and `PROMPT` differ"),
+        ("a.csv", "prompt,prompt\nx,y\n", "row 2: `prompt` and `prompt` differ"),
+    ],
+)
+def test_two_spellings_that_differ_are_not_guessed_between(read, name, data, message):
+    with pytest.raises(BadInput, match=message):
+        read(name, data)
