@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from specwatch.cli.output import plain, utc
-from specwatch.finding import Finding
+from specwatch.finding import Estimate, Finding
 from specwatch.monitor.wording import how_it_ended
 
 _COLOURS = {"page": "red", "ticket": "yellow", "info": "blue"}
@@ -45,10 +45,7 @@ def _evidence(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "alpha", f"{moved} (expected → observed), over {finding.requests:,} requests"
     if (change := finding.like_for_like) is not None:
         mix = "" if finding.mix is None else f", {finding.mix:+.3f} from the mix of traffic"
-        yield (
-            "split",
-            f"{change.value:+.3f} like for like ({change.low:+.3f} to {change.high:+.3f}){mix}",
-        )
+        yield "split", f"{change.value:+.3f} like for like ({_bounds(change)}){mix}"
     if finding.tokens_lost_per_s is not None:
         yield "cost", f"{finding.tokens_lost_per_s:,.1f} tokens a second"
     if finding.positions:
@@ -65,6 +62,14 @@ def _evidence(finding: Finding) -> Iterator[tuple[str, str]]:
         )
     if finding.next_command:
         yield "next", finding.next_command
+
+
+def _bounds(estimate: Estimate) -> str:
+    """Rounding must not make an interval look like a certainty."""
+    low, high = round(estimate.low, 3), round(estimate.high, 3)
+    if low == high:
+        low, high = low - 0.001, high + 0.001
+    return f"{low:+.3f} to {high:+.3f}"
 
 
 def _some(names: Sequence[str]) -> str:

@@ -10,9 +10,10 @@ side, in memory or in a table, and give both sides to `compare`.
 (0.0, -0.16)
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from math import sqrt
+from math import inf, sqrt
+from typing import NamedTuple
 
 import msgspec
 
@@ -25,6 +26,8 @@ from specwatch.segment import Segment, segment_of
 Z_95 = 1.96
 _SHRINKAGE_REQUESTS = 10
 _MIN_DEGREES_OF_FREEDOM = 8
+MIN_REQUESTS = 5
+"""On each side. Fewer say nothing of how that side's requests scatter."""
 
 
 class Sums(msgspec.Struct):
@@ -118,25 +121,23 @@ def compare(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Comparison
     if freedom < _MIN_DEGREES_OF_FREEDOM:
         return None
     pooled = sum(a.scatter + b.scatter for a, b in pairs) / freedom
-    total = change = variance = expected = 0.0
-    for a, b in pairs:
-        weight = a.requests * b.requests / (a.requests + b.requests)
-        total += weight
-        change += weight * (b.mean - a.mean)
-        expected += weight * a.mean
-        variance += weight**2 * (_variance_of_mean(a, pooled) + _variance_of_mean(b, pooled))
-    change, error = change / total, sqrt(variance) / total
-    reach = error * (Z_95 + 2.4 / freedom + 3 / freedom**2)  # Student's t, to within 0.01
+    weights = [a.requests * b.requests / (a.requests + b.requests) for a, b in pairs]
+    first, second = (_side(sums, weights, pooled) for sums in zip(*pairs, strict=True))
+    if round(min(first.effective_requests, second.effective_requests)) < MIN_REQUESTS:
+        return None
+    change = second.mean - first.mean
+    seen, least = sqrt(first.variance + second.variance), max(first.least_error, second.least_error)
+    error, reach = max(seen, least), max(seen * _student_95(first, second), least * Z_95)
     alpha_before, alpha_after = _mean(before), _mean(after)
     return Comparison(
         alpha_before=alpha_before,
         alpha_after=alpha_after,
-        like_for_like=Estimate(change, change - reach, change + reach),
+        like_for_like=Estimate(change, max(-1.0, change - reach), min(1.0, change + reach)),
         standard_error=error,
         mix=alpha_after - alpha_before - change,
-        expected_alpha=expected / total,
-        matched_before=sum(a.requests for a, _ in pairs),
-        matched_after=sum(b.requests for _, b in pairs),
+        expected_alpha=first.mean,
+        matched_before=first.requests,
+        matched_after=second.requests,
     )
 
 
@@ -151,9 +152,49 @@ def _mean(strata: Mapping[str, Sums]) -> float:
     return sum(s.alpha for s in strata.values()) / sum(s.requests for s in strata.values())
 
 
+class _Side(NamedTuple):
+    requests: int
+    effective_requests: float
+    """So many of equal weight would say as much."""
+    mean: float
+    variance: float
+    """Of that mean."""
+
+    @property
+    def least_error(self) -> float:
+        """Requests that happen to be alike do not make their mean certain.
+
+        One time in twenty, n requests miss a kind that makes up 3 / n of the traffic, and that
+        kind may have any alpha. Nor is the error less than what one such request would cause.
+        """
+        unseen = max(3 / self.requests / Z_95, 1 / self.effective_requests)
+        return unseen * max(self.mean, 1 - self.mean)
+
+
+def _side(strata: Sequence[Sums], weights: Sequence[float], pooled: float) -> _Side:
+    """A few scattered requests do not borrow the steadiness of many on the other side."""
+    if freedom := sum(sums.requests - 1 for sums in strata):
+        pooled = max(pooled, sum(sums.scatter for sums in strata) / freedom)
+    total = sum(weights)
+    shares = [(sums, weight / total) for sums, weight in zip(strata, weights, strict=True)]
+    return _Side(
+        requests=sum(sums.requests for sums in strata),
+        effective_requests=1 / sum(share**2 / sums.requests for sums, share in shares),
+        mean=sum(share * sums.mean for sums, share in shares),
+        variance=sum(share**2 * _variance_of_mean(sums, pooled) for sums, share in shares),
+    )
+
+
 def _variance_of_mean(sums: Sums, pooled: float) -> float:
     shrunk = sums.scatter + _SHRINKAGE_REQUESTS * pooled
     return shrunk / (sums.requests - 1 + _SHRINKAGE_REQUESTS) / sums.requests
+
+
+def _student_95(*sides: _Side) -> float:
+    """Student's t to within 0.03, at Welch's degrees of freedom."""
+    doubt = sum(side.variance**2 / (side.effective_requests - 1) for side in sides)
+    freedom = sum(side.variance for side in sides) ** 2 / doubt if doubt else inf
+    return Z_95 + 2.4 / freedom + 3 / freedom**2
 
 
 @lru_cache(maxsize=4096)

@@ -31,7 +31,8 @@ def compare(db: sa.Connection, question: CompareQuestion) -> Comparison:
     if whole is None:
         raise CannotTell(
             f"{question.a!r} and {question.b!r} have too few requests of the same kind to be "
-            "compared; an engine's counters alone hold none"
+            f"compared; each needs at least {strata.MIN_REQUESTS}, and an engine's counters alone "
+            "hold none"
         )
     side_a.compared_requests, side_b.compared_requests = whole.matched_before, whole.matched_after
     change = whole.like_for_like

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import subprocess
 import sys
 
@@ -143,3 +144,15 @@ def test_token_ids_are_reduced_as_the_tap_does_and_never_reach_the_store(replay,
     assert (record.prompt_tokens, record.output_tokens) == (400, 80)
     assert record.repetition == tapped.repetition > 0.9
     assert not any(text in stored for text in ("31337", "41999", "token_ids"))
+
+
+def test_requests_that_are_all_alike_give_no_interval_without_width(replay):
+    def alike(ts, target, accepted):
+        fields = {"ts": ts, "model": "m", "target": target, "k": 3, "accepted": accepted * 20}
+        return json.dumps(fields).encode()
+
+    before = [alike(ts, "v1", [3, 1, 2]) for ts in range(6000)]
+    after = [alike(ts, "v2", [1, 0]) for ts in range(6000, 7000)]
+    out = replay(before + after, "--reference", 6000)[1]
+    low, high = re.search(r"like for like \((\S+) to (\S+)\)", out).groups()
+    assert float(low) < float(high)

@@ -211,6 +211,19 @@ def test_versions_with_no_traffic_in_common_cannot_be_compared(cli, sqlite_url):
             assert cli("audit", "compare", "v1", "v2", *source)[0] == 3
 
 
+def test_compare_draws_no_conclusion_from_one_request_or_a_few_alike(cli, sqlite_url):
+    def alike(count, target, accepted):
+        return traffic(count, start=MARCH_1, mix={"code": 1}, target=target, accepted=accepted)
+
+    replay(sqlite_url, alike(30, "v1", [2, 2]) + alike(1, "v2", [2, 1]) + alike(6, "v3", [2, 1]))
+    status, _, err = cli("audit", "compare", "v1", "v2", "--db", sqlite_url)
+    assert (status, "too few requests" in err) == (3, True)
+    few = json.loads(cli("audit", "compare", "v1", "v3", "--db", sqlite_url, "--json")[1])
+    assert few["verdict"] == "no_clear_difference"
+    for change in (few["like_for_like"], few["length_change_ratio"], few["segments"][0]["change"]):
+        assert change["low"] < 0 < change["high"]
+
+
 def test_an_acknowledgement_is_logged_exported_and_outlives_new_evidence(cli, db_url, monkeypatch):
     with running_monitor(db_url, admin_token="sesame") as monitor:
         monitor.feed(traffic(50, accepted=[0] * 40))

@@ -80,3 +80,46 @@ def test_the_interval_covers_the_true_change_19_times_in_20_whatever_the_mix_doe
 def test_sets_that_share_no_stratum_cannot_be_compared():
     random = Random(0)
     assert compare({"code": sums(random, 99, 0.9)}, {"prose": sums(random, 99, 0.5)}) is None
+
+
+def sums_of(alphas):
+    result = Sums()
+    for alpha in alphas:
+        result.add(alpha)
+    return result
+
+
+def test_one_request_is_compared_with_nothing():
+    many, one = {"code": sums_of([0.8] * 50)}, {"code": sums_of([0.5])}
+    assert compare(many, one) is compare(one, many) is None
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.75, 1.0])
+def test_identical_values_leave_room_for_the_requests_that_were_not_seen(alpha):
+    few, many = (
+        compare({"a": sums_of([alpha] * count)}, {"a": sums_of([alpha] * 1000)})
+        for count in (10, 1000)
+    )
+    assert few.like_for_like.low < -0.1 < many.like_for_like.low < 0 < many.like_for_like.high
+    assert many.standard_error > 0
+    assert many.length_change_ratio(3).low < many.length_change_ratio(3).high
+
+
+SHAPES = {
+    "nearly always perfect": (0.92, lambda random: float(random.random() < 0.92)),
+    "all or nothing": (0.5, lambda random: float(random.random() < 0.5)),
+    "skewed": (0.8, lambda random: random.betavariate(2, 0.5)),
+    "narrow": (0.7, lambda random: random.gauss(0.7, 0.03)),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("requests", [5, 12, 40])
+def test_the_interval_covers_the_truth_for_a_small_canary_beside_a_steady_fleet(shape, requests):
+    random, (mean, draw), covered = Random(0), SHAPES[shape], 0
+    for _ in range(400):
+        fleet = sums_of(random.gauss(0.7, 0.03) for _ in range(100))
+        canary = sums_of(draw(random) for _ in range(requests))
+        change = compare({"a": fleet}, {"a": canary}).like_for_like
+        covered += change.low < mean - 0.7 < change.high
+    assert covered >= 368
