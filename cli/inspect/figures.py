@@ -76,8 +76,6 @@ def by_replica(entries: Sequence[Entry], k: int | None) -> list[Part]:
 
 def over_time(entries: Sequence[Entry], k: int | None) -> list[Part]:
     """A log in stretches of equally many lines."""
-    if len({entry.sample.target for entry in entries}) > 1:  # pods' logs come one after another
-        entries = sorted(entries, key=lambda entry: entry.time or "")
     marks = [index for index, entry in enumerate(entries) if has_acceptance(entry)]
     if len(marks) < 2:
         return []

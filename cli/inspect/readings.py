@@ -4,8 +4,10 @@ import asyncio
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -142,9 +144,7 @@ def _read_log(lines: list[Line]) -> Reading:
     notes: list[str] = []
     votes_for_k: Counter[int] = Counter()
     running_totals: dict[str | None, Windows] = {}
-    for line in lines:
-        if (logged := _read_log_line(line.whole[:_LOG_LINE_CHARS])) is None:
-            continue
+    for time, line, logged in _in_order_of_time(list(_logged(lines))):
         sample = replace(logged.sample, target=line.pod)
         if logged.cumulative:
             if line.pod not in running_totals:
@@ -154,13 +154,47 @@ def _read_log(lines: list[Line]) -> Reading:
         if logged.cut_off and not notes:
             notes.append(_CUT_OFF)
         votes_for_k.update(logged.possible_k)
-        time = _TIME.search(line.whole, 0, _LOG_LINE_CHARS)
-        entries.append(Entry(sample, sample.totals, time and " ".join(time.groups())))
+        entries.append(Entry(sample, sample.totals, time))
 
     (k, votes), (_, runner_up) = (*votes_for_k.most_common(2), (None, 0), (None, 0))[:2]
     if votes > runner_up:
         entries = [replace(entry, sample=replace(entry.sample, k=k)) for entry in entries]
     return Reading("log", entries, notes=notes)
+
+
+class _Logged(NamedTuple):
+    time: str | None
+    line: Line
+    logged: LogLine
+
+
+def _logged(lines: list[Line]) -> Iterator[_Logged]:
+    for line in lines:
+        if logged := _read_log_line(line.whole[:_LOG_LINE_CHARS]):
+            time = _TIME.search(line.whole, 0, _LOG_LINE_CHARS)
+            yield _Logged(time and " ".join(time.groups()), line, logged)
+
+
+def _in_order_of_time(log: list[_Logged]) -> list[_Logged]:
+    """Log viewers export the newest first, and pods' logs come one after another.
+
+    Engines log no year, so a log that holds December and January is taken to span a New Year.
+    """
+    times = [each.time for each in log if each.time]
+    spans_new_year = {"12", "01"} <= {time[:2] for time in times}
+
+    def place(time: str) -> tuple[bool, str]:
+        return spans_new_year and time < "07", time
+
+    turns = [place(a) > place(b) for a, b in pairwise(times) if a != b]
+    if sum(turns) > len(turns) / 2:  # then the lines of one second are the wrong way round too
+        log = log[::-1]
+    placed, time = [], ""
+    for each in log:
+        time = each.time or time  # a line without one stays behind the line before it
+        placed.append((place(time), each))
+    placed.sort(key=itemgetter(0))
+    return [each for _, each in placed]
 
 
 def _read_log_line(text: str) -> LogLine | None:

@@ -126,7 +126,11 @@ def _bar(share: float) -> str:
 def _problems(report: Report) -> Iterator[str]:
     yield from _bullets(report.problems, click.style("!", fg="red", bold=True))
     if not report.problems and (report.acceptance_rate or report.acceptance_length):
-        yield "  Nothing, as far as this can show."
+        yield (
+            "  There is too little here to tell."
+            if report.too_little
+            else "  Nothing, as far as this can show."
+        )
 
 
 def _bullets(items: Sequence[str], mark: str) -> Iterator[str]:

@@ -8,7 +8,14 @@ from typing import TypeVar
 
 import msgspec
 
-from specwatch.cli.inspect.figures import Figures, Part, by_replica, figures_of, over_time
+from specwatch.cli.inspect.figures import (
+    Figures,
+    Part,
+    by_replica,
+    figures_of,
+    has_acceptance,
+    over_time,
+)
 from specwatch.cli.inspect.readings import Kind, Reading
 from specwatch.engines import llama_cpp
 from specwatch.engines.dialects import DIALECTS
@@ -19,6 +26,8 @@ _DEAD_RATE, _SUSPICIOUS_RATE, _IDLE_POSITION_RATE = 0.02, 0.97, 0.1
 _WEAK_LENGTH = 1.4
 _FALL = 0.15
 _ENOUGH_TO_CALL_DEAD, _ENOUGH_DRAFTED = 50, 1000
+_ENOUGH_RESPONSES = 10
+"""Where each gives only its mean, which may be of a single step."""
 
 
 class Report(Figures, frozen=True, kw_only=True):
@@ -32,6 +41,8 @@ class Report(Figures, frozen=True, kw_only=True):
     k: int | None
     replicas: list[Part]
     timeline: list[Part]
+    too_little: bool = False
+    """Whether there is too little here to say that acceptance is in order."""
     problems: list[str] = []
     notes: list[str] = []
     next_steps: list[str] = []
@@ -56,6 +67,7 @@ def report_on(reading: Reading, default_k: int | None = None) -> Report:
         timeline=over_time(reading.entries, k) if reading.kind == "log" else [],
         **msgspec.structs.asdict(figures),
     )
+    report = msgspec.structs.replace(report, too_little=_is_too_little(report, reading))
     caveats = [caveat for sample in samples for caveat in sample.caveats]
     return msgspec.structs.replace(
         report,
@@ -79,9 +91,28 @@ def _speculation(kind: Kind, samples: Sequence[Sample]) -> bool | None:
     return False if False in said or was_busy else None
 
 
+def _is_too_little(report: Report, reading: Reading) -> bool:
+    if (tokens := _tokens_tried(report)) is not None:
+        return tokens < _ENOUGH_DRAFTED
+    responses = sum(map(has_acceptance, reading.entries))
+    return reading.kind == "response" and responses < _ENOUGH_RESPONSES
+
+
+def _tokens_tried(figures: Figures) -> int | None:
+    """At least so many were drafted. None for an engine's own mean over many steps."""
+    if figures.drafted is None and figures.steps:
+        return max(figures.steps, figures.accepted or 0)
+    return figures.drafted
+
+
+def _has_at_least(tokens: int, figures: Figures) -> bool:
+    tried = _tokens_tried(figures)
+    return tried is None or tried >= tokens
+
+
 def _acceptance_problems(report: Report) -> Iterator[str]:
-    enough = report.drafted is None or report.drafted >= _ENOUGH_DRAFTED
-    if _is_dead(report):
+    enough = not report.too_little
+    if _shows_dead_draft(report):
         yield (
             "The draft is dead: next to nothing is accepted, so the engine is slower than without "
             "it. Usual causes are a draft made for another target, a target quantised since, and "
@@ -105,12 +136,21 @@ def _acceptance_problems(report: Report) -> Iterator[str]:
             "Nearly everything is accepted. Repetitive prompts do that, and so does a broken "
             "target that repeats one token: read a few outputs."
         )
-    yield from _odd_replicas(report.replicas)
+    if not _is_a_few_means(report):
+        yield from _odd_replicas(report.replicas)
     yield from _fall(report.timeline)
 
 
+def _is_a_few_means(report: Report) -> bool:
+    return report.too_little and _tokens_tried(report) is None
+
+
+def _shows_dead_draft(report: Report) -> bool:
+    return _is_dead(report) and not _is_a_few_means(report)
+
+
 def _is_dead(figures: Figures) -> bool:
-    if figures.drafted is not None and figures.drafted < _ENOUGH_TO_CALL_DEAD:
+    if not _has_at_least(_ENOUGH_TO_CALL_DEAD, figures):
         return False
     if figures.acceptance_length is not None:
         return figures.acceptance_length < 1 + 2 * _DEAD_RATE
@@ -122,13 +162,13 @@ def _first_idle_position(rates: Sequence[float]) -> int | None:
 
 
 def _odd_replicas(replicas: Sequence[Part]) -> Iterator[str]:
-    lengths = {part.name: part.acceptance_length for part in replicas if part.acceptance_length}
+    measured = [part for part in replicas if _has_at_least(_ENOUGH_DRAFTED, part)]
+    lengths = {part.name: part.acceptance_length for part in measured if part.acceptance_length}
     for part in replicas:
         others = [length for name, length in lengths.items() if name != part.name]
-        enough = part.drafted is None or part.drafted >= _ENOUGH_DRAFTED
         if _is_dead(part):
             yield f"The draft of {part.name} is dead: next to nothing is accepted."
-        elif enough and others and lengths.get(part.name, 1e9) < (1 - _FALL) * median(others):
+        elif others and lengths.get(part.name, 1e9) < (1 - _FALL) * median(others):
             yield (
                 f"{part.name} makes {lengths[part.name]:.2f} tokens a step, and the others "
                 f"{median(others):.2f}. It has other weights, or other traffic."
@@ -175,7 +215,7 @@ def _notes(report: Report, reading: Reading) -> Iterator[str]:
         yield "The engine gives a mean without counts" + (
             ", and keeps it while idle." if report.input == "metrics" else "."
         )
-    elif report.drafted and report.drafted < _ENOUGH_DRAFTED and not _is_dead(report):
+    elif report.drafted and report.drafted < _ENOUGH_DRAFTED and not _shows_dead_draft(report):
         yield "These are few tokens. Acceptance varies widely from one request to the next."
     elif report.drafted and report.input == "metrics":
         yield "Counters add up all traffic since the engine started, so a recent change is diluted."
@@ -198,7 +238,7 @@ def _next_steps(report: Report, url: str | None) -> Iterator[str]:
         elif dialect:
             yield f"To count acceptance, {dialect.metrics_hint}."
         return
-    if _is_dead(report):
+    if _shows_dead_draft(report):
         yield "Check that the draft fits the target:\nspecwatch check --target PATH --draft PATH"
     elif (report.acceptance_length or _WEAK_LENGTH) < _WEAK_LENGTH:
         yield (

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import re
+from datetime import datetime, timedelta
 
 import pytest
 from hypothesis import given
@@ -304,3 +305,42 @@ def test_tokens_that_were_not_verified_do_not_lower_alpha():
     assert (
         inspect(line.replace("Per-position", "Verified: 2000 tokens, Per-position")).alpha is None
     )
+
+
+def timed(*lines, first="06-30 09:40:00"):
+    start = datetime.fromisoformat(f"2026-{first}")
+    times = (start + timedelta(seconds=10 * number) for number in range(len(lines)))
+    return [f"INFO {time:%m-%d %H:%M:%S} {line}" for time, line in zip(times, lines, strict=True)]
+
+
+@pytest.mark.parametrize("first", ["06-30 09:40:00", "12-31 23:59:40"])
+@pytest.mark.parametrize("order", [(4, 3, 2, 1, 0), (3, 0, 4, 2, 1)], ids=["reversed", "shuffled"])
+def test_a_log_in_any_order_shows_the_same_fall(first, order):
+    lines = timed(HEALTHY, HEALTHY, HEALTHY, DEAD, DEAD, first=first)
+    report = inspect("".join(lines[number] for number in order))
+    assert report == inspect("".join(lines))
+    assert "The draft has died" in " ".join(report.problems)
+
+
+def test_a_real_log_reads_the_same_newest_first():
+    newest_first = "\n".join(capture(LOG).splitlines()[::-1])
+    assert inspect(newest_first).timeline == inspect(capture(LOG)).timeline
+
+
+def trtllm_response(length):
+    return json.dumps({"choices": [{"index": 0, "avg_decoded_tokens_per_iter": length}]}) + "\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [trtllm_response(1.01), trtllm_response(1.2), trtllm_response(3.0), vllm_page(2, (2, 1, 1))],
+    ids=["next to nothing accepted", "little accepted", "much accepted", "two steps"],
+)
+def test_one_request_is_called_neither_dead_nor_weak_nor_fine(text):
+    shown = " ".join(render(inspect(text)).split())
+    assert not any(words in shown for words in ("is dead", "seldom pays", "Nothing, as far"))
+    assert "too little" in shown or "may be chance" in shown
+
+
+def test_many_responses_without_counts_do_show_a_dead_draft():
+    assert "The draft is dead" in inspect(trtllm_response(1.01) * 20).problems[0]
