@@ -3,8 +3,7 @@
 import hashlib
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator
 
 import msgspec
 import sqlalchemy as sa
@@ -21,6 +20,9 @@ from specwatch.record import Record, RecordWithPrompt
 from specwatch.settings.model import Settings
 
 _RECORDS_A_TRANSACTION = 10_000
+_BYTES_A_TRANSACTION = 8 * 2**20
+_MOST_OVERLAP_S = 10.0
+"""Files that follow one another may overlap a little, where their writers rotated them."""
 
 
 class Replayed(msgspec.Struct):
@@ -32,16 +34,20 @@ class Replayed(msgspec.Struct):
 
 
 def store_replay(settings: Settings, records: Iterable[Record]) -> Replayed:
-    """A deployment that the store knows goes on from its baseline and findings."""
+    """Of records in order of time. A deployment that the store knows goes on where it was."""
     watches: dict[str, Watch] = {}
-    duplicates, numbered = 0, enumerate(records)
+    duplicates = 0
+    chunks = raw.in_chunks(
+        _entries(records),
+        lambda named: len(named[1].line),
+        _RECORDS_A_TRANSACTION,
+        _BYTES_A_TRANSACTION,
+    )
     with Store.open(settings.db_url, create=True) as store:
-        while chunk := list(islice(numbered, _RECORDS_A_TRANSACTION)):
+        for chunk in chunks:
             by_deployment = defaultdict(list)
-            packer = raw.Packer()
-            for number, record in chunk:
-                entry = packer.entry(_fit_to_store(record, number), record.ts)
-                by_deployment[record.deployment_name].append(entry)
+            for name, entry in chunk:
+                by_deployment[name].append(entry)
             for name, entries in by_deployment.items():
                 with store.writing() as db:
                     duplicates += len(entries) - _store(db, name, entries, watches, settings)
@@ -51,10 +57,16 @@ def store_replay(settings: Settings, records: Iterable[Record]) -> Replayed:
     return Replayed(found, [watch.detector.status() for watch in watches.values()], duplicates)
 
 
+def _entries(records: Iterable[Record]) -> Iterator[tuple[str, raw.Entry]]:
+    packer = raw.Packer()
+    for number, record in enumerate(records):
+        yield record.deployment_name, packer.entry(_fit_to_store(record, number), record.ts)
+
+
 def _fit_to_store(record: Record, number: int) -> Record:
     """Without its prompt, and with an id by which a second replay of the file knows it."""
     if isinstance(record, RecordWithPrompt):
-        record.prompt = None
+        record.prompt = record.prompt_token_ids = record.output_token_ids = None
     if not record.id:
         content = msgspec.json.encode((number, record.model, record.target, record.accepted))
         record.id = hashlib.blake2b(content, digest_size=8).hexdigest()
@@ -76,6 +88,7 @@ def _store(
     if name not in watches:
         watches[name] = _start(db, deployment, settings)
     watch = watches[name]
+    _refuse_the_past(db, watch.deployment, entries)
     (accepted,) = raw.append(db, deployment, [entries], now)
     while batches := raw.read_batches(db, deployment.id, watch.seen):
         for run in raw.runs_of(batches):
@@ -85,6 +98,16 @@ def _store(
     except Superseded:
         raise CannotTell(f"{name!r} was changed during the replay; use another --db") from None
     return accepted
+
+
+def _refuse_the_past(db: sa.Connection, found: Deployment, entries: list[raw.Entry]) -> None:
+    """The detector cannot go back, and would take older records for the latest news."""
+    earliest_ts = (found.newest_ts or 0) - _MOST_OVERLAP_S
+    if raw.unknown(db, found, [entry for entry in entries if entry.ts < earliest_ts]):
+        raise BadInput(
+            f"the store has judged later records of {found.name!r} than these; give all the files "
+            "to one `replay`, with a new --db"
+        )
 
 
 def _start(db: sa.Connection, deployment: Deployment, settings: Settings) -> Watch:

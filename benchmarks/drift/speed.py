@@ -6,6 +6,7 @@ import sys
 import tempfile
 from itertools import chain
 from pathlib import Path
+from random import Random
 
 import msgspec
 
@@ -35,6 +36,12 @@ def _write(path: Path, replicas: int, *, prompts: bool) -> None:
             file.write(msgspec.json.encode(fields) + b"\n")
 
 
+def _shuffle(path: Path) -> None:
+    lines = path.read_bytes().splitlines(keepends=True)
+    Random(0).shuffle(lines)
+    path.write_bytes(b"".join(lines))
+
+
 def _records_per_cpu_s(*arguments: str | Path) -> str:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
@@ -51,8 +58,11 @@ def main() -> None:
             _write(path, replicas, prompts=prompts)
             replay = _records_per_cpu_s("-m", "specwatch", "replay", "--json", path)
             parse = _records_per_cpu_s("-c", _PARSE_ONLY, path)
-            rows.append((replicas, "prompts" if prompts else "labels", replay, parse))
-    print_table(("replicas", "sorted by", "replay, a CPU second", "json.loads alone"), rows)
+            _shuffle(path)
+            shuffled = _records_per_cpu_s("-m", "specwatch", "replay", "--json", path)
+            rows.append((replicas, "prompts" if prompts else "labels", replay, shuffled, parse))
+    header = ("replicas", "sorted by", "replay, a CPU second", "shuffled", "json.loads alone")
+    print_table(header, rows)
 
 
 if __name__ == "__main__":

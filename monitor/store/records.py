@@ -7,8 +7,9 @@ harmless is a receipt: the digests of a batch's records that finished in the sam
 import hashlib
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,8 +20,14 @@ from specwatch.monitor.store.schema import batches, deployments, receipts
 from specwatch.record import Record
 
 BATCH_RECORDS = 1000
+BATCH_BYTES = 2**20
+"""Unpacked. A batch ends with the record that passes this."""
+_READ_BATCHES = 20
+_READ_BYTES = 2**20
+"""As stored. A read ends with the batch that passes this."""
 _RUN_BYTES = 2**15
 _SECONDS_PER_QUERY = 500
+_T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
 _decode_lines = msgspec.json.Decoder(Record).decode_lines
 
@@ -46,17 +53,43 @@ class Batch(NamedTuple):
     deflated: bytes
 
     def lines(self) -> bytes:
-        return zlib.decompress(self.deflated)
+        return b"".join(self.pieces())
+
+    def pieces(self) -> Iterator[bytes]:
+        """Whole lines, a few at a time, whatever the size of the batch."""
+        inflater, unfinished = zlib.decompressobj(), bytearray()
+        for start in range(0, len(self.deflated), _RUN_BYTES):
+            deflated = self.deflated[start : start + _RUN_BYTES]
+            while text := inflater.decompress(deflated, _RUN_BYTES):
+                deflated = inflater.unconsumed_tail
+                if end := text.rfind(b"\n") + 1:
+                    yield bytes(unfinished) + text[:end]
+                    unfinished.clear()
+                unfinished += text[end:]
+        if not inflater.eof:
+            raise zlib.error(f"the batch that starts at record {self.first} is cut off")
 
 
 def runs_of(batches: Iterable[Batch]) -> Iterator[list[Record]]:
     """Their records a few at a time, so that they are still in the CPU's cache when used."""
     for batch in batches:
-        lines, start = batch.lines(), 0
-        while start < len(lines):
-            end = lines.find(b"\n", start + _RUN_BYTES) + 1 or len(lines)
-            yield _decode_lines(lines[start:end])
-            start = end
+        yield from map(_decode_lines, batch.pieces())
+
+
+def in_chunks(
+    entries: Iterable[_T], size_of: Callable[[_T], int], most: int, most_bytes: int
+) -> Iterator[list[_T]]:
+    """Each ends with the entry that fills it, by count or by size."""
+    chunk: list[_T] = []
+    size_bytes = 0
+    for entry in entries:
+        chunk.append(entry)
+        size_bytes += size_of(entry)
+        if len(chunk) == most or size_bytes >= most_bytes:
+            yield chunk
+            chunk, size_bytes = [], 0
+    if chunk:
+        yield chunk
 
 
 class Packer:
@@ -82,20 +115,24 @@ class Packer:
 def append(
     db: sa.Connection, deployment: Deployment, posts: Sequence[Sequence[Entry]], now: float
 ) -> list[int]:
-    """Store what is not a resend, for a locked deployment. Return how much of each post that is."""
+    """Store what is not a resend, for a locked deployment. Return how much of each post that is.
+
+    The detector reads records as they are stored, so each post is put in order of time.
+    """
     known = _known_digests(db, deployment, [entry for post in posts for entry in post])
     fresh: list[Entry] = []
     accepted = []
     for post in posts:
         before = len(fresh)
-        for entry in post:
+        for entry in sorted(post, key=attrgetter("ts")):
             if entry.digest not in known:
                 known.add(entry.digest)
                 fresh.append(entry)
         accepted.append(len(fresh) - before)
-    for start in range(0, len(fresh), BATCH_RECORDS):
-        chunk = fresh[start : start + BATCH_RECORDS]
-        _insert_batch(db, deployment.id, deployment.received + start, chunk, now)
+    first = deployment.received
+    for chunk in in_chunks(fresh, lambda entry: len(entry.line), BATCH_RECORDS, BATCH_BYTES):
+        _insert_batch(db, deployment.id, first, chunk, now)
+        first += len(chunk)
     counts = {"deployment": deployment.id, "seen_at": now}
     if fresh:
         newest_ts = max(deployment.newest_ts or 0, *(entry.ts for entry in fresh))
@@ -103,6 +140,12 @@ def append(
         counts |= {"received": received, "received_at": now, "newest_ts": newest_ts}
     db.execute(_COUNT, counts)
     return accepted
+
+
+def unknown(db: sa.Connection, deployment: Deployment, entries: list[Entry]) -> list[Entry]:
+    """Those that `append` would not take for a resend."""
+    known = _known_digests(db, deployment, entries)
+    return [entry for entry in entries if entry.digest not in known]
 
 
 def _known_digests(db: sa.Connection, deployment: Deployment, entries: list[Entry]) -> set[int]:
@@ -150,11 +193,16 @@ def read_batches(
     until: float | None = None,
 ) -> list[Batch]:
     """The next few batches, from the record numbered `first`, that reach into the given time."""
-    query = sa.select(batches.c.first, batches.c.records, batches.c.lines).where(
-        batches.c.deployment_id == deployment_id, batches.c.first >= first
-    )
+    wanted = [batches.c.deployment_id == deployment_id, batches.c.first >= first]
     if since is not None:
-        query = query.where(batches.c.last_ts >= since)
+        wanted.append(batches.c.last_ts >= since)
     if until is not None:
-        query = query.where(batches.c.first_ts < until)
-    return [Batch(*row) for row in db.execute(query.order_by(batches.c.first).limit(20))]
+        wanted.append(batches.c.first_ts < until)
+    sizes = sa.select(batches.c.first, sa.func.length(batches.c.lines)).where(*wanted)
+    next_few = db.execute(sizes.order_by(batches.c.first).limit(_READ_BATCHES)).all()
+    fitting = next(in_chunks(next_few, itemgetter(1), _READ_BATCHES, _READ_BYTES), None)
+    if fitting is None:
+        return []
+    query = sa.select(batches.c.first, batches.c.records, batches.c.lines)
+    query = query.where(*wanted, batches.c.first <= fitting[-1].first)
+    return [Batch(*row) for row in db.execute(query.order_by(batches.c.first))]

@@ -21,6 +21,7 @@ from specwatch.strata import request_alpha, stratum
 SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86_400
 PERIODS = (MINUTE, HOUR, DAY)
 MAX_SEGMENTS = 500
+_MOST_UNCOUNTED_STEPS = 4096
 
 Facet = Literal["total", "workload", "replica", "segment"]
 WIDTHS: dict[Facet, tuple[int, ...]] = {
@@ -159,7 +160,7 @@ def _widen(
 
 
 class _Positions:
-    """Keeps each step as a byte and counts them all at once, which is far quicker."""
+    """Keeps each step as a byte and counts thousands at once, which is far quicker."""
 
     def __init__(self) -> None:
         self._drafted, self._accepted = bytearray(), bytearray()
@@ -170,15 +171,20 @@ class _Positions:
         if accepted and (max(offered) if offered else k) < 256:
             self._accepted += bytes(accepted)
             self._drafted += bytes(offered) if offered else bytes((k,)) * len(accepted)
+            if len(self._accepted) > _MOST_UNCOUNTED_STEPS:
+                self._count_steps()
         else:
             for totals, counts in zip(self._totals, record.positions(), strict=True):
                 totals[: len(counts)] += counts[:MAX_POSITIONS]
 
-    def sums(self) -> list[_Sums]:
-        """Tokens offered and accepted at each position that was offered at all."""
-        reached = self._totals.copy()
-        for totals, steps in zip(reached, (self._drafted, self._accepted), strict=True):
+    def _count_steps(self) -> None:
+        for totals, steps in zip(self._totals, (self._drafted, self._accepted), strict=True):
             exactly = np.bincount(np.frombuffer(steps, np.uint8), minlength=256)
             totals += exactly[:0:-1].cumsum()[::-1][:MAX_POSITIONS]
-        deepest = len(np.trim_zeros(reached[0], "b"))
-        return [tuple(pair) for pair in reached.T[:deepest].tolist()]
+        self._drafted, self._accepted = bytearray(), bytearray()
+
+    def sums(self) -> list[_Sums]:
+        """Tokens offered and accepted at each position that was offered at all."""
+        self._count_steps()
+        deepest = len(np.trim_zeros(self._totals[0], "b"))
+        return [tuple(pair) for pair in self._totals.T[:deepest].tolist()]
