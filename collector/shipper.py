@@ -114,6 +114,7 @@ class Shipper:
         if self._state.model or self._pipeline.settings.deployment:
             replicas = list(self._state.identities) or [self._state.replica_name()]
             query += [("deployment", self._state.deployment), *(("replica", r) for r in replicas)]
+            query.append(("condition", msgspec.json.encode(self._state.condition()).decode()))
         if self._state.fallback:
             query.append(("fallback", msgspec.json.encode(self._state.fallback).decode()))
         return [*query, ("leaving", "1")] if leaving else query

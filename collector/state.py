@@ -1,9 +1,10 @@
 """What is true of this pod now. Sources write it, and /metrics shows it as gauges."""
 
+import math
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from prometheus_client.core import Metric
@@ -12,12 +13,15 @@ from specwatch.catalogue import collector as catalogue
 from specwatch.catalogue.fallback import FALLBACK_ACTIVE, STANDBY_READY
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.fallback import Report
+from specwatch.ingest import Condition
 from specwatch.methods import method_label
 from specwatch.record import fit_name
 from specwatch.settings.model import Settings
 
 DROP_REASONS = ("tap", "relay", "unreadable", "spool_full", "disk_error", "refused")
 FROZEN_AFTER_S = 2.0
+SCRAPE_OVERDUE_S = 15.0
+"""After a scrape was due. One that gets no answer ends sooner, as an engine that is down."""
 
 
 @dataclass(frozen=True)
@@ -76,19 +80,69 @@ class PodState:
         """The engine varies how many tokens it drafts, and does not say how."""
         self.identities: dict[str, Identity] = {}
         self.loads: dict[str, Load] = {}
-        self.engine_up: bool | None = None
+        self._engine_up: bool | None = None
+        self._scraped_at = self._queue_empty_at = time.monotonic()
+        self.relay_up: bool | None = None
         self.coverage: float | None = None
         self.taps_connected: int | None = None
         self.monitor_reachable: bool | None = None
         self.fallback: Report | None = None
         """None where this pod has no way to fall back."""
         self.spool_bytes: int | None = None
+        self.spool_wait_s: float | None = None
+        """How long the oldest record that is not yet delivered has waited."""
+        self.spool_failing = False
+        """Its disk is full or unusable."""
         self.records_shipped = 0
         self.records_dropped = Counter(dict.fromkeys(DROP_REASONS, 0))
 
     @property
     def deployment(self) -> str:
         return fit_name(self._settings.deployment or self.model or UNKNOWN_MODEL)
+
+    @property
+    def engine_up(self) -> bool | None:
+        """None before the first scrape, and while a probe that hangs keeps the next one waiting."""
+        return None if self._is_overdue(self._scraped_at) else self._engine_up
+
+    @engine_up.setter
+    def engine_up(self, is_up: bool | None) -> None:
+        self._engine_up, self._scraped_at = is_up, time.monotonic()
+
+    def _is_overdue(self, scraped_at: float) -> bool:
+        return time.monotonic() - scraped_at > self._settings.scrape.interval_s + SCRAPE_OVERDUE_S
+
+    def _present_loads(self) -> dict[str, Load]:
+        return {
+            replica: load.aged()
+            for replica, load in self.loads.copy().items()
+            if load.pulsing or not self._is_overdue(load.heard_at)
+        }
+
+    def _present_coverage(self) -> float | None:
+        return None if self._is_overdue(self._scraped_at) else self.coverage
+
+    def condition(self) -> Condition:
+        """For the monitor. Ask with each post: that is how a queue is seen to empty."""
+        now, loads = time.monotonic(), self._present_loads().values()
+        queues = [load.waiting for load in loads if load.waiting is not None]
+        if not any(queues):
+            self._queue_empty_at = now
+        taps, coverage = self.taps_connected, self._present_coverage()
+        return Condition(
+            source=self.source,
+            engine_up=self.engine_up,
+            age_s=round(now - self._scraped_at, 1),
+            stalled_s=_longest_s(load.stalled_s for load in loads),
+            waiting=min(max(0, sum(queues)), 2**53) if queues else None,
+            longest_wait_s=_longest_s(load.longest_wait_s for load in loads),
+            queued_s=round(now - self._queue_empty_at, 1) if any(queues) else None,
+            tap_connected=None if taps is None else taps >= max(1, len(self.identities)),
+            relay_up=self.relay_up,
+            coverage_ratio=coverage and round(coverage, 3),
+            spool_wait_s=_longest_s([self.spool_wait_s]),
+            spool_failing=self.spool_failing,
+        )
 
     def replica_name(self, rank: int | None = None) -> str:
         """Give `rank` only for an engine that has several data-parallel ranks."""
@@ -97,7 +151,7 @@ class PodState:
     def collect(self) -> Iterator[Metric]:
         """Runs on a worker thread, so it copies each dict before it reads it."""
         yield from self._pod_metrics()
-        loads = {replica: load.aged() for replica, load in self.loads.copy().items()}
+        loads = self._present_loads()
         for gauge, name in (
             (catalogue.REQUESTS_RUNNING, "running"),
             (catalogue.REQUESTS_WAITING, "waiting"),
@@ -119,7 +173,7 @@ class PodState:
             (FALLBACK_ACTIVE, fallback.side == "fallback" if fallback else None),
             (STANDBY_READY, fallback.ready if fallback and not fallback.restarts_with else None),
             (catalogue.ENGINE_UP, self.engine_up),
-            (catalogue.COVERAGE, self.coverage),
+            (catalogue.COVERAGE, self._present_coverage()),
             (catalogue.BATCH_ESTIMATED, batch_estimated),
             (catalogue.TAP_CONNECTED, self.taps_connected),
             (catalogue.MONITOR_REACHABLE, self.monitor_reachable),
@@ -129,3 +183,9 @@ class PodState:
             yield metric.family({(self.deployment,): value})
         dropped = self.records_dropped.copy()
         yield catalogue.RECORDS_DROPPED.family({(self.deployment, r): dropped[r] for r in dropped})
+
+
+def _longest_s(times_s: Iterable[float | None]) -> float | None:
+    """A clock that was set back must not make the whole condition unreadable."""
+    known = [seconds for seconds in times_s if seconds is not None and math.isfinite(seconds)]
+    return round(max(0.0, *known), 1) if known else None

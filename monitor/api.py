@@ -16,13 +16,14 @@ from starlette.routing import Route
 
 from specwatch.admin.access import Access
 from specwatch.errors import BadInput
-from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, IngestReply, Order
+from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, Condition, IngestReply, Order
 from specwatch.monitor import openapi
-from specwatch.monitor.audit.messages import Scope
-from specwatch.monitor.audit.operations import OPERATIONS, Operation, read_question
+from specwatch.monitor.audit.messages import OfDeployment, Scope
+from specwatch.monitor.audit.operations import OPERATIONS, STATUS, Operation, read_question
 from specwatch.monitor.audit.trail import raw_records
 from specwatch.monitor.intake import Intake
 from specwatch.monitor.posts import Busy, TooLarge
+from specwatch.monitor.status_board import StatusBoard
 from specwatch.monitor.store.collectors import Sender
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.record import fit_name
@@ -31,7 +32,8 @@ from specwatch.settings.model import Settings
 MAX_REPLICAS_A_POST = 1024
 _MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 _BODY_TIMEOUT_S = 60
-_MAX_FALLBACK_CHARS = 1000
+_MAX_FALLBACK_CHARS = _MAX_CONDITION_CHARS = 1000
+_decode_condition = msgspec.json.Decoder(Condition).decode
 
 
 class Api:
@@ -60,7 +62,7 @@ class Api:
         router = APIRouter()
         router.add_api_route(RECORDS_PATH, self._post_records, **openapi.POST_RECORDS)
         router.add_api_route(RECORDS_PATH, self._get_records, **openapi.GET_RECORDS)
-        for operation in OPERATIONS:
+        for operation in (each for each in OPERATIONS if each is not STATUS):
             router.add_api_route(operation.path, self._serve(operation), **openapi.of(operation))
         return router
 
@@ -122,6 +124,18 @@ class Api:
             self._bytes_in_flight -= size
 
 
+def status_router(board: StatusBoard, access: Access) -> APIRouter:
+    async def status(request: Request) -> Response:
+        """A store that hangs can take every thread of the pool, so this needs none."""
+        access.check(request, "read")
+        question = read_question(dict(request.query_params), OfDeployment)
+        return _json(board.statuses(question.deployment))
+
+    router = APIRouter()
+    router.add_api_route(STATUS.path, status, **openapi.of(STATUS))
+    return router
+
+
 def _sender(request: Request) -> Sender | None:
     query = request.query_params
     if not (deployment := fit_name(query.get("deployment", ""))):
@@ -138,7 +152,16 @@ def _sender(request: Request) -> Sender | None:
         leaving=query.get("leaving") == "1",
         clock_skew_s=_clock_skew_s(query["sent_at"]) if "sent_at" in query else None,
         fallback=fallback if is_storable else None,
+        condition=_condition(query.get("condition", "")),
     )
+
+
+def _condition(text: str) -> Condition | None:
+    """One that cannot be read counts as none. It must not cost the post its records."""
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        if 0 < len(text) <= _MAX_CONDITION_CHARS:
+            return _decode_condition(text)
+    return None
 
 
 def _clock_skew_s(sent_at: str) -> float:

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Response
 from msgspec import Meta
 
 from specwatch.admin.access import ALL_ROLES, Role
-from specwatch.ingest import IngestReply
+from specwatch.ingest import Condition, IngestReply
 from specwatch.monitor.audit.messages import Scope
 from specwatch.monitor.audit.operations import OPERATIONS, Operation
 from specwatch.record import Record
@@ -24,6 +24,7 @@ class PostQuery(msgspec.Struct):
     collector: Annotated[str, Meta(description="Random for each process.")] = ""
     sent_at: Annotated[float | None, Meta(description="Its clock, in Unix seconds.")] = None
     leaving: Annotated[Literal[0, 1], Meta(description="1 on its last post.")] = 0
+    condition: Annotated[str, Meta(description="A `Condition` as JSON, for the status.")] = ""
     fallback: Annotated[str, Meta(description="JSON, if its replica can fall back.")] = ""
 
 
@@ -92,7 +93,7 @@ GET_RECORDS = _route(
 
 def complete(app: FastAPI) -> dict[str, Any]:
     """The OpenAPI document, with the schemas and tokens that the routes refer to."""
-    kinds = [Record, IngestReply, *(operation.answer for operation in OPERATIONS)]
+    kinds = [Record, Condition, IngestReply, *(operation.answer for operation in OPERATIONS)]
     components = {
         "schemas": msgspec.json.schema_components(kinds, ref_template=_REFERENCE)[1],
         "securitySchemes": {role: {"type": "http", "scheme": "bearer"} for role in ALL_ROLES},

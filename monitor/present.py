@@ -6,15 +6,20 @@ is forgotten, and `specwatch_store_up` says that the picture is old.
 
 import threading
 import time
+import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 import msgspec
 import sqlalchemy as sa
 from prometheus_client import Metric
 
 from specwatch.catalogue import monitor as catalogue
+from specwatch.fallback import Report
 from specwatch.finding import DetectorStatus, Finding
+from specwatch.ingest import Condition
+from specwatch.monitor.fallback.store import parse_report
 from specwatch.monitor.store.collectors import FORGET_AFTER_S
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import IN_USE
@@ -24,12 +29,21 @@ from specwatch.monitor.wording import what_changed, which_replicas
 from specwatch.settings.drift import DriftSettings
 
 _STALE_S = 30
+_decode_condition = msgspec.json.Decoder(Condition).decode
 
 
 class Replica(msgspec.Struct, frozen=True):
     name: str
     seen_at: float
     clock_skew_s: float | None
+    condition: Condition | None = None
+    fallback: Report | None = None
+
+    @property
+    def pod(self) -> str:
+        """Its name without its data-parallel rank."""
+        pod, mark, rank = self.name.rpartition("/dp")
+        return pod if mark and rank.isdigit() else self.name
 
 
 class DeploymentState(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,6 +57,9 @@ class DeploymentState(msgspec.Struct, frozen=True, kw_only=True):
     waiting_since: float | None
     received_at: float | None
     newest_ts: float | None
+    judged: int = 0
+    """Records that the detector has saved its judgement of."""
+    left_at: float | None = None
 
     def is_active(self, now: float) -> bool:
         recent = now - (self.received_at or 0) < FORGET_AFTER_S
@@ -60,11 +77,15 @@ class DeploymentState(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_states(db: sa.Connection, settings: DriftSettings) -> list[DeploymentState]:
     replicas = defaultdict(list)
-    query = sa.select(*collectors.c["deployment_id", "replica", "seen_at", "clock_skew_s"])
-    for key, *fields in db.execute(
-        query.where(collectors.c.seen_at > time.time() - FORGET_AFTER_S)
+    for row in db.execute(
+        sa.select(collectors).where(collectors.c.seen_at > time.time() - FORGET_AFTER_S)
     ):
-        replicas[key].append(Replica(*fields))
+        condition = _decode_condition(row.condition) if row.condition else None
+        replicas[row.deployment_id].append(
+            Replica(
+                row.replica, row.seen_at, row.clock_skew_s, condition, parse_report(row.fallback)
+            )
+        )
     findings = read_findings(db, IS_OPEN)
     is_next = (batches.c.deployment_id == deployments.c.id) & (batches.c.first == detectors.c.seen)
     query = (
@@ -83,6 +104,8 @@ def read_states(db: sa.Connection, settings: DriftSettings) -> list[DeploymentSt
             waiting_since=row.since,
             received_at=row.received_at,
             newest_ts=row.newest_ts,
+            judged=row.seen,
+            left_at=row.left_at,
         )
         for row in db.execute(query.where(IN_USE).order_by(deployments.c.name))
     ]
@@ -100,16 +123,25 @@ def _status(stored: bytes | None, name: str, settings: DriftSettings) -> Detecto
 class Present:
     """A collector for prometheus_client."""
 
+    of_store: ClassVar["weakref.WeakKeyDictionary[Store, weakref.ref[Present]]"] = (
+        weakref.WeakKeyDictionary()
+    )
+
     def __init__(self, store: Store, settings: DriftSettings) -> None:
         self._store = store
         self._settings = settings
         self._one_at_a_time = threading.Lock()  # or an older picture could replace a newer
+        self.on_refresh: list[Callable[[], None]] = []
+        self.on_collect: list[Callable[[], Iterator[Metric]]] = []
+        self.of_store[store] = weakref.ref(self)
         self.refresh()
 
     def refresh(self) -> None:
         with self._one_at_a_time, self._store.reading() as db:
             self.states = read_states(db, self._settings)
-            self._read_at = time.monotonic()
+            self._read_at, self.read_at = time.monotonic(), time.time()
+        for listener in self.on_refresh:
+            listener()
 
     def trouble(self) -> str | None:
         if time.monotonic() - self._read_at > _STALE_S:
@@ -120,6 +152,8 @@ class Present:
         now = time.time()
         states = [state for state in self.states if state.is_active(now)]
         yield catalogue.STORE_UP.family({(): not self.trouble()})
+        for collect in self.on_collect:
+            yield from collect()
         yield from _detector_gauges({(state.name,): state for state in states}, now)
         yield from _finding_gauges({(f.deployment, f.id): f for s in states for f in s.findings})
         replicas = {(state.name, r.name): r for state in states for r in state.replicas}
@@ -137,9 +171,6 @@ def _detector_gauges(
     yield catalogue.DETECTOR_LAG.family({k: s.lag_s(now) for k, s in states.items()})
     yield catalogue.BASELINE_PROGRESS.family({k: s.progress_ratio for k, s in states.items()})
     yield catalogue.BASELINE_STATE.family({(*k, s.baseline): 1 for k, s in statuses.items()})
-    yield catalogue.UNSCORED.family({k: s.unscored_ratio for k, s in statuses.items()})
-    yield catalogue.ALPHA_OBSERVED.family({k: s.observed_alpha for k, s in statuses.items()})
-    yield catalogue.ALPHA_EXPECTED.family({k: s.expected_alpha for k, s in statuses.items()})
 
 
 def _finding_gauges(findings: dict[tuple[str, ...], Finding]) -> Iterator[Metric]:

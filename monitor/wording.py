@@ -1,8 +1,54 @@
-"""How a finding's parts are put into words, alike in pages, metrics, SQL and the terminal."""
+"""Findings, times and names in words, alike in pages, metrics, SQL and the terminal."""
 
 import shlex
+import time
+from collections.abc import Collection
 
 from specwatch.finding import Estimate, Finding
+
+DASH = "–"
+"""For what is unknown."""
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return DASH
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.{1 if seconds < 0.00995 else 0}f} ms"
+    if seconds < 120:
+        return f"{seconds:.{1 if seconds < 9.95 else 0}f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h" if seconds < 172_800 else f"{seconds / 86_400:.0f} days"
+
+
+def moment(ts: float | None) -> str:
+    return DASH if ts is None else time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(ts))
+
+
+def words(name: str) -> str:
+    """`version_skew` becomes `Version skew`."""
+    return name.replace("_", " ").capitalize()
+
+
+def sentence(clause: str) -> str:
+    """A clause may start with a URL, whose letters stay as they are."""
+    is_word = clause.partition(" ")[0].isalpha()
+    return (clause[0].upper() + clause[1:] if is_word else clause).rstrip(".") + "."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Collection[str], total: int, named: int = 3) -> str:
+    """
+    >>> some_of(["pod-0"], 1), some_of("dcba", 200)
+    ('pod-0', '4 of 200 replicas (a, b, c and 1 more)')
+    """
+    more = f" and {len(names) - named} more" if len(names) > named else ""
+    listed = ", ".join(sorted(names)[:named]) + more
+    return listed if total == 1 else f"{len(names)} of {total} replicas ({listed})"
 
 
 def what_changed(finding: Finding) -> str:

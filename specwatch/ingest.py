@@ -4,12 +4,16 @@ A collector posts JSON Lines, gzipped or not, to `RECORDS_PATH`, also when it ha
 The query names it: `?deployment=NAME&replica=NAME`, with `replica` once for each of its engines.
 `collector` is random for each process, so that the monitor forgets names that it no longer uses.
 `sent_at` is the collector's clock, so that the monitor can correct a skewed one.
+`condition` is a `Condition` as JSON.
 `fallback` is a `Report` as JSON, from a collector that can fall back.
 A collector that stops in good order adds `&leaving=1` to its last post.
 A 2xx reply means that every line that it does not list as refused is committed.
 """
 
+from typing import Annotated
+
 import msgspec
+from msgspec import Meta
 
 from specwatch.fallback import Side
 from specwatch.jsonl import Refusal
@@ -17,6 +21,32 @@ from specwatch.jsonl import Refusal
 RECORDS_PATH = "/api/v1/records"
 MAX_BODY_BYTES = 16 * 2**20
 """Of one request, both as sent and unpacked."""
+_Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Condition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a collector's pod is doing. What its sources cannot know is None.
+
+    It speaks for the worst of the data-parallel ranks, so that the query stays short for any proxy.
+    """
+
+    source: str | None = None
+    engine_up: bool | None = None
+    """None unless the collector has read the engine's counters lately."""
+    age_s: _Seconds = 0.0
+    """Of that reading."""
+    stalled_s: _Seconds | None = None
+    waiting: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+    """On all ranks together."""
+    longest_wait_s: _Seconds | None = None
+    queued_s: _Seconds | None = None
+    """Since the queue was last seen empty."""
+    tap_connected: bool | None = None
+    """Of every rank that ever had one, and of one at least."""
+    relay_up: bool | None = None
+    coverage_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
+    spool_wait_s: _Seconds | None = None
+    spool_failing: bool = False
 
 
 class Order(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -25,11 +25,30 @@ _MORE = "Older ones were left out; raise --limit, or use --until."
 
 @click.group("audit", epilog="Example: specwatch audit findings --since 7d")
 def command() -> None:
-    """Query findings and the history of versions.
+    """Query the status, the findings and the history of versions.
 
     Each query reads the store (--db) or asks a monitor (--monitor), with the same result. With
     neither, it reads the store that `specwatch up` keeps by default.
     """
+
+
+@command.command(epilog="Example: specwatch audit status --monitor 127.0.0.1:8102")
+@options.deployment
+@common.formats
+@common.source
+def status(**flags: Any) -> None:
+    """Show how each deployment is doing, the worst first.
+
+    For a single deployment, it also lists what the status rests on.
+    """
+    from specwatch.monitor.audit.operations import STATUS
+
+    source, as_json, as_csv = common.take(flags)
+    answer = source.ask(STATUS, **flags)
+    if as_json:
+        return print_json(answer)
+    text.print_statuses(answer.deployments, as_csv)
+    return common.note(None if answer.deployments else "Nothing is watched.")
 
 
 @command.command(epilog="Example: specwatch audit findings --state open --monitor 127.0.0.1:8102")

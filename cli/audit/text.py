@@ -1,4 +1,4 @@
-"""Findings and comparisons, for a reader in a terminal."""
+"""Statuses, findings and comparisons, for a reader in a terminal."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -10,10 +10,10 @@ from specwatch.cli.audit.common import Row, print_rows
 from specwatch.cli.finding_text import print_finding
 from specwatch.cli.output import plain, utc
 from specwatch.finding import Finding
-from specwatch.monitor.wording import interval, next_commands, what_changed
+from specwatch.monitor.wording import duration, interval, next_commands, what_changed
 
 if TYPE_CHECKING:
-    from specwatch.monitor.audit.messages import Comparison
+    from specwatch.monitor.audit.messages import Comparison, Status
 
 FINDING_DETAILS = (
     "change_at",
@@ -33,6 +33,15 @@ FINDING_COLUMNS = (
     *FINDING_DETAILS,
     "ending",
 )
+
+
+def print_statuses(statuses: Sequence["Status"], as_csv: bool) -> None:
+    columns = ("deployment", "status", "label", "summary")
+    print_rows([asdict(status) for status in statuses], columns, as_csv)
+    if len(statuses) == 1 and not as_csv:
+        click.echo()
+        parts = [asdict(part) | {"age": duration(part.age_s)} for part in statuses[0].rests_on]
+        print_rows(parts, ("part", "state", "age", "evidence", "finding"), as_csv)
 
 
 def finding_row(finding: Finding) -> Row:

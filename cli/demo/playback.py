@@ -11,7 +11,7 @@ from itertools import count
 
 from specwatch.cli.demo.threshold import Served
 from specwatch.collector.pipeline import Observation, Pipeline
-from specwatch.collector.state import Identity
+from specwatch.collector.state import Identity, Load
 from specwatch.features import TEXT_KIND, Features
 from specwatch.record import Record
 from specwatch.serving.replay.controls import Controls
@@ -21,6 +21,7 @@ from specwatch.serving.replay.recording import Ask, Script
 
 SOURCE = "replay"
 _REPLICA = "replay-0"
+_REPORT_EVERY_S = 0.5
 _HASTE = Controls(step_ms=1.2, step_ms_per_request=0.02)
 
 
@@ -36,6 +37,16 @@ class Playback:
         """Call it while nothing is being served."""
         self._draft = draft
         self._pipeline.identify(_REPLICA, Identity(SOURCE, TARGET, draft, "eagle3"))
+
+    async def report_load(self) -> None:
+        """Until cancelled, as the scraper and the tap would."""
+        engine, state = self.engine, self._pipeline.state
+        while True:
+            is_busy = engine.running or engine.waiting
+            stalled_s = time.monotonic() - engine.progressed_at if is_busy else 0.0
+            state.loads[_REPLICA] = Load(len(engine.running), len(engine.waiting), None, stalled_s)
+            state.engine_up = True
+            await asyncio.sleep(_REPORT_EVERY_S)
 
     async def serve(self, prompts: Iterable[Prompt], clients: int = 1) -> None:
         """Each client sends the next prompt once its last one is answered."""

@@ -73,6 +73,7 @@ async def set_stage(listener: socket.socket, stop: asyncio.Event) -> AsyncIterat
                 aiohttp.ClientSession() as session,
                 _shipping(pipeline, address.url, session),
                 in_background("the replay engine", playback.engine.run),
+                in_background("the report of its load", playback.report_load),
             ):
                 yield Stage(Audience(Random()), playback, address.url, session)
         finally:

@@ -77,6 +77,33 @@ class Import(Reset, kw_only=True):
     baseline: Annotated[dict[str, Any], Meta(description="What an export gave.")]
 
 
+State = Literal["page", "blind", "ticket", "idle", "learning", "partial", "ok"]
+"""From the worst to the best."""
+
+
+class Part(msgspec.Struct, frozen=True):
+    """One thing that a status rests on. A part with several faults has an entry for each."""
+
+    part: str
+    state: State
+    label: str
+    evidence: Annotated[str, Meta(description="What was seen, or why it cannot be known.")]
+    age_s: Annotated[float | None, Meta(description="Of the evidence, if there is any.")] = None
+    finding: str | None = None
+
+
+class Status(msgspec.Struct, frozen=True):
+    deployment: str
+    status: State
+    label: Annotated[str, Meta(description="`Healthy` only if every part is `ok`.")]
+    summary: str
+    rests_on: list[Part]
+
+
+class Statuses(msgspec.Struct):
+    deployments: list[Status]
+
+
 class Findings(msgspec.Struct):
     findings: list[Finding]
     more: bool = False

@@ -47,6 +47,19 @@ def _plain(run: Callable[[sa.Connection, Q], A]) -> Callable[[sa.Connection, Q, 
     return lambda db, question, _: run(db, question)
 
 
+def _read_statuses(db: sa.Connection, question: m.OfDeployment, settings: Settings) -> m.Statuses:
+    from specwatch.monitor.status_board import read_statuses  # other commands start sooner
+
+    return read_statuses(db, settings, question.deployment)
+
+
+STATUS = Operation(
+    "/api/v1/status",
+    "How each deployment is doing, the worst first. It also answers while the store is down.",
+    m.OfDeployment,
+    m.Statuses,
+    _read_statuses,
+)
 FINDINGS = Operation(
     "/api/v1/findings",
     "Findings that were open at some time in the span, oldest first.",
@@ -140,6 +153,7 @@ OVERRIDE_FALLBACK = Operation(
 )
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
+    STATUS,
     FINDINGS,
     FINDING,
     ACKNOWLEDGE,

@@ -13,13 +13,22 @@ import msgspec
 from specwatch.errors import BadInput, CannotTell
 from specwatch.ingest import RECORDS_PATH
 from specwatch.monitor.audit.messages import Import, Scope
-from specwatch.monitor.audit.operations import A, Operation, Q, read_question
+from specwatch.monitor.audit.operations import STATUS, A, Operation, Q, read_question
 from specwatch.monitor.audit.trail import raw_records
+from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
 from specwatch.network import Address, parse_url, without_credentials
 from specwatch.settings.model import Settings
 
 _TIMEOUT_S = 60
+
+
+class _StoreOfAnyRelease(Store):
+    def _check_revision(self) -> None:
+        with self.reading() as db:
+            if (self._revision(db) or "") >= schema.OLDEST_USABLE_REVISION:
+                return
+        super()._check_revision()
 
 
 class StoreSource:
@@ -29,11 +38,12 @@ class StoreSource:
     def ask(self, operation: Operation[Q, A], **fields: object) -> A:
         question = read_question(_given(fields), operation.question)
         may_create = isinstance(question, Import)  # so that a first monitor starts with a baseline
-        with Store.open(self._settings.db_url, create=may_create) as store:
+        kind = Store if operation is STATUS else _StoreOfAnyRelease
+        with kind.open(self._settings.db_url, create=may_create) as store:
             return operation.ask(store, self._settings, question)
 
     def records(self, **fields: object) -> Iterator[bytes]:
-        with Store.open(self._settings.db_url) as store:
+        with _StoreOfAnyRelease.open(self._settings.db_url) as store:
             yield from raw_records(store, read_question(_given(fields), Scope))
 
 

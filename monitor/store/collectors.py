@@ -7,10 +7,12 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from specwatch.ingest import Order
+from specwatch.ingest import Condition, Order
 from specwatch.monitor.store.database import insert, upsert
-from specwatch.monitor.store.schema import collectors, orders
+from specwatch.monitor.store.schema import collectors, deployments, orders
 
+SILENT_S = 5.0
+"""A collector posts once a second."""
 FORGET_AFTER_S = 3600
 _REPLICAS = sa.select(collectors.c.replica).filter_by(deployment_id=sa.bindparam("deployment"))
 _ORDERS = sa.select(*orders.c["replica", "kind", "message"]).filter_by(
@@ -28,15 +30,24 @@ class Sender(NamedTuple):
     clock_skew_s: float | None = None
     fallback: str | None = None
     """Its report on falling back, as JSON."""
+    condition: Condition | None = None
 
 
 def check_in(
     db: sa.Connection, deployment_id: int, senders: Sequence[Sender], now: float, limit: int
 ) -> None:
     """Note that these collectors are alive, or have left. Past `limit`, new ones go unnoted."""
+    if staying := [sender for sender in senders if sender.replicas and not sender.leaving]:
+        _note(db, deployment_id, staying, now, limit)
+    for sender in senders:
+        if sender.replicas and sender.leaving:
+            _forget(db, deployment_id, sender, now)
+
+
+def _note(
+    db: sa.Connection, deployment_id: int, senders: Sequence[Sender], now: float, limit: int
+) -> None:
     latest = {replica: sender for sender in senders for replica in sender.replicas}
-    if not latest:
-        return
     known = set(db.scalars(_REPLICAS, {"deployment": deployment_id}))
     if new := [replica for replica in latest if replica not in known]:
         _forget_earlier_names(db, [latest[replica] for replica in new], now)
@@ -51,13 +62,21 @@ def check_in(
             "seen_at": now,
             "clock_skew_s": sender.clock_skew_s,
             "fallback": sender.fallback,
+            "condition": sender.condition and msgspec.json.encode(sender.condition).decode(),
         }
         for replica, sender in latest.items()
     ]
     upsert(db, collectors, rows)
-    if leaving := [replica for replica, sender in latest.items() if sender.leaving]:
-        ours = collectors.delete().filter_by(deployment_id=deployment_id)
-        db.execute(ours.where(collectors.c.replica.in_(leaving)))
+
+
+def _forget(db: sa.Connection, deployment_id: int, sender: Sender, now: float) -> None:
+    """Its successor may already report under the same names, and stays."""
+    named = collectors.c.replica.in_(sender.replicas)
+    is_its_own = collectors.c.collector == sender.collector if sender.collector else named
+    is_silent = named & (collectors.c.seen_at < now - SILENT_S)
+    ours = collectors.delete().filter_by(deployment_id=deployment_id)
+    db.execute(ours.where(is_its_own | is_silent))
+    db.execute(deployments.update().filter_by(id=deployment_id).values(left_at=now))
 
 
 def _forget_earlier_names(db: sa.Connection, senders: list[Sender], now: float) -> None:

@@ -19,7 +19,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import TypeEngine
 
-REVISION = "0001"
+REVISION = "0002"
+OLDEST_USABLE_REVISION = "0001"
+"""Commands use such a store as it is, as a monitor of that release may be running on it."""
 REVISION_TABLE = "specwatch_revision"
 VIEWS = (
     "audit_findings",
@@ -56,6 +58,7 @@ deployments = Table(
     _required("received", BigInteger),
     Column("received_at", Double),
     Column("newest_ts", Double),
+    Column("left_at", Double),  # when one of its collectors last said goodbye
     sqlite_autoincrement=True,
 )
 
@@ -68,6 +71,7 @@ collectors = Table(
     _required("seen_at", Double),
     Column("clock_skew_s", Double),
     Column("fallback", Text),
+    Column("condition", Text),  # a `Condition`, as JSON
 )
 
 fallbacks = Table(

@@ -1,7 +1,7 @@
 """How requests were served in one period: outcomes, latency and tokens a step, by batch bucket."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import TypeVar
 
@@ -18,6 +18,12 @@ from specwatch.monitor.store.timing import Timings, absorb_timings, count_timing
 from specwatch.record import Record
 
 _Key = TypeVar("_Key")
+UNDRAFTED_RUN = 20
+"""So many requests in a row without a verify step are no accident."""
+_LONG_ENOUGH_TOKENS = 8
+"""A shorter output may end before anything is drafted."""
+_OUT_OF_ORDER_S = 5.0
+"""The windows of several replicas end at about the same time, in any order."""
 
 
 class ServiceCounts(msgspec.Struct):
@@ -27,9 +33,22 @@ class ServiceCounts(msgspec.Struct):
     steps: dict[str, float] = {}
     accepted: dict[str, float] = {}
     timings: Timings = {}
+    newest_at: float | None = None
+    """This and the next two are the `ts` of records."""
+    drafted_at: float | None = None
+    undrafted_at: list[float] = []
+    """The newest requests that should have had a verify step and show none, oldest first."""
+
+    @property
+    def drafts_have_ceased(self) -> bool:
+        run, drafted_at = self.undrafted_at, self.drafted_at or 0
+        if len(run) < UNDRAFTED_RUN:
+            return False
+        return run[0] > drafted_at and run[-1] > drafted_at + _OUT_OF_ORDER_S
 
     def count(self, record: Record, totals: Totals | None) -> None:
         """By the same rules as the collector's metrics, so that pages and Prometheus agree."""
+        self._note_times(record, totals)
         batch = batch_bucket(record.batch)
         if totals and totals.steps:
             self.steps[batch] = self.steps.get(batch, 0) + totals.steps
@@ -45,6 +64,21 @@ class ServiceCounts(msgspec.Struct):
             self._observe(catalogue.REQUEST_DURATION, batch, record.duration_s)
             count_timing(self.timings, record, totals)
 
+    def _note_times(self, record: Record, totals: Totals | None) -> None:
+        ts = record.ts
+        self.newest_at = max(ts, self.newest_at or 0)
+        if totals and totals.drafted:
+            self.drafted_at = max(ts, self.drafted_at or 0)
+            return
+        requests = (record.requests or 0) if record.source == "scrape" else 1
+        tokens = record.output_tokens
+        is_long = tokens is None or tokens >= _LONG_ENOUGH_TOKENS * requests
+        if is_long and (record.outcome or "ok") == "ok":
+            self._add_undrafted([ts] * min(requests, UNDRAFTED_RUN))
+
+    def _add_undrafted(self, times: list[float]) -> None:
+        self.undrafted_at = sorted(self.undrafted_at + times)[-UNDRAFTED_RUN:]
+
     def _observe(self, histogram: Histogram, batch: str, seconds: float | None) -> None:
         if seconds is not None:
             edges = histogram.buckets
@@ -59,10 +93,21 @@ class ServiceCounts(msgspec.Struct):
         self.steps = _sum(self.steps, other.steps)
         self.accepted = _sum(self.accepted, other.accepted)
         absorb_timings(self.timings, other.timings)
+        self.newest_at = max(self.newest_at or 0, other.newest_at or 0) or None
+        self.drafted_at = max(self.drafted_at or 0, other.drafted_at or 0) or None
+        self._add_undrafted(other.undrafted_at)
         for name, by_batch in other.latency.items():
             ours = self.latency.setdefault(name, {})
             for batch, buckets in by_batch.items():
                 ours[batch] = _sum(ours.get(batch, {}), buckets)
+
+    def verify_steps(self, batches: Sequence[str] = ()) -> float:
+        return sum(self.steps.get(batch, 0) for batch in batches or self.steps)
+
+    def acceptance_length(self, batches: Sequence[str] = ()) -> float | None:
+        accepted = sum(self.accepted.get(batch, 0) for batch in batches or self.steps)
+        steps = self.verify_steps(batches)
+        return 1 + accepted / steps if steps else None
 
     def buckets(self, histogram: Histogram, batches: Iterable[str] = ()) -> dict[float, float]:
         """Requests by upper edge, in rising order, in these batch buckets or in all."""

@@ -16,8 +16,7 @@ from specwatch.monitor.store.schema import findings
 from specwatch.monitor.store.service import read_service
 from specwatch.monitor.web import timelines
 from specwatch.monitor.web.charts import Timeline
-from specwatch.monitor.web.service_levels import BatchRow, SloRow, batch_rows, slo_rows
-from specwatch.settings.slos import SloSettings
+from specwatch.monitor.web.service_levels import BatchRow, batch_rows
 
 RANGES_S = {"15m": 15 * MINUTE, "1h": HOUR, "24h": DAY, "7d": 7 * DAY, "90d": 90 * DAY}
 _MOST_LISTED = 6
@@ -28,14 +27,11 @@ class Overview(NamedTuple):
     requests: int
     acceptance_length: float | None
     batches: list[BatchRow]
-    slos: list[SloRow]
     versions: list[Version]
     findings: list[Finding]
 
 
-def read_overview(
-    db: sa.Connection, state: DeploymentState, slos: SloSettings, range_s: int
-) -> Overview:
+def read_overview(db: sa.Connection, state: DeploymentState, range_s: int) -> Overview:
     """The range ends at the newest record, so that a replay of old traffic shows too."""
     until = (state.newest_ts or time.time()) + 1
     versions = list_versions(db, Scope(deployment=state.name)).versions
@@ -47,13 +43,11 @@ def read_overview(
     resolved = [finding for finding in reversed(recent) if finding.state == "resolved"]
     steps = sum(row.steps for row in rows)
     width_s = next((w for w in PERIODS if range_s / w <= timelines.MOST_POINTS), DAY)
-    period = read_service(db, state.id, DAY, until - slos.period_days * DAY)
     return Overview(
         timeline=timelines.of_deployment(history, versions, recent),
         requests=int(sum(row.requests for row in rows)),
         acceptance_length=1 + sum(r.accepted_in_steps for r in rows) / steps if steps else None,
         batches=batch_rows(read_service(db, state.id, width_s, until - range_s)),
-        slos=slo_rows(slos, state.name, period, read_service(db, state.id, MINUTE, until - HOUR)),
         versions=sorted(versions, key=lambda v: -v.last_seen_at)[:_MOST_LISTED],
         findings=state.findings[::-1] + resolved[:_MOST_LISTED],
     )

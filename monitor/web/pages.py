@@ -13,16 +13,16 @@ from specwatch.admin.access import Access
 from specwatch.drift.verdicts import VERDICTS
 from specwatch.errors import BadInput, CannotTell
 from specwatch.monitor import openapi
+from specwatch.monitor.api import status_router
 from specwatch.monitor.app import status_of
 from specwatch.monitor.audit.messages import FindingQuestion, NotFound
 from specwatch.monitor.audit.operations import read_question
 from specwatch.monitor.audit.trail import find_finding
 from specwatch.monitor.payoff.live import LivePayoff
-from specwatch.monitor.present import read_states
+from specwatch.monitor.status_board import attach_board
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.web import formats, timelines
 from specwatch.monitor.web.charts import Scale
-from specwatch.monitor.web.health import BY_URGENCY, health_of
 from specwatch.monitor.web.overview import RANGES_S, read_overview
 from specwatch.monitor.web.service_levels import speedups_by_batch
 from specwatch.monitor.wording import how_it_ended, next_commands
@@ -65,9 +65,10 @@ class Pages:
         self._runbooks = runbooks
         self._payoff = payoff
         self._trouble = trouble
+        self._board = attach_board(store, settings, trouble)
 
     def router(self) -> APIRouter:
-        router = APIRouter(include_in_schema=False)
+        router = status_router(self._board, self._access)
         for path, page in {
             "/": self._overview,
             "/findings/{id}": self._finding,
@@ -77,7 +78,7 @@ class Pages:
             "/openapi.json": lambda request: JSONResponse(openapi.complete(request.app)),
             "/assets/{name}": _asset,
         }.items():
-            router.add_api_route(path, _with_error_page(page))
+            router.add_api_route(path, _with_error_page(page), include_in_schema=False)
         return router
 
     def _overview(self, request: Request) -> Response:
@@ -86,24 +87,23 @@ class Pages:
         shown_range = request.query_params.get("range", "1h")
         if shown_range not in RANGES_S:
             raise BadInput(f"range: use one of {', '.join(RANGES_S)}")
+        fleet = self._board.judge_afresh()
+        chosen = [each for each in fleet if name in (None, each.status.deployment)]
+        if name is not None and not chosen:
+            raise NotFound(f"There is no deployment {name!r}.")
+        if not chosen:
+            return _render(request, "empty.html", trouble=self._trouble())
+        evidence, status = chosen[0]
+        state = evidence.state
         with self._store.reading() as db:
-            trouble = self._trouble()
-            states = read_states(db, self._settings.drift)
-            fleet = [(state, health_of(state, now, trouble)) for state in states]
-            fleet.sort(key=lambda pair: (BY_URGENCY.index(pair[1].tone), not pair[0].received_at))
-            chosen = [pair for pair in fleet if name in (None, pair[0].name)]
-            if name is not None and not chosen:
-                raise NotFound(f"There is no deployment {name!r}.")
-            if not chosen:
-                return _render(request, "empty.html", trouble=trouble)
-            state, health = chosen[0]
-            view = read_overview(db, state, self._settings.slos, RANGES_S[shown_range])
+            view = read_overview(db, state, RANGES_S[shown_range])
         return _render(
             request,
             "overview.html",
             fleet=fleet,
             state=state,
-            health=health,
+            evidence=evidence,
+            status=status,
             view=view,
             speedups=speedups_by_batch(self._payoff.estimates, state.name),
             now=now,
@@ -123,6 +123,7 @@ class Pages:
             request,
             "finding.html",
             finding=finding,
+            status=self._board.status_now(finding.deployment),
             timeline=timeline,
             commands=next_commands(finding),
             runbook=runbook,
@@ -161,7 +162,7 @@ def _with_error_page(page: Callable[[Request], Response]) -> Callable[[Request],
     return endpoint
 
 
-def _render(request: Request, template: str, status: int = 200, **values: object) -> Response:
+def _render(request: Request, template: str, code: int = 200, **values: object) -> Response:
     root = "../" * (request.scope["path"].count("/") - 1) or "./"
     page = _templates.get_template(template).render(root=root, **values)
-    return HTMLResponse(page, status, _HEADERS)
+    return HTMLResponse(page, code, _HEADERS)

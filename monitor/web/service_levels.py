@@ -1,14 +1,13 @@
-"""Latency by batch and the state of each SLO, from the monitor's own counts."""
+"""Latency by batch, from the monitor's own counts."""
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from specwatch.catalogue import collector as catalogue
 from specwatch.catalogue.labels import BATCH_BUCKETS
 from specwatch.monitor.payoff.estimate import Payoff
 from specwatch.monitor.store.service import ServiceCounts
-from specwatch.settings.slos import BAD_OUTCOME, GOOD_OUTCOME, Floor, Slo, SloSettings
 
 
 class Spread(NamedTuple):
@@ -22,13 +21,6 @@ class BatchRow(NamedTuple):
     per_token: Spread
     first_token: Spread
     acceptance_length: float | None
-
-
-class SloRow(NamedTuple):
-    text: str
-    state: Literal["met", "burning", "missed", "no data"]
-    achieved: str = ""
-    budget_left_ratio: float | None = None
 
 
 def quantile(buckets: dict[float, float], edges: Iterable[float], share: float) -> float | None:
@@ -54,7 +46,7 @@ def batch_rows(counts: ServiceCounts) -> list[BatchRow]:
             for counted, histogram in zip(buckets, histograms, strict=True)
         )
         if requests := max(sum(counted.values()) for counted in buckets):
-            length = _acceptance_length(counts, [batch])
+            length = counts.acceptance_length([batch])
             rows.append(BatchRow(batch or "unknown", requests, per_token, first_token, length))
     return rows
 
@@ -69,53 +61,3 @@ def speedups_by_batch(
         for (name, _, batch), payoff in by_requests
         if name == deployment and payoff.speedup is not None
     }
-
-
-def _acceptance_length(counts: ServiceCounts, batches: Iterable[str]) -> float | None:
-    batches = list(batches or counts.steps)
-    steps = sum(counts.steps.get(batch, 0) for batch in batches)
-    return 1 + sum(counts.accepted.get(batch, 0) for batch in batches) / steps if steps else None
-
-
-def slo_rows(
-    settings: SloSettings, deployment: str, period: ServiceCounts, last_hour: ServiceCounts
-) -> list[SloRow]:
-    budgeted = [slo for slo in settings.budgeted() if slo.objective.covers(deployment)]
-    floors = [floor for floor in settings.floors() if floor.objective.covers(deployment)]
-    return [
-        *(_budget_row(slo, period, last_hour) for slo in budgeted),
-        *(_floor_row(floor, last_hour) for floor in floors),
-    ]
-
-
-def _budget_row(slo: Slo, period: ServiceCounts, last_hour: ServiceCounts) -> SloRow:
-    good_ratio, target = _good_ratio(slo, period), slo.objective.target
-    if good_ratio is None:
-        return SloRow(slo.text, "no data")
-    left = 1 - (1 - good_ratio) / (1 - target)
-    achieved = f"{math.floor(good_ratio * 1e4) / 1e4:.2%}"  # 99.999% is not 100%
-    if good_ratio < target:
-        return SloRow(slo.text, "missed", achieved, 0)
-    recent = _good_ratio(slo, last_hour)
-    is_burning = recent is not None and recent < target
-    return SloRow(slo.text, "burning" if is_burning else "met", achieved, left)
-
-
-def _good_ratio(slo: Slo, counts: ServiceCounts) -> float | None:
-    if slo.histogram is None or slo.threshold_s is None:
-        good = counts.outcomes.get(GOOD_OUTCOME, 0)
-        total = good + counts.outcomes.get(BAD_OUTCOME, 0)
-    else:
-        buckets = counts.buckets(slo.histogram, slo.batch)
-        good = sum(count for edge, count in buckets.items() if edge <= slo.threshold_s)
-        total = sum(buckets.values())
-    return good / total if total else None
-
-
-def _floor_row(floor: Floor, last_hour: ServiceCounts) -> SloRow:
-    length = _acceptance_length(last_hour, floor.objective.batch)
-    if length is None:
-        return SloRow(floor.text, "no data")
-    return SloRow(
-        floor.text, "met" if length >= floor.objective.floor else "missed", f"{length:.2f}"
-    )

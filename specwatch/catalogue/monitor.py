@@ -5,6 +5,11 @@ from specwatch.catalogue.metric import Counter, Gauge
 _DEPLOYMENT = ("deployment",)
 _FINDING = ("deployment", "id")
 
+STATUS = Gauge(
+    "specwatch_status_info",
+    "1 for the status: `page`, `blind`, `ticket`, `idle`, `learning`, `partial` or `ok`.",
+    (*_DEPLOYMENT, "status"),
+)
 FINDING = Gauge(
     "specwatch_finding_info", "1 for each open finding.", (*_FINDING, "verdict", "severity")
 )
@@ -44,10 +49,15 @@ BASELINE_STATE = Gauge(
 )
 UNSCORED = Gauge(
     "specwatch_unscored_ratio",
-    "The share of recent requests that are unlike the baseline's, and so not scored.",
+    "The share of recent requests that are unlike the baseline's, and so not scored. "
+    "It ends when drafts stop.",
     _DEPLOYMENT,
 )
-ALPHA_OBSERVED = Gauge("specwatch_alpha_observed", "Mean alpha of recent requests.", _DEPLOYMENT)
+ALPHA_OBSERVED = Gauge(
+    "specwatch_alpha_observed",
+    "Mean alpha of recent requests. It ends when drafts stop, or 10 minutes after the last score.",
+    _DEPLOYMENT,
+)
 ALPHA_EXPECTED = Gauge(
     "specwatch_alpha_expected", "The alpha that the baseline expects of those.", _DEPLOYMENT
 )

@@ -6,21 +6,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from specwatch.alerts.runbooks import as_html
-from specwatch.finding import DetectorStatus
-from specwatch.monitor.present import DeploymentState, Replica
-from specwatch.monitor.web.health import health_of
 from specwatch.monitor.web.service_levels import quantile
-from tests.support.monitor import running_monitor, traffic
-from tests.support.processes import require
+from tests.support.monitor import TIMINGS, running_monitor, text_of, traffic
+from tests.support.processes import require, wait_until
 
 HOSTILE = """</title></svg><img src=x onerror=alert(1)>"'&amp;{{7*7}}?a=1#"} or vector(1)"""
-TIMINGS = {"batch": 6, "queue_wait_s": 0.01, "first_token_s": 0.04, "duration_s": 1.5}
-
-
-def text_of(monitor, path):
-    response = monitor.http.get(path)
-    assert response.status_code == 200, response.text
-    return " ".join(re.sub("<[^>]+>", " ", response.text).split())
 
 
 @pytest.mark.servers
@@ -75,12 +65,14 @@ def test_in_a_browser_names_stay_text_and_nothing_comes_from_elsewhere(sqlite_ur
 def test_the_overview_follows_a_deployment_from_nothing_to_healthy(monitor):
     assert "Nothing is watched yet" in text_of(monitor, "/")
     assert "default-src 'none'" in monitor.http.get("/").headers["Content-Security-Policy"]
-    monitor.post([], deployment="chat", replica="pod-0")
+    monitor.report("pod-0")
     assert "Learning 1 replica · no record yet" in text_of(monitor, "/")
     monitor.feed(traffic(100, **TIMINGS))
     assert "100 of 400 requests" in text_of(monitor, "/")
     monitor.feed(traffic(900, **TIMINGS))
     for name in ("15m", "1h", "24h", "7d", "90d"):
+        monitor.report("pod-0")
+        wait_until(lambda: monitor.status()["label"] == "Healthy", "the status")
         shown = text_of(monitor, f"/?range={name}")
         assert "chat Healthy" in shown
         assert re.search("5-8 1,000 1[23] ms 15 ms 3[78] ms 50 ms", shown)  # within their buckets
@@ -95,6 +87,7 @@ def test_an_slo_is_met_missed_or_without_data_and_probes_do_not_count(sqlite_url
         monitor.feed(
             traffic(97, first_token_s=5) + traffic(3, first_token_s=5.1, outcome="client_error")
         )
+        wait_until(lambda: monitor.status()["label"] == "SLO missed", "the status")
         shown = text_of(monitor, "/")
     assert "No server error 99.9% 100.00% Met" in shown
     assert "Time to first token ≤ 5 s 99% 97.00% Missed" in shown
@@ -108,29 +101,6 @@ def test_a_finding_without_a_baseline_has_a_page_too(sqlite_url):
         assert "Dead draft Page" in shown
         assert "Around the change" in shown
         assert "chat Dead draft" in text_of(monitor, "/")
-
-
-@pytest.mark.parametrize(
-    ("change", "tone"),
-    [
-        ({}, "ok"),
-        ({"waiting_since": 900, "backlog": 5}, "blind"),
-        ({"replicas": [Replica("a", 1000, None), Replica("b", 900, None)]}, "blind"),
-        ({"unscored_ratio": 0.6}, "blind"),
-        ({"trouble": "Prometheus does not answer"}, "blind"),
-        ({"received_at": 100}, "idle"),
-        ({"baseline": "learning"}, "learning"),
-        ({"expected_alpha": None}, "learning"),
-    ],
-)
-def test_a_deployment_is_green_only_while_the_detector_sees_it(change, tone):
-    status = {"deployment": "chat", "baseline": "pinned", "baseline_requests": 9}
-    status |= {"baseline_needs": 9, "unscored_ratio": 0.1, "expected_alpha": 0.7}
-    state = {"id": 1, "name": "chat", "replicas": [], "findings": [], "backlog": 0}
-    state |= {"waiting_since": None, "received_at": 1000, "newest_ts": 1000}
-    status, state = ({k: change.get(k, v) for k, v in each.items()} for each in (status, state))
-    deployment = DeploymentState(status=DetectorStatus(**status), **state)
-    assert health_of(deployment, 1000, change.get("trouble")).tone == tone
 
 
 def test_a_quantile_is_interpolated_within_its_own_bucket():

@@ -35,7 +35,7 @@ def upgraded(old_store):
         ((snapshot,),) = db.execute(query, ["chat"])
     fleet = Scripted()
     detector = fleet.detector
-    with Store.open(str(old_store)) as store, store.reading() as db:
+    with Store.open(str(old_store), create=True) as store, store.reading() as db:
         detector.restore(snapshot, read_findings(db))
     detector.restore(detector.snapshot())
     detector._requests, detector._counters, detector._probes = fleet.requests, Script(), Script()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import random
+import re
 import threading
 import time
 import uuid
@@ -19,6 +20,10 @@ from tests.support.processes import SPECWATCH, free_port, metric, wait_until
 
 BASELINE_REQUESTS = 400
 ALPHAS = {"code": 0.85, "prose": 0.55}
+TIMINGS = {"batch": 6, "queue_wait_s": 0.01, "first_token_s": 0.04, "duration_s": 1.5}
+SOUND = {"source": "tap+relay", "engine_up": True, "stalled_s": 0, "waiting": 0}
+SOUND |= {"longest_wait_s": 0, "tap_connected": True, "relay_up": True, "coverage_ratio": 1}
+"""The condition of a pod on which all is well."""
 
 
 def traffic(count, *, loss=0.0, mix=None, replicas=2, start=None, rate=100, seed=0, **fields):
@@ -54,6 +59,12 @@ def lines(records):
     return "".join(json.dumps(record) + "\n" for record in records).encode()
 
 
+def text_of(monitor, path):
+    response = monitor.http.get(path)
+    assert response.status_code == 200, response.text
+    return " ".join(re.sub("<[^>]+>", " ", response.text).split())
+
+
 class Client:
     def __init__(self, url):
         self.url = url
@@ -68,6 +79,18 @@ class Client:
         response = self.http.get(f"/api/v1/{name}", params=query)
         assert response.status_code == 200, response.text
         return response.json()
+
+    def report(self, replica, deployment="chat", **changes):
+        """Post as a collector does when it has no records."""
+        condition = json.dumps(SOUND | changes)
+        self.post(
+            [], deployment=deployment, replica=replica, collector=replica, condition=condition
+        )
+
+    def status(self, deployment="chat"):
+        """Its label is None until the monitor has read of the deployment."""
+        found = self.get("status")["deployments"]
+        return next((each for each in found if each["deployment"] == deployment), {"label": None})
 
     def findings(self, **query):
         return self.get("findings", **query)["findings"]
