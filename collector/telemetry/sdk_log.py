@@ -6,13 +6,14 @@ wording of each message is kept, and of its arguments only those that cannot hol
 
 import enum
 import logging
+import re
 import time
 from collections.abc import Mapping
 
 log = logging.getLogger(__name__)
 sdk_log = logging.getLogger("opentelemetry")
 REPEAT_AFTER_S = 60.0
-_SIGNAL_NAMES = ("span", "spans", "traces", "metrics")
+_SIGNAL_OR_VARIABLE = re.compile(r"[Ss]pans?|traces|metrics|OTEL_[A-Z_]+")
 
 
 def make_sdk_log_discreet() -> None:
@@ -46,5 +47,5 @@ def _harmless(argument: object) -> object:
     if isinstance(argument, BaseException):
         return type(argument).__name__
     if isinstance(argument, str):
-        return argument if argument.lower() in _SIGNAL_NAMES else "[withheld]"
+        return argument if _SIGNAL_OR_VARIABLE.fullmatch(argument) else "[withheld]"
     return argument if isinstance(argument, int | float | enum.Enum | None) else "[withheld]"

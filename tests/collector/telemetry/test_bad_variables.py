@@ -190,3 +190,14 @@ def test_a_relay_serves_and_exports_under_every_unusable_value(processes):
 
     assert len(receiver.spans()) == 5
     assert SECRET not in processes.log("collector")
+
+
+@pytest.mark.servers
+def test_the_monitor_in_up_works_under_variables_that_name_missing_packages(processes):
+    admin = f"127.0.0.1:{free_port()}"
+    processes.start(
+        "up",
+        *(*SPECWATCH, "up", "--upstream", ReplayEngine(processes).url, "--admin", admin),
+        env={"OTEL_PROPAGATORS": "b3", "OTEL_PYTHON_TRACER_PROVIDER": "missing"},
+    )
+    wait_until(lambda: get(f"http://{admin}/api/v1/findings"), "the monitor", 30)
