@@ -84,5 +84,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    click.echo(f"specwatch: {plain(' '.join(message.splitlines()))}", err=True)
+    from specwatch.network import without_secrets
+
+    click.echo(f"specwatch: {plain(without_secrets(' '.join(message.splitlines())))}", err=True)
     return status

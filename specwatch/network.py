@@ -1,14 +1,18 @@
 """Addresses and URLs as users give them, and the sockets that servers listen on."""
 
 import ipaddress
+import re
 import socket
 from typing import NamedTuple
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import quote, urlsplit, urlunsplit
 
 from specwatch.errors import BadInput
 
 COLLECTOR_ADMIN = "127.0.0.1:8101"
 MONITOR_ADMIN = "127.0.0.1:8102"
+_CREDENTIALS = re.compile(r"(?<=://)\S*@|[^\s'\"(:/]++:(?!//)\S*@")
+_PLACEHOLDERS = ("USER@", "USER:PASSWORD@")
+_SECRET_VALUE = re.compile(r"(?i)(password|passwd|pwd|token|secret|key)=\S+")
 
 
 class Address(NamedTuple):
@@ -35,8 +39,9 @@ class Address(NamedTuple):
 def parse_address(text: str, setting: str) -> Address:
     """Read HOST:PORT. Without a host it is loopback."""
     host, _, port = text.strip().rpartition(":")
-    if not (port.isascii() and port.isdigit() and int(port) < 2**16) or "/" in host:
-        raise BadInput(f"{setting}: expected HOST:PORT, such as {MONITOR_ADMIN}, not {text!r}")
+    if not (port.isascii() and port.isdigit() and int(port) < 2**16) or set(host) & set("/@"):
+        given = without_credentials(text)
+        raise BadInput(f"{setting}: expected HOST:PORT, such as {MONITOR_ADMIN}, not {given!r}")
     return Address(host.strip("[]") or "127.0.0.1", int(port))
 
 
@@ -56,6 +61,12 @@ def bound_address(listener: socket.socket) -> Address:
 def parse_url(text: str, setting: str) -> str:
     """Return a server's base URL, without a closing slash. The scheme defaults to http."""
     text = text.strip()
+    if re.search("[/?#].*@", text.split("://", 1)[-1]):
+        # The start of the password would be taken for the host, and so be looked up and logged.
+        raise BadInput(
+            f"{setting}: expected a URL such as http://USER:PASSWORD@HOST; in a password write "
+            "/ as %2F, ? as %3F and # as %23, and in a path write @ as %40"
+        )
     try:
         parts = urlsplit(text if "://" in text else f"http://{text}")
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -63,7 +74,9 @@ def parse_url(text: str, setting: str) -> str:
         valid = False
     if not valid or any(character.isspace() for character in text):
         raise BadInput(f"{setting}: expected a URL such as http://127.0.0.1:8000")
-    return urlunsplit((parts.scheme, parts.netloc, parts.path.rstrip("/"), "", ""))
+    credentials, at, host = parts.netloc.rpartition("@")
+    netloc = quote(credentials, safe="%:", errors="surrogateescape") + at + host
+    return urlunsplit((parts.scheme, netloc, parts.path.rstrip("/"), "", ""))
 
 
 def parse_engine_url(text: str, setting: str) -> str:
@@ -72,6 +85,19 @@ def parse_engine_url(text: str, setting: str) -> str:
 
 
 def without_credentials(url: str) -> str:
-    """The URL as it may stand in a log or a message."""
-    parts = urlsplit(url)
-    return urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2]))
+    """The URL as it may stand in a log or a message, even if it is malformed."""
+    scheme = found[0] if (found := re.match(r"\w+://", url)) else ""
+    address = re.split(r"\?[\w-]+=", url.removeprefix(scheme))[0]
+    return scheme + re.split("[?#]", address.rpartition("@")[2])[0]
+
+
+def without_secrets(message: str) -> str:
+    """For a message that may quote what a user typed in the wrong place.
+
+    >>> without_secrets("extra arguments (password=x1 postgresql://me:x/2@db/a)")
+    'extra arguments (password=*** postgresql://***@db/a)'
+    """
+    message = _SECRET_VALUE.sub(r"\1=***", message)
+    return _CREDENTIALS.sub(
+        lambda found: found[0] if found[0] in _PLACEHOLDERS else "***@", message
+    )
