@@ -1,8 +1,12 @@
 """`specwatch up`: a collector and a monitor in one process, on one admin port."""
 
 import asyncio
+import contextlib
+import functools
 import socket
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -13,6 +17,9 @@ from specwatch.cli.output import start_logging
 from specwatch.network import MONITOR_ADMIN, bound_address, listen_on, parse_address
 from specwatch.settings.loading import load_settings
 from specwatch.settings.model import Settings
+
+if TYPE_CHECKING:
+    from specwatch.monitor.server import Monitor
 
 
 @click.command(
@@ -40,6 +47,10 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
     from specwatch.admin.access import ALL_ROLES, Access
 
     settings = load_settings(config, **flags)
+    if not (settings.listen or settings.tap):  # no request depends on it, so it may refuse
+        from specwatch.monitor.store.location import parse_location
+
+        parse_location(settings.db_url)
     start_logging()
     address = parse_address(settings.admin or MONITOR_ADMIN, "--admin")
     Access(settings, address, ALL_ROLES)  # refuses an open port before it is ever bound
@@ -48,28 +59,38 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
 
 
 async def serve_together(settings: Settings, listener: socket.socket, stop: asyncio.Event) -> None:
+    """Whatever fails in the monitor, the collector goes on, and it alone decides readiness."""
     from specwatch.admin.access import ALL_ROLES, Access
     from specwatch.admin.server import new_registry
-    from specwatch.alerts import runbooks
     from specwatch.collector.service import Collector
-    from specwatch.monitor.server import serve_monitor
+    from specwatch.monitor.front import Front, Running
 
     address = bound_address(listener)
-    registry = new_registry("collector", "monitor")
+    access, registry = Access(settings, address, ALL_ROLES), new_registry("collector", "monitor")
     # Records take the same way as in a fleet: through the spool and the ingest route.
     shipping_here = msgspec.structs.replace(settings, monitor=address.url)
     collector = Collector(shipping_here, registry, spool_name=settings.db_url)
+    front = Front(registry, access, not_ready=collector.not_ready, routes=collector.routes(access))
+    collecting = asyncio.Event()
 
-    async def monitor(done: asyncio.Event) -> None:
-        await serve_monitor(
-            settings,
-            registry,
-            listener,
-            done,
-            extra_routes=collector.routes(Access(settings, address, ALL_ROLES)),
-            not_ready=collector.not_ready,
-            runbooks=runbooks.as_html(),
-        )
+    @contextlib.asynccontextmanager
+    async def collect() -> AsyncIterator[None]:
+        async with collector.running():
+            collecting.set()
+            yield
+
+    @functools.cache
+    def prepare() -> "Monitor":
+        from specwatch.alerts import runbooks
+        from specwatch.monitor.server import Monitor
+
+        return Monitor(settings, address, runbooks.as_html())
+
+    async def monitor(show: Callable[[Running], None]) -> None:
+        await collecting.wait()  # its imports alone take a second
+        await (await asyncio.to_thread(prepare)).run(show)
 
     banner = f"pages, API and metrics are at {address.url}"
-    await run_collector_beside(monitor, collector.running(), banner, stop)
+    await run_collector_beside(
+        lambda done: front.serve(monitor, listener, done), collect(), banner, stop
+    )

@@ -43,7 +43,7 @@ class Intake:
         store: Store,
         settings: StoreSettings,
         registry: CollectorRegistry,
-        hash_key: str,
+        hash_key: Callable[[], str],
         on_records: Callable[[], None],
     ) -> None:
         self._store = store
@@ -91,7 +91,7 @@ class Intake:
             names = sorted(names, key=lambda name: name not in known)[:limit]
         futures = [self._enqueue(name, post) for name in names]
         outcomes = dict(zip(names, await asyncio.gather(*futures), strict=True))
-        reply = IngestReply(hash_key=self._hash_key)
+        reply = IngestReply(hash_key=self._hash_key())
         for name, part in post.parts.items():
             if outcome := outcomes.get(name):
                 reply.accepted += outcome.accepted

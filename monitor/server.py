@@ -6,32 +6,37 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from types import MappingProxyType
+from typing import TypeVar
 
 from prometheus_client import CollectorRegistry
-from starlette.routing import BaseRoute
 
 from specwatch.admin.access import ALL_ROLES, Access
-from specwatch.admin.server import NotReady, open_routes, serve_admin
 from specwatch.monitor.api import Api
 from specwatch.monitor.app import create_app
 from specwatch.monitor.fallback.controller import FallbackController
 from specwatch.monitor.fleet.poller import FleetPoller
+from specwatch.monitor.front import Front, Running
 from specwatch.monitor.intake import Intake
 from specwatch.monitor.payoff.live import REFRESH_EVERY_S, LivePayoff
 from specwatch.monitor.present import Present
 from specwatch.monitor.store.database import Store, StoreUnavailable
+from specwatch.monitor.store.location import parse_location
 from specwatch.monitor.store.retention import prune
 from specwatch.monitor.web.pages import Pages
 from specwatch.monitor.worker import TICK_S, Worker
-from specwatch.network import bound_address
+from specwatch.network import Address, bound_address
 from specwatch.settings.model import Settings
 
 log = logging.getLogger(__name__)
 _PRUNE_EVERY_S = 60.0
 _WAIT_FOR_STORE_S = 30.0
+_WAIT_FOR_CHECK_S = 2.0
+"""For the first search for damage. That of a large store goes on while the monitor runs."""
 _WAIT_FOR_THREADS_S = 10.0
+_T = TypeVar("_T")
 
 
 async def serve_monitor(
@@ -40,51 +45,86 @@ async def serve_monitor(
     listener: socket.socket,
     stop: asyncio.Event,
     *,
-    extra_routes: Sequence[BaseRoute] = (),
-    not_ready: NotReady = lambda: None,
     runbooks: Mapping[str, str] = MappingProxyType({}),
 ) -> None:
     """Serve until `stop` is set. `runbooks` are trusted HTML, by their alerts' names."""
     address = bound_address(listener)
-    access = Access(settings, address, ALL_ROLES)
-    fleet = FleetPoller(settings) if settings.prometheus else None
-    payoff = LivePayoff(settings.payoff)
-    with await _open_store(settings, stop) as store:
-        # Open findings are read before /metrics first answers, or a restart would resolve them.
-        present = await asyncio.to_thread(Present, store, settings.drift)
+    front = Front(registry, Access(settings, address, ALL_ROLES))
+    monitor = Monitor(settings, address, runbooks)
+    await _check_location(settings, stop)
+    await front.serve(monitor.run, listener, stop)
+
+
+class Monitor:
+    def __init__(self, settings: Settings, address: Address, runbooks: Mapping[str, str]) -> None:
+        """Raises BadInput for bad settings."""
+        self._settings = settings
+        self._runbooks = runbooks
+        self._access = Access(settings, address, ALL_ROLES)
+        # A monitor that restarts has the same name, and so need not wait for its own lease to end.
+        self._name = f"{socket.gethostname()}/{address}"
+        self._fleet = FleetPoller(settings) if settings.prometheus else None
+        self._payoff = LivePayoff(settings.payoff)
+
+    async def run(self, show: Callable[[Running], None]) -> None:
+        """Until cancelled. It fails if the store cannot be read at first, but outlasts it later."""
+        store = await _apart(lambda: Store.open(self._settings.db_url, create=True))
+        try:
+            # Open findings are read before /metrics first answers, or a restart would resolve them.
+            present = await _apart(lambda: Present(store, self._settings.drift))
+            await self._run_on(store, present, show)
+        finally:
+            await _apart(store.close)
+
+    async def _run_on(
+        self, store: Store, present: Present, show: Callable[[Running], None]
+    ) -> None:
+        settings, fleet, payoff = self._settings, self._fleet, self._payoff
+        registry = CollectorRegistry()
         registry.register(present)
         registry.register(payoff)
-        # A monitor that restarts has the same name, and so need not wait for its own lease to end.
-        name = f"{socket.gethostname()}/{address}"
-        worker = Worker(name, store, settings, registry, present, fleet)
-        hash_key = settings.hash_key or await asyncio.to_thread(store.hash_key)
+        worker = Worker(self._name, store, settings, registry, present, fleet)
+
+        def hash_key() -> str:
+            return settings.hash_key or store.hash_key()
+
         intake = Intake(store, settings.store, registry, hash_key, worker.wake)
         fallback = FallbackController(store, settings.fallback, present, payoff)
         registry.register(fallback)
         worker.on_judged.append(fallback.observe)
-        api = Api(store, settings, access, intake, present.refresh, fallback.orders_for)
-        health = open_routes(registry, lambda: present.trouble() or not_ready())
+        api = Api(store, settings, self._access, intake, present.refresh, fallback.orders_for)
 
         def trouble() -> str | None:
             return present.trouble() or (fleet.blindness if fleet else None)
 
-        pages = Pages(store, settings, access, runbooks, payoff, trouble)
-        app = create_app([api.ingest_route(), *health, *extra_routes], api.router(), pages.router())
+        pages = Pages(store, settings, self._access, self._runbooks, payoff, trouble)
+        app = create_app([api.ingest_route()], api.router(), pages.router())
 
-        done = threading.Event()
+        done, checked = threading.Event(), threading.Event()
+
+        def tend() -> None:
+            try:
+                store.tend()
+            finally:
+                checked.set()
+
         jobs = [
             (present.refresh, TICK_S),
             (lambda: fallback.tick(worker.owned), TICK_S),
             (lambda: prune(store, settings.store, time.time()), _PRUNE_EVERY_S),
             (lambda: payoff.refresh(store, present.states), REFRESH_EVERY_S),
         ]
-        threads = [_start(worker.run, done), *(_start(_repeat, *job, done) for job in jobs)]
+        threads = [_start(_repeat, tend, TICK_S, done)]
         tasks = [asyncio.create_task(intake.run())]
-        if fleet:
-            registry.register(fleet)
-            tasks.append(asyncio.create_task(fleet.run(intake.ingest, lambda: present.states)))
         try:
-            await serve_admin(app, listener, stop)
+            await asyncio.to_thread(checked.wait, _WAIT_FOR_CHECK_S)
+            threads += [_start(worker.run, done), *(_start(_repeat, *job, done) for job in jobs)]
+            if fleet:
+                registry.register(fleet)
+                tasks.append(asyncio.create_task(fleet.run(intake.ingest, lambda: present.states)))
+            show(Running(app, registry, present.trouble))
+            for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                ended.result()
         finally:
             for task in tasks:
                 task.cancel()
@@ -94,19 +134,37 @@ async def serve_monitor(
             await asyncio.gather(*(asyncio.to_thread(t.join, _WAIT_FOR_THREADS_S) for t in threads))
 
 
-async def _open_store(settings: Settings, stop: asyncio.Event) -> Store:
-    """A database that starts beside the monitor gets a while to come up."""
+async def _check_location(settings: Settings, stop: asyncio.Event) -> None:
+    """Fail for a `--db` that is wrong. A server that starts beside us gets a while to come up."""
+    is_file = parse_location(settings.db_url).get_backend_name() == "sqlite"
     deadline, warned = time.monotonic() + _WAIT_FOR_STORE_S, False
     while True:
         try:
-            return await asyncio.to_thread(Store.open, settings.db_url, create=True)
+            return await _apart(lambda: Store.open(settings.db_url, create=True).close())
         except StoreUnavailable as error:
+            if is_file:  # it is full, locked or damaged, which is for the monitor to show
+                return None
             if time.monotonic() > deadline or stop.is_set():
                 raise
             if not warned:
                 log.warning("%s; trying for %g s", error, _WAIT_FOR_STORE_S)
             warned = True
         await asyncio.sleep(0.5)
+
+
+async def _apart(work: Callable[[], _T]) -> _T:
+    """Like `asyncio.to_thread`, but the process can end without waiting for it."""
+    outcome: Future[_T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    _start(run)
+    return await asyncio.wrap_future(outcome)
 
 
 def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:

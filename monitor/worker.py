@@ -50,6 +50,7 @@ class Worker:
         self._fleet = fleet
         self._errors = DETECTOR_ERRORS.create(registry)
         self._watches: dict[int, Watch] = {}
+        self._generation = store.generation
         self.owned: set[int] = set()
         self.on_judged: list[Callable[[int, Sequence[Record], Detector], None]] = []
         """Called on this thread with a deployment's id. After a crash, records may come again."""
@@ -62,18 +63,18 @@ class Worker:
         self._woken.set()
 
     def run(self, stop: threading.Event) -> None:
-        failing = False
+        failing: str | None = None
         while not stop.is_set():
             try:
                 behind = self._round()
             except Exception as error:
-                if not failing:
+                if failing != str(error):
                     log.error("%s", error, exc_info=not isinstance(error, StoreUnavailable))
-                failing, behind = True, False
+                failing, behind = str(error), False
             else:
-                if failing:
+                if failing is not None:
                     log.info("the detectors are running again")
-                failing = False
+                failing = None
             if not behind and not stop.wait(_PAUSE_S):
                 self._woken.wait(TICK_S / 2)
         with contextlib.suppress(StoreUnavailable):
@@ -85,6 +86,7 @@ class Worker:
         self._renew()
         with self._store.reading() as db:
             deployments = list_deployments(db)
+        self._drop_void_watches()
         behind = False
         for deployment in deployments:
             if deployment.id in self.owned:
@@ -92,6 +94,11 @@ class Worker:
                 self._renew()
         self._checkpoints()
         return behind
+
+    def _drop_void_watches(self) -> None:
+        if self._generation != self._store.generation:
+            self._generation = self._store.generation
+            self._watches.clear()
 
     def _renew(self) -> None:
         if time.monotonic() < self._renew_at:
@@ -117,7 +124,9 @@ class Worker:
             return False
         with self._contained(deployment):
             watch = self._watches.get(deployment.id) or self._load(deployment)
-            if watch.seen >= deployment.received:
+            if watch.seen > deployment.received:
+                raise Superseded  # the database has gone back, as to a backup or a late replica
+            if watch.seen == deployment.received:
                 return False
             with self._store.reading() as db:
                 batches = read_batches(db, deployment.id, watch.seen)
@@ -175,6 +184,7 @@ class Worker:
                 self._retry_at[deployment.id] = time.monotonic() + _RETRY_S
 
     def _hand_over(self) -> None:
+        self._drop_void_watches()
         for watch in list(self._watches.values()):
             self._checkpoint(watch, snapshot=True)
         with self._store.writing() as db:

@@ -1,6 +1,7 @@
 """Open the database, bring its schema up to date, and run transactions on it."""
 
 import contextlib
+import logging
 import math
 import secrets
 import sqlite3
@@ -14,39 +15,58 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from specwatch.errors import BadInput, CannotTell
-from specwatch.monitor.store import schema
+from specwatch.monitor.store import schema, sqlite_file
+from specwatch.monitor.store.damage import Damage, cause_of, check_pages, check_tables, damage_in
+from specwatch.monitor.store.location import name_of, parse_location
 
+log = logging.getLogger(__name__)
 Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
 READER_ROLE = "specwatch_reader"
 _MIGRATION_LOCK = 0x5350_4543  # an arbitrary key for PostgreSQL's advisory lock
+_READ_ONLY = "25006"
 _TIMEOUT_S = 30
-_WARY_S = 3
+_WARY_S = 3.0
+_ROOM_BYTES = 2**20
+"""More than a collector's largest batch."""
+_CHECK_EVERY_S, _CHECK_SHARE = 5.0, 0.02
+"""A large store is checked more seldom, so that it takes this share of the time."""
+_SETTLE_S = 3.0
+"""A lost file's place must stay as it is for this long: someone may be putting a backup there."""
+_HASH_KEY = sa.select(schema.fleet.c.value).filter_by(name="hash_key")
 
 
 class StoreUnavailable(CannotTell):
-    """The database is down, full or too slow. The transaction may or may not have committed."""
+    """The database is down, full, damaged or too slow. The transaction may have committed."""
 
 
 class Store(contextlib.AbstractContextManager["Store"]):
     def __init__(self, url: sa.URL) -> None:
-        self.name = url.set(query={}).render_as_string(hide_password=True).replace("+psycopg", "")
-        self._on_sqlite = url.get_backend_name() == "sqlite"
-        self._engine = _sqlite_engine(url) if self._on_sqlite else _postgresql_engine(url)
+        self.name = name_of(url)
+        self._path = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
+        self._engine = _sqlite_engine(self._path) if self._path else _postgresql_engine(url)
         # SQLite's writers poll for their turn, and one thread can starve another.
-        self._turn = threading.Lock() if self._on_sqlite else contextlib.nullcontext()
-        self.wrote_at = time.monotonic()
-        self.failed_at = -math.inf
-        """When a write last worked and last failed, on the monotonic clock."""
+        self._turn = threading.Lock() if self._path else contextlib.nullcontext()
+        self._file: sqlite_file.OpenFile | None = None
+        self._lock = threading.Lock()
+        self._users = 0
+        self._hash_key = ""
+        self.generation = 0
+        """Rises when it may have become another database. What was read before is then void."""
+        # Three faults, each of which only its own remedy in `tend` ends.
+        self._lost: str | None = None
+        self._damage: Damage | None = None
+        self._write_failure: str | None = None
+        self._wrote_at = time.monotonic()
+        self._failed_at = self._check_at = -math.inf
+        self._place: tuple[object, float] | None = None
+        """What was last seen where the lost file was, and since when."""
 
     @classmethod
     def open(cls, url: str, *, create: bool = False) -> Self:
         """Only with `create` is a store made or migrated, so a query never changes one."""
-        parsed = _parse_url(url)
-        if parsed.get_backend_name() == "sqlite":
-            _find_file(Path(str(parsed.database)), create)
-        store = cls(parsed)
+        store = cls(parse_location(url))
         try:
-            store._migrate() if create else store._check_revision()
+            store._connect(create)
         except BaseException:
             store.close()
             raise
@@ -54,50 +74,197 @@ class Store(contextlib.AbstractContextManager["Store"]):
 
     def close(self) -> None:
         self._engine.dispose()
+        if file := self._file:
+            self._file = None
+            # A log that outlived its database would be applied to the next one at that path.
+            with contextlib.suppress(sqlite3.Error, OSError):
+                if file.why_lost():
+                    file.put_log_away(sound=not self._damage)
+            file.close()
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self._plain_errors(), self._engine.connect() as db:
+        with self._in_use(), self._plain_errors(), self._engine.connect() as db:
             yield db
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """One transaction, durable once the block has ended."""
-        try:
-            with self._plain_errors(), self._turn, self._engine.begin() as db:
-                if self._on_sqlite:
-                    db.exec_driver_sql("BEGIN IMMEDIATE")
-                yield db
-        except StoreUnavailable:
-            self.failed_at = time.monotonic()
-            raise
-        self.wrote_at = time.monotonic()
+        with self._in_use():
+            self._refuse_if(self._harm())  # a write would spread the damage, and might not last
+            try:
+                with self._transaction() as db:
+                    yield db
+            except StoreUnavailable as error:
+                self._write_failure, self._failed_at = str(error), time.monotonic()
+                raise
+            self._look_at_file()
+            self._refuse_if(self._harm())
+        self._wrote_at = time.monotonic()
 
     def trouble(self) -> str | None:
-        """For a monitor, which writes every second. A full disk lets some writes through."""
-        if time.monotonic() - self.failed_at < _WARY_S:
-            return "a write to the store has just failed"
-        if time.monotonic() - self.wrote_at > _TIMEOUT_S:
-            return f"no write to the store has returned for {_TIMEOUT_S} s"
-        return None
+        """For a monitor, which writes and calls `tend` every second. It never waits."""
+        if time.monotonic() - self._wrote_at > _TIMEOUT_S:
+            silence = f"no write to the store has returned for {_TIMEOUT_S} s"
+            return self._harm() or self._write_failure or silence
+        return self._harm() or self._write_failure
 
     def hash_key(self) -> str:
-        with self.reading() as db:
-            return str(db.scalar(sa.select(schema.fleet.c.value).filter_by(name="hash_key")))
+        """As last read. It never waits."""
+        return self._hash_key
+
+    def tend(self) -> None:
+        """Look for damage where no query goes, and end the faults that have passed."""
+        if self._lost and self._path:
+            self._reopen(self._path)
+        if time.monotonic() >= self._check_at:
+            self._check()
+        if self._write_failure and time.monotonic() - self._failed_at >= _WARY_S:
+            self._try_for_room()
+
+    def _harm(self) -> str | None:
+        if lost := self._lost:
+            return lost
+        damage = self._damage
+        return damage and (
+            f"the store at {self.name} is damaged ({damage.cause}); repair it or restore a backup"
+        )
+
+    def _refuse_if(self, cause: str | None) -> None:
+        if cause:
+            raise StoreUnavailable(cause)
+
+    def _cannot_use(self, cause: object) -> str:
+        return f"cannot use the store at {self.name}: {cause}"
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """No connection may be made to a lost file's successor while ours are open."""
+        self._look_at_file()
+        with self._lock:
+            self._refuse_if(self._harm() if self._file and self._file.is_empty else self._lost)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+
+    def _look_at_file(self) -> None:
+        with self._lock, self._plain_errors():
+            if self._file and not self._lost:
+                if cause := self._file.why_lost():
+                    self._lost = self._cannot_use(cause)
+                elif cause := self._file.why_cut():
+                    self._suspect(Damage(cause))
+
+    def _suspect(self, damage: Damage) -> None:
+        if not self._damage:
+            self._damage, self._check_at = damage, -math.inf
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self._plain_errors(), self._turn, self._engine.begin() as db:
+            if self._path:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            yield db
 
     @contextlib.contextmanager
     def _plain_errors(self) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
-            original = getattr(error, "orig", error)
-            cause = str(original).partition("\n")[0]
-            if getattr(original, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, sqlite3.Error) as error:
+            if getattr(getattr(error, "orig", None), "sqlstate", None) == _READ_ONLY:
+                self._engine.dispose()  # after a failover, only new connections reach the primary
+            if damage := damage_in(error):
+                self._suspect(damage)
+            cause = self._harm() if damage else None
+            raise StoreUnavailable(cause or self._cannot_use(cause_of(error))) from error
+
+    def _connect(self, create: bool) -> None:
+        if self._path:
+            with self._plain_errors():
+                self._file = self._open_file(self._path, create)
+        self._migrate() if create else self._check_revision()
+
+    def _open_file(self, path: Path, create: bool) -> sqlite_file.OpenFile:
+        try:
+            sqlite_file.find_file(path, create)
+            return sqlite_file.OpenFile(path, _TIMEOUT_S)
+        except OSError as error:
+            raise StoreUnavailable(self._cannot_use(error.strerror)) from None
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
                 raise BadInput(f"{self.name} is not a SQLite database") from None
-            raise StoreUnavailable(f"cannot use the store at {self.name}: {cause}") from error
+            raise
+
+    def _reopen(self, path: Path) -> None:
+        """Take up the file that is at the path now. If there is none, ours is written back."""
+        self._refuse_if(self._lost if self._users else None)
+        try:
+            if self._file:
+                self._file.put_log_away(sound=not self._damage)
+            place = sqlite_file.last_change(path)
+            if self._place is None or self._place[0] != place:
+                self._place = place, time.monotonic()
+            if time.monotonic() - self._place[1] < _SETTLE_S:
+                raise StoreUnavailable(self._lost)
+            self._place = None
+            if self._file and not self._damage:
+                self._file.save_if_nameless()
+        except (sqlite3.Error, OSError) as error:
+            self._lost = self._cannot_use(f"it has lost a file, and cannot be saved: {error}")
+            raise StoreUnavailable(self._lost) from None
+        self.close()
+        self._damage, self._check_at = None, -math.inf
+        try:
+            self._connect(create=True)
+        except (BadInput, StoreUnavailable) as error:
+            self.close()
+            self._lost = str(error)
+            raise StoreUnavailable(self._lost) from None
+        self.generation += 1
+        self._lost = None
+        log.warning("the store at %s has been opened again", self.name)
+
+    def _check(self) -> None:
+        known, started_at = self._damage, time.monotonic()
+        try:
+            with self.reading() as db:
+                check_tables(db, known)
+                key = db.scalar(_HASH_KEY)
+                found = self._check_pages(known) if key else Damage("its tables were emptied")
+        finally:
+            # Damage that is new is looked at once more, and thoroughly, without waiting.
+            if self._damage is known:
+                took_s = time.monotonic() - started_at
+                self._check_at = started_at + max(_CHECK_EVERY_S, took_s / _CHECK_SHARE)
+        if found:
+            self._suspect(found)
+        elif self._damage is known:
+            self.generation += bool(known) or key != self._hash_key
+            self._hash_key, self._damage = str(key), None
+
+    def _check_pages(self, known: Damage | None) -> Damage | None:
+        if not self._path:
+            return None
+        with contextlib.closing(sqlite_file.connect(self._path, _TIMEOUT_S)) as connection:
+            return check_pages(connection, known)
+
+    def _try_for_room(self) -> None:
+        """A full disk lets small writes through, so they prove nothing."""
+        failed_at = self._failed_at
+        with self.writing() as db:
+            upsert(
+                db, schema.fleet, [{"name": "room", "value": secrets.token_hex(_ROOM_BYTES // 2)}]
+            )
+        with self.writing() as db:
+            db.execute(schema.fleet.delete().filter_by(name="room"))
+        if self._failed_at == failed_at:
+            self._write_failure = None
 
     def _check_revision(self) -> None:
         with self.reading() as db:
@@ -106,6 +273,8 @@ class Store(contextlib.AbstractContextManager["Store"]):
             raise BadInput(f"{self.name} holds no Specwatch store; check --db, or use --monitor")
         if revision != schema.REVISION:
             raise BadInput(f"{self.name} is from an older release; start a monitor to migrate it")
+        with self.reading() as db:
+            self._hash_key = str(db.scalar(_HASH_KEY))
 
     def _revision(self, db: sa.Connection) -> str | None:
         if not sa.inspect(db).has_table(schema.REVISION_TABLE):
@@ -116,15 +285,16 @@ class Store(contextlib.AbstractContextManager["Store"]):
         return revision
 
     def _migrate(self) -> None:
-        with self.writing() as db:
-            if not self._on_sqlite:
+        with self._transaction() as db:
+            if not self._path:
                 db.exec_driver_sql("SET LOCAL statement_timeout = 0")
                 db.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             if self._revision(db) != schema.REVISION:
                 _upgrade(db)
             key = {"name": "hash_key", "value": secrets.token_hex(32)}
             db.execute(insert(db, schema.fleet).on_conflict_do_nothing(), key)
-            if not self._on_sqlite:
+            self._hash_key = str(db.scalar(_HASH_KEY))
+            if not self._path:
                 _grant_views(db)
 
 
@@ -157,43 +327,12 @@ def shared_time(db: sa.Connection) -> float:
     return float(db.scalar(sa.text("SELECT extract(epoch FROM clock_timestamp())")))
 
 
-def _parse_url(text: str) -> sa.URL:
-    text = text.strip()
-    try:
-        url = sa.make_url(text) if "://" in text else sa.URL.create("sqlite", database=text)
-    except (sa.exc.ArgumentError, ValueError):
-        url = sa.URL.create("unknown")
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
-    if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
-        return sa.URL.create("sqlite", database=str(Path(url.database).expanduser()))
-    raise BadInput("--db: expected sqlite:///FILE or postgresql://USER@HOST/DATABASE")
-
-
-def _find_file(path: Path, create: bool) -> None:
-    try:
-        if path.is_dir():
-            raise BadInput(f"--db: {path} is a folder; name a file in it")
-        if path.exists():
-            return
-        if not create:
-            raise BadInput(f"there is no store at {path}; name one with --db or --monitor")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600)  # it holds the fleet's hash key
-    except OSError as error:
-        raise BadInput(f"--db: cannot use {path}: {error.strerror}") from None
-
-
-def _sqlite_engine(url: sa.URL) -> sa.Engine:
-    arguments = {"timeout": _TIMEOUT_S, "isolation_level": None}
-    engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 33554432"):
-            connection.execute(f"PRAGMA {pragma}").close()
-
-    return engine
+def _sqlite_engine(path: Path) -> sa.Engine:
+    return sa.create_engine(
+        sa.URL.create("sqlite", database=str(path)),
+        creator=lambda: sqlite_file.connect(path, _TIMEOUT_S),
+        hide_parameters=True,
+    )
 
 
 def _postgresql_engine(url: sa.URL) -> sa.Engine:
@@ -204,8 +343,8 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
         engine = sa.create_engine(
             url.set(query={**defaults, **url.query}), pool_pre_ping=True, hide_parameters=True
         )
-    except ImportError:
-        raise BadInput("PostgreSQL needs its driver: pip install 'specwatch[postgres]'") from None
+    except sa.exc.ArgumentError:
+        raise BadInput("--db: the hosts and ports after the ? do not go together") from None
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
@@ -213,6 +352,8 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
         for limit in ("statement_timeout", "idle_in_transaction_session_timeout"):
             connection.execute(f"SET {limit} = '{_TIMEOUT_S}s'")
         connection.execute("SET jit = off")  # compiling takes longer than any query here
+        if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
+            connection.execute("SET synchronous_commit = on")  # collectors forget what we confirm
         connection.commit()
 
     return engine

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import prometheus_client as prom
 import uvicorn
@@ -34,9 +35,13 @@ def new_registry(*roles: str) -> prom.CollectorRegistry:
 def open_routes(registry: prom.CollectorRegistry, not_ready: NotReady) -> list[Route]:
     """/metrics, /healthz and /readyz. They need no token."""
 
-    def metrics(request: Request) -> Response:  # not async, so it renders on a worker thread
+    # A thread of its own, because requests that wait for a database can take all the shared ones.
+    renderer = ThreadPoolExecutor(1, "specwatch-metrics")
+
+    async def metrics(request: Request) -> Response:
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(registry), headers={"Content-Type": content_type})
+        page = await asyncio.get_running_loop().run_in_executor(renderer, encode, registry)
+        return Response(page, headers={"Content-Type": content_type})
 
     async def healthz(request: Request) -> Response:
         return PlainTextResponse("ok\n")
