@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from specwatch.alerts import drift
+from specwatch.alerts.engines import stalled
 from specwatch.alerts.presence import MONITOR
 from specwatch.alerts.rule import DEPLOYMENT, THIS_DEPLOYMENT, Alert, examples, stays_under
 from specwatch.catalogue import collector, fleet, monitor, probes, rules
@@ -15,6 +15,7 @@ _SILENT_S = 120
 
 
 def pages(at: Scope) -> Iterator[Alert]:
+    up = at(rules.MONITOR_UP)
     yield Alert(
         name="SpecwatchMonitorDown",
         kind="blind",
@@ -23,10 +24,11 @@ def pages(at: Scope) -> Iterator[Alert]:
         expr=f"""
             group(
               absent({at(BUILD_INFO, MONITOR)})
-              or max by (deployment) ({at(rules.MONITOR_UP)}) == 0
+              or max by (deployment) ({up}) == 0
             )
             """,
         wait="5m",
+        spares=f"(min_over_time({up}[10m]) == 1 and {up} offset 10m and {up})",
         summary="Specwatch's monitor is down, so drift goes unseen",
         description="Prometheus has not reached it for 5 minutes. Serving is not affected, and "
         "collectors keep their records on disk. Read its log and start it again.",
@@ -51,7 +53,6 @@ def pages(at: Scope) -> Iterator[Alert]:
         per_deployment=False,
         expr=f"max({at(fleet.PROMETHEUS_UP)}) == 0",
         wait=f"{minutes}m",
-        explained_by=("SpecwatchEnginesDown",),
         summary="Specwatch gets no engine counters from Prometheus, so drift goes unseen",
         description=f"For {minutes} minutes the monitor's queries have failed or found nothing. "
         "Its log says which.",
@@ -61,15 +62,11 @@ def pages(at: Scope) -> Iterator[Alert]:
         name="SpecwatchMonitorUnreachable",
         kind="blind",
         severity="page",
-        expr=f"""
-            avg by (deployment) ({at(collector.MONITOR_REACHABLE)}) <= 0.5
-            and on () {at(BUILD_INFO, MONITOR)}
-            unless on () max({at(monitor.STORE_UP)}) == 0
-            """,
+        expr=f"avg by (deployment) ({at(collector.MONITOR_REACHABLE)}) <= 0.5",
         wait="10m",
-        explained_by=_MONITOR_FAULTS,
+        part_of=_MONITOR_FAULTS,
         summary=f"{DEPLOYMENT}: records do not reach the monitor, so drift goes unseen",
-        description="The monitor is up, but for 10 minutes it has taken nothing from "
+        description="For 10 minutes the monitor has taken nothing from "
         + examples(f"{at(collector.MONITOR_REACHABLE, THIS_DEPLOYMENT)} == 0", "instance")
         + ". A collector's log says why: look for a wrong URL or token.",
     )
@@ -79,7 +76,7 @@ def pages(at: Scope) -> Iterator[Alert]:
         severity="page",
         expr=f"min by (deployment) ({at(monitor.DETECTOR_LAG)}) > 300",
         wait="15m",  # it catches up on the spools after an outage
-        explained_by=_NO_RECORDS,
+        part_of=_MONITOR_FAULTS,
         summary=f"{DEPLOYMENT}: the detector has fallen behind, so drift goes unseen",
         description="Records have waited {{ $value | humanizeDuration }} to be judged. "
         "Read the monitor's log, and see whether it or its database is short of CPU.",
@@ -99,6 +96,7 @@ def _collectors_down(at: Scope) -> Alert:
         kind="blind",
         severity="page",
         # The second half is for collectors that left Prometheus's list without saying goodbye.
+        # It reads the store, in which all fall silent when that cannot be written.
         # Under `specwatch up` the collector is the monitor too, which has its own alert.
         expr=f"""
             avg by (deployment) (
@@ -106,9 +104,9 @@ def _collectors_down(at: Scope) -> Alert:
             ) <= 0.5
             or min by (deployment) ({silent()}) > {_SILENT_S}
             unless on (deployment) {at(rules.COLLECTOR_UP)} == 1
+            unless on () {at.firing('alertname="SpecwatchStoreDown"')}
             """,
-        wait="6m",  # after SpecwatchMonitorDown, for when one host had both
-        explained_by=_MONITOR_FAULTS,
+        wait="6m",
         summary=f"{DEPLOYMENT}: half of the collectors or more are down, so it is not watched",
         description=f"No answer for 6 minutes from {examples(down_here, 'instance')}. "
         "First see whether the engines still serve: a relay takes its traffic down with it.",
@@ -134,8 +132,7 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
         severity="ticket",
         expr=f"group by (deployment) (\n{cut_off()}\n)",
         keep="15m",
-        explained_by=_NO_RECORDS,
-        aftermath="30m",
+        part_of=_NO_RECORDS,
         summary=f"{DEPLOYMENT}: a replica is not watched",
         description="Down, or cut off from the monitor, for most of the last 30 minutes: "
         f"{examples(cut_off(THIS_DEPLOYMENT), 'instance')}. Read its collector's log.",
@@ -165,11 +162,10 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
         name="SpecwatchCoverageLow",
         kind="blind",
         severity="ticket",
-        expr=f"min by (deployment) ({uncovered()})",
+        expr=f"min by (deployment) (\n{uncovered()}\n"
+        f"unless on (job, instance) (\n{untapped()}\n)\n)",
         wait="10m",
         keep="15m",
-        explained_by=("SpecwatchTapDisconnected", "SpecwatchRecordsDropped"),
-        aftermath="30m",
         summary=f"{DEPLOYMENT}: much of an engine's work goes unseen",
         description="As little as {{ $value | humanizePercentage }} of verify steps were seen over "
         f"30 minutes, on {examples(uncovered(THIS_DEPLOYMENT), 'instance')}. "
@@ -190,7 +186,6 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
             """,
         wait="20m",  # longer than the window, so one burst at a restart is not enough
         keep="15m",
-        explained_by=(*_NO_RECORDS, "SpecwatchSomeCollectorsDown", "SpecwatchCoverageLow"),
         summary=f"{DEPLOYMENT}: records are being lost",
         description='{{ $value | printf "%.0f" }} in 15 minutes, for the reason '
         f"{examples(f'{dropped(THIS_DEPLOYMENT)} > 0', 'reason')}, on "
@@ -205,8 +200,6 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         severity="ticket",
         expr=f"sum by (deployment) (increase({at(monitor.DETECTOR_ERRORS)}[1h])) > 0",
         wait="30m",
-        explained_by=(*_MONITOR_FAULTS, "SpecwatchDetectorBehind"),
-        aftermath="1h",
         summary=f"{DEPLOYMENT}: the detector failed on some records",
         description="It happened within the last hour, and is a bug in Specwatch. "
         "The monitor's log has the traceback.",
@@ -218,7 +211,6 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         expr=f"max by (deployment) ({at(monitor.UNSCORED)}) > 0.5",
         wait="1h",
         keep="30m",
-        explained_by=drift.IN_DOUBT,
         summary=f"{DEPLOYMENT}: most traffic is unlike the baseline's, so drift in it goes unseen",
         description="For an hour, {{ $value | humanizePercentage }} of requests were not scored. "
         "If this traffic is here to stay and is healthy, run `specwatch baseline reset`.",
@@ -230,7 +222,7 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         expr=f"group by (deployment) ({at(rules.SLO_BLIND)})",
         wait="30m",
         keep="30m",
-        explained_by=(*_NO_RECORDS, "SpecwatchTapDisconnected", "SpecwatchPrometheusUnreadable"),
+        part_of=("SpecwatchCollectorsDown",),
         summary=f"{DEPLOYMENT}: an SLO has no series, so it can never fire",
         description=f"No data for {examples(at(rules.SLO_BLIND, THIS_DEPLOYMENT), 'slo')}. "
         "See that Prometheus scrapes the collectors, and that the tap or the relay is on.",
@@ -246,7 +238,7 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
             unless on (deployment) max_over_time({progress}[1d]) >= 1
             """,
         keep="30m",
-        explained_by=(*_NO_RECORDS, "SpecwatchTapDisconnected", "SpecwatchDeadDraft"),
+        part_of=_NO_RECORDS,
         summary=f"{DEPLOYMENT}: there is still no baseline, so drift goes unseen",
         description="After a day it is {{ $value | humanizePercentage }} learned. "
         "See that speculation is on and that requests arrive.",
@@ -258,7 +250,7 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         per_deployment=False,
         expr=f"group(absent({at(rules.DEPLOYMENT)}))",
         wait="1h",
-        explained_by=(*_NO_RECORDS, "SpecwatchPrometheusUnreadable"),
+        part_of=("SpecwatchMonitorDown", "SpecwatchStoreDown", "SpecwatchPrometheusUnreadable"),
         summary="Specwatch watches no deployment",
         description="For an hour no collector has been seen. "
         "See that collectors run, and that `alerting.selector` matches their series.",
@@ -274,7 +266,8 @@ def _probes_failing(at: Scope) -> Alert:
             f"increase({failed}[30m]) > 0\n"
             f"and increase({failed}[30m] offset 30m) > 0\n"
             f"and ignoring (result) {at(probes.PROBES_USABLE, *matchers)} == 0\n"
-            f"unless ignoring (result) increase({ok}[1h]) > 0"
+            f"unless ignoring (result) increase({ok}[1h]) > 0\n"
+            f"unless on (job, instance) ({stalled(at)} or {at(collector.ENGINE_UP)} == 0)"
         )
 
     return Alert(
@@ -283,8 +276,6 @@ def _probes_failing(at: Scope) -> Alert:
         severity="ticket",
         expr=f"group by (deployment) (\n{failing()}\n)",
         keep="15m",
-        explained_by=("SpecwatchEngineStalled", "SpecwatchEnginesDown", "SpecwatchQueueSaturated"),
-        aftermath="1h",
         summary=f"{DEPLOYMENT}: the engine answers no probe, so drift may go unconfirmed",
         description=f"Every probe has failed on {examples(failing(THIS_DEPLOYMENT), 'instance')}. "
         "The collector's log says why: look for a missing SPECWATCH_UPSTREAM_TOKEN.",

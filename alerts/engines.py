@@ -8,29 +8,34 @@ from specwatch.catalogue import collector, relay, rules
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.promql import Scope
 
-_STALLED_S = 60
+_STALLED_S, _SURELY_STALLED_S = 60, 180
+_FRESH_S = 90
 _DEFAULT_QUEUE_LIMIT_S = 2.0
-_SIGNS_OF_ABSENCE = (
-    "SpecwatchEngineStalled",
-    "SpecwatchAvailabilityFastBurn",
-    "SpecwatchLatencyFastBurn",
-    "SpecwatchPrometheusUnreadable",
-)
 
 
 def alerts(at: Scope) -> list[Alert]:
     return [_stall(at), *_relay_faults(at), *_absences(at), _full_queue(at)]
 
 
+def stalled(at: Scope) -> str:
+    """Prometheus repeats a last sample for five minutes, which must not make a pause a hang."""
+    gauge = at(collector.ENGINE_STALLED)
+    return (
+        f"({gauge} > {_SURELY_STALLED_S}"
+        f" or {gauge} > {_STALLED_S} and time() - timestamp({gauge}) < {_FRESH_S})"
+    )
+
+
 def _stall(at: Scope) -> Alert:
     stalled_here = f"{at(collector.ENGINE_STALLED, THIS_DEPLOYMENT)} > {_STALLED_S}"
+    count = f"count by (deployment) (group by (deployment, replica) {stalled(at)})"
     return Alert(
         name="SpecwatchEngineStalled",
         kind="engine",
         severity="page",
-        expr=f"count by (deployment) ({at(collector.ENGINE_STALLED)} > {_STALLED_S})",
+        expr=count,
         wait="2m",
-        explained_by=("SpecwatchEnginesDown", "SpecwatchAvailabilityFastBurn"),
+        hits=count,
         summary=f"{DEPLOYMENT}: an engine has work and makes no progress",
         description="Stalled for up to "
         + lookup(f"floor(max({stalled_here}))", "{{ .Value | humanizeDuration }}")
@@ -60,8 +65,6 @@ def _relay_faults(at: Scope) -> Iterator[Alert]:
         severity="ticket",
         expr=f"group by (deployment) ({restarting()})",
         wait="10m",
-        explained_by=("SpecwatchRelayDown",),
-        aftermath="1h",
         summary=f"{DEPLOYMENT}: a relay keeps failing, and its requests with it",
         description="Three times or more in an hour, on "
         f"{examples(restarting(THIS_DEPLOYMENT), 'instance')}. Read the collector's log.",
@@ -83,7 +86,6 @@ def _absences(at: Scope) -> Iterator[Alert]:
             or max by (deployment) ({named} or on () {at(collector.ENGINE_UP)}) == 0
             """,
         wait=f"{restart_minutes}m",
-        explained_by=_SIGNS_OF_ABSENCE,
         summary=f"{DEPLOYMENT}: half of the engines or more are down",
         description=f"For {restart_minutes} minutes, longer than a restart takes: {down_here}. "
         "Read the log of one, and roll back if a rollout is under way.",
@@ -101,8 +103,7 @@ def _absences(at: Scope) -> Iterator[Alert]:
             )
             """,
         keep="15m",
-        explained_by=("SpecwatchEnginesDown", *_SIGNS_OF_ABSENCE),
-        aftermath=window,
+        part_of=("SpecwatchEnginesDown",),
         summary=f"{DEPLOYMENT}: an engine is down or keeps restarting",
         description=f"Down for most of the last {3 * restart_minutes} minutes, and now: "
         f"{down_here}. Read its log.",
@@ -128,13 +129,7 @@ def _full_queue(at: Scope) -> Alert:
             """,
         wait="15m",
         keep="15m",
-        explained_by=(
-            *drift.SLOWS_SERVING,
-            "SpecwatchEngineStalled",
-            "SpecwatchEnginesDown",
-            "SpecwatchLatencyFastBurn",
-            "SpecwatchLatencySlowBurn",
-        ),
+        explained_by=(*drift.SLOWS_SERVING, "SpecwatchEngineStalled"),
         summary=f"{DEPLOYMENT}: more requests arrive than the replicas can serve",
         description="For 15 minutes the queue has not drained on {{ $value | humanizePercentage }} "
         "of replicas. Add replicas, or raise the autoscaler's maximum.",

@@ -27,7 +27,6 @@ def tickets(at: Scope) -> Iterator[Alert]:
         expr=f"max by (deployment) ({at(STANDBY_READY)}) == 0",
         wait="30m",
         keep="10m",
-        explained_by=("SpecwatchEnginesDown",),
         summary=f"{DEPLOYMENT}: no replica could fall back to the standby",
         description="For 30 minutes it has been down, or has given other outputs than the "
         "replicas. `specwatch fallback status` names the cause.",

@@ -20,7 +20,7 @@ def losing(at: Scope) -> Alert:
         f"and sum by (deployment) ({requests}) >= {_MIN_REQUESTS}",
         wait="1h",
         keep="1d",  # it may lose at every day's peak, and that is one ticket
-        explained_by=(*drift.LOST_ACCEPTANCE, "SpecwatchAcceptanceLengthLow"),
+        explained_by=drift.LOST_ACCEPTANCE,
         summary=f"{DEPLOYMENT}: speculation is losing",
         description='For an hour, requests ran at about {{ $value | printf "%.2f" }}× the speed '
         "without it: "

@@ -53,6 +53,7 @@ def recordings(at: Scope) -> Iterator[Recording]:
     )
 
     # Without this, a restart of the monitor would resolve every page and then send it again.
+    # It asks `up` itself, since a failed scrape may be written between two rules of this group.
     finding = "deployment, id, verdict, severity"
     yield Recording(
         rules.FINDING_OPEN,
@@ -61,7 +62,8 @@ def recordings(at: Scope) -> Iterator[Recording]:
         or group by ({finding}) (
           {at(rules.FINDING_OPEN)}
           and on (deployment) (
-            max by (deployment) ({at(rules.MONITOR_UP)}) == 0
+            ({at(rules.MONITOR_UP)} and on (job, instance) up == 0)
+              unless on (deployment) {at(monitor.BASELINE_PROGRESS)}
             or last_over_time({at(rules.MONITOR_UP)}[1d]) unless on () {at(BUILD_INFO, MONITOR)}
           )
         )

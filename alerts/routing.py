@@ -1,6 +1,6 @@
 """Alertmanager's side: who is told, how alerts are grouped, and what a message looks like."""
 
-from specwatch.alerts import drift
+from specwatch.alerts.muting import inhibitions
 from specwatch.alerts.rule_files import Document, enabled_alerts
 from specwatch.promql import one_of
 from specwatch.settings.alerting import AlertingSettings, Receiver
@@ -36,7 +36,7 @@ def _document(settings: Settings, route: Document) -> Document:
     alerting = settings.alerting
     return {
         "route": route,
-        "inhibit_rules": _inhibitions(settings),
+        "inhibit_rules": inhibitions(enabled_alerts(settings), list(alerting.labels)),
         "receivers": [
             _receiver("specwatch-page", alerting.page),
             _receiver("specwatch-ticket", alerting.ticket),
@@ -77,33 +77,6 @@ def _route(alerting: AlertingSettings) -> Document:
             blind,
         ],
     }
-
-
-def _inhibitions(settings: Settings) -> list[Document]:
-    """Only pages inhibit, and only tickets, so no two alerts can ever mute each other."""
-    alerts, labels = enabled_alerts(settings), list(settings.alerting.labels)
-    rules: list[Document] = [
-        {
-            "source_matchers": [one_of("alertname", [drift.ACKNOWLEDGED])],
-            "target_matchers": ['kind="drift"', 'severity!="info"'],
-            "equal": ["deployment", "id", *labels],
-        }
-    ]
-    for cause in alerts:
-        tickets = [
-            alert.name
-            for alert in alerts
-            if alert.severity == "ticket" and cause.name in alert.explained_by
-        ]
-        if tickets and cause.severity != "ticket":
-            rules.append(
-                {
-                    "source_matchers": [one_of("alertname", [cause.name]), 'severity="page"'],
-                    "target_matchers": [one_of("alertname", tickets)],
-                    "equal": ["deployment", *labels] if cause.per_deployment else labels,
-                }
-            )
-    return rules
 
 
 def _receiver(name: str, to: Receiver, *, send_resolved: bool = True) -> Document:

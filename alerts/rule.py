@@ -40,10 +40,14 @@ class Alert:
     per_deployment: bool = True
     starts_if: str | None = None
     """What must also hold for it to start, but not for it to go on."""
+    part_of: tuple[str, ...] = ()
+    """Pages that say all that this says, and more. It is muted for as long as one of them fires."""
     explained_by: tuple[str, ...] = ()
-    """Alerts that tell of the same cause. It does not start while one of them has just told."""
-    aftermath: str | None = None
-    """How long a cause that is over still shows in a ticket's windows."""
+    """Pages that may be its cause. One that is new and hits every replica puts off a ticket."""
+    hits: str | None = None
+    """Of a page that explains others: on how many of a deployment's replicas it pages."""
+    spares: str | None = None
+    """Of a page that is for no one deployment: the deployments that it says nothing about."""
 
 
 def stays_under(series: str, limit: float, window: str) -> str:

@@ -15,17 +15,17 @@ from specwatch.alerts import (
     scaling,
     slos,
 )
+from specwatch.alerts.muting import holds
 from specwatch.alerts.rule import Alert, Recording, literal
 from specwatch.errors import BadInput
 from specwatch.promql import Scope, one_of
 from specwatch.settings.model import Settings
 
 Document = dict[str, Any]
-_PAGE_HOLD = "1h"
 
 
 def all_alerts(settings: Settings) -> list[Alert]:
-    """In the order of evaluation: of two that start together, the earlier explains the later."""
+    """In the order of evaluation: of two that start together, the earlier may mute the later."""
     at = Scope(settings)
     return [
         blindness.WATCHDOG,
@@ -101,37 +101,15 @@ def _alerting(alert: Alert, alerts: list[Alert], settings: Settings) -> Document
 
 
 def _held_back(at: Scope, alert: Alert, alerts: list[Alert]) -> str:
-    """The alert's expression, less the cases that another alert has already told of.
-
-    Alertmanager's inhibition cannot do this: it ends with the cause, and then sends every symptom
-    that still lingers. An alert that fires already is never held, or it would seem resolved.
-    """
-    expr = _tidy(alert.expr)
-    if not (alert.starts_if or alert.explained_by):
-        return expr
-    itself = at.firing(one_of("alertname", [alert.name]))
-    clauses = [_bracketed(expr)]
+    """An alert that fires already is never held, or it would seem resolved."""
+    expr, itself = _tidy(alert.expr), at.firing(one_of("alertname", [alert.name]))
+    clauses = []
     if alert.starts_if:
         clauses.append("and on (deployment) " + _bracketed(f"{alert.starts_if}\nor {itself}"))
-    causes: dict[str, list[str]] = {}
-    for cause in alerts:
-        if cause.name in alert.explained_by:
-            shared = "deployment" if alert.per_deployment and cause.per_deployment else ""
-            causes.setdefault(shared, []).append(cause.name)
-    for shared, names in causes.items():
-        told = f"{_told(at, alert, names)}\nunless on ({shared}) {itself}"
-        clauses.append(f"unless on ({shared}) {_bracketed(told)}")
-    return "\n".join(clauses)
-
-
-def _told(at: Scope, alert: Alert, causes: list[str]) -> str:
-    names = one_of("alertname", causes)
-    if alert.severity == "page":
-        # Only while someone is still at work on it: an old page must not hide a new outage.
-        paging = at.firing(names, 'severity="page"')
-        return f"present_over_time({paging}[5m])\nunless {paging} offset {_PAGE_HOLD}"
-    told = at.firing(names, 'severity!="info"')
-    return f"present_over_time({told}[{alert.aftermath}])" if alert.aftermath else told
+    for shared, cause in holds(at, alert, alerts):
+        held = f"{cause}\nunless on ({shared}) {itself}"
+        clauses.append(f"unless on ({shared}) {_bracketed(held)}")
+    return "\n".join([_bracketed(expr), *clauses]) if clauses else expr
 
 
 def _bracketed(expr: str) -> str:

@@ -54,11 +54,6 @@ def signal_missing(at: Scope) -> Alert:
             )
             """,
         wait=f"{at.settings.alerting.restart_minutes + 5}m",
-        explained_by=(
-            "SpecwatchEnginesDown",
-            "SpecwatchCollectorsDown",
-            "SpecwatchTapDisconnected",
-        ),
         summary=f"{DEPLOYMENT}: the autoscaler has no signal, so it will not scale",
         description="In the namespace {{ $labels.namespace }}, its ratio is not recorded or not "
         "served. `kubectl describe hpa` says which.",

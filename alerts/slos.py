@@ -12,8 +12,6 @@ from specwatch.catalogue import rules
 from specwatch.promql import Scope, one_of
 from specwatch.settings.slos import Slo
 
-_ENGINE_FAULTS = ("SpecwatchEngineStalled", "SpecwatchRelayDown", "SpecwatchEnginesDown")
-_FAST_BURNS = ("SpecwatchAvailabilityFastBurn", "SpecwatchLatencyFastBurn")
 _MISSED = "{{ .Value | humanizePercentage }} missed “{{ .Labels.objective }}”"
 
 
@@ -25,7 +23,7 @@ def alerts(at: Scope) -> Iterator[Alert]:
         [slo for slo in slos.budgeted() if not slo.histogram],
         symptom="requests fail",
         advice="Read the engine's log, and roll back if a rollout is under way.",
-        causes=_ENGINE_FAULTS,
+        causes=("SpecwatchEngineStalled",),
     )
     yield from _burns(
         at,
@@ -33,7 +31,7 @@ def alerts(at: Scope) -> Iterator[Alert]:
         [slo for slo in slos.budgeted() if slo.histogram],
         symptom="requests are slow",
         advice="If the queue is long, add replicas; if steps are slow, look at the last rollout.",
-        causes=(*drift.SLOWS_SERVING, *_ENGINE_FAULTS, "SpecwatchQueueSaturated"),
+        causes=(*drift.SLOWS_SERVING, "SpecwatchEngineStalled"),
     )
     if slos.floors():
         yield _acceptance_floor(at)
@@ -50,18 +48,19 @@ def _burns(
         )
         return f"In the last {window}, {listing(worded, 'slo', _MISSED)}. {advice}"
 
-    fast = 'pace="fast"'
+    def is_missed(window: str, slos: str) -> str:
+        budget = at(rules.SLO_BUDGET)
+        return f"{at(rules.SLO_BAD_RATIO[window], slos)} > on (slo) group_left () {budget}"
+
+    fast, page = 'pace="fast"', f"Specwatch{what}FastBurn"
     if paging := one_of("slo", (slo.name for slo in slos if slo.objective.page)):
-        name = f"Specwatch{what}FastBurn"
         yield Alert(
-            name=name,
+            name=page,
             kind="slo",
             severity="page",
             expr=f"group by (deployment) ({at(rules.SLO_BURNING, paging, fast)})",
             wait="2m",
-            starts_if=f"{at(rules.SLO_BAD_RATIO['5m'], paging)} "
-            f"> on (slo) group_left () {at(rules.SLO_BUDGET)}",
-            explained_by=(*causes, *(other for other in _FAST_BURNS if other != name)),
+            starts_if=is_missed("5m", paging),
             summary=f"{DEPLOYMENT}: {symptom}, and the error budget will last only days or hours",
             description=described("5m", paging, fast),
         )
@@ -73,8 +72,9 @@ def _burns(
             expr=f"group by (deployment) ({at(rules.SLO_BURNING, every)})",
             wait="30m",
             keep="30m",
-            explained_by=(*causes, *_FAST_BURNS),
-            aftermath="6h",
+            starts_if=is_missed("30m", every),  # an outage that is over fills its windows for hours
+            part_of=(page,),
+            explained_by=causes,
             summary=f"{DEPLOYMENT}: {symptom} too often for the error budget to last",
             description=described("2h", every),
         )
@@ -93,13 +93,7 @@ def _acceptance_floor(at: Scope) -> Alert:
         expr=f"group by (deployment) ({under_floor()})",
         wait="30m",
         keep="30m",
-        explained_by=(
-            *drift.LOST_ACCEPTANCE,
-            *drift.IN_DOUBT,
-            *drift.MISFIT,
-            "SpecwatchSpeculationLosing",
-        ),
-        aftermath="30m",
+        explained_by=drift.LOST_ACCEPTANCE,
         summary=f"{DEPLOYMENT}: too few draft tokens are accepted for speculation to pay",
         description=f"Over 30 minutes, {listing(under_floor(THIS_DEPLOYMENT), 'slo', missed)}. "
         "See which workload is low on the Speculation dashboard.",

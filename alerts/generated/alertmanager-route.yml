@@ -46,133 +46,50 @@ inhibit_rules:
   - deployment
   - id
 - source_matchers:
-  - alertname="SpecwatchSpeculationOff"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchDeadDraft"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing|SpecwatchBaselineNotLearned"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchDegenerateOutput"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchVersionSkew"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchAcceptanceDrop"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchQueueSaturated|SpecwatchLatencySlowBurn|SpecwatchAcceptanceLengthLow|SpecwatchSpeculationLosing"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchBaselineOutdated"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchAcceptanceLengthLow|SpecwatchTrafficUnscored"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchDraftMisfit"
-  - severity="page"
-  target_matchers:
-  - alertname="SpecwatchAcceptanceLengthLow"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchUnexplained"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchAcceptanceLengthLow|SpecwatchTrafficUnscored"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchEngineStalled"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchProbesFailing"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchRelayDown"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchRelayRestarting|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
-  equal:
-  - deployment
-- source_matchers:
   - alertname="SpecwatchEnginesDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn|SpecwatchStandbyUnusable|SpecwatchProbesFailing|SpecwatchScalingSignalMissing"
+  - alertname="SpecwatchSomeEnginesDown"
   equal:
   - deployment
 - source_matchers:
   - alertname="SpecwatchAvailabilityFastBurn"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  - alertname="SpecwatchAvailabilitySlowBurn"
   equal:
   - deployment
 - source_matchers:
   - alertname="SpecwatchLatencyFastBurn"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilitySlowBurn|SpecwatchLatencySlowBurn"
+  - alertname="SpecwatchLatencySlowBurn"
   equal:
   - deployment
-- source_matchers:
-  - alertname="SpecwatchMonitorDown"
-  - severity="page"
-  target_matchers:
-  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchDetectorErrors|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
-  equal: []
 - source_matchers:
   - alertname="SpecwatchStoreDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchDetectorErrors|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
   equal: []
 - source_matchers:
   - alertname="SpecwatchPrometheusUnreadable"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeEnginesDown|SpecwatchSloWithoutData|SpecwatchNothingWatched"
+  - alertname="SpecwatchNothingWatched"
   equal: []
 - source_matchers:
   - alertname="SpecwatchCollectorsDown"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched|SpecwatchScalingSignalMissing"
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned"
   equal:
   - deployment
 - source_matchers:
   - alertname="SpecwatchMonitorUnreachable"
   - severity="page"
   target_matchers:
-  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchRecordsDropped|SpecwatchSloWithoutData|SpecwatchBaselineNotLearned|SpecwatchNothingWatched"
-  equal:
-  - deployment
-- source_matchers:
-  - alertname="SpecwatchDetectorBehind"
-  - severity="page"
-  target_matchers:
-  - alertname="SpecwatchDetectorErrors"
+  - alertname=~"SpecwatchSomeCollectorsDown|SpecwatchBaselineNotLearned"
   equal:
   - deployment
 receivers:

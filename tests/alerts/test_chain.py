@@ -17,6 +17,8 @@ def test_a_new_target_pages_once_and_resolves_after_a_rollback(processes, tmp_pa
             admin: {admin}
             drift: {{baseline_requests: 600}}
             alerting:
+              # With minutes as seconds, five scrapes missed on a busy machine set these off.
+              disabled: [SpecwatchMonitorDown, SpecwatchSomeCollectorsDown]
               page: {{webhook_url: {webhook.url}/person}}
               ticket: {{webhook_url: {webhook.url}/person}}
             """)
@@ -51,10 +53,8 @@ def test_a_new_target_pages_once_and_resolves_after_a_rollback(processes, tmp_pa
         engine.set(target="v1")
         serve_until(lambda: webhook.received("/person", "resolved"), "the page to resolve")
 
-        assert [message["status"] for message in webhook.received("/person")] == [
-            "firing",
-            "resolved",
-        ]
+        told = [(m["status"], m["groupLabels"]["alertname"]) for m in webhook.received("/person")]
+        assert told == [("firing", "SpecwatchVersionSkew"), ("resolved", "SpecwatchVersionSkew")]
     labels, words = page["commonLabels"], page["commonAnnotations"]
     assert (labels["alertname"], labels["severity"]) == ("SpecwatchVersionSkew", "page")
     assert words["summary"] == "replay: the draft no longer matches the target"

@@ -105,24 +105,40 @@ def alert(name, kind, severity, deployment="chat", **labels):
 
 
 @on_both
-def test_a_drift_page_inhibits_its_deployments_latency_tickets_also_once_acknowledged(deliver):
+def test_a_page_inhibits_only_its_own_ticket_and_an_acknowledgement_only_its_finding(deliver):
     alertmanager = deliver(
         alert("VersionSkew", "drift", "page", id="f1"),
         alert("FindingAcknowledged", "drift", "info", id="f1"),
-        alert("DeadDraft", "drift", "page", id="f2", deployment="summaries"),
+        alert("DeadDraft", "drift", "page", id="f2"),
+        alert("EngineStalled", "engine", "page"),
         alert("LatencySlowBurn", "slo", "ticket"),
         alert("QueueSaturated", "engine", "ticket"),
+        alert("AvailabilityFastBurn", "slo", "page"),
         alert("AvailabilitySlowBurn", "slo", "ticket"),
-        alert("LatencySlowBurn", "slo", "ticket", deployment="code"),
+        alert("AvailabilitySlowBurn", "slo", "ticket", deployment="code"),
     )
 
     def inhibited():
         muted = (each["labels"] for each in alertmanager.alerts() if each["status"]["inhibitedBy"])
         return {(labels["alertname"], labels["deployment"]) for labels in muted}
 
-    names = ("VersionSkew", "LatencySlowBurn", "QueueSaturated")
+    names = ("VersionSkew", "AvailabilitySlowBurn")
     expected = {(f"Specwatch{name}", "chat") for name in names}
-    wait_until(lambda: inhibited() == expected, "exactly these three to be inhibited")
+    wait_until(lambda: inhibited() == expected, "exactly these two to be inhibited")
+
+
+@on_both
+def test_a_silenced_cause_does_not_take_another_page_with_it(deliver, webhook):
+    causes = [
+        alert("VersionSkew", "drift", "page", id="f1"),
+        alert("EngineStalled", "engine", "page"),
+    ]
+    alertmanager = deliver()
+    matcher = 'alertname=~"Specwatch(VersionSkew|EngineStalled)"'
+    amtool(2, "silence", "add", matcher, "-c", "known", f"--alertmanager.url={alertmanager.url}")
+    deliver(*causes, alert("LatencyFastBurn", "slo", "page"))
+    (message,) = wait_until(lambda: webhook.received("/page"), "the page")
+    assert message["commonLabels"]["alertname"] == "SpecwatchLatencyFastBurn"
 
 
 @on_both

@@ -25,8 +25,15 @@ def test_the_manual_lists_every_alert_with_its_severity():
 
 
 def test_alerts_and_runbooks_name_only_alerts_that_exist():
-    assert {cause for alert in ALERTS for cause in alert.explained_by} <= NAMES
+    assert {cause for alert in ALERTS for cause in alert.explained_by + alert.part_of} <= NAMES
     assert set(re.findall(r"Specwatch[A-Z]\w+", "".join(as_html().values()))) <= NAMES
+
+
+def test_what_is_only_a_likely_cause_mutes_no_page_and_knows_its_replicas():
+    by_name = {alert.name: alert for alert in ALERTS}
+    explained = [alert for alert in ALERTS if alert.explained_by]
+    assert {alert.severity for alert in explained} == {"ticket"}
+    assert all(by_name[cause].hits for alert in explained for cause in alert.explained_by)
 
 
 def test_runbooks_name_only_commands_that_exist(cli):

@@ -37,6 +37,8 @@ class Fleet:
         self.pods = [f"pod-{n}" for n in range(replicas)]
         self._target_labels = target_labels
         self._series = {}
+        self.ingest_stops_at = math.inf
+        """From this minute on no sample arrives, and nothing marks a series as ended."""
         self._targets = {instance: [] for instance in (MONITOR, *self.pods)}
         self.set(BUILD_INFO, 1, on=[MONITOR], role="monitor", deployment=None)
         self.set(monitor.STORE_UP, 1, on=[MONITOR], deployment=None)
@@ -49,6 +51,7 @@ class Fleet:
     def _add_collectors(self):
         for gauge in (collector.ENGINE_UP, collector.MONITOR_REACHABLE, collector.TAP_CONNECTED):
             self.set(gauge, 1)
+        self.set(collector.IDENTITY, 1)
         for pod in self.pods:
             self.last_seen(pod, lambda minute: minute * 60)
         self.traffic(REQUESTS_A_MINUTE)
@@ -85,7 +88,10 @@ class Fleet:
     def last_seen(self, pod, value, start=0):
         self.set(monitor.COLLECTOR_LAST_SEEN, value, start, on=[MONITOR], replica=pod)
 
-    def finding(self, verdict, severity, start, end=math.inf):
+    def finding(self, verdict, severity, start, end=math.inf, replicas=None):
+        """On so many replicas; by default, on all."""
+        hit = replicas or len(self.pods)
+        self.set(monitor.FINDING_REPLICAS, hit, start, end, [MONITOR], id="f1")
         labels = {"id": "f1", "verdict": verdict, "severity": severity}
         self.set(monitor.FINDING, 1, start, end, [MONITOR], **labels)
 
@@ -135,6 +141,7 @@ class Fleet:
             str(value) if value is not None else "_" if before is None else "stale"
             for before, value in zip([None, *values], values, strict=False)
         ]
+        words = [word if n < self.ingest_stops_at else "_" for n, word in enumerate(words)]
         if set(words) != {"_"}:
             yield {"series": name + _braced(labels), "values": " ".join(words)}
 

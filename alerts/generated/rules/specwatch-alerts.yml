@@ -95,7 +95,7 @@ groups:
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchFindingAcknowledged
     expr: |-
-      group by (deployment, id) (last_over_time(specwatch_finding_acknowledged[1d]) == 1)
+      (min by (deployment, id) (specwatch_finding_acknowledged) or group by (deployment, id) (ALERTS{alertname="SpecwatchFindingAcknowledged", alertstate="firing"})) == 1
       and on (deployment, id) specwatch:finding:open
     labels:
       kind: drift
@@ -106,15 +106,7 @@ groups:
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchFindingAcknowledged
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchEngineStalled
-    expr: |-
-      (
-        count by (deployment) (specwatch_engine_stalled_seconds > 60)
-      )
-      unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchEnginesDown|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchEnginesDown|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"} offset 1h
-        unless on (deployment) ALERTS{alertname="SpecwatchEngineStalled", alertstate="firing"}
-      )
+    expr: count by (deployment) (group by (deployment, replica) (specwatch_engine_stalled_seconds > 180 or specwatch_engine_stalled_seconds > 60 and time() - timestamp(specwatch_engine_stalled_seconds) < 90))
     for: 2m
     keep_firing_for: 5m
     labels:
@@ -136,14 +128,7 @@ groups:
       description: Down on {{ range $i, $_ := printf "group by (instance) (specwatch_relay_up{deployment=%q} == 0)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch_relay_up{deployment=%q} == 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Point clients at the engine's own port, then read the collector's log.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchRelayDown
   - alert: SpecwatchRelayRestarting
-    expr: |-
-      (
-        group by (deployment) (increase(specwatch_relay_restarts_total[1h]) > 2.5)
-      )
-      unless on (deployment) (
-        present_over_time(ALERTS{alertname="SpecwatchRelayDown", severity!="info", alertstate="firing"}[1h])
-        unless on (deployment) ALERTS{alertname="SpecwatchRelayRestarting", alertstate="firing"}
-      )
+    expr: group by (deployment) (increase(specwatch_relay_restarts_total[1h]) > 2.5)
     for: 10m
     keep_firing_for: 5m
     labels:
@@ -155,20 +140,8 @@ groups:
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchRelayRestarting
   - alert: SpecwatchEnginesDown
     expr: |-
-      (
-        avg by (deployment) (specwatch:engine:up) <= 0.5
-        or max by (deployment) (specwatch_engine_up{deployment!="unknown"} or on () specwatch_engine_up) == 0
-      )
-      unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"} offset 1h
-        unless on (deployment) ALERTS{alertname="SpecwatchEnginesDown", alertstate="firing"}
-      )
-      unless on () (
-        present_over_time(ALERTS{alertname="SpecwatchPrometheusUnreadable", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname="SpecwatchPrometheusUnreadable", severity="page", alertstate="firing"} offset 1h
-        unless on () ALERTS{alertname="SpecwatchEnginesDown", alertstate="firing"}
-      )
+      avg by (deployment) (specwatch:engine:up) <= 0.5
+      or max by (deployment) (specwatch_engine_up{deployment!="unknown"} or on () specwatch_engine_up) == 0
     for: 10m
     keep_firing_for: 5m
     labels:
@@ -187,12 +160,8 @@ groups:
         )
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[30m])
+        ALERTS{alertname="SpecwatchEnginesDown", severity="page", alertstate="firing"}
         unless on (deployment) ALERTS{alertname="SpecwatchSomeEnginesDown", alertstate="firing"}
-      )
-      unless on () (
-        present_over_time(ALERTS{alertname="SpecwatchPrometheusUnreadable", severity!="info", alertstate="firing"}[30m])
-        unless on () ALERTS{alertname="SpecwatchSomeEnginesDown", alertstate="firing"}
       )
     keep_firing_for: 15m
     labels:
@@ -213,7 +182,13 @@ groups:
         ) >= 0.5
       )
       unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchLatencyFastBurn|SpecwatchLatencySlowBurn", severity!="info", alertstate="firing"}
+        ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled", severity="page", alertstate="firing"}
+        and on (deployment, id) (
+          max by (deployment, id) (specwatch_finding_replicas)
+          or count by (deployment) (group by (deployment, replica) (specwatch_engine_stalled_seconds > 180 or specwatch_engine_stalled_seconds > 60 and time() - timestamp(specwatch_engine_stalled_seconds) < 90))
+        ) >= on (deployment) group_left () count by (deployment) (group by (deployment, replica) (specwatch_identity_info))
+        unless ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment, id) (min by (deployment, id) (specwatch_finding_acknowledged) or group by (deployment, id) (ALERTS{alertname="SpecwatchFindingAcknowledged", alertstate="firing"})) == 1
         unless on (deployment) ALERTS{alertname="SpecwatchQueueSaturated", alertstate="firing"}
       )
     for: 15m
@@ -234,11 +209,6 @@ groups:
         specwatch:slo_bad_requests:ratio5m{slo="availability"} > on (slo) group_left () specwatch:slo_budget:ratio
         or ALERTS{alertname="SpecwatchAvailabilityFastBurn", alertstate="firing"}
       )
-      unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchLatencyFastBurn", severity="page", alertstate="firing"} offset 1h
-        unless on (deployment) ALERTS{alertname="SpecwatchAvailabilityFastBurn", alertstate="firing"}
-      )
     for: 2m
     keep_firing_for: 5m
     labels:
@@ -253,8 +223,21 @@ groups:
       (
         group by (deployment) (specwatch:slo_burning:ratio{slo="availability"})
       )
+      and on (deployment) (
+        specwatch:slo_bad_requests:ratio30m{slo="availability"} > on (slo) group_left () specwatch:slo_budget:ratio
+        or ALERTS{alertname="SpecwatchAvailabilitySlowBurn", alertstate="firing"}
+      )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[6h])
+        ALERTS{alertname="SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchAvailabilitySlowBurn", alertstate="firing"}
+      )
+      unless on (deployment) (
+        ALERTS{alertname="SpecwatchEngineStalled", severity="page", alertstate="firing"}
+        and on (deployment, id) (
+          count by (deployment) (group by (deployment, replica) (specwatch_engine_stalled_seconds > 180 or specwatch_engine_stalled_seconds > 60 and time() - timestamp(specwatch_engine_stalled_seconds) < 90))
+        ) >= on (deployment) group_left () count by (deployment) (group by (deployment, replica) (specwatch_identity_info))
+        unless ALERTS{alertname="SpecwatchEngineStalled", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment, id) (min by (deployment, id) (specwatch_finding_acknowledged) or group by (deployment, id) (ALERTS{alertname="SpecwatchFindingAcknowledged", alertstate="firing"})) == 1
         unless on (deployment) ALERTS{alertname="SpecwatchAvailabilitySlowBurn", alertstate="firing"}
       )
     for: 30m
@@ -275,11 +258,6 @@ groups:
         specwatch:slo_bad_requests:ratio5m{slo=~"time_to_first_token|time_per_output_token"} > on (slo) group_left () specwatch:slo_budget:ratio
         or ALERTS{alertname="SpecwatchLatencyFastBurn", alertstate="firing"}
       )
-      unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn", severity="page", alertstate="firing"} offset 1h
-        unless on (deployment) ALERTS{alertname="SpecwatchLatencyFastBurn", alertstate="firing"}
-      )
     for: 2m
     keep_firing_for: 5m
     labels:
@@ -294,8 +272,22 @@ groups:
       (
         group by (deployment) (specwatch:slo_burning:ratio{slo=~"time_to_first_token|time_per_output_token|request_duration|queue_wait"})
       )
+      and on (deployment) (
+        specwatch:slo_bad_requests:ratio30m{slo=~"time_to_first_token|time_per_output_token|request_duration|queue_wait"} > on (slo) group_left () specwatch:slo_budget:ratio
+        or ALERTS{alertname="SpecwatchLatencySlowBurn", alertstate="firing"}
+      )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled|SpecwatchRelayDown|SpecwatchEnginesDown|SpecwatchQueueSaturated|SpecwatchAvailabilityFastBurn|SpecwatchLatencyFastBurn", severity!="info", alertstate="firing"}[6h])
+        ALERTS{alertname="SpecwatchLatencyFastBurn", severity="page", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchLatencySlowBurn", alertstate="firing"}
+      )
+      unless on (deployment) (
+        ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled", severity="page", alertstate="firing"}
+        and on (deployment, id) (
+          max by (deployment, id) (specwatch_finding_replicas)
+          or count by (deployment) (group by (deployment, replica) (specwatch_engine_stalled_seconds > 180 or specwatch_engine_stalled_seconds > 60 and time() - timestamp(specwatch_engine_stalled_seconds) < 90))
+        ) >= on (deployment) group_left () count by (deployment) (group by (deployment, replica) (specwatch_identity_info))
+        unless ALERTS{alertname=~"SpecwatchSpeculationOff|SpecwatchDeadDraft|SpecwatchDegenerateOutput|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchEngineStalled", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment, id) (min by (deployment, id) (specwatch_finding_acknowledged) or group by (deployment, id) (ALERTS{alertname="SpecwatchFindingAcknowledged", alertstate="firing"})) == 1
         unless on (deployment) ALERTS{alertname="SpecwatchLatencySlowBurn", alertstate="firing"}
       )
     for: 30m
@@ -313,7 +305,12 @@ groups:
         group by (deployment) (specwatch:slo_acceptance_length:mean30m < on (slo) group_left (objective) specwatch:slo_acceptance_length:floor)
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchBaselineOutdated|SpecwatchDraftMisfit|SpecwatchUnexplained|SpecwatchSpeculationLosing", severity!="info", alertstate="firing"}[30m])
+        ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchVersionSkew|SpecwatchAcceptanceDrop", severity="page", alertstate="firing"}
+        and on (deployment, id) (
+          max by (deployment, id) (specwatch_finding_replicas)
+        ) >= on (deployment) group_left () count by (deployment) (group by (deployment, replica) (specwatch_identity_info))
+        unless ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchVersionSkew|SpecwatchAcceptanceDrop", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment, id) (min by (deployment, id) (specwatch_finding_acknowledged) or group by (deployment, id) (ALERTS{alertname="SpecwatchFindingAcknowledged", alertstate="firing"})) == 1
         unless on (deployment) ALERTS{alertname="SpecwatchAcceptanceLengthLow", alertstate="firing"}
       )
     for: 30m
@@ -333,7 +330,12 @@ groups:
         and sum by (deployment) (max by (deployment, method, batch) (specwatch_payoff_requests)) >= 100
       )
       unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchVersionSkew|SpecwatchAcceptanceDrop|SpecwatchAcceptanceLengthLow", severity!="info", alertstate="firing"}
+        ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchVersionSkew|SpecwatchAcceptanceDrop", severity="page", alertstate="firing"}
+        and on (deployment, id) (
+          max by (deployment, id) (specwatch_finding_replicas)
+        ) >= on (deployment) group_left () count by (deployment) (group by (deployment, replica) (specwatch_identity_info))
+        unless ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchVersionSkew|SpecwatchAcceptanceDrop", severity="page", alertstate="firing"} offset 1h
+        unless on (deployment, id) (min by (deployment, id) (specwatch_finding_acknowledged) or group by (deployment, id) (ALERTS{alertname="SpecwatchFindingAcknowledged", alertstate="firing"})) == 1
         unless on (deployment) ALERTS{alertname="SpecwatchSpeculationLosing", alertstate="firing"}
       )
     for: 1h
@@ -357,14 +359,7 @@ groups:
       description: 'Replicas on the fallback: {{ $value }}. `specwatch fallback status` says why, and what their return waits for.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchFallbackActive
   - alert: SpecwatchStandbyUnusable
-    expr: |-
-      (
-        max by (deployment) (specwatch_standby_ready) == 0
-      )
-      unless on (deployment) (
-        ALERTS{alertname="SpecwatchEnginesDown", severity!="info", alertstate="firing"}
-        unless on (deployment) ALERTS{alertname="SpecwatchStandbyUnusable", alertstate="firing"}
-      )
+    expr: max by (deployment) (specwatch_standby_ready) == 0
     for: 30m
     keep_firing_for: 10m
     labels:
@@ -401,15 +396,7 @@ groups:
       description: Writes have failed for 5 minutes. Serving is not affected, and collectors keep their records on disk. The monitor's log has the database's error.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchStoreDown
   - alert: SpecwatchPrometheusUnreadable
-    expr: |-
-      (
-        max(specwatch_prometheus_up) == 0
-      )
-      unless on () (
-        present_over_time(ALERTS{alertname="SpecwatchEnginesDown", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname="SpecwatchEnginesDown", severity="page", alertstate="firing"} offset 1h
-        unless on () ALERTS{alertname="SpecwatchPrometheusUnreadable", alertstate="firing"}
-      )
+    expr: max(specwatch_prometheus_up) == 0
     for: 12m
     keep_firing_for: 5m
     labels:
@@ -421,18 +408,12 @@ groups:
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchPrometheusUnreadable
   - alert: SpecwatchCollectorsDown
     expr: |-
-      (
-        avg by (deployment) (
-          specwatch:collector:up unless on (job, instance) specwatch:monitor:up
-        ) <= 0.5
-        or min by (deployment) (time() - specwatch_collector_last_seen_timestamp_seconds) > 120
-        unless on (deployment) specwatch:collector:up == 1
-      )
-      unless on () (
-        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"} offset 1h
-        unless on () ALERTS{alertname="SpecwatchCollectorsDown", alertstate="firing"}
-      )
+      avg by (deployment) (
+        specwatch:collector:up unless on (job, instance) specwatch:monitor:up
+      ) <= 0.5
+      or min by (deployment) (time() - specwatch_collector_last_seen_timestamp_seconds) > 120
+      unless on (deployment) specwatch:collector:up == 1
+      unless on () ALERTS{alertname="SpecwatchStoreDown", alertstate="firing"}
     for: 6m
     keep_firing_for: 5m
     labels:
@@ -446,12 +427,14 @@ groups:
     expr: |-
       (
         avg by (deployment) (specwatch_monitor_reachable) <= 0.5
-        and on () specwatch_build_info{role="monitor"}
-        unless on () max(specwatch_store_up) == 0
+      )
+      unless on (deployment) (
+        specwatch:deployment:info and on () ALERTS{alertname="SpecwatchMonitorDown", severity="page", alertstate="firing"}
+        unless on (deployment) (min_over_time(specwatch:monitor:up[10m]) == 1 and specwatch:monitor:up offset 10m and specwatch:monitor:up)
+        unless on (deployment) ALERTS{alertname="SpecwatchMonitorUnreachable", alertstate="firing"}
       )
       unless on () (
-        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"} offset 1h
+        ALERTS{alertname="SpecwatchStoreDown", severity="page", alertstate="firing"}
         unless on () ALERTS{alertname="SpecwatchMonitorUnreachable", alertstate="firing"}
       )
     for: 10m
@@ -461,22 +444,21 @@ groups:
       severity: page
     annotations:
       summary: '{{ $labels.deployment }}: records do not reach the monitor, so drift goes unseen'
-      description: 'The monitor is up, but for 10 minutes it has taken nothing from {{ range $i, $_ := printf "group by (instance) (specwatch_monitor_reachable{deployment=%q} == 0)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch_monitor_reachable{deployment=%q} == 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. A collector''s log says why: look for a wrong URL or token.'
+      description: 'For 10 minutes the monitor has taken nothing from {{ range $i, $_ := printf "group by (instance) (specwatch_monitor_reachable{deployment=%q} == 0)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (specwatch_monitor_reachable{deployment=%q} == 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. A collector''s log says why: look for a wrong URL or token.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchMonitorUnreachable
   - alert: SpecwatchDetectorBehind
     expr: |-
       (
         min by (deployment) (specwatch_detector_lag_seconds) > 300
       )
-      unless on () (
-        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity="page", alertstate="firing"} offset 1h
-        unless on () ALERTS{alertname="SpecwatchDetectorBehind", alertstate="firing"}
-      )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable", severity="page", alertstate="firing"}[5m])
-        unless ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable", severity="page", alertstate="firing"} offset 1h
+        specwatch:deployment:info and on () ALERTS{alertname="SpecwatchMonitorDown", severity="page", alertstate="firing"}
+        unless on (deployment) (min_over_time(specwatch:monitor:up[10m]) == 1 and specwatch:monitor:up offset 10m and specwatch:monitor:up)
         unless on (deployment) ALERTS{alertname="SpecwatchDetectorBehind", alertstate="firing"}
+      )
+      unless on () (
+        ALERTS{alertname="SpecwatchStoreDown", severity="page", alertstate="firing"}
+        unless on () ALERTS{alertname="SpecwatchDetectorBehind", alertstate="firing"}
       )
     for: 15m
     keep_firing_for: 5m
@@ -495,12 +477,21 @@ groups:
         or avg_over_time(specwatch_monitor_reachable[30m]) < 0.5 and specwatch_monitor_reachable < 0.5 and specwatch_monitor_reachable offset 30m
         )
       )
+      unless on (deployment) (
+        specwatch:deployment:info and on () ALERTS{alertname="SpecwatchMonitorDown", severity="page", alertstate="firing"}
+        unless on (deployment) (min_over_time(specwatch:monitor:up[10m]) == 1 and specwatch:monitor:up offset 10m and specwatch:monitor:up)
+        unless on (deployment) ALERTS{alertname="SpecwatchSomeCollectorsDown", alertstate="firing"}
+      )
       unless on () (
-        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity!="info", alertstate="firing"}[30m])
+        ALERTS{alertname="SpecwatchStoreDown", severity="page", alertstate="firing"}
         unless on () ALERTS{alertname="SpecwatchSomeCollectorsDown", alertstate="firing"}
       )
       unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable", severity!="info", alertstate="firing"}[30m])
+        ALERTS{alertname="SpecwatchCollectorsDown", severity="page", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchSomeCollectorsDown", alertstate="firing"}
+      )
+      unless on (deployment) (
+        ALERTS{alertname="SpecwatchMonitorUnreachable", severity="page", alertstate="firing"}
         unless on (deployment) ALERTS{alertname="SpecwatchSomeCollectorsDown", alertstate="firing"}
       )
     keep_firing_for: 15m
@@ -528,12 +519,13 @@ groups:
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchTapDisconnected
   - alert: SpecwatchCoverageLow
     expr: |-
-      (
-        min by (deployment) (avg_over_time(specwatch_coverage_ratio[30m]) < 0.8 and specwatch_coverage_ratio < 0.8 and specwatch_coverage_ratio offset 30m)
+      min by (deployment) (
+      avg_over_time(specwatch_coverage_ratio[30m]) < 0.8 and specwatch_coverage_ratio < 0.8 and specwatch_coverage_ratio offset 30m
+      unless on (job, instance) (
+      max_over_time(specwatch_tap_connected[10m]) == 0
+      and min_over_time(specwatch_engine_up[10m]) == 1
+      and specwatch_engine_up offset 10m
       )
-      unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchTapDisconnected|SpecwatchRecordsDropped", severity!="info", alertstate="firing"}[30m])
-        unless on (deployment) ALERTS{alertname="SpecwatchCoverageLow", alertstate="firing"}
       )
     for: 10m
     keep_firing_for: 15m
@@ -546,19 +538,9 @@ groups:
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchCoverageLow
   - alert: SpecwatchRecordsDropped
     expr: |-
-      (
-        sum by (deployment) (increase(specwatch_records_dropped_total[15m])) >= 10
-        unless sum by (deployment) (increase(specwatch_records_dropped_total[15m]))
-          < 0.01 * sum by (deployment) (increase(specwatch_requests_total[15m]))
-      )
-      unless on () (
-        ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity!="info", alertstate="firing"}
-        unless on () ALERTS{alertname="SpecwatchRecordsDropped", alertstate="firing"}
-      )
-      unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable|SpecwatchSomeCollectorsDown|SpecwatchCoverageLow", severity!="info", alertstate="firing"}
-        unless on (deployment) ALERTS{alertname="SpecwatchRecordsDropped", alertstate="firing"}
-      )
+      sum by (deployment) (increase(specwatch_records_dropped_total[15m])) >= 10
+      unless sum by (deployment) (increase(specwatch_records_dropped_total[15m]))
+        < 0.01 * sum by (deployment) (increase(specwatch_requests_total[15m]))
     for: 20m
     keep_firing_for: 15m
     labels:
@@ -569,18 +551,7 @@ groups:
       description: '{{ $value | printf "%.0f" }} in 15 minutes, for the reason {{ range $i, $_ := printf "group by (reason) (increase(specwatch_records_dropped_total{deployment=%q}[15m]) > 0)" $labels.deployment | query | sortByLabel "reason" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}{{ with printf "count(group by (reason) (increase(specwatch_records_dropped_total{deployment=%q}[15m]) > 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}, on {{ range $i, $_ := printf "group by (instance) (increase(specwatch_records_dropped_total{deployment=%q}[15m]) > 0)" $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (increase(specwatch_records_dropped_total{deployment=%q}[15m]) > 0)) - 3 > 0" $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. Read the collector''s log.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchRecordsDropped
   - alert: SpecwatchDetectorErrors
-    expr: |-
-      (
-        sum by (deployment) (increase(specwatch_detector_errors_total[1h])) > 0
-      )
-      unless on () (
-        present_over_time(ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity!="info", alertstate="firing"}[1h])
-        unless on () ALERTS{alertname="SpecwatchDetectorErrors", alertstate="firing"}
-      )
-      unless on (deployment) (
-        present_over_time(ALERTS{alertname="SpecwatchDetectorBehind", severity!="info", alertstate="firing"}[1h])
-        unless on (deployment) ALERTS{alertname="SpecwatchDetectorErrors", alertstate="firing"}
-      )
+    expr: sum by (deployment) (increase(specwatch_detector_errors_total[1h])) > 0
     for: 30m
     keep_firing_for: 5m
     labels:
@@ -591,14 +562,7 @@ groups:
       description: It happened within the last hour, and is a bug in Specwatch. The monitor's log has the traceback.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDetectorErrors
   - alert: SpecwatchTrafficUnscored
-    expr: |-
-      (
-        max by (deployment) (specwatch_unscored_ratio) > 0.5
-      )
-      unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchBaselineOutdated|SpecwatchUnexplained", severity!="info", alertstate="firing"}
-        unless on (deployment) ALERTS{alertname="SpecwatchTrafficUnscored", alertstate="firing"}
-      )
+    expr: max by (deployment) (specwatch_unscored_ratio) > 0.5
     for: 1h
     keep_firing_for: 30m
     labels:
@@ -613,12 +577,8 @@ groups:
       (
         group by (deployment) (specwatch:slo_without_data:info)
       )
-      unless on () (
-        ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown|SpecwatchPrometheusUnreadable", severity!="info", alertstate="firing"}
-        unless on () ALERTS{alertname="SpecwatchSloWithoutData", alertstate="firing"}
-      )
       unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchCollectorsDown|SpecwatchMonitorUnreachable|SpecwatchTapDisconnected", severity!="info", alertstate="firing"}
+        ALERTS{alertname="SpecwatchCollectorsDown", severity="page", alertstate="firing"}
         unless on (deployment) ALERTS{alertname="SpecwatchSloWithoutData", alertstate="firing"}
       )
     for: 30m
@@ -638,12 +598,21 @@ groups:
         unless on (deployment) max_over_time(specwatch_baseline_progress_ratio[1d]) >= 1
       )
       unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchDeadDraft|SpecwatchCollectorsDown|SpecwatchMonitorUnreachable|SpecwatchTapDisconnected", severity!="info", alertstate="firing"}
+        specwatch:deployment:info and on () ALERTS{alertname="SpecwatchMonitorDown", severity="page", alertstate="firing"}
+        unless on (deployment) (min_over_time(specwatch:monitor:up[10m]) == 1 and specwatch:monitor:up offset 10m and specwatch:monitor:up)
         unless on (deployment) ALERTS{alertname="SpecwatchBaselineNotLearned", alertstate="firing"}
       )
       unless on () (
-        ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown", severity!="info", alertstate="firing"}
+        ALERTS{alertname="SpecwatchStoreDown", severity="page", alertstate="firing"}
         unless on () ALERTS{alertname="SpecwatchBaselineNotLearned", alertstate="firing"}
+      )
+      unless on (deployment) (
+        ALERTS{alertname="SpecwatchCollectorsDown", severity="page", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchBaselineNotLearned", alertstate="firing"}
+      )
+      unless on (deployment) (
+        ALERTS{alertname="SpecwatchMonitorUnreachable", severity="page", alertstate="firing"}
+        unless on (deployment) ALERTS{alertname="SpecwatchBaselineNotLearned", alertstate="firing"}
       )
     keep_firing_for: 30m
     labels:
@@ -659,7 +628,15 @@ groups:
         group(absent(specwatch:deployment:info))
       )
       unless on () (
-        ALERTS{alertname=~"SpecwatchMonitorDown|SpecwatchStoreDown|SpecwatchPrometheusUnreadable|SpecwatchCollectorsDown|SpecwatchMonitorUnreachable", severity!="info", alertstate="firing"}
+        ALERTS{alertname="SpecwatchMonitorDown", severity="page", alertstate="firing"}
+        unless on () ALERTS{alertname="SpecwatchNothingWatched", alertstate="firing"}
+      )
+      unless on () (
+        ALERTS{alertname="SpecwatchStoreDown", severity="page", alertstate="firing"}
+        unless on () ALERTS{alertname="SpecwatchNothingWatched", alertstate="firing"}
+      )
+      unless on () (
+        ALERTS{alertname="SpecwatchPrometheusUnreadable", severity="page", alertstate="firing"}
         unless on () ALERTS{alertname="SpecwatchNothingWatched", alertstate="firing"}
       )
     for: 1h
@@ -673,17 +650,12 @@ groups:
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchNothingWatched
   - alert: SpecwatchProbesFailing
     expr: |-
-      (
-        group by (deployment) (
-        increase(specwatch_probes_total{result="failed"}[30m]) > 0
-        and increase(specwatch_probes_total{result="failed"}[30m] offset 30m) > 0
-        and ignoring (result) specwatch_probes_usable == 0
-        unless ignoring (result) increase(specwatch_probes_total{result="ok"}[1h]) > 0
-        )
-      )
-      unless on (deployment) (
-        present_over_time(ALERTS{alertname=~"SpecwatchEngineStalled|SpecwatchEnginesDown|SpecwatchQueueSaturated", severity!="info", alertstate="firing"}[1h])
-        unless on (deployment) ALERTS{alertname="SpecwatchProbesFailing", alertstate="firing"}
+      group by (deployment) (
+      increase(specwatch_probes_total{result="failed"}[30m]) > 0
+      and increase(specwatch_probes_total{result="failed"}[30m] offset 30m) > 0
+      and ignoring (result) specwatch_probes_usable == 0
+      unless ignoring (result) increase(specwatch_probes_total{result="ok"}[1h]) > 0
+      unless on (job, instance) ((specwatch_engine_stalled_seconds > 180 or specwatch_engine_stalled_seconds > 60 and time() - timestamp(specwatch_engine_stalled_seconds) < 90) or specwatch_engine_up == 0)
       )
     keep_firing_for: 15m
     labels:
@@ -691,19 +663,13 @@ groups:
       severity: ticket
     annotations:
       summary: '{{ $labels.deployment }}: the engine answers no probe, so drift may go unconfirmed'
-      description: 'Every probe has failed on {{ range $i, $_ := printf "group by (instance) (increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m]) > 0\nand increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m] offset 30m) > 0\nand ignoring (result) specwatch_probes_usable{deployment=%q} == 0\nunless ignoring (result) increase(specwatch_probes_total{result=\"ok\", deployment=%q}[1h]) > 0)" $labels.deployment $labels.deployment $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m]) > 0\nand increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m] offset 30m) > 0\nand ignoring (result) specwatch_probes_usable{deployment=%q} == 0\nunless ignoring (result) increase(specwatch_probes_total{result=\"ok\", deployment=%q}[1h]) > 0)) - 3 > 0" $labels.deployment $labels.deployment $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. The collector''s log says why: look for a missing SPECWATCH_UPSTREAM_TOKEN.'
+      description: 'Every probe has failed on {{ range $i, $_ := printf "group by (instance) (increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m]) > 0\nand increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m] offset 30m) > 0\nand ignoring (result) specwatch_probes_usable{deployment=%q} == 0\nunless ignoring (result) increase(specwatch_probes_total{result=\"ok\", deployment=%q}[1h]) > 0\nunless on (job, instance) ((specwatch_engine_stalled_seconds > 180 or specwatch_engine_stalled_seconds > 60 and time() - timestamp(specwatch_engine_stalled_seconds) < 90) or specwatch_engine_up == 0))" $labels.deployment $labels.deployment $labels.deployment $labels.deployment | query | sortByLabel "instance" }}{{ if lt $i 3 }}{{ if $i }}, {{ end }}{{ .Labels.instance }}{{ end }}{{ end }}{{ with printf "count(group by (instance) (increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m]) > 0\nand increase(specwatch_probes_total{result=\"failed\", deployment=%q}[30m] offset 30m) > 0\nand ignoring (result) specwatch_probes_usable{deployment=%q} == 0\nunless ignoring (result) increase(specwatch_probes_total{result=\"ok\", deployment=%q}[1h]) > 0\nunless on (job, instance) ((specwatch_engine_stalled_seconds > 180 or specwatch_engine_stalled_seconds > 60 and time() - timestamp(specwatch_engine_stalled_seconds) < 90) or specwatch_engine_up == 0))) - 3 > 0" $labels.deployment $labels.deployment $labels.deployment $labels.deployment | query }}{{ with first . }} and {{ .Value }} more{{ end }}{{ end }}. The collector''s log says why: look for a missing SPECWATCH_UPSTREAM_TOKEN.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchProbesFailing
   - alert: SpecwatchScalingSignalMissing
     expr: |-
-      (
-        group by (namespace, deployment) (
-          specwatch:scaling:target unless on (namespace, deployment, signal) specwatch:scaling:ratio
-          or specwatch:scaling:target and on (namespace) kube_horizontalpodautoscaler_status_condition{condition="ScalingActive", status="false", horizontalpodautoscaler=~".*specwatch-engine"} == 1
-        )
-      )
-      unless on (deployment) (
-        ALERTS{alertname=~"SpecwatchEnginesDown|SpecwatchCollectorsDown|SpecwatchTapDisconnected", severity!="info", alertstate="firing"}
-        unless on (deployment) ALERTS{alertname="SpecwatchScalingSignalMissing", alertstate="firing"}
+      group by (namespace, deployment) (
+        specwatch:scaling:target unless on (namespace, deployment, signal) specwatch:scaling:ratio
+        or specwatch:scaling:target and on (namespace) kube_horizontalpodautoscaler_status_condition{condition="ScalingActive", status="false", horizontalpodautoscaler=~".*specwatch-engine"} == 1
       )
     for: 15m
     keep_firing_for: 5m

@@ -33,7 +33,8 @@ groups:
       or group by (deployment, id, verdict, severity) (
         specwatch:finding:open
         and on (deployment) (
-          max by (deployment) (specwatch:monitor:up) == 0
+          (specwatch:monitor:up and on (job, instance) up == 0)
+            unless on (deployment) specwatch_baseline_progress_ratio
           or last_over_time(specwatch:monitor:up[1d]) unless on () specwatch_build_info{role="monitor"}
         )
       )

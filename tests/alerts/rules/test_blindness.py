@@ -18,10 +18,10 @@ def test_a_dead_monitor_is_one_page_also_while_collectors_find_their_way_back(ex
     expect(fleet, {9: []} | down | after, "", {"deployment": None})
 
 
-def test_one_host_lost_with_monitor_and_collectors_is_one_page(expect):
+def test_one_host_lost_with_monitor_and_collectors_is_a_page_for_each(expect):
     fleet = Fleet()
     fleet.down([MONITOR, *fleet.pods], 5)
-    expect(fleet, {minute: ["MonitorDown"] for minute in range(10, 60, 5)})
+    expect(fleet, {minute: ["MonitorDown", "CollectorsDown"] for minute in range(15, 60, 5)})
 
 
 def test_a_dead_database_is_one_page(expect):
@@ -54,14 +54,14 @@ def test_one_collector_of_many_down_is_a_ticket(expect):
     )
 
 
-def test_collectors_that_the_monitor_refuses_are_one_page(expect):
+def test_collectors_that_the_monitor_refuses_are_one_page_and_lost_records_a_ticket(expect):
     fleet = Fleet()
     fleet.set(collector.MONITOR_REACHABLE, 0, 5)
     fleet.set(collector.RECORDS_DROPPED, 600, 8, reason="spool_full")
     expect(
         fleet,
-        {14: [], 15: ["MonitorUnreachable"], 45: ["MonitorUnreachable"]},
-        "The monitor is up, but for 10 minutes it has taken nothing from pod-0, pod-1",
+        {14: [], 15: ["MonitorUnreachable"], 45: ["MonitorUnreachable", "RecordsDropped"]},
+        "For 10 minutes the monitor has taken nothing from pod-0, pod-1",
     )
 
 

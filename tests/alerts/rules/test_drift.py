@@ -1,6 +1,6 @@
 import pytest
 
-from specwatch.catalogue import collector, monitor
+from specwatch.catalogue import monitor
 from specwatch.drift.verdicts import VERDICTS
 from tests.support.rule_scenarios import HOSTILE, MONITOR, Fleet
 
@@ -48,21 +48,3 @@ def test_an_acknowledged_finding_stays_firing_beside_its_inhibitor(expect):
     fleet.set(monitor.FINDING_ACKNOWLEDGED, 0, 1, 8, [MONITOR], id="f1")
     fleet.set(monitor.FINDING_ACKNOWLEDGED, 1, 4, 8, [MONITOR], id="f1")
     expect(fleet, {3: ["DeadDraft"], 4: ["DeadDraft", "FindingAcknowledged"], 8: []})
-
-
-def test_a_drift_page_is_the_only_word_of_the_slowness_that_it_causes(expect):
-    fleet = Fleet()
-    fleet.finding("version_skew", "page", 5, 50)
-    fleet.in_time("time_per_output_token", 0, 5, 50)
-    fleet.in_time("queue_wait", 0, 5, 50)
-    fleet.set(collector.QUEUE_WAIT_LIVE, 30, 5, 50)
-    fleet.set(collector.ACCEPTED_TOKENS, 0, 5, 50, batch="2-4")
-    during = {minute: ["VersionSkew"] for minute in range(5, 50, 4)}
-    expect(fleet, during | {minute: [] for minute in range(50, 130, 2)})
-
-
-def test_an_hour_old_drift_page_no_longer_hides_a_latency_page(expect):
-    fleet = Fleet()
-    fleet.finding("version_skew", "page", 1)
-    fleet.in_time("time_per_output_token", 0, 30)
-    expect(fleet, {62: ["VersionSkew"], 63: ["VersionSkew", "LatencyFastBurn"]})

@@ -6,12 +6,11 @@ from tests.support.rule_scenarios import Fleet
 pytestmark = pytest.mark.servers
 
 
-def test_stalled_engines_page_once_for_the_stall_the_queue_and_the_late_answers(expect):
+def test_stalled_engines_page_once_for_the_stall_and_the_queue(expect):
     fleet = Fleet(replicas=5)
     fleet.set(collector.ENGINE_STALLED, lambda minute: (minute - 5) * 60, 5, 30)
     fleet.set(collector.QUEUE_WAIT_LIVE, lambda minute: (minute - 5) * 60, 5, 30)
     fleet.traffic(0, 5, 30)
-    fleet.in_time("time_to_first_token", 0, 30, 31)
     stalled = {minute: ["EngineStalled"] for minute in range(9, 34)}
     expect(
         fleet,
@@ -50,12 +49,12 @@ def test_engines_that_never_come_up_page(expect):
     expect(fleet, {19: [], 20: ["EnginesDown"]}, alerting={"restart_minutes": 20})
 
 
-def test_errors_from_dead_engines_do_not_page_a_second_time(expect):
+def test_errors_from_dead_engines_page_at_once_and_their_absence_after_a_restart_s_time(expect):
     fleet = Fleet()
     fleet.set(collector.REQUESTS, 0, outcome="server_error")
     fleet.set(collector.ENGINE_UP, 0, 5)
     fleet.set(collector.REQUESTS, 600, 5, outcome="server_error")
-    expect(fleet, {minute: ["AvailabilityFastBurn"] for minute in range(8, 60, 3)})
+    expect(fleet, {8: ["AvailabilityFastBurn"], 59: ["AvailabilityFastBurn", "EnginesDown"]})
 
 
 def test_one_engine_of_many_down_is_a_ticket(expect):
@@ -69,12 +68,12 @@ def test_one_engine_of_many_down_is_a_ticket(expect):
 
 
 @pytest.mark.parametrize("gauge", [collector.QUEUE_WAIT_LIVE, collector.REQUESTS_WAITING], ids=str)
-def test_a_queue_that_does_not_drain_is_one_ticket(expect, gauge):
+def test_a_queue_that_does_not_drain_is_a_ticket(expect, gauge):
     fleet = Fleet()
     fleet.set(gauge, 30, 5)
     fleet.in_time("queue_wait", 0, 5)
     expect(
         fleet,
-        {19: [], 20: ["QueueSaturated"], 45: ["QueueSaturated"]},
+        {19: [], 20: ["QueueSaturated"], 45: ["QueueSaturated", "LatencySlowBurn"]},
         "For 15 minutes the queue has not drained on 100%",
     )

@@ -21,12 +21,12 @@ def test_a_threshold_that_vllm_has_no_edge_for_is_a_ticket_and_not_green(expect)
     expect(Fleet(sidecars=False), {29: [], 30: ["SloWithoutData"]}, slos=slos)
 
 
-def test_vllm_targets_that_stay_down_are_one_page(expect):
+def test_vllm_targets_that_stay_down_page_for_them_and_for_the_lost_sight(expect):
     fleet = Fleet(sidecars=False)
     fleet.down(fleet.pods, 5)
     fleet.set(collector.OUTPUT_TOKENS, None, 5, on=[MONITOR])
     fleet.set(PROMETHEUS_UP, 0, 5, on=[MONITOR], deployment=None)
-    expect(fleet, {14: [], 15: ["EnginesDown"], 50: ["EnginesDown"]})
+    expect(fleet, {14: [], 15: ["EnginesDown"], 50: ["EnginesDown", "PrometheusUnreadable"]})
 
 
 def test_a_prometheus_that_the_monitor_cannot_read_pages(expect):
