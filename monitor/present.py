@@ -159,7 +159,7 @@ class Present:
         replicas = {(state.name, r.name): r for state in states for r in state.replicas}
         yield catalogue.COLLECTOR_LAST_SEEN.family({k: r.seen_at for k, r in replicas.items()})
         yield catalogue.COLLECTOR_CLOCK_SKEW.family(
-            {k: r.clock_skew_s for k, r in replicas.items()}
+            {k: r.clock_skew_s for k, r in replicas.items() if now - r.seen_at < _STALE_S}
         )
 
 

@@ -115,5 +115,9 @@ def _floor_row(floor: Floor, recent: ServiceCounts, hour: ServiceCounts) -> SloR
     row = SloRow(floor.text, "met", f"{length:.2f}", is_blind=is_blind)
     if length < floor.objective.floor:
         is_sure = counts.verify_steps(batches) >= _MIN_VERIFY_STEPS
-        return row._replace(state="missed") if is_sure else row._replace(state="no data")
+        return (
+            row._replace(state="missed")
+            if is_sure
+            else SloRow(floor.text, "no data", is_blind=True)
+        )
     return row if recent.verify_steps(batches) else row._replace(state="no recent data")

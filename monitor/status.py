@@ -13,10 +13,7 @@ from specwatch.monitor.status_evidence import Evidence
 from specwatch.monitor.wording import moment, words
 
 BY_URGENCY: tuple[State, ...] = get_args(State)
-_ALL_IS_WELL = (
-    "The engines serve, the SLOs are met, and acceptance is what the baseline expects of this "
-    "traffic."
-)
+_ALL_IS_WELL = "The engines serve, the SLOs are met, and no fall in acceptance has been found."
 
 
 def _findings(evidence: Evidence) -> Iterator[Part]:

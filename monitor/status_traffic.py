@@ -6,7 +6,7 @@ from specwatch.monitor.audit.messages import Part, State
 from specwatch.monitor.slo_rows import RECENT_S, SloRow
 from specwatch.monitor.status_evidence import Evidence
 from specwatch.monitor.store.service import UNDRAFTED_RUN
-from specwatch.monitor.wording import counted, duration
+from specwatch.monitor.wording import counted, duration, some_of
 
 MAX_UNSCORED_RATIO = 0.5
 _LATELY = f"the last {RECENT_S // 60} minutes"
@@ -86,13 +86,26 @@ def _slo_faults(evidence: Evidence) -> Iterator[tuple[State, str, str]]:
         yield "ticket", "SLO missed", f"It misses {_listed(missed)}."
     if burning := [row for row in rows if row.state == "burning" and not row.pages]:
         yield "ticket", "SLO burning", f"The error budget burns too fast for {_listed(burning)}."
-    if blind := [row for row in rows if row.is_blind and row.state != "missed"]:
-        text = f"No record of {_LATELY} measures {_listed(blind)}."
-        if any(each.source == "relay" for each in evidence.conditions.values()):
+    if gap := _what_is_not_measured(evidence):
+        yield "partial", "Unknown", gap
+
+
+def _what_is_not_measured(evidence: Evidence) -> str | None:
+    sources = {pod: each.source for pod, each in evidence.conditions.items()}
+    counted_only = [*evidence.polled.conditions, *(p for p, s in sources.items() if s == "scrape")]
+    if counted_only or not evidence.recent.outcomes:
+        total = len(sources) + len(evidence.polled.conditions)
+        where = f" on {some_of(counted_only, total)}" if 0 < len(counted_only) < total else ""
+        return (
+            f"Counters alone give no record of a request's latency or outcome{where}, so only "
+            "Prometheus's rules can judge the SLOs. The tap or the relay gives such records."
+        )
+    if blind := [row for row in evidence.slos if row.is_blind and row.state != "missed"]:
+        text = f"The records of {_LATELY} cannot measure {_listed(blind)}."
+        if "relay" in sources.values():
             text += " The relay times tokens only in streams; the tap times every request."
-        if not evidence.recent.outcomes:
-            text = "Counters give no latency or outcome, so only Prometheus's rules judge the SLOs."
-        yield "partial", "Unknown", text
+        return text
+    return None
 
 
 def _listed(rows: Sequence[SloRow], named: int = 3) -> str:

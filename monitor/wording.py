@@ -15,7 +15,7 @@ def duration(seconds: float | None) -> str:
         return DASH
     if seconds < 0.9995:
         return f"{seconds * 1000:.{1 if seconds < 0.00995 else 0}f} ms"
-    if seconds < 120:
+    if seconds < 600:
         return f"{seconds:.{1 if seconds < 9.95 else 0}f} s"
     if seconds < 7200:
         return f"{seconds / 60:.0f} min"

@@ -23,6 +23,7 @@ from specwatch.settings.payoff import PayoffSettings
 
 WINDOW_S = 900
 REFRESH_EVERY_S = 5.0
+_STALE_S = 60.0
 _NO_CURVE = StepCurve([])
 
 
@@ -36,8 +37,13 @@ class LivePayoff:
             for deployment, one in settings.items()
             if one.curve
         }
-        self.estimates: dict[tuple[str, ...], Payoff] = {}
-        """By deployment, method and batch bucket."""
+        self._estimates: dict[tuple[str, ...], Payoff] = {}
+        self._refreshed_at = time.monotonic()
+
+    @property
+    def estimates(self) -> Mapping[tuple[str, ...], Payoff]:
+        """By deployment, method and batch bucket. They end while the store cannot be read."""
+        return self._estimates if time.monotonic() - self._refreshed_at < _STALE_S else {}
 
     def refresh(self, store: Store, states: Iterable[DeploymentState]) -> None:
         since = time.time() - WINDOW_S
@@ -47,7 +53,7 @@ class LivePayoff:
                 for state in states
                 if (state.received_at or 0) > since
             }
-        self.estimates = dict(self._estimate(timings))
+        self._estimates, self._refreshed_at = dict(self._estimate(timings)), time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
         estimates = self.estimates

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from math import inf
+from math import ceil, inf, log2
 from typing import TypeVar
 
 import msgspec
@@ -18,6 +18,9 @@ from specwatch.monitor.store.timing import Timings, absorb_timings, count_timing
 from specwatch.record import Record
 
 _Key = TypeVar("_Key")
+EDGE_RATIO = 2 ** (1 / 8)
+"""Past a histogram's last edge, the store goes on with edges that lie this far apart."""
+_MOST_FURTHER_EDGES = 128
 UNDRAFTED_RUN = 20
 """So many requests in a row without a verify step are no accident."""
 _LONG_ENOUGH_TOKENS = 8
@@ -81,8 +84,7 @@ class ServiceCounts(msgspec.Struct):
 
     def _observe(self, histogram: Histogram, batch: str, seconds: float | None) -> None:
         if seconds is not None:
-            edges = histogram.buckets
-            edge = edges[bisect_left(edges, seconds)] if seconds <= edges[-1] else inf
+            edge = _upper_edge(histogram.buckets, seconds)
             try:
                 self.latency[histogram.name][batch][edge] += 1
             except KeyError:
@@ -116,6 +118,17 @@ class ServiceCounts(msgspec.Struct):
         for batch in batches or by_batch:
             total = _sum(total, by_batch.get(batch, {}))
         return dict(sorted(total.items()))
+
+
+def _upper_edge(edges: Sequence[float], seconds: float) -> float:
+    """
+    >>> [round(_upper_edge((1, 60), seconds)) for seconds in (2, 61, 401)]
+    [60, 65, 404]
+    """
+    if seconds <= edges[-1]:
+        return edges[bisect_left(edges, seconds)]
+    further = max(1, ceil(log2(seconds / edges[-1]) / log2(EDGE_RATIO)))
+    return edges[-1] * EDGE_RATIO**further if further <= _MOST_FURTHER_EDGES else inf
 
 
 def _sum(a: dict[_Key, float], b: dict[_Key, float]) -> dict[_Key, float]:

@@ -1,18 +1,24 @@
 """Latency by batch, from the monitor's own counts."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from specwatch.catalogue import collector as catalogue
 from specwatch.catalogue.labels import BATCH_BUCKETS
 from specwatch.monitor.payoff.estimate import Payoff
-from specwatch.monitor.store.service import ServiceCounts
+from specwatch.monitor.store.service import EDGE_RATIO, ServiceCounts
+
+
+class Quantile(NamedTuple):
+    seconds: float
+    is_exceeded: bool = False
+    """It lies somewhere above `seconds`."""
 
 
 class Spread(NamedTuple):
-    p50_s: float | None
-    p99_s: float | None
+    p50: Quantile | None
+    p99: Quantile | None
 
 
 class BatchRow(NamedTuple):
@@ -23,17 +29,24 @@ class BatchRow(NamedTuple):
     acceptance_length: float | None
 
 
-def quantile(buckets: dict[float, float], edges: Iterable[float], share: float) -> float | None:
-    """Interpolated within a bucket, as Prometheus does; past the last edge it is that edge."""
-    rank, below, lower = share * sum(buckets.values()), 0.0, 0.0
+def quantile(buckets: dict[float, float], edges: Sequence[float], share: float) -> Quantile | None:
+    """Interpolated within a bucket, as Prometheus does.
+
+    Of the requests in the infinite bucket, it is only known that they are past the last of `edges`.
+    """
+    rank, below, lower, last = share * sum(buckets.values()), 0.0, 0.0, edges[-1]
     if not rank:
         return None
-    for edge in sorted({*edges, *buckets} - {math.inf}):
+    for edge in sorted({*edges, *buckets}):
+        if edge > last:
+            if buckets.get(math.inf):
+                break
+            lower = max(lower, edge / EDGE_RATIO)
         count = buckets.get(edge, 0)
         if below + count >= rank:
-            return lower + (edge - lower) * (rank - below) / count
+            return Quantile(lower + (edge - lower) * (rank - below) / count)
         below, lower = below + count, edge
-    return lower
+    return Quantile(last, is_exceeded=True)
 
 
 def batch_rows(counts: ServiceCounts) -> list[BatchRow]:

@@ -159,7 +159,7 @@ def test_a_skewed_clock_is_corrected_and_shown_and_its_resend_is_still_known(lit
 
 def test_a_time_in_the_future_becomes_now_and_one_in_the_past_stays(lite):
     lite.post(traffic(1, start=9e10) + traffic(1, start=1e9))
-    future, past = stored(lite)
+    past, future = sorted(stored(lite), key=lambda record: record["ts"])
     assert (future["ts"], past["ts"]) == (pytest.approx(time.time(), abs=60), 1e9)
 
 

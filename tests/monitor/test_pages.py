@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from specwatch.alerts.runbooks import as_html
+from specwatch.monitor.web.formats import latency
 from specwatch.monitor.web.service_levels import quantile
 from tests.support.monitor import TIMINGS, running_monitor, text_of, traffic
 from tests.support.processes import require, wait_until
@@ -105,6 +106,26 @@ def test_a_finding_without_a_baseline_has_a_page_too(sqlite_url):
 
 def test_a_quantile_is_interpolated_within_its_own_bucket():
     edges = (1, 2, 5)
-    assert quantile({5: 10}, edges, 0.5) == 3.5
-    assert quantile({1: 98, math.inf: 2}, edges, 0.99) == 5
+    assert quantile({5: 10}, edges, 0.5) == (3.5, False)
     assert quantile({}, edges, 0.5) is None
+
+
+@pytest.mark.parametrize(
+    ("buckets", "share", "shown"),
+    [
+        ({1: 98, math.inf: 2}, 0.99, "> 5.0 s"),
+        ({1: 98, math.inf: 2}, 0.49, "500 ms"),
+        ({1: 90, 10: 9, math.inf: 1}, 0.95, "> 5.0 s"),
+    ],
+)
+def test_a_quantile_among_times_that_were_stored_only_as_too_long_is_a_bound(buckets, share, shown):
+    assert latency(quantile(buckets, (1, 2, 5), share)) == shown
+
+
+def test_a_p99_past_the_last_edge_of_the_histogram_is_shown_as_it_is(sqlite_url):
+    slow = TIMINGS | {"first_token_s": 401, "duration_s": 401 + 99 * 3}
+    with running_monitor(sqlite_url) as monitor:
+        monitor.feed(traffic(80, **TIMINGS) + traffic(20, **slow))
+        shown = text_of(monitor, "/")
+    per_token_s, first_token_s = re.search(r"5-8 100 \S+ ms (\S+) s \S+ ms (\S+) s", shown).groups()
+    assert (float(per_token_s), float(first_token_s)) == pytest.approx((3, 401), rel=0.09)

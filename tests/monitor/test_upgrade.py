@@ -7,12 +7,16 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command, config
 
 from specwatch.drift.findings import INHERITED_RECORDS
+from specwatch.monitor.store import migrations, schema
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.findings import read_findings
 from specwatch.settings.drift import DriftSettings
-from tests.support.monitor import running_monitor, traffic
+from tests.support.monitor import running_monitor, text_of, traffic
+from tests.support.processes import wait_until
 from tests.support.signals import NEW_TARGET, Script, Scripted, loss, said
 
 SETTINGS = DriftSettings(baseline_requests=1000, learning_hours=0)
@@ -95,6 +99,39 @@ def test_a_monitor_keeps_its_page_ends_it_on_rollback_and_pages_from_its_baselin
         opened = [(f["deployment"], f["verdict"]) for f in monitor.findings(state="open")]
         assert opened == [("counted", "dead_draft"), ("chat", "version_skew")]
         assert monitor.metric("detector_errors_total") == 0
+
+
+def copy_of(old_store, url):
+    """The same rows under the same schema, in a database of either kind."""
+    engine = sa.create_engine(url.replace("postgresql://", "postgresql+psycopg://"))
+    with engine.begin() as db, closing(sqlite3.connect(old_store)) as old:
+        settings = config.Config(attributes={"connection": db})
+        settings.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        command.upgrade(settings, "0001")
+        old.row_factory = sqlite3.Row
+        for name, table in schema.metadata.tables.items():
+            if rows := [dict(row) for row in old.execute(f"SELECT * FROM {name}")]:
+                db.execute(table.insert(), rows)
+    engine.dispose()
+    return url
+
+
+def test_a_monitor_migrates_it_and_then_keeps_the_conditions_of_replicas(old_store, db_url, cli):
+    url = copy_of(old_store, db_url)
+    before = cli("audit", "versions", "--json", "--db", url)
+    assert len(json.loads(before[1])["versions"]) == 5
+    assert "start a monitor to migrate it" in cli("audit", "status", "--db", url)[2]
+    with running_monitor(url, drift=SETTINGS) as monitor:
+        assert [monitor.status(name)["label"] for name in ("counted", "chat", "rag")] == [
+            "Dead draft",
+            "Version skew",
+            "Not watched",
+        ]
+        assert monitor.metric("alpha_observed") is None
+        monitor.report("pod-0", deployment="rag", stalled_s=90)
+        wait_until(lambda: monitor.status("rag")["label"] == "Engine stalled", "the status")
+        assert "rag Engine stalled" in text_of(monitor, "/?deployment=rag&range=90d")
+    assert cli("audit", "versions", "--json", "--db", url) == before
 
 
 def test_an_open_finding_is_not_said_to_recover_because_of_the_upgrade(upgraded):
