@@ -92,7 +92,7 @@ def _fits(value: object, field_type: Any) -> bool:
 def _with_what_fits(sure: _Fields, doubtful: _Fields, kind: type[_R]) -> _R | None:
     """Without the doubtful fields that spoil it. Counts go first, as no record stands without."""
     record = None
-    counts = {name: doubtful[name] for name in ("k", "drafted", "totals") if name in doubtful}
+    counts = {name: v for name, v in doubtful.items() if name in ("k", "drafted", "totals")}
     additions: list[_Fields] = [{}, counts, *({name: value} for name, value in doubtful.items())]
     for more in additions:
         with suppress(BadRecord):
