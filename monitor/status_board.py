@@ -17,7 +17,7 @@ from specwatch.catalogue import monitor as catalogue
 from specwatch.monitor.audit.messages import NotFound, Status, Statuses
 from specwatch.monitor.audit.scope import deployments_named
 from specwatch.monitor.present import DeploymentState, Present, read_states
-from specwatch.monitor.slo_rows import History, read_history, read_recent, slo_rows
+from specwatch.monitor.slo_rows import History, SloRow, read_history, read_recent, slo_rows
 from specwatch.monitor.status import BY_URGENCY, status_of
 from specwatch.monitor.status_evidence import Evidence, Polled
 from specwatch.monitor.store.database import Store, StoreUnavailable
@@ -69,19 +69,23 @@ class _Rereader(Generic[_Counts]):
         """What each was read at, in the order of the readings."""
         self.counts: dict[int, _Counts] = {}
 
-    def refresh(self, marks: dict[int, object], read: Callable[[int], _Counts]) -> None:
+    def refresh(self, marks: dict[int, object], read: Callable[[int], _Counts]) -> set[int]:
+        """Return those that were read. A new one is read whatever the budget."""
         for key in self._marks.keys() - marks.keys():
             del self._marks[key], self.counts[key]
         changed = [key for key, mark in self._marks.items() if mark != marks[key]]
-        for key in marks.keys() - self._marks.keys():
+        done = marks.keys() - self._marks.keys()
+        for key in done:
             self.counts[key], self._marks[key] = read(key), marks[key]
         deadline = time.thread_time() + self._budget_s
         for key in changed:
             self.counts[key] = read(key)
             del self._marks[key]
             self._marks[key] = marks[key]
+            done.add(key)
             if time.thread_time() > deadline:
                 break
+        return done
 
 
 class StatusBoard:
@@ -94,6 +98,7 @@ class StatusBoard:
         self._started_at = time.time()
         self._recent = _Rereader[ServiceCounts](_RECENT_BUDGET_S)
         self._history = _Rereader[History](_HISTORY_BUDGET_S)
+        self._slos: dict[int, list[SloRow]] = {}
         self._one_at_a_time = threading.Lock()
         self._failure: str | None = None
 
@@ -110,14 +115,21 @@ class StatusBoard:
     def _read_counts(self, db: sa.Connection, states: dict[int, DeploymentState]) -> None:
         now, days = time.time(), self._settings.slos.period_days
         minute = math.floor(now / MINUTE)
-        self._recent.refresh(
+        changed = self._recent.refresh(
             {key: (state.judged, minute) for key, state in states.items()},
             lambda key: read_recent(db, key, now),
         )
-        self._history.refresh(
+        changed |= self._history.refresh(
             {key: state.judged for key, state in states.items()},
             lambda key: read_history(db, key, states[key].newest_ts or now, days),
         )
+        unchanged = set() if self._failure else states.keys() - changed
+        kept = {key: rows for key, rows in self._slos.items() if key in unchanged}
+        self._slos = kept | {key: self._slo_rows(states[key]) for key in states.keys() - kept}
+
+    def _slo_rows(self, state: DeploymentState) -> list[SloRow]:
+        recent, history = self._recent.counts[state.id], self._history.counts[state.id]
+        return slo_rows(self._settings, state.name, recent, history)
 
     def judge_afresh(self) -> list[Judged]:
         """For a page, which reads the store anyway. Raises StoreUnavailable."""
@@ -148,17 +160,18 @@ class StatusBoard:
     def _evidence(self, states: Sequence[DeploymentState]) -> Iterator[Evidence]:
         now, read_at = time.time(), self._present.read_at
         trouble = self._present.trouble() or self._failure
-        nothing = ServiceCounts()
+        fleet_size = sum(len(state.replicas) for state in self._present.states)
         for state in states:
-            recent = self._recent.counts.get(state.id, nothing)
-            history = self._history.counts.get(state.id, History(nothing, nothing))
+            rows = self._slos.get(state.id)
+            recent = None if rows is None else self._recent.counts.get(state.id)
             yield Evidence(
                 now=now,
                 settings=self._settings,
                 state=state,
                 read_at=read_at,
-                recent=recent,
-                slos=slo_rows(self._settings, state.name, recent, history),
+                recent=recent or ServiceCounts(),
+                slos=rows or [],
+                fleet_size=fleet_size,
                 started_at=self._started_at,
                 trouble=trouble,
                 polled=self._polled(state.name),

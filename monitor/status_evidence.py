@@ -33,6 +33,8 @@ class Evidence:
     """When the store gave `state`."""
     recent: ServiceCounts
     slos: Sequence[SloRow]
+    fleet_size: int = 0
+    """Replicas with a collector, in all deployments."""
     started_at: float = -math.inf
     """When this monitor started. What collectors said before that no longer counts."""
     trouble: str | None = None

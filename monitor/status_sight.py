@@ -32,6 +32,9 @@ def monitor(evidence: Evidence) -> Iterator[Part]:
 def collectors(evidence: Evidence) -> Iterator[Part]:
     """Records can also come from Prometheus or from a user, and then there is no such part."""
     known, left_at = evidence.collectors, evidence.state.left_at
+    if known and evidence.fleet_size >= (limit := evidence.settings.store.max_replicas):
+        text = f"Replicas past the first {limit:,} go unnoticed; raise `store.max_replicas`."
+        yield Part("collectors", "partial", "Too many", text)
     if unheard := known.keys() - evidence.reporting.keys():
         seen_at = min(known[pod].seen_at for pod in unheard)
         since = f"for {duration(evidence.age_s(seen_at))}"
@@ -69,7 +72,7 @@ def sources(evidence: Evidence) -> Iterator[Part]:
         text = f"As little as {least:.0%} of verify steps are seen on {some_of(low, total)}."
         yield Part("coverage", "blind", "Low", text, age_s)
     elif ratios:
-        text = f"At least {least:.0%} of an engine's verify steps are seen."
+        text = f"The collectors see {least:.0%} of verify steps where they see the fewest."
         yield Part("coverage", "ok", "Covered", text, age_s)
 
 

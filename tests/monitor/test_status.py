@@ -180,6 +180,7 @@ NOT_HEALTHY = {
             {"replicas": []},
             {"replicas": among_200(Replica("pod-0", NOW, None))},
             one(stalled_s=None),
+            {"fleet_size": 2000},
             one_of_200(source="scrape", tap_connected=None),
             {"polled": Polled(conditions={"pod-9": Condition(engine_up=True, stalled_s=0)})},
             {"recent": served(3, accepted=[0] * 30)},
