@@ -154,12 +154,16 @@ class Store(contextlib.AbstractContextManager["Store"]):
                 self._users -= 1
 
     def _look_at_file(self) -> None:
-        with self._lock, self._plain_errors():
-            if self._file and not self._lost:
+        with self._lock:
+            if not self._file or self._lost:
+                return
+            try:
                 if cause := self._file.why_lost():
                     self._lost = self._cannot_use(cause)
                 elif cause := self._file.why_cut():
                     self._suspect(Damage(cause))
+            except OSError as error:  # as when its folder is closed to us, or its mount is stale
+                self._lost = self._cannot_use(error.strerror)
 
     def _suspect(self, damage: Damage) -> None:
         if not self._damage:
@@ -227,8 +231,8 @@ class Store(contextlib.AbstractContextManager["Store"]):
             self._lost = str(error)
             raise StoreUnavailable(self._lost) from None
         self.generation += 1
+        log.warning("the store is open again, after this: %s", self._lost)
         self._lost = None
-        log.warning("the store at %s has been opened again", self.name)
 
     def _check(self) -> None:
         known, started_at = self._damage, time.monotonic()
