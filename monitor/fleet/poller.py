@@ -15,6 +15,7 @@ from specwatch.ingest import IngestReply
 from specwatch.monitor.fleet.prometheus import Prometheus, Reading
 from specwatch.monitor.fleet.replicas import Replicas
 from specwatch.monitor.present import DeploymentState
+from specwatch.monitor.status_evidence import Polled
 from specwatch.record import Record
 from specwatch.settings.model import Settings
 
@@ -86,13 +87,13 @@ class FleetPoller:
         """Those in the last reading that worked, so an outage makes none of them look gone."""
         return self._replicas.names_in(deployment)
 
-    def stale_replicas_of(self, deployment: str) -> list[str]:
-        """Those whose samples have stopped coming, though Prometheus has not seen them end."""
-        return self._replicas.stale_in(deployment)
-
-    def blindness_of(self, deployment: str) -> str | None:
-        """Why none of this deployment's engines is being read, while that is so."""
-        return self._outage or self._has(self._replicas.why_stale(deployment))
+    def polled(self, deployment: str) -> Polled:
+        """For its status. Old samples of one deployment say nothing against another."""
+        return Polled(
+            blindness=self._outage or self._has(self._replicas.why_stale(deployment)),
+            conditions=self._replicas.conditions_in(deployment, time.time()),
+            stale=self._replicas.stale_in(deployment),
+        )
 
     def is_unseen(self, deployment: str) -> bool:
         """Whether a silence of all its replicas may be Prometheus's, and not their own."""

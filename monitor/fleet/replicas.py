@@ -15,6 +15,7 @@ from specwatch.engines.replica import ScrapedReplica, why_unwatched
 from specwatch.engines.sample import Sample
 from specwatch.engines.series import Labels, Series
 from specwatch.engines.windows import increase, record_of
+from specwatch.ingest import Condition
 from specwatch.monitor.fleet.prometheus import Reading
 from specwatch.monitor.store.collectors import FORGET_AFTER_S
 from specwatch.record import Record, fit_name
@@ -41,6 +42,7 @@ class Replicas:
         """When each was last sampled. A pod that has gone is not here: Prometheus marks its end."""
         self._newcomers: dict[Place, float] = {}
         """When each was first sampled, unless it has replaced a stale one."""
+        self._queued_since: dict[Place, float] = {}
         self._old_after_s = min(_OLD_AFTER_WINDOWS * settings.scrape.window_s, _OLD_AFTER_AT_MOST_S)
         self._metrics = WindowMetrics()
         self._sighted_at: float | None = None
@@ -70,6 +72,11 @@ class Replicas:
         for place in self._present.keys() - present.keys():
             self._metrics.remove(place)
         self._known = {p: r for p, r in self._known.items() if r.seen_at > ts - _REMEMBER_S}
+        self._queued_since = {
+            place: self._queued_since.get(place, replica.seen_at)
+            for place, replica in present.items()
+            if replica.sample.waiting
+        }
         self._present = present
         self._newcomers = {p: at for p, at in self._newcomers.items() if p in self._known}
         missed = [
@@ -87,6 +94,20 @@ class Replicas:
 
     def stale_in(self, deployment: str) -> list[str]:
         return sorted(replica for name, replica in self._stale if name == deployment)
+
+    def conditions_in(self, deployment: str, now: float) -> dict[str, Condition]:
+        return {
+            place[1]: Condition(
+                source=SOURCE,
+                engine_up=True,
+                age_s=max(0.0, now - replica.seen_at),
+                stalled_s=self._stalled_s(replica),
+                waiting=replica.sample.waiting,
+                queued_s=replica.seen_at - self._queued_since.get(place, replica.seen_at),
+            )
+            for place, replica in self._in_sight().items()
+            if place[0] == deployment
+        }
 
     def why_stale(self, deployment: str | None = None) -> str | None:
         """None unless a whole deployment, this one or any, has only old samples."""
@@ -108,18 +129,11 @@ class Replicas:
         yield from self._metrics.collect()
         names = {name for name, _ in self._present | self._stale}
         yield PROMETHEUS_STALE_REPLICAS.family({(n,): len(self.stale_in(n)) for n in names})
-        sighted_at = self._sighted_at
-        present = self._present if sighted_at is not None else {}
+        present = self._in_sight()
         samples = {place: replica.sample for place, replica in present.items()}
         yield catalogue.REQUESTS_RUNNING.family({p: s.running for p, s in samples.items()})
         yield catalogue.REQUESTS_WAITING.family({p: s.waiting for p, s in samples.items()})
-        yield catalogue.ENGINE_STALLED.family(
-            {
-                place: min(replica.stalled_s, max(0, replica.seen_at - (sighted_at or 0)))
-                for place, replica in present.items()
-                if replica.stalled_s is not None
-            }
-        )
+        yield catalogue.ENGINE_STALLED.family({p: self._stalled_s(r) for p, r in present.items()})
         yield catalogue.IDENTITY.family(
             {
                 (*place, s.model or "", "", s.draft or "", s.method or "", "", SOURCE): 1
@@ -141,6 +155,13 @@ class Replicas:
         if not (self._settings.scrape.k or any(s.totals or s.k for s in speculating)):
             return "engines that do not say how many tokens they draft a step; set scrape.k"
         return None
+
+    def _in_sight(self) -> dict[Place, ScrapedReplica]:
+        return self._present if self._sighted_at is not None else {}
+
+    def _stalled_s(self, replica: ScrapedReplica) -> float | None:
+        watched_s = max(0, replica.seen_at - (self._sighted_at or math.inf))
+        return None if replica.stalled_s is None else min(replica.stalled_s, watched_s)
 
     def _by_age(self, ts: int, reading: Reading) -> tuple[list[Series], list[Series]]:
         """The fresh series and the old. Of two scrapes of a server, either may be the fresh one."""

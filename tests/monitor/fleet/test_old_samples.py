@@ -37,7 +37,7 @@ def engine(case, pod, scrapes, *, hung=False, model="chat", **labels):
             "spec_decode_num_accepted_tokens_total": 2 * steps,
             "generation_tokens_total": 3 * steps,
             "num_requests_running": 8,
-            "num_requests_waiting": 0,
+            "num_requests_waiting": 2 if hung and ts > STALL else 0,
         }.items():
             yield f"vllm:{name}{{{inside}}} {value} {ts}\n"
 
@@ -125,6 +125,8 @@ async def test_an_engine_that_hangs_is_still_seen_to(watch):
     read = await watcher.at(STALL + 240)
     assert read("engine_stalled_seconds") > STALL_ALERT_S
     assert read("prometheus_up") == 1
+    (seen,) = watcher.fleet.polled("chat").conditions.values()
+    assert (seen.stalled_s, seen.waiting, seen.queued_s, seen.age_s) == (210, 2, 180, 30)
 
 
 async def test_old_samples_are_blindness_until_new_ones_come_and_no_count_is_lost(watch):
@@ -137,6 +139,7 @@ async def test_old_samples_are_blindness_until_new_ones_come_and_no_count_is_los
         assert "no sample of 'chat' from the last 120 s" in watcher.fleet.blindness
         assert watcher.fleet.replicas_of("chat") == ["a"]
         assert watcher.fleet.is_unseen("chat")
+        assert watcher.fleet.polled("chat").conditions == {}
     read = await watcher.at(RESUME + 60)
     assert (read("prometheus_up"), read("prometheus_stale_replicas")) == (1, 0)
     assert watcher.steps == RESUME + 30 - START
@@ -147,7 +150,7 @@ async def test_a_replica_whose_samples_stop_is_missed_for_an_hour(watch):
     watcher = watch("part")
     for now, missed in ((STALL + 180, ["b"]), (STALL + 3000, ["b"]), (STALL + 3700, [])):
         read = await watcher.at(now)
-        assert watcher.fleet.stale_replicas_of("chat") == missed
+        assert watcher.fleet.polled("chat").stale == missed
         assert read("prometheus_stale_replicas", deployment="chat") == len(missed)
         assert (read("prometheus_up"), read("requests_running")) == (1, 8)
 
@@ -157,8 +160,8 @@ async def test_a_deployment_without_new_samples_is_blindness_that_hides_no_other
     read = await watcher.at(STALL + 180)
     assert read("prometheus_up") == 0
     assert [read("requests_running", deployment=name) for name in ("chat", "code")] == [8, None]
-    assert watcher.fleet.blindness_of("chat") is None
-    assert "no sample of 'code'" in watcher.fleet.blindness_of("code")
+    assert watcher.fleet.polled("chat").blindness is None
+    assert "no sample of 'code'" in watcher.fleet.polled("code").blindness
 
 
 @pytest.mark.parametrize(
