@@ -13,7 +13,7 @@ import httptools
 
 from specwatch.collector.relay.proxy.exchange import Exchange
 from specwatch.collector.relay.proxy.heads import MAX_HEAD_BYTES, Headers, Refusal, Request
-from specwatch.collector.relay.proxy.memory import PIECE_BYTES, Lease, SmallReads
+from specwatch.collector.relay.proxy.memory import PIECE_BYTES, Bytes, Lease, SmallReads
 from specwatch.collector.relay.proxy.observation import report_unsent
 
 if TYPE_CHECKING:
@@ -60,9 +60,9 @@ class ClientConnection(SmallReads):
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self.address = (transport.get_extra_info("peername") or ("",))[0]
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Bytes) -> None:
         if self.tunnel:
-            self.tunnel(data)
+            self.tunnel(bytes(data))
         elif not (self._closing or self._refusal):
             try:
                 self._parse(data)
@@ -147,7 +147,7 @@ class ClientConnection(SmallReads):
         return max(0, now - since - grace_s)
 
     def evict(self) -> None:
-        if self.full or self._closing:
+        if self._closing or self.transport.get_write_buffer_size():
             self.transport.abort()
         elif not self._polled(select.POLLIN):  # else its next request has just come
             if self._receiving or self._headers:
@@ -191,7 +191,7 @@ class ClientConnection(SmallReads):
         if exchange:
             exchange.request_ended()
 
-    def _parse(self, data: bytes) -> None:
+    def _parse(self, data: Bytes) -> None:
         while data:
             self._unparsed_bytes += len(data)
             try:

@@ -5,34 +5,49 @@ to go. Whatever is kept whole in order to be read, such as a prompt, comes out o
 """
 
 import asyncio
-from typing import Any
+import contextlib
 
 PIECE_BYTES = 32 * 2**10
-"""The most that one read brings, and that may wait to be written before reading stops."""
+"""The most that a read from a client brings, and that waits to be written before reading stops."""
 SMALL_BYTES = 128 * 2**10
 """What a request or a response may always keep, so that large ones cannot blind us to the rest."""
 BUDGET_BYTES = 128 * 2**20
+_WORTH_RETURNING_BYTES = 4 * 2**20
 
+Bytes = bytes | memoryview
 _PIECE = memoryview(bytearray(PIECE_BYTES))
 
 
 class SmallReads(asyncio.BufferedProtocol):
-    """uvloop would read 256 KB at once, which a stalled connection would then be left holding."""
+    """uvloop would read 256 KB at once, which a stalled connection would then be left holding.
 
-    def get_buffer(self, sizehint: int) -> Any:
+    It costs a little for each read, so the engine's side, with its many chunks, does without.
+    """
+
+    def get_buffer(self, sizehint: int) -> memoryview:
         return _PIECE
 
     def buffer_updated(self, nbytes: int) -> None:
-        self.data_received(_PIECE[:nbytes].tobytes())
+        self.data_received(_PIECE[:nbytes])
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Bytes) -> None:
+        """The next read overwrites `data`, so what is kept or written has to be a copy."""
         raise NotImplementedError
 
 
 class Budget:
     def __init__(self) -> None:
         self.limit_bytes = BUDGET_BYTES
-        self.used_bytes = 0
+        self.used_bytes = self.peak_bytes = 0
+
+    def return_unused(self) -> None:
+        """glibc keeps what is freed for reuse, so a burst would otherwise stay resident."""
+        if self.peak_bytes - self.used_bytes >= _WORTH_RETURNING_BYTES:
+            self.peak_bytes = self.used_bytes
+            with contextlib.suppress(ImportError, AttributeError, OSError):  # it is not glibc
+                import ctypes
+
+                ctypes.CDLL(None).malloc_trim(0)
 
 
 class Lease:
@@ -51,6 +66,7 @@ class Lease:
         if budget.used_bytes + more > budget.limit_bytes:
             return False
         budget.used_bytes += more
+        budget.peak_bytes = max(budget.peak_bytes, budget.used_bytes)
         self._size = size
         return True
 

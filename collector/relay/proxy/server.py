@@ -116,6 +116,7 @@ class Proxy:
             client.check_time(now)
         for upstream in self._upstreams.values():
             upstream.close_idle(IDLE_S)
+        self.budget.return_unused()
         timer = asyncio.get_running_loop().call_later(TICK_S, self._changed.set)
         await self._changed.wait()
         timer.cancel()

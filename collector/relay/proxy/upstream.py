@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import httptools
 
 from specwatch.collector.relay.proxy.heads import Headers, Request, upgrade_to
-from specwatch.collector.relay.proxy.memory import PIECE_BYTES, SmallReads
+from specwatch.collector.relay.proxy.memory import PIECE_BYTES
 
 if TYPE_CHECKING:
     from specwatch.collector.relay.proxy.exchange import Exchange
@@ -86,11 +86,10 @@ class Upstream:
 
     async def connect(self, use: "Callable[[UpstreamConnection], None]") -> bool:
         """`use` gets the connection before anything is read from it."""
-        kind = _SecureConnection if self._tls else UpstreamConnection
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 await asyncio.get_running_loop().create_connection(
-                    lambda: kind(use), *self._address, ssl=self._tls
+                    lambda: UpstreamConnection(use), *self._address, ssl=self._tls
                 )
         except OSError as error:
             if self._reachable:
@@ -104,7 +103,7 @@ class Upstream:
         return True
 
 
-class UpstreamConnection(SmallReads):
+class UpstreamConnection(asyncio.Protocol):
     """Parses responses for the exchange that holds it. The `on_*` methods are httptools'."""
 
     def __init__(self, on_made: "Callable[[UpstreamConnection], None]") -> None:
@@ -226,10 +225,6 @@ class UpstreamConnection(SmallReads):
         except (OSError, AttributeError, ValueError):
             return 0
         return int.from_bytes(count, sys.byteorder)
-
-
-class _SecureConnection(UpstreamConnection, asyncio.Protocol):
-    """As a plain `Protocol` it gets all that is decrypted, which TLS would otherwise hold."""
 
 
 def _discard(piece: bytes) -> None:

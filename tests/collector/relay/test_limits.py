@@ -5,6 +5,7 @@ import json
 import socket
 import struct
 import time
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -20,6 +21,7 @@ LARGE = CHAT | {"padding": "a" * 12 * 2**20}
 
 async def test_bodies_that_the_engine_does_not_read_stay_with_their_clients(relay):
     request, pairs = post(LARGE), []
+    at_rest = relay_process().memory_info().rss
     head_bytes = request.index(b"\r\n\r\n") + 4
 
     async def upload():
@@ -45,6 +47,7 @@ async def test_bodies_that_the_engine_does_not_read_stay_with_their_clients(rela
     assert small.features is not None
     assert [record.outcome for record in (await relay.records(15))[1:]] == ["aborted"] * 14
     assert relay.pod.metric("relay_unobserved_total", reason="too_large") == 4
+    await eventually(lambda: relay_process().memory_info().rss < at_rest + 40 * 2**20)
     await relay.exchange(request, reply(b"{}"))
     assert (await relay.records(16))[-1].features is not None
 
@@ -139,6 +142,16 @@ async def test_idle_silent_and_slow_clients_give_way_to_a_new_request(cramped):
     assert answer.head.status_code == 200
     assert await idle[0].closed() == await silent.closed() == b""
     assert (await slow.response()).head.status_code == 408
+
+
+async def test_a_client_that_does_not_read_is_dropped_without_waiting_for_it():
+    client, engine = PaperRelay().start(GET)
+    engine.data_received(reply())
+    client.transport.unread_bytes, client.transport.abort = 2, Mock()
+
+    client.evict()
+
+    client.transport.abort.assert_called_once()
 
 
 async def test_idle_connections_to_the_engine_give_way_to_a_new_one(relay):
