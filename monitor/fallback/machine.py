@@ -115,7 +115,10 @@ class _Step:
                 speedup = length / break_even
             elif break_even or place.held == "payoff":
                 return  # a gap in the measurements, as after a hand-over, is no reason to switch
-            margin = policy.WORTH_A_SWITCH if place.held in (None, "payoff") else 1.0
+            elif length is None or length >= self._settings.min_acceptance_length:
+                self._hold(name, place, "unmeasured", f"{reason}, but {policy.MAY_STILL_PAY}")
+                return
+            margin = policy.WORTH_A_SWITCH if place.held in (None, "payoff", "unmeasured") else 1.0
             is_faster, why = policy.weigh(speedup, self.state.fallback_speedup, margin)
             if not is_faster:
                 self._hold(name, place, "payoff", f"{reason}, but {why}")

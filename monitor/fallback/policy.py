@@ -17,6 +17,7 @@ REQUESTS_TO_CLEAR = 400
 """Only traffic closes a finding that traffic opened, so a pod that returns gets so many first."""
 RECOVERY_MARGIN = 1.1
 WORTH_A_SWITCH = 1.05
+MAY_STILL_PAY = "the draft may still pay; a `payoff` curve would tell"
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,9 +51,12 @@ def trouble_of(pod: Pod, place: Place, settings: FallbackSettings) -> Trouble | 
     findings = [
         finding
         for finding in pod.findings
-        if finding.opened_at >= place.since
-        or evidence.requests >= REQUESTS_TO_CLEAR
-        or (evidence.probes and evidence.probes.troubled)
+        if finding.verdict != "speculation_off"  # it already does without its draft
+        and (
+            finding.opened_at >= place.since
+            or evidence.requests >= REQUESTS_TO_CLEAR
+            or (evidence.probes and evidence.probes.troubled)
+        )
     ]
     if findings:
         worst = max(findings, key=lambda finding: finding.verdict == "degenerate_output")

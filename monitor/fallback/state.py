@@ -7,7 +7,7 @@ import msgspec
 from specwatch.fallback import Side
 
 Override = Literal["auto", "primary", "fallback"]
-Hold = Literal["dry_run", "payoff", "unready", "override"]
+Hold = Literal["dry_run", "payoff", "unmeasured", "unready", "override"]
 MAX_DOUBLINGS = 5
 _FORGIVEN_AFTER_WAITS = 6
 

@@ -130,6 +130,22 @@ def test_measured_payoff_decides_and_the_reason_says_why(length, fallback_speedu
     assert fleet.reason.startswith("version_skew f1 is open") and fleet.reason.endswith(why)
 
 
+def test_without_a_curve_a_skewed_draft_stays_until_it_is_under_the_threshold():
+    fleet = Fleet()
+    fleet.finding("a")
+    fleet.serves("a", 2.2)
+    assert fleet.run(100) == ["stay a"]
+    assert "may still pay" in fleet.reason
+    fleet.serves("a", 1.1)
+    assert fleet.run(10) == ["fall_back a"]
+
+
+def test_a_replica_that_has_stopped_drafting_is_not_restarted_for_it():
+    fleet = Fleet(restart_s=5)
+    fleet.finding("a", "speculation_off")
+    assert fleet.run(100) == []
+
+
 def test_a_gap_in_the_measurements_does_not_undo_the_verdict_of_payoff():
     fleet = Fleet()
     fleet.speeds = Speeds(break_even_length=1.4)
@@ -196,7 +212,7 @@ def test_each_relapse_doubles_the_stay():
 
 def test_a_finding_that_stayed_open_without_traffic_gets_requests_to_close_it():
     fleet = Fleet()
-    fleet.finding("a")
+    fleet.finding("a", "degenerate_output")
     assert fleet.run(10) == ["fall_back a"]
     fleet.probes("a")
     assert fleet.run(1000) == ["return a"]
@@ -311,7 +327,7 @@ def test_restarted_engines_return_through_one_trial_at_a_time():
     assert wants_probes(fleet.state.places["a"], True, fleet.now)
     fleet.probes("a", method="ngram")  # a late round of the engine before says nothing
     assert fleet.run(10) == []
-    fleet.probes("a", troubled=True)
+    fleet.probes("a", 1.1, troubled=True)
     assert fleet.run(HOLD_S) == ["fall_back a"]
     assert fleet.run(100) == ["return b"]
     fleet.probes("b")
