@@ -6,11 +6,11 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue.labels import UNKNOWN_MODEL
+from specwatch.collector.account import Account
 from specwatch.collector.metrics import Exemplar, TrafficMetrics
 from specwatch.collector.spool import Spool
 from specwatch.collector.state import Identity, PodState
@@ -33,6 +33,8 @@ class Observation:
     """The engine's id, which joins the tap's view with the relay's."""
     probe_token: str | None = None
     traceparent: str | None = None
+    on_account: int = 0
+    """How many requests its sources have already put on the account for it."""
 
 
 Sink = Callable[[Observation], None]
@@ -50,6 +52,7 @@ class Pipeline:
         counters_alone = self.state.source == "scrape"
         self.metrics = TrafficMetrics(CollectorRegistry() if counters_alone else registry)
         self.spool: Spool | None = None
+        self._account_in_memory = Account(self.state)
         self.hash_key = settings.hash_key.encode() if settings.hash_key else None
 
         self.verify_steps_seen = 0
@@ -66,8 +69,8 @@ class Pipeline:
         self._held: list[Observation] | None = None if settings.deployment else []
 
     @property
-    def spool_folder(self) -> Path | None:
-        return self.spool.folder if self.spool else None
+    def account(self) -> Account:
+        return self.spool.account if self.spool else self._account_in_memory
 
     def identify(self, replica: str, learned: Identity) -> None:
         """Say what a replica serves, as often as you like. Settings override what was learned."""
@@ -92,7 +95,7 @@ class Pipeline:
             return
         record = self.stamp(observation.record)
         self.metrics.count_request(record, self.trace(observation))
-        self.ship(record)
+        self.ship(record, observation.on_account)
         for callback in self.on_traffic:
             callback(record)
 
@@ -113,10 +116,11 @@ class Pipeline:
             known = getattr(record, name) or getattr(identity, name, None)
             setattr(record, name, getattr(self.settings, name, None) or known)
 
-    def ship(self, record: Record) -> None:
+    def ship(self, record: Record, on_account: int = 0) -> None:
         """Send a stamped record to the monitor, without counting it as traffic."""
         if totals := record.tally():
             self.verify_steps_seen += totals.steps or 0
+        self.account.owe(1 - on_account)
         if self.spool:
             self.spool.append(record)
 

@@ -21,7 +21,7 @@ from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.startup import prepare_export
 from specwatch.errors import BadInput
-from specwatch.network import parse_engine_url, parse_url
+from specwatch.network import parse_engine_url, parse_url, without_credentials
 from specwatch.settings.model import Settings
 
 
@@ -77,6 +77,7 @@ class Collector:
             self._spool_name or monitor,
             settings.spool_mb * 2**20,
             pipeline.state,
+            without_credentials(self._upstream),
         )
         stack.callback(spool.close)
         await stack.enter_async_context(Shipper(monitor, spool, pipeline, session).running())
@@ -91,11 +92,9 @@ class Collector:
         if relay:
             stack.callback(relay.flush)
         if tap := self._settings.tap:
-            receiver = (
-                TapReceiver(Path(tap), pipeline, relay.add_tap, relay.taps_held)
-                if relay
-                else TapReceiver(Path(tap), pipeline, pipeline.emit)
-            )
+            receiver = TapReceiver(Path(tap), pipeline, relay.add_tap if relay else pipeline.emit)
+            if relay:
+                relay.tap_is_elsewhere = receiver.is_elsewhere
             await stack.enter_async_context(receiver.running())
         await stack.enter_async_context(self._probes.running(session, scraper))
         if relay:

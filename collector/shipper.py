@@ -1,4 +1,8 @@
-"""Posts the spool to the monitor, and takes the monitor's orders from its replies."""
+"""Posts the spool to the monitor, and takes the monitor's orders from its replies.
+
+A record leaves the spool only on the monitor's own word. Any other answer, whatever its status,
+may be a proxy's or another server's.
+"""
 
 import asyncio
 import contextlib
@@ -11,54 +15,85 @@ from collections.abc import AsyncIterator
 import aiohttp
 import msgspec
 
+from specwatch.collector.account import Account
 from specwatch.collector.pipeline import Pipeline
-from specwatch.collector.spool import Spool
+from specwatch.collector.segment import Batch
+from specwatch.collector.spool import SEGMENT_BYTES, Spool
 from specwatch.collector.tasks import in_background
-from specwatch.ingest import RECORDS_PATH, IngestReply
-from specwatch.network import without_credentials
+from specwatch.ingest import RECORDS_PATH, IngestReply, Statement
+from specwatch.network import access_headers, without_credentials
 
 log = logging.getLogger(__name__)
 INTERVAL_S = 1.0
 MAX_BACKOFF_S = 10.0
 POST_TIMEOUT_S = 30.0
 LAST_FLUSH_S = 5.0
-_NEVER_ACCEPTABLE = (400, 413, 422)
+_GROW_AFTER_S = 60.0
+"""A batch that had to be split stays that small for this long, and then doubles."""
+_MAY_BE_THE_BODY = (400, 403, 413, 422)
+"""What proxies and firewalls say of a body that is too large, or that they dislike."""
 
 
 class _NotTaken(Exception):
     """The monitor may take the same batch later."""
+
+    def __init__(self, problem: str, status: int | None = None) -> None:
+        super().__init__(problem)
+        self.status = status
+
+
+class _Counts(msgspec.Struct):
+    """What makes an answer the monitor's."""
+
+    accepted: int
+    duplicates: int
+    rejected: int
 
 
 class Shipper:
     def __init__(
         self, url: str, spool: Spool, pipeline: Pipeline, session: aiohttp.ClientSession
     ) -> None:
-        self._url = url
+        self._url = without_credentials(url)
         self._spool = spool
         self._pipeline = pipeline
         self._state = pipeline.state
         self._session = session
         self._headers = {"Content-Type": "application/jsonl"}
-        if token := pipeline.settings.ingest_token:
-            self._headers["Authorization"] = f"Bearer {token}"
+        self._headers |= access_headers(url, pipeline.settings.ingest_token)
         self._process = secrets.token_hex(8)
         self._problem: str | None = None
+        self._batch_bytes = SEGMENT_BYTES
+        self._grow_at = 0.0
+        self._quiet_until = 0.0
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with in_background("shipping", self._ship_forever):
+        async with (
+            in_background("shipping", self._ship_forever),
+            in_background("the care of the spool", self._sweep_forever),
+        ):
             yield
         with contextlib.suppress(_NotTaken, TimeoutError):  # the rest waits for the next start
             async with asyncio.timeout(LAST_FLUSH_S):
                 while await self._ship_batch():
                     pass
-                await self._post(b"", leaving=True)
+                if self._spool.is_empty_of(self._spool.account):
+                    await self._close(self._spool.account)
+                await self._post(b"", None, leaving=True)
+
+    async def _sweep_forever(self) -> None:
+        while True:
+            await asyncio.sleep(INTERVAL_S)
+            self._spool.sweep()
 
     async def _ship_forever(self) -> None:
         pause_s = INTERVAL_S
         while True:
             try:
                 await self._ship_batch()
+                for account in self._spool.emptied_accounts():
+                    await self._close(account)
             except _NotTaken as error:
                 self._report(str(error))
                 pause_s = min(2 * pause_s, MAX_BACKOFF_S)
@@ -71,23 +106,66 @@ class Shipper:
 
     async def _ship_batch(self) -> bool:
         """Post the oldest batch, or an empty one. Return whether there were records."""
-        segment, body = self._spool.oldest() or (None, b"")
-        reply = await self._post(body)
-        if segment:
-            self._spool.remove(segment)
-            refused = segment.records if reply is None else min(reply.rejected, segment.records)
-            self._state.records_dropped["refused"] += refused
-            self._state.records_shipped += segment.records - refused
-        if reply:
-            self._obey(reply)
-        return segment is not None
+        if self._batch_bytes < SEGMENT_BYTES and time.monotonic() >= self._grow_at:
+            self._resize_batches(2 * self._batch_bytes)
+        batch = self._spool.oldest(self._batch_bytes)
+        if batch is None:
+            await self._post(b"", self._spool.account.statement())
+            return False
+        try:
+            reply = await self._post(batch.body, batch.segment.account.statement())
+        except _NotTaken as error:
+            if error.status not in (*_MAY_BE_THE_BODY, None):
+                raise
+            # Where a post without a body passes, the body was the trouble.
+            await self._post(b"", self._spool.account.statement())
+            self._get_past(batch, error)
+            return True
+        if reply.accepted + reply.duplicates + reply.rejected < len(batch.lines):
+            raise _NotTaken("an answer for fewer records than were sent")
+        self._spool.answered(batch, min(reply.rejected, len(batch.lines)))
+        return True
 
-    async def _post(self, body: bytes, leaving: bool = False) -> IngestReply | None:
-        """Return None for a batch that the monitor will never take."""
+    def _get_past(self, batch: Batch, error: _NotTaken) -> None:
+        """Split the batch, or let the others go before a single record that does not pass."""
+        if len(batch.lines) > 1:
+            self._resize_batches(len(batch.body) // 2, _GROW_AFTER_S if error.status == 413 else 1)
+        elif error.status is None:
+            raise error
+        else:
+            self._spool.hold_back(batch)
+            self._grow_at = 0.0
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + _GROW_AFTER_S
+                log.warning(
+                    "a record of %d bytes waits in the spool: a proxy before the monitor gives %s",
+                    len(batch.body),
+                    error,
+                )
+
+    def _resize_batches(self, size_bytes: int, for_s: float = 0.0) -> None:
+        self._batch_bytes, self._grow_at = size_bytes, time.monotonic() + for_s
+
+    async def _close(self, account: Account) -> None:
+        """Have the monitor count what a run has lost, once it can tell under which deployment."""
+        if (statement := account.closing_statement()) is None:
+            return
+        lost = max(0, (statement.owed or 0) - statement.delivered)
+        if lost and not self._is_named:
+            return
+        reply = await self._post(b"", statement)
+        self._spool.settle(account, lost if reply.lost is None else reply.lost)
+
+    async def _post(
+        self, body: bytes, statement: Statement | None, leaving: bool = False
+    ) -> IngestReply:
+        query = self._query(leaving)
+        if statement:
+            query.append(("account", msgspec.json.encode(statement).decode()))
         try:
             async with self._session.post(
                 self._url + RECORDS_PATH,
-                params=self._query(leaving),
+                params=query,
                 data=body,
                 headers=self._headers,
                 allow_redirects=False,
@@ -96,22 +174,18 @@ class Shipper:
                 content = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _NotTaken(f"no answer ({type(error).__name__})") from None
-        if body and response.status in _NEVER_ACCEPTABLE:
-            log.warning("the monitor refused a whole batch: %r", content[:200])
-            return None
-        if response.status in (401, 403):
-            raise _NotTaken(f"HTTP {response.status}; check SPECWATCH_INGEST_TOKEN")
-        if response.status // 100 != 2 or response.content_type == "text/html":
-            raise _NotTaken(f"HTTP {response.status}, {response.content_type}")
-        try:
-            return msgspec.json.decode(content, type=IngestReply)
-        except msgspec.DecodeError:
-            return IngestReply()  # the status alone says that they are committed
+        reply = _monitors_word(response, content)
+        self._obey(reply)
+        return reply
+
+    @property
+    def _is_named(self) -> bool:
+        return bool(self._state.model or self._pipeline.settings.deployment)
 
     def _query(self, leaving: bool) -> list[tuple[str, str]]:
         query = [("collector", self._process), ("sent_at", f"{time.time():.3f}")]
         # Until the deployment has a name, naming it would make the monitor expect a phantom.
-        if self._state.model or self._pipeline.settings.deployment:
+        if self._is_named:
             replicas = list(self._state.identities) or [self._state.replica_name()]
             query += [("deployment", self._state.deployment), *(("replica", r) for r in replicas)]
             query.append(("condition", msgspec.json.encode(self._state.condition()).decode()))
@@ -133,9 +207,24 @@ class Shipper:
     def _report(self, problem: str | None) -> None:
         """Log each change of state once."""
         self._state.monitor_reachable = problem is None
-        monitor = without_credentials(self._url)
+        monitor = self._url
         if problem and problem != self._problem:
             log.warning("records wait in the spool, as the monitor %s gives %s", monitor, problem)
         elif self._problem and not problem:
             log.info("the monitor %s takes records again", monitor)
         self._problem = problem
+
+
+def _monitors_word(response: aiohttp.ClientResponse, content: bytes) -> IngestReply:
+    status = response.status
+    if status in (200, 400):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            msgspec.json.decode(content, type=_Counts)
+            return msgspec.json.decode(content, type=IngestReply)
+    advice = {
+        200: "; is --monitor the address of a Specwatch monitor?",
+        400: "; if a proxy before it speaks TLS, start --monitor with https://",
+        401: "; check SPECWATCH_INGEST_TOKEN",
+        403: "; check SPECWATCH_INGEST_TOKEN",
+    }
+    raise _NotTaken(f"HTTP {status}, {response.content_type}{advice.get(status, '')}", status)

@@ -18,7 +18,7 @@ from specwatch.methods import method_label
 from specwatch.record import fit_name
 from specwatch.settings.model import Settings
 
-DROP_REASONS = ("tap", "relay", "unreadable", "spool_full", "disk_error", "refused")
+DROP_REASONS = ("tap", "relay", "unreadable", "spool_full", "disk_error", "refused", "ended")
 FROZEN_AFTER_S = 2.0
 SCRAPE_OVERDUE_S = 15.0
 """After a scrape was due. One that gets no answer ends sooner, as an engine that is down."""

@@ -3,16 +3,16 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from specwatch.catalogue import collector as catalogue
+from specwatch.collector.account import TapStretch
 from specwatch.collector.pipeline import Pipeline, Sink
 from specwatch.collector.state import Identity, Load
-from specwatch.collector.tally import TapTally
 from specwatch.collector.tap_records import observation_of
 from specwatch.collector.tap_socket import TapSocket
 from specwatch.record import inconsistency
@@ -39,29 +39,21 @@ class _ProtocolError(Exception):
 class _Counted:
     """How much of an engine process's running totals has gone into our counters."""
 
-    tally: TapTally
     busy_s: float
     errors: int = 0
 
 
 class TapReceiver:
-    def __init__(
-        self,
-        path: Path,
-        pipeline: Pipeline,
-        sink: Sink,
-        held_by_sink: Callable[[str], int] = lambda replica: 0,
-    ) -> None:
+    def __init__(self, path: Path, pipeline: Pipeline, sink: Sink) -> None:
         self._socket = TapSocket(path, pipeline.settings.tap_peer_uid, self._serve)
         self._pipeline = pipeline
         self._state = pipeline.state
-        self._sink, self._held_by_sink = sink, held_by_sink
+        self._sink = sink
         self._busy = catalogue.TAP_BUSY.create(pipeline.registry)
         self._errors = catalogue.TAP_ERRORS.create(pipeline.registry)
         self._connections: set[asyncio.StreamWriter] = set()
         self._speakers: dict[str, asyncio.StreamWriter] = {}
         self._counted: dict[str, _Counted] = {}
-        self._tallies: dict[str, TapTally] = {}
         self._last_complaint: str | None = None
 
     @contextlib.asynccontextmanager
@@ -76,12 +68,16 @@ class TapReceiver:
         finally:
             for connection in self._connections:
                 connection.close()
-            for tally in self._tallies.values():
-                tally.save(in_hand=0)  # the sink is about to pass on what it holds
+
+    def is_elsewhere(self) -> bool:
+        """Whether the tap reports to another collector, which then accounts for its requests."""
+        held = self._socket.is_anothers and not self._speakers
+        return held and self._pipeline.account.has_neighbour_with_tap()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
         hello: Hello | None = None
+        stretch: TapStretch | None = None
         try:
             while True:
                 message = await _read_message(reader)
@@ -89,6 +85,10 @@ class TapReceiver:
                     hello = message
                     self._greet(hello, writer)
                 elif hello:
+                    account = self._pipeline.account
+                    stretch = stretch or account.take_on_tap(hello.process, message.sent_total)
+                    earlier = message.sent_total + message.dropped_total
+                    account.lose("tap", stretch.extend(earlier, len(message.finished)))
                     self._take(hello, message)
                 else:
                     raise _ProtocolError("it sent no Hello")
@@ -98,6 +98,8 @@ class TapReceiver:
             self._complain(f"cannot read the tap: {error}")
         finally:
             self._part(writer)
+            if stretch:
+                stretch.tally.close()
 
     def _greet(self, hello: Hello, writer: asyncio.StreamWriter) -> None:
         if hello.protocol != PROTOCOL_VERSION:
@@ -133,35 +135,30 @@ class TapReceiver:
         pipeline.metrics.observe_steps(
             self._state.deployment, replica, pulse.step_batches, pulse.step_durations_s
         )
-        tally = self._tallies[replica] = self._count_totals(hello, replica, pulse)
+        self._count_totals(hello, replica, pulse)
         for finished in pulse.finished:
             observation = observation_of(finished, replica, hello.k, pipeline.hash_key)
-            observation.record.model = hello.model
+            observation.record.model, observation.on_account = hello.model, 1
             pipeline.stamp_versions(observation.record)  # the sink may hold it past a reload
             if cause := inconsistency(observation.record):
                 self._complain(f"the tap reported an impossible request: {cause}")
-            elif not pipeline.claim_probe(observation):
+            elif pipeline.claim_probe(observation):
+                pipeline.account.owe(-1)
+            else:
                 self._sink(observation)
-        tally.save(self._held_by_sink(replica))
 
-    def _count_totals(self, hello: Hello, replica: str, pulse: Pulse) -> TapTally:
-        """Losses from before we started count too: they happened because we were away."""
-        counted = self._counted.pop(hello.process, None) or _Counted(
-            TapTally(self._pipeline.spool_folder, hello.rank, hello.process), pulse.busy_total_s
-        )
+    def _count_totals(self, hello: Hello, replica: str, pulse: Pulse) -> None:
+        counted = self._counted.pop(hello.process, None) or _Counted(pulse.busy_total_s)
         self._counted[hello.process] = counted
         if len(self._counted) > MAX_REMEMBERED_PROCESSES:
             del self._counted[next(iter(self._counted))]
-        lost = counted.tally.lost(pulse.sent_total, pulse.dropped_total, len(pulse.finished))
-        self._state.records_dropped["tap"] += lost
         place = (self._state.deployment, replica)
         self._errors.labels(*place).inc(max(0, pulse.errors_total - counted.errors))
         self._busy.labels(*place).inc(max(0, pulse.busy_total_s - counted.busy_s))
         counted.errors, counted.busy_s = pulse.errors_total, pulse.busy_total_s
-        return counted.tally
 
     def _complain(self, message: str) -> None:
-        self._state.records_dropped["unreadable"] += 1
+        self._pipeline.account.lose("unreadable", 1)
         if message != self._last_complaint:
             log.warning("%s", message)
         self._last_complaint = message

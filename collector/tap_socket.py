@@ -9,6 +9,7 @@ import contextlib
 import errno
 import fcntl
 import logging
+import math
 import os
 import socket
 import stat
@@ -23,6 +24,7 @@ from specwatch.tap_messages import PULSE_INTERVAL_S
 
 log = logging.getLogger(__name__)
 WARNING_INTERVAL_S = 60.0
+_HANDOVER_S = 1.0
 
 Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[None, None, None]]
 
@@ -40,6 +42,12 @@ class TapSocket:
         self._file: os.stat_result | None = None
         self._serving: set[asyncio.Task[None]] = set()
         self._quiet_until: dict[str, float] = {}
+        self._in_use_at = -math.inf
+
+    @property
+    def is_anothers(self) -> bool:
+        """Or it was so lately that the tap may not have found us yet."""
+        return time.monotonic() - self._in_use_at < _HANDOVER_S
 
     @contextlib.asynccontextmanager
     async def listening(self, *, required: bool) -> AsyncIterator[None]:
@@ -62,6 +70,8 @@ class TapSocket:
                 try:
                     self._listen()
                 except (OSError, ValueError) as error:
+                    if isinstance(error, _InUse):
+                        self._in_use_at = time.monotonic()
                     self._warn("listen", f"no tap can connect for now: {self._describe(error)}")
             await asyncio.sleep(PULSE_INTERVAL_S)
 

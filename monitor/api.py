@@ -5,7 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from specwatch.admin.access import Access
 from specwatch.errors import BadInput
-from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, Condition, IngestReply, Order
+from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, Condition, IngestReply, Order, Statement
 from specwatch.monitor import openapi
 from specwatch.monitor.audit.messages import OfDeployment, Scope
 from specwatch.monitor.audit.operations import OPERATIONS, STATUS, Operation, read_question
@@ -32,8 +32,8 @@ from specwatch.settings.model import Settings
 MAX_REPLICAS_A_POST = 1024
 _MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 _BODY_TIMEOUT_S = 60
-_MAX_FALLBACK_CHARS = _MAX_CONDITION_CHARS = 1000
-_decode_condition = msgspec.json.Decoder(Condition).decode
+_MAX_PARAMETER_CHARS = 1000
+_Message = TypeVar("_Message")
 
 
 class Api:
@@ -69,8 +69,9 @@ class Api:
     async def _post_records(self, request: Request) -> Response:
         self._access.check(request, "ingest")
         sender = _sender(request)
+        statement = _optional(request, "account", Statement)
         async with self._body(request) as body:
-            reply: IngestReply = await self._intake.post(body, sender)
+            reply: IngestReply = await self._intake.post(body, sender, statement)
         reply.orders += self._standing_orders(sender)
         all_refused = reply.rejected and not (reply.accepted or reply.duplicates)
         return _json(reply, 400 if all_refused else 200)
@@ -144,7 +145,7 @@ def _sender(request: Request) -> Sender | None:
     if len(replicas) > MAX_REPLICAS_A_POST:
         raise BadInput(f"a post may name at most {MAX_REPLICAS_A_POST} replicas")
     fallback = query.get("fallback", "")
-    is_storable = 0 < len(fallback) <= _MAX_FALLBACK_CHARS and "\0" not in fallback
+    is_storable = 0 < len(fallback) <= _MAX_PARAMETER_CHARS and "\0" not in fallback
     return Sender(
         deployment=deployment,
         replicas=replicas,
@@ -152,15 +153,16 @@ def _sender(request: Request) -> Sender | None:
         leaving=query.get("leaving") == "1",
         clock_skew_s=_clock_skew_s(query["sent_at"]) if "sent_at" in query else None,
         fallback=fallback if is_storable else None,
-        condition=_condition(query.get("condition", "")),
+        condition=_optional(request, "condition", Condition),
     )
 
 
-def _condition(text: str) -> Condition | None:
+def _optional(request: Request, name: str, kind: type[_Message]) -> _Message | None:
     """One that cannot be read counts as none. It must not cost the post its records."""
+    text = request.query_params.get(name, "")
     with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        if 0 < len(text) <= _MAX_CONDITION_CHARS:
-            return _decode_condition(text)
+        if 0 < len(text) <= _MAX_PARAMETER_CHARS:
+            return msgspec.json.decode(text, type=kind)
     return None
 
 

@@ -11,12 +11,13 @@ import msgspec
 from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue.monitor import RECORDS_INGESTED
-from specwatch.ingest import MAX_BODY_BYTES, IngestReply, Order
+from specwatch.ingest import MAX_BODY_BYTES, IngestReply, Order, Statement
 from specwatch.monitor.posts import MAX_REFUSALS, Busy, Part, Post
 from specwatch.monitor.store import records
 from specwatch.monitor.store.collectors import Sender, check_in, take_orders
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import list_deployments, lock_deployment
+from specwatch.monitor.store.losses import enter_statements
 from specwatch.record import Record
 from specwatch.settings.store import StoreSettings
 
@@ -29,11 +30,13 @@ _GATHER_S, _MAX_GATHER_S = 0.03, 0.3
 class _Outcome(NamedTuple):
     accepted: int
     orders: list[Order]
+    lost: int | None
 
 
 class _Waiting(NamedTuple):
     part: Part
     sender: Sender | None
+    statement: Statement | None
     outcome: asyncio.Future[_Outcome | None]
 
 
@@ -58,12 +61,14 @@ class Intake:
         # One post is unpacked at a time, which bounds memory; more threads would not be faster.
         self._reader = ThreadPoolExecutor(1, "specwatch-read")
 
-    async def post(self, body: bytes, sender: Sender | None) -> IngestReply:
+    async def post(
+        self, body: bytes, sender: Sender | None, statement: Statement | None = None
+    ) -> IngestReply:
         """Return once the body's records are committed, or raise Busy or StoreUnavailable."""
         post = Post(sender, time.time())
         try:
             await asyncio.get_running_loop().run_in_executor(self._reader, self._read, post, body)
-            reply = await self._commit(post)
+            reply = await self._commit(post, statement)
         finally:
             self._settled_bytes += post.size_bytes
         results = (reply.accepted, reply.duplicates, reply.rejected)
@@ -83,13 +88,13 @@ class Intake:
         finally:
             self._read_bytes += post.size_bytes
 
-    async def _commit(self, post: Post) -> IngestReply:
+    async def _commit(self, post: Post, statement: Statement | None) -> IngestReply:
         limit = self._settings.max_deployments
         names = list(post.parts)
         if len(names) > limit:  # a flood of names must not cost a transaction each
             known = await asyncio.to_thread(self._known_names)
             names = sorted(names, key=lambda name: name not in known)[:limit]
-        futures = [self._enqueue(name, post) for name in names]
+        futures = [self._enqueue(name, post, statement) for name in names]
         outcomes = dict(zip(names, await asyncio.gather(*futures), strict=True))
         reply = IngestReply(hash_key=self._hash_key())
         for name, part in post.parts.items():
@@ -97,6 +102,7 @@ class Intake:
                 reply.accepted += outcome.accepted
                 reply.duplicates += len(part.entries) - outcome.accepted
                 reply.orders += outcome.orders
+                reply.lost = outcome.lost
             else:
                 cause = f"the monitor has {limit} deployments; raise `store.max_deployments`"
                 post.refuse(part.first_lines, len(part.entries), cause)
@@ -108,10 +114,12 @@ class Intake:
         with self._store.reading() as db:
             return {deployment.name for deployment in list_deployments(db)}
 
-    def _enqueue(self, name: str, post: Post) -> asyncio.Future[_Outcome | None]:
+    def _enqueue(
+        self, name: str, post: Post, statement: Statement | None
+    ) -> asyncio.Future[_Outcome | None]:
         sender = post.sender if post.sender and post.sender.deployment == name else None
         outcome = asyncio.get_running_loop().create_future()
-        self._waiting[name].append(_Waiting(post.parts[name], sender, outcome))
+        self._waiting[name].append(_Waiting(post.parts[name], sender, statement, outcome))
         self._arrived.set()
         return outcome
 
@@ -132,7 +140,7 @@ class Intake:
     async def _settle(self, name: str, waiting: list[_Waiting]) -> None:
         work = asyncio.ensure_future(asyncio.to_thread(self._write, name, waiting))
         await asyncio.wait([work])
-        for index, (_, _, outcome) in enumerate(waiting):
+        for index, (*_, outcome) in enumerate(waiting):
             if outcome.done():  # its request was cancelled
                 continue
             if error := work.exception():
@@ -150,11 +158,18 @@ class Intake:
             accepted = records.append(db, deployment, [each.part.entries for each in waiting], now)
             check_in(db, deployment.id, senders, now, self._settings.max_replicas)
             orders = take_orders(db, deployment.id, senders)
+            counted = list(zip(waiting, accepted, strict=True))
+            statements = [(each.statement, count) for each, count in counted if each.statement]
+            lost = enter_statements(db, deployment.id, statements, now)
         if any(accepted):
             self._on_records()
         return [
-            _Outcome(count, _orders_for(each.sender, orders))
-            for count, each in zip(accepted, waiting, strict=True)
+            _Outcome(
+                count,
+                _orders_for(each.sender, orders),
+                each.statement and lost.get(each.statement.run),
+            )
+            for each, count in counted
         ]
 
 

@@ -24,6 +24,7 @@ from specwatch.monitor.store.collectors import FORGET_AFTER_S
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import IN_USE
 from specwatch.monitor.store.findings import IS_OPEN, read_findings
+from specwatch.monitor.store.losses import Losses, read_losses
 from specwatch.monitor.store.schema import batches, collectors, deployments, detectors
 from specwatch.monitor.wording import what_changed, which_replicas
 from specwatch.settings.drift import DriftSettings
@@ -60,6 +61,7 @@ class DeploymentState(msgspec.Struct, frozen=True, kw_only=True):
     judged: int = 0
     """Records that the detector has saved its judgement of."""
     left_at: float | None = None
+    losses: Losses | None = None
 
     def is_active(self, now: float) -> bool:
         recent = now - (self.received_at or 0) < FORGET_AFTER_S
@@ -86,7 +88,7 @@ def read_states(db: sa.Connection, settings: DriftSettings) -> list[DeploymentSt
                 row.replica, row.seen_at, row.clock_skew_s, condition, parse_report(row.fallback)
             )
         )
-    findings = read_findings(db, IS_OPEN)
+    findings, losses = read_findings(db, IS_OPEN), read_losses(db)
     is_next = (batches.c.deployment_id == deployments.c.id) & (batches.c.first == detectors.c.seen)
     query = (
         sa.select(deployments, *detectors.c["seen", "status"], batches.c.received_at.label("since"))
@@ -106,6 +108,7 @@ def read_states(db: sa.Connection, settings: DriftSettings) -> list[DeploymentSt
             newest_ts=row.newest_ts,
             judged=row.seen,
             left_at=row.left_at,
+            losses=losses.get(row.id),
         )
         for row in db.execute(query.where(IN_USE).order_by(deployments.c.name))
     ]

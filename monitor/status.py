@@ -64,4 +64,6 @@ def status_of(evidence: Evidence) -> Status:
     elif worst.state == "partial":
         unseen = " ".join(part.evidence for part in parts if part.state == "partial")
         label, summary = "Partly watched", f"Nothing that can be seen is wrong. {unseen}"
-    return Status(evidence.state.name, worst.state, label, summary, parts)
+    losses = evidence.state.losses
+    lost = losses.records if losses else 0
+    return Status(evidence.state.name, worst.state, label, summary, parts, lost)

@@ -10,6 +10,7 @@ from specwatch.monitor.wording import counted, duration, sentence, some_of
 MIN_COVERAGE_RATIO = 0.8
 MAX_SPOOL_WAIT_S = 5.0
 _MAX_LAG_S = 60
+_LOSS_IS_RECENT_S = 60
 
 
 def monitor(evidence: Evidence) -> Iterator[Part]:
@@ -86,7 +87,11 @@ def delivery(evidence: Evidence) -> Iterator[Part]:
         longest = duration(max(waits_s.values()))
         text = f"Records have waited up to {longest} to be sent on {some_of(late, total)}."
         yield Part("delivery", "blind", "Late", text, age_s)
-    if known and not failing and not late:
+    losses = evidence.state.losses
+    if losses and evidence.now - losses.latest_at < _LOSS_IS_RECENT_S:
+        text = f"Records have just been lost, which makes {losses.records:,} in all."
+        yield Part("delivery", "blind", "Records lost", text, evidence.age_s(losses.latest_at))
+    elif known and not failing and not late:
         text = f"No record has waited more than {MAX_SPOOL_WAIT_S:g} s in a spool."
         yield Part("delivery", "ok", "On time", text, age_s)
 

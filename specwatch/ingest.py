@@ -6,8 +6,9 @@ The query names it: `?deployment=NAME&replica=NAME`, with `replica` once for eac
 `sent_at` is the collector's clock, so that the monitor can correct a skewed one.
 `condition` is a `Condition` as JSON.
 `fallback` is a `Report` as JSON, from a collector that can fall back.
+`account` is a `Statement` as JSON, from which the monitor counts lost records.
 A collector that stops in good order adds `&leaving=1` to its last post.
-A 2xx reply means that every line that it does not list as refused is committed.
+An `IngestReply` means that every line that it does not count as rejected is committed.
 """
 
 from typing import Annotated
@@ -21,6 +22,7 @@ from specwatch.jsonl import Refusal
 RECORDS_PATH = "/api/v1/records"
 MAX_BODY_BYTES = 16 * 2**20
 """Of one request, both as sent and unpacked."""
+_Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
 
@@ -36,7 +38,7 @@ class Condition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     age_s: _Seconds = 0.0
     """Of that reading."""
     stalled_s: _Seconds | None = None
-    waiting: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+    waiting: _Count | None = None
     """On all ranks together."""
     longest_wait_s: _Seconds | None = None
     queued_s: _Seconds | None = None
@@ -60,6 +62,18 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True):
     """Of two monitors one may lag, so an older `serve` never undoes a newer."""
 
 
+class Statement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Which run of a collector a post's records come from, and what that run has lost."""
+
+    run: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,64}\Z")]
+    lost: _Count = 0
+    """As far as the run itself knows."""
+    owed: _Count | None = None
+    """It closes the account: the run has ended, nothing of it waits, and it owed this many."""
+    delivered: _Count = 0
+    """At least this many were acknowledged, though perhaps by another monitor."""
+
+
 class IngestReply(msgspec.Struct, kw_only=True):
     accepted: int = 0
     duplicates: int = 0
@@ -69,3 +83,5 @@ class IngestReply(msgspec.Struct, kw_only=True):
     orders: list[Order] = []
     hash_key: str | None = None
     """The fleet's lasting key, for collectors that were given none."""
+    lost: int | None = None
+    """The records that the post's run has lost, by the monitor's count."""

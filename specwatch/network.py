@@ -1,15 +1,17 @@
 """Addresses and URLs as users give them, and the sockets that servers listen on."""
 
+import base64
 import ipaddress
 import re
 import socket
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit, urlunsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit, urlunsplit
 
 from specwatch.errors import BadInput
 
 COLLECTOR_ADMIN = "127.0.0.1:8101"
 MONITOR_ADMIN = "127.0.0.1:8102"
+TOKEN_HEADER = "X-Specwatch-Token"
 _CREDENTIALS = re.compile(r"(?<=://)\S*@|[^\s'\"(:/]++:(?!//)\S*@")
 _PLACEHOLDERS = ("USER@", "USER:PASSWORD@")
 _SECRET_VALUE = re.compile(r"(?i)(password|passwd|pwd|token|secret|key)=\S+")
@@ -89,6 +91,16 @@ def without_credentials(url: str) -> str:
     scheme = found[0] if (found := re.match(r"\w+://", url)) else ""
     address = re.split(r"\?[\w-]+=", url.removeprefix(scheme))[0]
     return scheme + re.split("[?#]", address.rpartition("@")[2])[0]
+
+
+def access_headers(url: str, token: str | None) -> dict[str, str]:
+    """For a monitor. Credentials in its URL are for a proxy before it, and take `Authorization`."""
+    credentials, at, _ = urlsplit(url).netloc.rpartition("@")
+    if not at:
+        return {"Authorization": f"Bearer {token}"} if token else {}
+    user, _, password = credentials.partition(":")
+    basic = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+    return {"Authorization": f"Basic {basic}"} | ({TOKEN_HEADER: token} if token else {})
 
 
 def without_secrets(message: str) -> str:

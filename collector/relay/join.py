@@ -88,9 +88,6 @@ class Join:
         elif not self._join_if_sure(relay) and len(self._relays.everyone) > MAX_WAITING:
             self._join_what_there_is(next(iter(self._relays.everyone)))
 
-    def taps_held(self, replica: str) -> int:
-        return sum(tap.observation.record.replica == replica for tap in self._taps.everyone)
-
     def expire(self, oldest_open_ts: float | None) -> None:
         """`oldest_open_ts` is when the relay's oldest unfinished request began.
 
@@ -127,7 +124,12 @@ class Join:
 
     def _join_what_there_is(self, relay: _Waiting) -> None:
         taps = self._taps.nearest(relay)
-        if _BROKEN in relay.keys:
+        if isinstance(relay.observation, Relayed) and relay.observation.end_unheard:
+            # It may have been served whole just before the relay's process died.
+            begun = (t for t in self._taps.everyone if t.started_ts <= relay.observation.record.ts)
+            taps = sorted(begun, key=lambda tap: abs(tap.started_ts - relay.started_ts))
+            taps = [tap for tap in taps if abs(tap.started_ts - relay.started_ts) < WAIT_S]
+        elif _BROKEN in relay.keys:
             taps = [tap for tap in taps if abs(tap.since - relay.since) < WAIT_S]
         self._join(relay, taps)
 
@@ -136,6 +138,7 @@ class Join:
         self._relays.remove(relay)
         for tap in taps:
             self._taps.remove(tap)
+            relay.observation.on_account += tap.observation.on_account
         if taps:
             _merge(relay.observation.record, [tap.observation.record for tap in taps])
         self._emit(relay.observation)

@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import logging
-import os
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from math import inf
 
 from specwatch.catalogue.labels import UNKNOWN_MODEL
@@ -18,7 +17,7 @@ from specwatch.collector.relay.metrics import RelayMetrics
 from specwatch.collector.relay.proxy.link import describe_fault
 from specwatch.collector.relay.records import Relayed, bare_request, close_request, open_request
 from specwatch.collector.relay.supervisor import Supervisor
-from specwatch.collector.tally import SETTLED, Count, open_relay_tally, sweep_relay_tallies
+from specwatch.collector.tally import Tally
 from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.environment import exports
 from specwatch.engines import llama_cpp, sglang, vllm
@@ -36,7 +35,6 @@ from specwatch.record import inconsistency
 log = logging.getLogger(__name__)
 REMIND_AFTER_S = 600.0
 JOIN_TICK_S = 0.25
-SWEEP_S = 1.0
 _NEVER_HAVE_STATS = (
     "engines give no speculation stats for n > 1, /v1/responses or /v1/messages, so their "
     "acceptance is unknown: use the tap (--tap) to see them"
@@ -56,7 +54,9 @@ class RelaySource:
         pipeline.registry.register(self._metrics)
         self._join = Join(self._emit)
         self._open: dict[int, Relayed] = {}
-        self._settled = Count(None, SETTLED)
+        self._heard_of = 0
+        """Requests that the relay's processes have reported, if only by their number."""
+        self.tap_is_elsewhere: Callable[[], bool] = lambda: False
         self._tracing = exports("traces")
         self._quiet_until: dict[str, float] = {}
         self._supervisor = Supervisor(self._config(), self._take, self._lose_open_requests)
@@ -66,6 +66,11 @@ class RelaySource:
     def up(self) -> bool:
         return self._metrics.up
 
+    @property
+    def _tally(self) -> Tally | None:
+        """With the tap on, the tap's totals put the same requests on the account."""
+        return None if self._pipeline.settings.tap else self._pipeline.account.relayed
+
     def shift_to(self, standby: str | None) -> None:
         """Send new requests there, or with None to our engine again. Open ones stay."""
         self._standby = standby and without_credentials(standby)
@@ -73,9 +78,6 @@ class RelaySource:
 
     def add_tap(self, observation: Observation) -> None:
         self._join.add_tap(observation)
-
-    def taps_held(self, replica: str) -> int:
-        return self._join.taps_held(replica)
 
     def flush(self) -> None:
         """Pass on what still waits for its other half."""
@@ -85,11 +87,12 @@ class RelaySource:
     async def running(self) -> AsyncIterator[None]:
         listener = listen_on(self._address, "--listen")
         url = bound_address(listener).url
+        if self._tally:
+            self._tally.lock()
         async with (
             in_background("the join of tap and relay", self._expire_joins),
-            self._tally() as tally,
             self._leaving_none_open(),
-            self._supervisor.running(listener, tally),
+            self._supervisor.running(listener, self._tally and self._tally.descriptor),
         ):
             log.info("relaying %s to %s", url, without_credentials(self._upstream))
             yield
@@ -103,26 +106,6 @@ class RelaySource:
             yield
         finally:
             self._fail_open_requests()
-
-    @contextlib.asynccontextmanager
-    async def _tally(self) -> AsyncIterator[int | None]:
-        """With the tap on, its own tally counts the same requests."""
-        folder = None if self._pipeline.settings.tap else self._pipeline.spool_folder
-        tally = open_relay_tally(folder)
-        self._settled = Count(tally, SETTLED)
-
-        async def sweep() -> None:
-            while folder:  # the relay of a killed collector may drain for minutes
-                self._state.records_dropped["relay"] += sweep_relay_tallies(folder)
-                await asyncio.sleep(SWEEP_S)
-
-        try:
-            async with in_background("the count of lost requests", sweep):
-                yield tally
-        finally:
-            self._settled = Count(None, SETTLED)
-            if tally is not None:
-                os.close(tally)
 
     def _config(self) -> Config:
         engine = self._state.engine
@@ -147,7 +130,10 @@ class RelaySource:
     def _take(self, report: Report) -> None:
         try:
             if isinstance(report, Begun):
-                self._open[report.number] = self._opened(report)
+                self._heard_of += 1
+                relayed = self._open[report.number] = self._opened(report)
+                relayed.on_account = int(self._tally is not None)
+                relayed.tap_was_elsewhere = self.tap_is_elsewhere()
             elif isinstance(report, Status):
                 self._count(report)
             elif relayed := self._open.pop(report.number, None):
@@ -175,13 +161,13 @@ class RelaySource:
             return ResponseStats()
 
     def _count(self, status: Status) -> None:
-        self._metrics.up = True
+        self._metrics.up = self._state.relay_up = True
         self._metrics.own_responses.update(status.own_responses)
         self._metrics.shifted.update(status.shifted)
-        self._settled.add(status.dropped)
+        self._heard_of += status.dropped
         self._metrics.unobserved.update(backlog=status.dropped, fault=status.faults)
-        if not self._pipeline.settings.tap:  # else the tap's view is their record
-            self._state.records_dropped["relay"] += status.dropped
+        if self._tally:
+            self._pipeline.account.lose("relay", status.dropped)
 
     def _finish(self, relayed: Relayed, ended: Ended) -> None:
         stats = self._closed(relayed, ended)
@@ -207,12 +193,13 @@ class RelaySource:
         self._reconfigure()
 
     def _emit(self, observation: Observation) -> None:
+        if isinstance(observation, Relayed) and observation.is_another_collectors:
+            return
         if self._pipeline.settings.tap:
             self._metrics.joins[observation.record.source or ""] += 1
         if isinstance(observation, Relayed) and observation.record.source == "relay":
             self._tell_what_is_missing(observation)
         self._pipeline.emit(observation)
-        self._settled.add(1)
 
     def _tell_what_is_missing(self, relayed: Relayed) -> None:
         if relayed.unobserved:
@@ -235,13 +222,18 @@ class RelaySource:
             log.warning("%s", message)
 
     def _lose_open_requests(self) -> None:
-        self._metrics.up = False
+        self._metrics.up = self._state.relay_up = False
         self._metrics.restarts += 1
         self._fail_open_requests()
 
     def _fail_open_requests(self) -> None:
         """Their clients saw them fail, and so must the availability objective."""
+        if tally := self._tally:
+            self._pipeline.account.lose("relay", max(0, tally.reread() - self._heard_of))
+            tally.raise_to(self._heard_of)
+            self._heard_of = tally.value
         for number, relayed in list(self._open.items()):
+            relayed.end_unheard = True
             duration_s = max(0.0, time.time() - relayed.started_ts)
             self._take(Ended(number=number, outcome="server_error", duration_s=duration_s))
 

@@ -98,6 +98,9 @@ class Status(msgspec.Struct, frozen=True):
     label: Annotated[str, Meta(description="`Healthy` only if every part is `ok`.")]
     summary: str
     rests_on: list[Part]
+    lost_records: Annotated[
+        int, Meta(description="Those that collectors owed and never delivered, over about 90 days.")
+    ] = 0
 
 
 class Statuses(msgspec.Struct):

@@ -17,7 +17,7 @@ from specwatch.monitor.audit.operations import STATUS, A, Operation, Q, read_que
 from specwatch.monitor.audit.trail import raw_records
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
-from specwatch.network import Address, parse_url, without_credentials
+from specwatch.network import Address, access_headers, parse_url, without_credentials
 from specwatch.settings.model import Settings
 
 _TIMEOUT_S = 60
@@ -49,7 +49,8 @@ class StoreSource:
 
 class MonitorSource:
     def __init__(self, url: str, settings: Settings) -> None:
-        self._url = without_credentials(parse_url(url, "--monitor"))
+        self._given_url = parse_url(url, "--monitor")
+        self._url = without_credentials(self._given_url)
         self._settings = settings
         is_local = Address(urlsplit(self._url).hostname or "", 0).is_loopback
         proxies = urllib.request.ProxyHandler({} if is_local else None)
@@ -81,8 +82,9 @@ class MonitorSource:
             request = urllib.request.Request(self._url + path, msgspec.json.encode(fields), headers)
         else:
             request = urllib.request.Request(f"{self._url}{path}?{urlencode(fields)}")
-        if token := self._settings.admin_token if changes else self._settings.read_token:
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        token = self._settings.admin_token if changes else self._settings.read_token
+        for name, value in access_headers(self._given_url, token).items():
+            request.add_unredirected_header(name, value)
         try:
             with self._opener.open(request, timeout=_TIMEOUT_S) as response:
                 yield response

@@ -6,6 +6,7 @@ from specwatch.monitor.store import schema
 from specwatch.monitor.store.collectors import FORGET_AFTER_S
 from specwatch.monitor.store.database import Row, Store
 from specwatch.monitor.store.deployments import IN_USE
+from specwatch.monitor.store.losses import KEPT_DAYS
 from specwatch.monitor.store.rollups import DAY, HOUR, MINUTE, PERIODS, SECOND, WIDTHS
 from specwatch.settings.store import StoreSettings
 
@@ -29,6 +30,7 @@ def prune(store: Store, settings: StoreSettings, now: float) -> None:
     _delete(store, schema.monitors, schema.monitors.c.seen_at < now - DAY)
     _delete(store, schema.collectors, schema.collectors.c.seen_at < now - FORGET_AFTER_S)
     _delete(store, schema.orders, schema.orders.c.given_at < now - FORGET_AFTER_S)
+    _delete(store, schema.runs, schema.runs.c.changed_at < now - KEPT_DAYS * DAY)
     for row in rows:
         if row.received:
             for table, expired in _raw(row, settings, now) + _rollups(row, settings, now):

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Double,
     Index,
@@ -72,6 +73,19 @@ collectors = Table(
     Column("clock_skew_s", Double),
     Column("fallback", Text),
     Column("condition", Text),  # a `Condition`, as JSON
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _key("name", Text),
+    _required("deployment_id", Integer),
+    _required("stored", BigInteger),
+    _required("lost", BigInteger),
+    _required("closed", Boolean),
+    _required("changed_at", Double),
+    Column("lost_at", Double),
+    Index("runs_by_loss", "lost_at"),
 )
 
 fallbacks = Table(

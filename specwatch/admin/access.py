@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from specwatch.errors import BadInput
-from specwatch.network import Address
+from specwatch.network import TOKEN_HEADER, Address
 from specwatch.settings.model import Settings
 
 Role = Literal["ingest", "read", "admin"]
@@ -50,6 +50,8 @@ class Access:
 
 
 def _offered_token(request: Request) -> bytes:
+    if token := request.headers.get(TOKEN_HEADER):
+        return token.strip().encode("latin-1")
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return value.strip().encode("latin-1")

@@ -122,7 +122,8 @@ RECORDS_SHIPPED = Counter(
 )
 RECORDS_DROPPED = Counter(
     "specwatch_records_dropped_total",
-    "Records lost: `tap`, `relay`, `unreadable`, `spool_full`, `disk_error` or `refused`.",
+    "Records lost: `tap`, `relay`, `unreadable`, `spool_full`, `disk_error`, `refused`, or with "
+    "a collector that has `ended`.",
     (*_POD, "reason"),
 )
 SPOOL_BYTES = Gauge("specwatch_spool_bytes", "Records waiting on disk for the monitor.", _POD)

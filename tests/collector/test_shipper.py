@@ -22,6 +22,10 @@ def pod(tmp_path, monkeypatch):
     return pod
 
 
+def word(status=200, **reply):
+    return web.json_response({"accepted": 0, "duplicates": 0, "rejected": 0} | reply, status=status)
+
+
 @contextlib.asynccontextmanager
 async def shipping(pod, *replies):
     """A scripted monitor gives these replies, and plain successes after them."""
@@ -29,7 +33,7 @@ async def shipping(pod, *replies):
 
     async def take(request):
         posts.append((request, await request.read()))
-        return pending.pop(0) if pending else web.json_response({})
+        return pending.pop(0) if pending else word(accepted=posts[-1][1].count(b"\n"))
 
     app = web.Application()
     app.router.add_post(RECORDS_PATH, take)
@@ -41,17 +45,23 @@ async def shipping(pod, *replies):
 
 @pytest.mark.parametrize(
     "failure",
-    [{"status": 503}, {"status": 401}, {"status": 302}, {"text": "", "content_type": "text/html"}],
+    [
+        *({"status": status} for status in (204, 302, 400, 401, 403, 404, 413, 422, 503)),
+        {"text": "", "content_type": "text/html"},
+        {"text": "{}", "content_type": "application/json"},
+        {"status": 400, "text": '{"detail": "no"}', "content_type": "application/json"},
+        {"text": '{"accepted": 1, "duplicates": 0, "rejected": 0}'},
+    ],
 )
-async def test_a_batch_is_sent_again_with_the_same_ids_until_it_is_committed(pod, failure):
+async def test_a_batch_is_sent_again_with_the_same_ids_until_the_monitor_has_answered(pod, failure):
     async with shipping(pod, web.Response(**failure)) as posts:
         await eventually(lambda: pod.metric("records_shipped_total") == 3)
-    assert posts[0][1] == posts[1][1] != b""
+    assert posts[0][1] == b"".join(body for _, body in posts[1:]) != b""
     assert pod.metric("records_dropped_total") == 0
 
 
-async def test_a_batch_that_can_never_be_taken_does_not_block_the_rest(pod):
-    async with shipping(pod, web.Response(status=413)):
+async def test_a_batch_that_the_monitor_refuses_does_not_block_the_rest(pod):
+    async with shipping(pod, word(400, rejected=3)):
         await eventually(lambda: pod.metric("records_dropped_total", reason="refused") == 3)
     assert pod.metric("spool_bytes") == 0
 
@@ -59,8 +69,8 @@ async def test_a_batch_that_can_never_be_taken_does_not_block_the_rest(pod):
 async def test_the_reply_brings_refusals_orders_and_the_fleets_key(pod):
     orders = []
     pod.pipeline.on_order.append(orders.append)
-    reply = {"rejected": 1, "orders": [{"kind": "run_probes"}], "hash_key": "k"}
-    async with shipping(pod, web.json_response(reply)):
+    reply = {"accepted": 2, "rejected": 1, "orders": [{"kind": "run_probes"}], "hash_key": "k"}
+    async with shipping(pod, word(**reply)):
         await eventually(lambda: orders)
     assert (orders, pod.pipeline.hash_key) == ([Order("run_probes")], b"k")
     assert (pod.metric("records_shipped_total"), pod.metric("records_dropped_total")) == (2, 1)

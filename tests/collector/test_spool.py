@@ -1,5 +1,7 @@
 import resource
 import signal
+import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from specwatch.collector.state import PodState
 from specwatch.jsonl import parse_lines
 from specwatch.record import Record
 from specwatch.settings.model import Settings
+from tests.support.disk import SmallDisk
 
 
 @pytest.fixture
@@ -24,8 +27,8 @@ def fill(spool, numbers):
 def drain(spool):
     numbers = []
     while batch := spool.oldest():
-        numbers += [record.ts for record in parse_lines(batch[1].splitlines(), Record)]
-        spool.remove(batch[0])
+        numbers += [record.ts for record in parse_lines(batch.body.splitlines(), Record)]
+        spool.answered(batch)
     return numbers
 
 
@@ -58,18 +61,81 @@ def test_a_full_spool_drops_the_oldest_and_counts_them(tmp_path, state):
 def test_the_batch_in_flight_is_not_dropped_under_its_sender(tmp_path, state):
     spool = Spool(tmp_path, "monitor", 20_000, state)
     fill(spool, [0])
-    segment, _ = spool.oldest()
+    batch = spool.oldest()
     fill(spool, range(1, 1000))
-    spool.remove(segment)
+    spool.answered(batch)
     assert len(drain(spool)) + state.records_dropped["spool_full"] == 999
 
 
-def test_collectors_on_one_machine_and_monitors_are_kept_apart(tmp_path, state):
-    first = Spool(tmp_path, "monitor", 2**20, state)
+def test_what_an_overlapping_collector_leaves_is_taken_over_when_it_has_ended(tmp_path, state):
+    first, second = (Spool(tmp_path, "monitor", 2**20, state) for _ in range(2))
+    fill(second, [1, 2])
+    first.sweep()
+    assert drain(first) == []
+    second.close()
+    first.sweep()
+    assert drain(first) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("monitor", "engine", "sent"),
+    [("corrected", "engine", [1]), ("monitor", "moved", [1]), ("staging's", "staging's", [])],
+)
+def test_records_follow_their_engine_or_their_monitor(tmp_path, state, monitor, engine, sent):
+    first = Spool(tmp_path, "monitor", 2**20, state, "engine")
     fill(first, [1])
-    assert drain(Spool(tmp_path, "monitor", 2**20, state)) == []
     first.close()
-    assert drain(Spool(tmp_path, "another monitor", 2**20, state)) == []
+    assert drain(Spool(tmp_path, monitor, 2**20, state, engine)) == sent
+
+
+def test_a_spool_of_format_1_is_delivered_whole(tmp_path, state):
+    """Two overlapping collectors of commit deb0b85 left it, with records 0 to 299."""
+    with tarfile.open(Path(__file__).with_name("spool-deb0b85.tar.xz")) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    assert sorted(drain(Spool(tmp_path, "http://monitor:8102", 2**20, state))) == list(range(300))
+    assert not any(path.is_dir() for path in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("damage", "left"),
+    [
+        (lambda data: data[:-20], [0, 1]),
+        (lambda data: bytes(4096) + data + bytes(100), [0, 1, 2]),
+        (lambda data: bytes(range(256)) * 9, []),
+        (lambda data: b"", []),
+    ],
+)
+def test_only_the_whole_records_of_a_damaged_file_are_sent(tmp_path, state, damage, left):
+    first = Spool(tmp_path, "monitor", 2**20, state)
+    fill(first, range(3))
+    first.close()
+    (path,) = tmp_path.glob("*.jsonl")
+    path.write_bytes(damage(path.read_bytes()))
+    assert drain(Spool(tmp_path, "monitor", 2**20, state)) == left
+
+
+def test_records_survive_a_stop_on_a_full_disk(processes, state):
+    disk = SmallDisk(processes, size_mb=3)
+    spool = Spool(disk.path, "monitor", 2**24, state)
+    with disk.kept_full():
+        fill(spool, range(5000))
+        assert state.spool_failing
+        spool.close()
+        assert drain(Spool(disk.path, "monitor", 2**24, state)) == list(range(5000))
+
+
+def test_memory_goes_to_the_disk_as_soon_as_that_has_room(processes, state):
+    disk = SmallDisk(processes)
+    spool = Spool(disk.path, "monitor", 2**24, state)
+    with disk.kept_full():
+        fill(spool, range(100))
+        spool.sweep()
+        assert state.spool_failing
+    spool.sweep()
+    assert not state.spool_failing
+    assert sum(path.read_bytes().count(b"\n") for path in disk.path.glob("*.jsonl")) == 100
 
 
 def test_on_a_full_disk_records_still_reach_the_monitor(tmp_path, state):

@@ -29,6 +29,10 @@ class CollectorProcess:
         self.process.kill()
         self.process.wait()
 
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 0
+
     def metric(self, name, **labels):
         return metric(get(f"{self._admin}/metrics"), f"specwatch_{name}", **labels) or 0
 

@@ -29,8 +29,8 @@ class Pod:
 
     def records(self):
         while batch := self.spool.oldest():
-            self._shipped += parse_lines(batch[1].splitlines(), Record)
-            self.spool.remove(batch[0])
+            self._shipped += parse_lines(batch.body.splitlines(), Record)
+            self.spool.answered(batch)
         return self._shipped
 
 

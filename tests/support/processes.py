@@ -24,9 +24,12 @@ def require(program, install):
     """Return a program's path. Without it the test skips, or fails in CI."""
     if path := shutil.which(str(program), path=f"{os.environ['PATH']}:/usr/sbin"):
         return path
+    return missing(Path(program).name, install)
+
+
+def missing(what, install):
     stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    stop(f"needs {Path(program).name}; install it with: {install}")
-    return None
+    stop(f"needs {what}; install it with: {install}")
 
 
 def free_port():

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 import msgspec
 
 from specwatch.collector.relay.messages import Begun, Config, Ended, FrameReader, Status, frame
-from specwatch.collector.tally import Count
+from specwatch.collector.tally import Tally
 from specwatch.record import Outcome
 
 MAX_BACKLOG_BYTES = 32 * 2**20
@@ -23,10 +24,11 @@ _log = logging.getLogger(__name__)
 
 class Link(asyncio.Protocol):
     def __init__(
-        self, configure: Callable[[Config], None], lost: Callable[[], None], begun: Count
+        self, configure: Callable[[Config], None], lost: Callable[[], None], begun: Tally
     ) -> None:
         self._configure, self._lost = configure, lost
         self._begun, self._newly_begun = begun, 0
+        self._disk = ThreadPoolExecutor(1, "specwatch-tally")  # no request waits for a disk
         self._reader = FrameReader(msgspec.msgpack.Decoder(Config))
         self._transport: asyncio.Transport
         self._batch = bytearray()
@@ -110,7 +112,8 @@ class Link(asyncio.Protocol):
 
     def _flush(self) -> None:
         batch, self._batch, self._timer = self._batch, bytearray(), None
-        self._begun.add(self._newly_begun)
+        if self._newly_begun:
+            self._disk.submit(self._begun.add, self._newly_begun)
         self._newly_begun = 0
         if self._transport.is_closing():
             return

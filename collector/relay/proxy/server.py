@@ -20,7 +20,7 @@ from specwatch.collector.relay.proxy.heads import Headers
 from specwatch.collector.relay.proxy.link import Link
 from specwatch.collector.relay.proxy.memory import BUDGET_BYTES, Budget
 from specwatch.collector.relay.proxy.upstream import IDLE_S, Upstream
-from specwatch.collector.tally import BEGUN, Count
+from specwatch.collector.tally import Tally
 
 TICK_S = 0.5
 EVICTED_SHARE = 1 / 8
@@ -36,7 +36,7 @@ class Proxy:
         self.standby: Upstream | None = None
         """If it is set, the next generation request goes there."""
         self.propagate: Callable[[Headers], Trace] | None = None
-        self.link = Link(self._configure, self.drain, Count(tally, BEGUN))
+        self.link = Link(self._configure, self.drain, Tally(tally))
         self.clients: set[ClientConnection] = set()
         self.batch = BatchEstimate()
         self.numbers = itertools.count()

@@ -26,13 +26,12 @@ from tests.support.replay import eventually, replay_in_loop
 
 
 class Pod:
-    folder = None  # it stands in for the spool too, and keeps nothing on disk
-
     def __init__(self, server, url, tap, probes):
         self.server, self.url, self.shipped = server, url, []
         probes = ProbeSettings(**{"pause_s": 0, "max_per_hour": 100_000} | probes)
         self.pipeline = Pipeline(Settings(tap=tap and str(tap), probes=probes), CollectorRegistry())
-        self.pipeline.spool = self
+        self.account = self.pipeline.account
+        self.pipeline.spool = self  # it stands in for the spool too, and keeps nothing on disk
         self.runner = ProbeRunner(url, self.pipeline)
 
     def append(self, record):
