@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.faults.summary import summarize
 from tests.support.processes import Processes
 from tests.support.vllm import vllm  # noqa: F401
 
@@ -36,6 +37,12 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+def pytest_terminal_summary(terminalreporter):
+    outcomes = (terminalreporter.stats.get(outcome, []) for outcome in ("passed", "failed"))
+    for line in summarize([report for reports in outcomes for report in reports]):
+        terminalreporter.write_line(line)
 
 
 def pytest_make_parametrize_id(val, argname):
