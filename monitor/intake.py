@@ -167,7 +167,7 @@ class Intake:
             _Outcome(
                 count,
                 _orders_for(each.sender, orders),
-                each.statement and lost.get(each.statement.run),
+                lost.get(each.statement.run) if each.statement else None,
             )
             for each, count in counted
         ]

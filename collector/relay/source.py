@@ -87,12 +87,12 @@ class RelaySource:
     async def running(self) -> AsyncIterator[None]:
         listener = listen_on(self._address, "--listen")
         url = bound_address(listener).url
-        if self._tally:
-            self._tally.lock()
+        if tally := self._tally:
+            tally.lock()
         async with (
             in_background("the join of tap and relay", self._expire_joins),
             self._leaving_none_open(),
-            self._supervisor.running(listener, self._tally and self._tally.descriptor),
+            self._supervisor.running(listener, tally.descriptor if tally else None),
         ):
             log.info("relaying %s to %s", url, without_credentials(self._upstream))
             yield
@@ -131,9 +131,9 @@ class RelaySource:
         try:
             if isinstance(report, Begun):
                 self._heard_of += 1
-                relayed = self._open[report.number] = self._opened(report)
-                relayed.on_account = int(self._tally is not None)
-                relayed.tap_was_elsewhere = self.tap_is_elsewhere()
+                opened = self._open[report.number] = self._opened(report)
+                opened.on_account = int(self._tally is not None)
+                opened.tap_was_elsewhere = self.tap_is_elsewhere()
             elif isinstance(report, Status):
                 self._count(report)
             elif relayed := self._open.pop(report.number, None):
