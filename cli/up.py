@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     "up",
     epilog="""\b
 Examples:
-  specwatch up --upstream http://127.0.0.1:8000 --tap /tmp/specwatch/tap.sock
+  specwatch up --upstream http://127.0.0.1:8000 --tap ~/.local/state/specwatch/tap.sock
   specwatch up --upstream http://127.0.0.1:8000 --listen 127.0.0.1:8100""",
 )
 @options.upstream
