@@ -16,8 +16,6 @@ from tests.support.replay import ReplayEngine
 
 pytestmark = pytest.mark.servers
 
-ONE_PULSE = 100
-"""A kill can catch this many between the spool and the tally. They are then counted as lost."""
 WITH_A_SKEWED_CLOCK = """
 import sys, time
 real_s, real_ns = time.time, time.time_ns
@@ -29,6 +27,7 @@ sys.exit(main())
 
 class Pod:
     def __init__(self, processes, folder, relay=False, **settings):
+        self._spool = folder / "state/specwatch/spool"
         tap = {} if relay else {"tap": folder / "tap"}
         self.engine = ReplayEngine(processes, wait=False, **tap)
         self.monitor = MonitorProcess(processes, f"sqlite:///{folder / 'store.db'}")
@@ -45,6 +44,7 @@ class Pod:
     def stored(self):
         """Every record, once the spool is empty. None is there twice, raw or in the rollups."""
         wait_until(lambda: not self.collector.metric("spool_bytes"), "an empty spool")
+        wait_until(lambda: len(list(self._spool.glob("*.made"))) == 1, "ended runs' accounts")
         records = [
             json.loads(line) for line in self.monitor.http.get("/api/v1/records").iter_lines()
         ]
@@ -86,11 +86,11 @@ def test_kill_9_beside_a_tap_costs_no_request_and_no_spooled_record(processes, t
     pod.engine.process.terminate()  # its tap sends what it has, and leaves
     wait_until(lambda: not pod.collector.metric("tap_connected"), "the last pulse")
 
-    stored, dropped = len(pod.stored()), pod.dropped(reason="tap")
+    stored, dropped = len(pod.stored()), pod.dropped()
     assert load.sent.failed == 0
     assert stored >= counted + pod.collector.metric("requests_total")
     assert dropped >= 300 - 2 * Load.CLIENTS
-    assert load.sent.ok <= stored + dropped <= load.sent.ok + ONE_PULSE
+    assert stored + dropped == load.sent.ok
 
 
 def test_kill_9_of_a_relays_collector_breaks_no_open_request_and_loses_no_spooled_record(
@@ -108,9 +108,9 @@ def test_kill_9_of_a_relays_collector_breaks_no_open_request_and_loses_no_spoole
     since = load.sent.ok - served_before
     wait_until(lambda: pod.collector.metric("requests_total") >= since, "the last reports")
 
-    stored, dropped = len(pod.stored()), pod.dropped(reason="relay")
+    stored, dropped = len(pod.stored()), pod.dropped(reason="ended")
     assert stored >= counted + since and dropped > 0
-    assert load.sent.ok <= stored + dropped <= load.sent.ok + 1
+    assert stored + dropped == load.sent.ok
     began = metric(pod.engine.metrics(), "vllm:time_to_first_token_seconds_count")
     assert began == load.sent.ok
 
