@@ -22,6 +22,8 @@ from specwatch.tap_messages import PROMPT_HEAD_TOKENS, PROMPT_TAIL_TOKENS
 TEXT_KIND = "text-1"
 TOKEN_KIND = "token-1"
 TOP_LEVEL = 16
+LOOPING_REPETITION = 0.6
+"""Above it, the end of an output says the same thing more than two and a half times."""
 
 # A share's level goes with its square root, which spreads the small shares out.
 _PARTS = 4 * TOP_LEVEL**2
@@ -34,6 +36,9 @@ _PREFIX_TOKENS = 64
 _MAX_MESSAGES = 16
 _MAX_PARTS = 16
 _REPETITION_ITEMS = 256
+_END_CHARS_OF_OUTPUT, _LONG_WORD_CHARS, _PIECE_CHARS = 4096, 16, 4
+_END_BYTES, _GRAM_BYTES = 1024, 16
+"""About 256 tokens and 4 tokens in any script, which is what `repetition` looks at."""
 _SAMPLE_TOKENS, _LEAST_TOKENS = 256, 12
 _TOKEN_BUCKETS, _TOKEN_RANGES = 61, 6
 RARE_TOKEN_PLACES = slice(_TOKEN_RANGES - 1, _TOKEN_RANGES + 1)
@@ -196,6 +201,35 @@ def repetition(items: Sequence[Hashable]) -> float:
         return 0.0
     distinct = len(set(zip(last, last[1:], last[2:], last[3:], strict=False)))
     return round(1 - distinct / (len(last) - 3), 3)
+
+
+def text_repetition(text: str) -> float | None:
+    """The `repetition` of the end of a text, by words unless its characters show a loop.
+
+    Text without spaces, like Chinese, is cut every four characters.
+    """
+    text = text[-_END_CHARS_OF_OUTPUT:]
+    words = text.split()
+    if len(words) * _LONG_WORD_CHARS < len(text):
+        words = [text[at : at + _PIECE_CHARS] for at in range(0, len(text), _PIECE_CHARS)]
+    return max(repetition(words), character_loop(text)) if text else None
+
+
+def character_loop(text: str) -> float:
+    """The share of repeats at the end of a text that loops, whatever its spaces; else 0.
+
+    >>> character_loop("The answer is " + "\\n" * 200), character_loop("The answer is no.")
+    (0.925, 0.0)
+    """
+    end = text[-_END_BYTES:].encode(errors="replace")[-_END_BYTES:]
+    # A loop runs to the end, so one search spares nearly all healthy outputs the count. The last
+    # bytes are left out, since a limit may have cut a character in two.
+    last = end[-_GRAM_BYTES - 4 : -4]
+    if len(last) < _GRAM_BYTES or end.find(last) == len(end) - _GRAM_BYTES - 4:
+        return 0.0
+    starts = range(len(end) - _GRAM_BYTES + 1)
+    share = 1 - len({end[at : at + _GRAM_BYTES] for at in starts}) / len(starts)
+    return round(share, 3) if share > LOOPING_REPETITION else 0.0
 
 
 def _magnitudes(tokens: Sequence[int]) -> tuple[int, ...]:

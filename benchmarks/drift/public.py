@@ -10,7 +10,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from benchmarks.drift.streams import SPACING_S, START_TS
+from benchmarks.drift.streams import SPACING_S, START_TS, TRACES
 from specwatch.features import TEXT_KIND, TOKEN_KIND, Features
 from specwatch.record import Record
 from specwatch.serving.replay.public_trace import ARMS, PATH, Arm, Prompt, load
@@ -19,6 +19,10 @@ View = Literal["text", "tokens", "labels", "bare"]
 """What the records say of a prompt: features of either sort, its domain as a label, or nothing."""
 Part = Literal["tuning", "held-out", "all"]
 """Which groups the traffic after the baseline comes from. Constants were set on `tuning` alone."""
+TargetArm = Literal["aligned", "int4", "terse", "looping"]
+TARGET_ARMS: tuple[TargetArm, ...] = ("aligned", "int4", "terse", "looping")
+NEW_TARGET = TRACES / "new-target.msgpack.xz"
+"""The recording that has those arms."""
 Mix = Mapping[str, float]
 """A weight for each domain. `foreign` is the RAG application in other languages."""
 USUAL: Mix = {
@@ -60,6 +64,7 @@ class PublicStream:
         """`at_once` conversations of a domain go on side by side."""
         self.view, self.random, self.sent = view, Random(seed), 0
         self._part, self._at_once = part, at_once
+        self._arms: tuple[str, ...] = TARGET_ARMS if recording == NEW_TARGET else ARMS
         self._replicas = [f"pod-{n}" for n in range(replicas)]
         groups = defaultdict(list)
         for prompt in load(recording):
@@ -90,7 +95,7 @@ class PublicStream:
             own.sort(key=lambda turns: self._is_later(turns[0]))
 
     def traffic(
-        self, count: int, mix: Mix = USUAL, arm: Arm = "aligned", **fields: Any
+        self, count: int, mix: Mix = USUAL, arm: Arm | TargetArm = "aligned", **fields: Any
     ) -> Iterator[Record]:
         """`fields` override the records' own. The draft keeps its name unless they give one."""
         return (self.record(prompt, arm, **fields) for prompt in self.prompts(count, mix))
@@ -102,8 +107,8 @@ class PublicStream:
         for mix in mixes:
             yield from self.traffic(each, mix)
 
-    def record(self, prompt: Prompt, arm: Arm = "aligned", **fields: Any) -> Record:
-        answer = prompt.answers[ARMS.index(arm)]
+    def record(self, prompt: Prompt, arm: Arm | TargetArm = "aligned", **fields: Any) -> Record:
+        answer = prompt.answers[self._arms.index(arm)]
         record = Record(
             ts=self.now,
             model="public",

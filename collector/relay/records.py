@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from specwatch.collector.pipeline import Observation
 from specwatch.collector.relay.events import (
-    REPETITION_CHARS,
     UNREADABLE,
     Event,
     decode_event,
@@ -14,10 +13,8 @@ from specwatch.collector.relay.events import (
 from specwatch.collector.relay.messages import Begun, Ended, Trace, Unobserved
 from specwatch.collector.request_ids import id_for_record
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response
-from specwatch.features import excerpt_features, keyed_hash, repetition
+from specwatch.features import excerpt_features, keyed_hash, text_repetition
 from specwatch.record import Record, fit_name
-
-_LONG_WORD_CHARS = 16
 
 
 @dataclass(kw_only=True)
@@ -102,7 +99,7 @@ def close_request(relayed: Relayed, ended: Ended) -> ResponseStats:
     record.finish_reason = fit_name(reasons[-1]) if reasons else None
     if record.choices is None and ended.outcome == "ok":
         output = text_of_chunks(ended.tail) or "".join(event.text for event in closing)
-        record.repetition = _repetition(output)
+        record.repetition = text_repetition(output)
     if ended.outcome == "ok" and stats.totals is None:
         relayed.unobserved = relayed.unobserved or "no_stats"
     return stats
@@ -151,12 +148,3 @@ def _events(documents: list[bytes]) -> list[Event]:
         with contextlib.suppress(*UNREADABLE):
             events.append(decode_event(document))
     return events
-
-
-def _repetition(output: str) -> float | None:
-    """By words. Text without spaces, like Chinese or `!!!!`, is cut every four characters."""
-    text = output[-REPETITION_CHARS:]
-    words = text.split()
-    if len(words) * _LONG_WORD_CHARS < len(text):
-        words = [text[start : start + 4] for start in range(0, len(text), 4)]
-    return repetition(words) if words else None

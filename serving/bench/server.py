@@ -38,6 +38,7 @@ class Answer:
     lacks_completions: bool = False
     stream: bytearray = field(default_factory=bytearray)
     text: str = ""
+    finish_reason: str | None = None
     stats: ResponseStats = field(default_factory=ResponseStats)
 
     def read_stream(self) -> None:
@@ -53,6 +54,7 @@ class Answer:
                 found.append(read_response(payload))
         self.stats = merge_stats(found)
         endings = {choice.finish_reason for event in events for choice in event.choices or ()}
+        self.finish_reason = min(filter(None, endings), default=None)
         if self.error:
             return
         if failure := next(filter(None, (event.complaint for event in events)), None):

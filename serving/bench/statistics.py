@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from specwatch.features import repetition
+from specwatch.features import text_repetition
 from specwatch.finding import Estimate
+from specwatch.loops import loops
 from specwatch.serving.bench import acceptance
 from specwatch.serving.bench.plan import Load
 from specwatch.serving.bench.results import Agreement, Cell, WorkloadPart
@@ -17,7 +18,6 @@ from specwatch.serving.bench.rounds import Round
 from specwatch.serving.bench.server import Answer
 
 P99_SAMPLES = 100
-LOOPING_REPETITION = 0.5
 RESAMPLES = 1000
 MIN_PAIRS = 5
 MIN_ROUNDS = 3
@@ -49,8 +49,8 @@ def summarise(arm: str, load: Load, rounds: Sequence[Round]) -> Cell:
         return cell
     cell.e2e_p50_s, cell.e2e_p99_s = _p50_p99([answer.duration_s for answer in good])
     cell.ttft_p50_s, cell.ttft_p99_s = _p50_p99([a.first_token_s for a in good if a.first_token_s])
-    looping = [repetition(answer.text.split()) > LOOPING_REPETITION for answer in good]
-    cell.looping_ratio = float(np.mean(looping))
+    looping = [said for said in map(_loops, good) if said is not None]
+    cell.looping_ratio = float(np.mean(looping)) if looping else None
     if all(answer.stats.output_tokens is not None for answer in good):
         _add_token_figures(cell, good, rounds)
     return cell
@@ -167,6 +167,10 @@ def agreement(reference: Sequence[Answer], answers: Sequence[Answer]) -> Agreeme
         return None
     shared = [len(commonprefix(pair)) / max(map(len, pair)) for pair in pairs]  # noqa: RUF071
     return Agreement(len(pairs), shared.count(1) / len(pairs), float(np.mean(shared)))
+
+
+def _loops(answer: Answer) -> bool | None:
+    return loops(text_repetition(answer.text), answer.finish_reason, answer.stats.output_tokens)
 
 
 def _tokens(answer: Answer) -> int:
