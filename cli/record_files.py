@@ -50,8 +50,10 @@ class RecordFiles:
                     untold.append(item)
             else:
                 self.kept += 1
-                self.first_ts = min(self.first_ts, item.ts)
-                self.last_ts = max(self.last_ts, item.ts)
+                if item.ts < self.first_ts:
+                    self.first_ts = item.ts
+                if item.ts > self.last_ts:
+                    self.last_ts = item.ts
                 yield item
             if untold and self.kept > kept_before:
                 self._tell(name, untold)

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from operator import itemgetter
 from random import Random
 
@@ -32,12 +32,16 @@ class TimeOrder:
         self._records, self._hash_key = records, hash_key
         self.repeats = 0
         """Records with an `id` that were given again, and left out."""
-        self.most_at_one_time = 0
+        self.most_at_one_time = 1
 
     def __iter__(self) -> Generator[Record, None, None]:
-        for ts, rows in groupby(_sorted(map(self._row, self._records)), itemgetter(0)):
-            first = list(islice(rows, 2))
-            tied = first if len(first) == 1 else _sorted(self._by_lot(ts, chain(first, rows)))  # noqa: B031
+        for ts, group in groupby(_sorted(map(self._row, self._records)), itemgetter(0)):
+            rows = iter(group)
+            first = next(rows)
+            if (second := next(rows, None)) is None:
+                yield _decode(first[1])
+                continue
+            tied = _sorted(self._by_lot(ts, chain((first, second), rows)))
             for count, (_, line) in enumerate(tied, 1):
                 self.most_at_one_time = max(self.most_at_one_time, count)
                 yield _decode(line)
@@ -70,6 +74,7 @@ def _sorted_on_disk(rows: Iterable[_Row]) -> Iterator[_Row]:
     """A database without a name lives in a private file that is unlinked as it is made."""
     try:
         with closing(sqlite3.connect("")) as db:
+            db.execute("PRAGMA page_size = 32768")
             db.execute("PRAGMA temp_store = FILE")
             db.execute("PRAGMA journal_mode = OFF")
             db.execute(f"PRAGMA cache_size = -{MEMORY_BYTES // 1024}")

@@ -101,9 +101,13 @@ def _store(
 
 
 def _refuse_the_past(db: sa.Connection, found: Deployment, entries: list[raw.Entry]) -> None:
-    """The detector cannot go back, and would take older records for the latest news."""
+    """The detector cannot go back, and would take older records for the latest news.
+
+    Probes are written when their round ends, so they are always a little late.
+    """
     earliest_ts = (found.newest_ts or 0) - _MOST_OVERLAP_S
-    if raw.unknown(db, found, [entry for entry in entries if entry.ts < earliest_ts]):
+    older = raw.unknown(db, found, [entry for entry in entries if entry.ts < earliest_ts])
+    if any(not msgspec.json.decode(entry.line, type=Record).probe for entry in older):
         raise BadInput(
             f"the store has judged later records of {found.name!r} than these; give all the files "
             "to one `replay`, with a new --db"

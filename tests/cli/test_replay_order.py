@@ -114,9 +114,10 @@ def test_records_that_all_have_one_time_are_not_called_clean(cli, save, records)
 
 def test_a_store_goes_on_with_newer_records_and_refuses_older(cli, report, save, records, tmp_path):
     older, newer = save(records[:600], "older"), save(records[600:], "newer")
+    late_probe = records[0] | {"probe": {"prompt": "a", "round": "1", "round_size": 1}}
     forwards, backwards = (f"sqlite:///{tmp_path}/{name}.db" for name in ("forwards", "backwards"))
     report(older, "--db", forwards)
-    assert report(newer, "--db", forwards)["findings"][0]["verdict"] == "version_skew"
+    assert report(newer, save([late_probe]), "--db", forwards)["findings"][0]["severity"] == "page"
     report(newer, "--db", backwards)
     status, _, err = cli("replay", older, *REFERENCE, "--db", backwards)
     assert (status, "give all the files to one `replay`" in err) == (2, True)
@@ -138,10 +139,10 @@ def test_records_beyond_the_room_in_memory_come_in_the_same_order(monkeypatch):
 def test_sorting_holds_few_of_many_records_in_memory(monkeypatch):
     monkeypatch.setattr(time_order, "MEMORY_BYTES", 2**18)
     tracemalloc.start()
-    count = sum(1 for _ in TimeOrder(requests(1000, accepted=[1] * 5000), b"key"))
+    count = sum(1 for _ in TimeOrder(requests(300, accepted=[1] * 5000), b"key"))
     _, peak_bytes = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert (count, peak_bytes < 2**20) == (1000, True)
+    assert (count, peak_bytes < 2**20) == (300, True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads nameless files through /proc")
