@@ -54,8 +54,8 @@ def pages(at: Scope) -> Iterator[Alert]:
         expr=f"max({at(fleet.PROMETHEUS_UP)}) == 0",
         wait=f"{minutes}m",
         summary="Specwatch gets no engine counters from Prometheus, so drift goes unseen",
-        description=f"For {minutes} minutes the monitor's queries have failed or found nothing. "
-        "Its log says which.",
+        description=f"For {minutes} minutes the monitor's queries have failed, or found "
+        "nothing or only old samples. Its log says which.",
     )
     yield _collectors_down(at)
     yield Alert(

@@ -1,5 +1,6 @@
 """`specwatch generate`: Prometheus rules, Alertmanager routes and dashboards from the settings."""
 
+import secrets
 from pathlib import Path
 
 import click
@@ -63,7 +64,7 @@ def _read(path: Path) -> str | None:
 
 def _write(path: Path, text: str) -> None:
     """A server that reloads meanwhile reads the old file or the new one, never half."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(8)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_text(text, encoding="utf-8")

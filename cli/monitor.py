@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from specwatch.cli import options
+from specwatch.otel_plugins import ignore_otel_plugins
 
 
 @click.command(
@@ -27,6 +28,8 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
     store is a SQLite file in ~/.local/state/specwatch.
     """
     import asyncio
+
+    ignore_otel_plugins()  # before FastAPI is imported
     import gc
     import logging
 

@@ -135,12 +135,13 @@ def _plan_launch(
     """SGLang has no tap, so there the relay takes the clients' address."""
     relayed = profile.engine == "sglang"
     engine = Address("127.0.0.1", clients.port + 1) if relayed else clients
+    secret = {"SPECWATCH_MONITOR": url} if "@" in (url := settings.monitor or "") else {}
     flags = {
         "--upstream": engine.url,
         "--listen": str(clients) if relayed else None,
         "--tap": None if relayed else tap,
         "--admin": settings.admin,
-        "--monitor": settings.monitor,
+        "--monitor": None if secret else settings.monitor,
         "--config": config and str(config),
     }
     sidecar = ["specwatch", "collect" if settings.monitor else "up"]
@@ -148,7 +149,8 @@ def _plan_launch(
     environment = {} if relayed else {"SPECWATCH_TAP": tap} | engine_environment(profile, version)
     other = profile.falling_back_to(settings.fallback.method)
     fallback = engine_command(other, engine, version) if other else None
-    return Launch(engine_command(profile, engine, version), environment, sidecar, relayed, fallback)
+    command = engine_command(profile, engine, version)
+    return Launch(command, environment, sidecar, relayed, fallback, secret)
 
 
 def _run(launch: Launch, folder: Path, clients: Address, settings: Settings) -> int:
@@ -204,7 +206,9 @@ def _print_plan(
         return
     variables = [f"{name}={shlex.quote(value)} " for name, value in launch.engine_env.items()]
     _print_command("Engine", "".join(variables), launch.engine)
-    _print_command("Sidecar", "", launch.sidecar)
+    _print_command(
+        "Sidecar", "".join(f"{name}=... " for name in launch.sidecar_env), launch.sidecar
+    )
     if launch.fallback:
         _print_command("Engine, if it falls back", "".join(variables), launch.fallback)
     if fits:

@@ -15,6 +15,7 @@ from specwatch.collector.metrics import Exemplar, TrafficMetrics
 from specwatch.collector.spool import Spool
 from specwatch.collector.state import Identity, PodState
 from specwatch.ingest import Order
+from specwatch.methods import NO_METHOD
 from specwatch.record import Record, fit_name
 from specwatch.settings.model import Settings
 
@@ -75,6 +76,8 @@ class Pipeline:
     def identify(self, replica: str, learned: Identity) -> None:
         """Say what a replica serves, as often as you like. Settings override what was learned."""
         overrides = {name: getattr(self.settings, name) for name in ("target", "draft", "method")}
+        if learned.method == NO_METHOD:  # the setting only says what it is meant to run
+            del overrides["method"]
         fields = asdict(learned) | {name: value for name, value in overrides.items() if value}
         identity = Identity(**{name: value and fit_name(value) for name, value in fields.items()})
         if self.state.identities.get(replica) == identity:
@@ -114,7 +117,10 @@ class Pipeline:
         identity = self.state.identities.get(record.replica or "")
         for name in VERSION_FIELDS:
             known = getattr(record, name) or getattr(identity, name, None)
-            setattr(record, name, getattr(self.settings, name, None) or known)
+            is_plain = name == "method" and known == NO_METHOD
+            setattr(
+                record, name, known if is_plain else getattr(self.settings, name, None) or known
+            )
 
     def ship(self, record: Record, on_account: int = 0) -> None:
         """Send a stamped record to the monitor, without counting it as traffic."""

@@ -6,10 +6,8 @@ is forgotten, and `specwatch_store_up` says that the picture is old.
 
 import threading
 import time
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import ClassVar
 
 import msgspec
 import sqlalchemy as sa
@@ -126,17 +124,11 @@ def _status(stored: bytes | None, name: str, settings: DriftSettings) -> Detecto
 class Present:
     """A collector for prometheus_client."""
 
-    of_store: ClassVar["weakref.WeakKeyDictionary[Store, weakref.ref[Present]]"] = (
-        weakref.WeakKeyDictionary()
-    )
-
     def __init__(self, store: Store, settings: DriftSettings) -> None:
         self._store = store
         self._settings = settings
         self._one_at_a_time = threading.Lock()  # or an older picture could replace a newer
         self.on_refresh: list[Callable[[], None]] = []
-        self.on_collect: list[Callable[[], Iterator[Metric]]] = []
-        self.of_store[store] = weakref.ref(self)
         self.refresh()
 
     def refresh(self) -> None:
@@ -155,8 +147,6 @@ class Present:
         now = time.time()
         states = [state for state in self.states if state.is_active(now)]
         yield catalogue.STORE_UP.family({(): not self.trouble()})
-        for collect in self.on_collect:
-            yield from collect()
         yield from _detector_gauges({(state.name,): state for state in states}, now)
         yield from _finding_gauges({(f.deployment, f.id): f for s in states for f in s.findings})
         replicas = {(state.name, r.name): r for state in states for r in state.replicas}

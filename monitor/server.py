@@ -22,6 +22,8 @@ from specwatch.monitor.front import Front, Running
 from specwatch.monitor.intake import Intake
 from specwatch.monitor.payoff.live import REFRESH_EVERY_S, LivePayoff
 from specwatch.monitor.present import Present
+from specwatch.monitor.status_board import StatusBoard
+from specwatch.monitor.status_evidence import Polled
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.location import parse_location
 from specwatch.monitor.store.retention import prune
@@ -97,7 +99,12 @@ class Monitor:
         def trouble() -> str | None:
             return present.trouble() or (fleet.blindness if fleet else None)
 
-        pages = Pages(store, settings, self._access, self._runbooks, payoff, trouble)
+        board = StatusBoard(store, settings, present, fleet.polled if fleet else lambda _: Polled())
+        registry.register(board)
+        present.on_refresh.append(board.refresh)
+        with contextlib.suppress(StoreUnavailable):  # the board shows that itself
+            await _apart(board.refresh)
+        pages = Pages(store, settings, self._access, self._runbooks, payoff, board, trouble)
         app = create_app([api.ingest_route()], api.router(), pages.router())
 
         done, checked = threading.Event(), threading.Event()

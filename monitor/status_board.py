@@ -3,7 +3,6 @@
 An answer never waits for the database: it rests on what was last read, and says how old that is.
 """
 
-import contextlib
 import math
 import threading
 import time
@@ -176,21 +175,3 @@ class StatusBoard:
                 trouble=trouble,
                 polled=self._polled(state.name),
             )
-
-
-def attach_board(
-    store: Store, settings: Settings, trouble: Callable[[], str | None]
-) -> StatusBoard:
-    """A board that is refreshed and exported with the `Present` of this store."""
-    present = Present.of_store[store]()
-    assert present
-
-    def polled(deployment: str) -> Polled:
-        return Polled(None if present.trouble() else trouble())
-
-    board = StatusBoard(store, settings, present, polled)
-    with contextlib.suppress(StoreUnavailable):
-        board.refresh()
-    present.on_refresh.append(board.refresh)
-    present.on_collect.append(board.collect)
-    return board

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from specwatch.fallback import SERVE_FOLDER, EngineStart, RestartWish, read_note, write_note
@@ -25,6 +25,8 @@ class Launch:
     """Clients reach the engine through the sidecar, which must therefore drain first."""
     fallback: Sequence[str] | None = None
     """The engine with the fallback method, where that is another than its own."""
+    sidecar_env: Mapping[str, str] = field(default_factory=dict)
+    """What is secret, and so must not stand in a command line."""
 
 
 async def supervise(launch: Launch, folder: Path, stop: asyncio.Event) -> int | None:
@@ -34,7 +36,9 @@ async def supervise(launch: Launch, folder: Path, stop: asyncio.Event) -> int | 
     the profile's own.
     """
     environment = {SERVE_FOLDER: str(folder)} if launch.fallback else {}
-    sidecar = asyncio.create_task(_keep_running(launch.sidecar, environment))
+    sidecar = asyncio.create_task(
+        _keep_running(launch.sidecar, {**environment, **launch.sidecar_env})
+    )
     start = EngineStart()
     try:
         while not stop.is_set():

@@ -53,7 +53,7 @@ def lengthen(postgres: Postgres, db_url: str) -> None:
         db_url,
     )
     with Store.open(db_url) as store, store.writing() as db:
-        save_findings(db, 1, (_finding(n, now - n * DAY / 3) for n in range(1, 3 * DAYS)))
+        save_findings(db, 1, [_finding(n, now - n * DAY / 3) for n in range(1, 3 * DAYS)])
     postgres.execute("VACUUM ANALYZE", db_url)  # as autovacuum would have, over those months
 
 

@@ -10,6 +10,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from specwatch.otel_plugins import ignore_otel_plugins
+
 log = logging.getLogger(__name__)
 
 Signal = Literal["traces", "metrics"]
@@ -47,9 +49,6 @@ class _Number:
         return f"a {'whole ' if self.whole else ''}number from {self.least} to {self.most}"
 
 
-# They name plugins that we never use. OpenTelemetry's API raises if one is not installed, also
-# inside FastAPI, and so in the monitor of `specwatch up`.
-_PLUGINS = re.compile(r"OTEL_(PROPAGATORS|PYTHON_(CONTEXT|(TRACER|METER|LOGGER)_PROVIDER))")
 _OTLP = "EXPORTER_OTLP_(TRACES_|METRICS_)?"
 _SAMPLERS = ("always_on", "always_off", "traceidratio")
 _RULES: dict[str, _OneOf | _Number] = {
@@ -93,8 +92,7 @@ def has_user_in_endpoint(signal: Signal) -> bool:
 
 def drop_unusable_values() -> None:
     """A warning never quotes the value, which could be a credential in the wrong variable."""
-    for variable in [name for name in os.environ if _PLUGINS.fullmatch(name)]:
-        del os.environ[variable]
+    ignore_otel_plugins()
     if _read("SDK_DISABLED") == "true":
         return
     for variable in [name for name in os.environ if name.startswith("OTEL_")]:

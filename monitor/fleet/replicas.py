@@ -16,6 +16,7 @@ from specwatch.engines.sample import Sample
 from specwatch.engines.series import Labels, Series
 from specwatch.engines.windows import increase, record_of
 from specwatch.ingest import Condition
+from specwatch.methods import NO_METHOD
 from specwatch.monitor.fleet.prometheus import Reading
 from specwatch.monitor.store.collectors import FORGET_AFTER_S
 from specwatch.record import Record, fit_name
@@ -44,6 +45,8 @@ class Replicas:
         """When each was first sampled, unless it has replaced a stale one."""
         self._queued_since: dict[Place, float] = {}
         self._old_after_s = min(_OLD_AFTER_WINDOWS * settings.scrape.window_s, _OLD_AFTER_AT_MOST_S)
+        self._drafting: set[str | None] = set()
+        """The deployments that were seen to draft."""
         self._metrics = WindowMetrics()
         self._sighted_at: float | None = None
         self.complaints: dict[str, str] = {}
@@ -87,7 +90,17 @@ class Replicas:
         self._stale = {p: stale[p] for p in missed[: self._limit] if _pod(p) not in with_collector}
         if live and self._sighted_at is None:
             self._sighted_at = ts
-        return records
+        return self._of_drafting_deployments(records)
+
+    def _of_drafting_deployments(self, records: list[Record]) -> list[Record]:
+        """A model that never speculates does not become a deployment.
+
+        Replicas without a draft come first, so that a canary's first drafts find them there.
+        """
+        self._drafting &= {name for name, _ in self._known}
+        self._drafting |= {r.deployment for r in records if r.totals and r.totals.drafted}
+        plain = [r for r in records if r.method == NO_METHOD and r.deployment in self._drafting]
+        return plain + [record for record in records if record.method != NO_METHOD]
 
     def names_in(self, deployment: str) -> list[str]:
         return [replica for name, replica in self._present | self._stale if name == deployment]
@@ -226,7 +239,8 @@ class Replicas:
     def _record(self, place: Place, window: Sample, ts: int) -> Record | None:
         if cause := why_unwatched(window):
             self.complaints[place[0]] = cause
-            return None  # nor does a model that never speculates become a deployment
+            if window.method != NO_METHOD:
+                return None
         if record := record_of(window, ts, window.model or place[0]):
             record.deployment, record.replica = place
             record.draft = window.draft and fit_name(window.draft)

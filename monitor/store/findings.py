@@ -1,6 +1,6 @@
 """Findings, which are kept for good."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import msgspec
 import sqlalchemy as sa
@@ -11,15 +11,19 @@ from specwatch.monitor.store.schema import findings
 from specwatch.monitor.wording import what_changed
 
 IS_OPEN = findings.c.resolved_at.is_(None)
+_SPREAD_STEPS = (4, 16, 64, 256)
+"""A page that reaches this many replicas is more than whoever acknowledged it knew of."""
 _decode = msgspec.msgpack.Decoder(Finding).decode
 
 
-def save_findings(db: sa.Connection, deployment_id: int, changed: Iterable[Finding]) -> None:
-    """An acknowledgement is not the detector's, and stays. But a ticket's must not mute a page."""
+def save_findings(db: sa.Connection, deployment_id: int, changed: Collection[Finding]) -> None:
+    """An acknowledgement is not the detector's, and stays, unless a page has become far graver."""
     rows = [{"deployment_id": deployment_id, **_row(finding)} for finding in changed]
-    if pages := [row["id"] for row in rows if row["severity"] == "page"]:
-        were_less = findings.update().where(findings.c.id.in_(pages), findings.c.severity != "page")
-        db.execute(were_less.values(acknowledged_at=None, acknowledged_by=None))
+    for page in (finding for finding in changed if finding.severity == "page"):
+        reached = max((step for step in _SPREAD_STEPS if step <= len(page.replicas)), default=0)
+        was_less = (findings.c.severity != "page") | (findings.c.replicas < reached)
+        known = findings.update().where(findings.c.id == page.id, was_less)
+        db.execute(known.values(acknowledged_at=None, acknowledged_by=None))
     upsert(db, findings, rows)
 
 

@@ -19,7 +19,7 @@ from specwatch.monitor.audit.messages import FindingQuestion, NotFound
 from specwatch.monitor.audit.operations import read_question
 from specwatch.monitor.audit.trail import find_finding
 from specwatch.monitor.payoff.live import LivePayoff
-from specwatch.monitor.status_board import attach_board
+from specwatch.monitor.status_board import StatusBoard
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.web import formats, timelines
 from specwatch.monitor.web.charts import Scale
@@ -56,6 +56,7 @@ class Pages:
         access: Access,
         runbooks: Mapping[str, str],
         payoff: LivePayoff,
+        board: StatusBoard,
         trouble: Callable[[], str | None],
     ) -> None:
         """`trouble` says why the whole monitor is blind, while it is."""
@@ -65,7 +66,7 @@ class Pages:
         self._runbooks = runbooks
         self._payoff = payoff
         self._trouble = trouble
-        self._board = attach_board(store, settings, trouble)
+        self._board = board
 
     def router(self) -> APIRouter:
         router = status_router(self._board, self._access)

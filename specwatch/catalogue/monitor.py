@@ -91,4 +91,6 @@ COLLECTOR_CLOCK_SKEW = Gauge(
     "A collector's clock less the monitor's. Past 10 s, the monitor corrects its records' times.",
     (*_DEPLOYMENT, "replica"),
 )
-STORE_UP = Gauge("specwatch_store_up", "0 while writes to the database fail or hang, else 1.", ())
+STORE_UP = Gauge(
+    "specwatch_store_up", "0 while the database is damaged, or its writes fail or hang, else 1.", ()
+)

@@ -102,3 +102,15 @@ def test_the_chart_of_a_traffic_shift_ends_where_a_later_page_begins(sqlite_url)
         of_shift, of_page = (timelines.of_finding(db, each).points for each in (shift, page))
     assert start + 150 < of_shift[-1].ts < start + 200
     assert min(point.observed for point in of_shift) > 0.5 > of_page[-1].observed
+
+
+def test_an_acknowledged_page_that_spreads_must_be_acknowledged_again(sqlite_url):
+    with running_monitor(sqlite_url) as monitor:
+        monitor.feed(traffic(60, replicas=1, accepted=[0] * 40))
+        (finding,) = monitor.findings()
+        monitor.http.post(f"/api/v1/findings/{finding['id']}/ack", json={"by": "on-call"})
+        monitor.feed(traffic(120, replicas=2, accepted=[0] * 40))
+        assert [each["acknowledged_by"] for each in monitor.findings()] == ["on-call"]
+        monitor.feed(traffic(600, replicas=8, accepted=[0] * 40))
+        (finding,) = monitor.findings()
+        assert (len(finding["replicas"]), finding["acknowledged_by"]) == (8, None)

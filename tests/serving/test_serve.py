@@ -196,3 +196,9 @@ def test_every_built_in_profile_passes_vllms_own_argument_parser():
     ]
     commands.append(engine_command(load_profile("qwen3-8b", sample_drafts=True), HERE))
     assert len(parsed_by_vllm([words[1:] for words in commands])) == len(commands) > 30
+
+
+def test_a_password_for_the_monitor_stays_out_of_the_sidecars_command(cli):
+    monitor = ("--monitor", "https://ada:sesame@monitor.example")
+    status, out, err = cli("serve", "qwen3-8b", "--dry-run", *monitor)
+    assert (status, "sesame" in out + err, "SPECWATCH_MONITOR=" in out) == (0, False, True)

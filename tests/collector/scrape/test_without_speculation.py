@@ -34,6 +34,12 @@ async def test_counters_alone_page_for_a_restart_without_speculation(watch, sett
     ]
 
 
+async def test_a_method_in_the_settings_does_not_hide_that_the_engine_has_none(watch):
+    pod = watch(method="eagle3", **RELAY)
+    await pod.scrape(plain(1))
+    assert pod.pipeline.stamp(Record(ts=0, model="")).method == "none"
+
+
 async def test_the_relay_s_records_say_what_its_responses_cannot(watch):
     pod, methods = watch(**RELAY), []
     for page in (drafting(1), plain(1), 503, drafting(0), plain(1), drafting(0)):

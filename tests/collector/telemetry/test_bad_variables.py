@@ -193,11 +193,13 @@ def test_a_relay_serves_and_exports_under_every_unusable_value(processes):
 
 
 @pytest.mark.servers
-def test_the_monitor_in_up_works_under_variables_that_name_missing_packages(processes):
+@pytest.mark.parametrize("command", [("monitor",), ("up", "--upstream")])
+def test_a_monitor_works_under_variables_that_name_missing_packages(processes, command):
+    engine = [ReplayEngine(processes).url] if "up" in command else []
     admin = f"127.0.0.1:{free_port()}"
     processes.start(
         "up",
-        *(*SPECWATCH, "up", "--upstream", ReplayEngine(processes).url, "--admin", admin),
+        *(*SPECWATCH, *command, *engine, "--admin", admin),
         env={"OTEL_PROPAGATORS": "b3", "OTEL_PYTHON_TRACER_PROVIDER": "missing"},
     )
     wait_until(lambda: get(f"http://{admin}/api/v1/findings"), "the monitor", 30)
