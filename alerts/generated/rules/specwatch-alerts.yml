@@ -404,7 +404,7 @@ groups:
       severity: page
     annotations:
       summary: Specwatch gets no engine counters from Prometheus, so drift goes unseen
-      description: For 12 minutes the monitor's queries have failed or found nothing. Its log says which.
+      description: For 12 minutes the monitor's queries have failed, or found nothing or only old samples. Its log says which.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchPrometheusUnreadable
   - alert: SpecwatchCollectorsDown
     expr: |-
