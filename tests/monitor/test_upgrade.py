@@ -109,9 +109,9 @@ def copy_of(old_store, url):
         settings.set_main_option("script_location", str(Path(migrations.__file__).parent))
         command.upgrade(settings, "0001")
         old.row_factory = sqlite3.Row
-        for name, table in schema.metadata.tables.items():
+        for name in schema.metadata.tables.keys() & sa.inspect(db).get_table_names():
             if rows := [dict(row) for row in old.execute(f"SELECT * FROM {name}")]:
-                db.execute(table.insert(), rows)
+                db.execute(schema.metadata.tables[name].insert(), rows)
     engine.dispose()
     return url
 
