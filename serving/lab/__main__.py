@@ -15,7 +15,13 @@ from typing import Any
 import click
 
 from specwatch.errors import BadInput
-from specwatch.serving.lab.experiments import EXPERIMENTS, NEED_NO_MODELS, Experiment, traffic
+from specwatch.serving.lab.experiments import (
+    EXPERIMENTS,
+    NEED_NO_MODELS,
+    Experiment,
+    rollout,
+    traffic,
+)
 from specwatch.serving.lab.runner import run_experiments
 from specwatch.serving.lab.training.documents import DEFAULT_ROOTS
 from specwatch.serving.lab.workspace import FAMILIES, Workspace
@@ -95,6 +101,11 @@ def _check_model(_: click.Context, __: click.Parameter, name: str | None) -> str
 
 
 _model_option = partial(click.option, metavar="FOLDER|NAME", callback=_check_model)
+_target_option = _model_option("--target", required=True, help="A chat model.")
+_head_option = _model_option("--head", required=True, help="An EAGLE-3 head that fits the target.")
+_stale_head_option = _model_option(
+    "--stale-head", required=True, help="One that was trained for an earlier target."
+)
 
 
 @main.command(
@@ -105,9 +116,9 @@ Example:
       --target HuggingFaceTB/SmolLM2-360M-Instruct --head new-head --stale-head old-head""",
 )
 @click.argument("prompts", type=click.Path(path_type=Path))
-@_model_option("--target", required=True, help="A chat model.")
-@_model_option("--head", required=True, help="An EAGLE-3 head that fits the target.")
-@_model_option("--stale-head", required=True, help="One that was trained for an earlier target.")
+@_target_option
+@_head_option
+@_stale_head_option
 @_model_option("--between-head", help="A third head, for the gate alone.")
 @_out_option
 @_vllm_option
@@ -124,6 +135,43 @@ def run_traffic(prompts: Path, out: Path, vllm: str | None, **models: Any) -> No
     experiment = partial(traffic.run, models=traffic.Models(**models), stages=stages)
     with TemporaryDirectory() as scratch:
         _run_and_exit({"traffic": experiment}, Workspace(Path(scratch)), out, vllm)
+
+
+@main.command(
+    "rollout",
+    epilog="""\b
+Example:
+  python -m specwatch.serving.lab rollout prompts.jsonl --out results \\
+      --target target --head new-head --stale-head old-head --looping-target bad-fine-tune""",
+)
+@click.argument("prompts", type=click.Path(path_type=Path))
+@_target_option
+@_head_option
+@_stale_head_option
+@_model_option("--between-head", help="A third head, of which nothing is expected.")
+@_model_option("--looping-target", required=True, help="A fine-tune that repeats itself.")
+@click.option(
+    "--repeats",
+    type=click.IntRange(0),
+    default=3,
+    show_default=True,
+    help="How often to gate the healthy canary again on probes. Others get at most one repeat.",
+)
+@_out_option
+@_vllm_option
+def run_rollout(prompts: Path, repeats: int, out: Path, vllm: str | None, **models: Any) -> None:
+    """Gate a healthy canary and broken ones, on probes alone and then with live traffic.
+
+    PROMPTS is as for `traffic`; only those of the usual kind are sent.
+    Exit status: 0 every check held, 1 one did not, 3 the experiment did not finish.
+    """
+    try:
+        dealt = rollout.plan(prompts)
+    except BadInput as error:
+        raise click.UsageError(str(error)) from None
+    experiment = partial(rollout.run, models=rollout.Models(**models), dealt=dealt, repeats=repeats)
+    with TemporaryDirectory() as scratch:
+        _run_and_exit({"rollout": experiment}, Workspace(Path(scratch)), out, vllm)
 
 
 def _run_and_exit(

@@ -20,6 +20,8 @@ _CACHE_BYTES_PER_REQUEST = 32 * 2**20
 _MOE_CACHE_BYTES_PER_REQUEST = 18 * 2**20  # it has fewer layers
 _GRAPH_TOKENS = 512
 """vLLM's usual limit for a step in a CUDA graph. With a small batch it lowers that, by k."""
+_OWN_STEP_TOKENS = 8192
+"""Real prompts are far longer than the lab's own, and would queue for their prefill."""
 LOOPBACK_WORKER = "specwatch.serving.lab.loopback_worker.LoopbackWorker"
 NGRAM = {
     "method": "ngram",
@@ -58,6 +60,20 @@ def eagle3(lab: Lab, k: int = K, head: str = "v1") -> dict[str, object]:
 
 def eagle3_from(folder_or_hub_name: str, k: int = K) -> dict[str, object]:
     return {"method": "eagle3", "model": folder_or_hub_name, "num_speculative_tokens": k}
+
+
+def own_setup(target: str, head: str | None, cache_bytes: int) -> Setup:
+    """The user's models, each a folder or a hub name. Without a head it does not speculate."""
+    # The lab keeps vLLM off the hub, unless the user names a model that is there.
+    local = all(Path(name).is_dir() for name in (target, head) if name)
+    return Setup(
+        target=target,
+        own_target=True,
+        speculation=eagle3_from(head) if head else None,
+        cache_bytes=cache_bytes,
+        flags=("--max-num-batched-tokens", str(_OWN_STEP_TOKENS)),
+        env={} if local else {"HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")},
+    )
 
 
 def vllm_flags(setup: Setup, port: int) -> list[str]:

@@ -5,16 +5,16 @@ import contextlib
 import lzma
 import os
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-
-import msgspec
 
 from specwatch.catalogue import collector, monitor, probes
 from specwatch.errors import CannotTell
 from specwatch.finding import Finding
 from specwatch.serving.lab.engine import Engine
 from specwatch.serving.lab.lab import Lab
+from specwatch.serving.lab.lookout import read_findings
 from specwatch.serving.lab.processes import (
     HOST,
     Output,
@@ -32,35 +32,52 @@ _BETWEEN_PROBES_S = 4
 """Well over the default pause between two probes, and the time that one takes."""
 
 
-class _Findings(msgspec.Struct):
-    findings: list[Finding]
-
-
 async def specwatch(lab: Lab, *arguments: str) -> Output:
     return await run_command([*_SPECWATCH, *arguments], _environment({}), lab.commands_log)
 
 
-class Sidecar:
-    """`specwatch up`, on an engine's tap."""
+def specwatch_server(
+    lab: Lab, name: str, server: Server, arguments: Sequence[str], **settings: str
+) -> AbstractAsyncContextManager[None]:
+    """Run a command that has an admin port, with a log and a state folder of its own."""
+    state = _state_of(lab, name)
+    state.mkdir(parents=True, exist_ok=True)
+    command = [*_SPECWATCH, *arguments, "--admin", server.url.removeprefix("http://")]
+    env = _environment({"state_dir": str(state), **settings})
+    return serving(server, "/readyz", command, env, lab.results / f"specwatch-{name}.log")
 
-    def __init__(self, lab: Lab, engine: Engine | Switch) -> None:
+
+def store_of(lab: Lab, name: str) -> str:
+    return f"sqlite:///{_state_of(lab, name)}/specwatch.db"
+
+
+async def export_records(lab: Lab, store: str, path: Path) -> None:
+    """As xz, which `specwatch replay` reads."""
+    output = await specwatch(lab, "audit", "records", "--db", store)
+    if output.status:
+        raise CannotTell(f"could not export the records; see {lab.commands_log}")
+    await asyncio.to_thread(lambda: path.write_bytes(lzma.compress(output.stdout)))
+
+
+class Sidecar:
+    """`specwatch up` on an engine's tap, or only `specwatch collect` if it is given a monitor."""
+
+    def __init__(self, lab: Lab, engine: Engine | Switch, ships_to: Server | None = None) -> None:
         self.server = Server(f"http://{HOST}:{free_port()}", lab.http)
         self._lab = lab
         self._engine = engine
-        self._state = lab.scratch / f"specwatch-{engine.name}"
-        self._db = f"sqlite:///{self._state}/specwatch.db"
+        self._ships_to = ships_to
+        self._db = store_of(lab, engine.name)
 
     @contextlib.asynccontextmanager
     async def running(self, **settings: str) -> AsyncIterator[None]:
         engine = self._engine
-        self._state.mkdir(exist_ok=True)
-        command = [
-            *(*_SPECWATCH, "up", "--upstream", engine.server.url, "--tap", str(engine.tap)),
-            *("--admin", self.server.url.removeprefix("http://"), "--db", self._db),
-        ]
-        env = _environment({"replica": engine.name, "state_dir": str(self._state), **settings})
-        log = self._lab.results / f"specwatch-{engine.name}.log"
-        async with serving(self.server, "/readyz", command, env, log):
+        role = ("up", "--db", self._db)
+        if self._ships_to:
+            role = ("collect", "--monitor", self._ships_to.url)
+        arguments = (*role, "--upstream", engine.server.url, "--tap", str(engine.tap))
+        settings = {"replica": engine.name, **settings}
+        async with specwatch_server(self._lab, engine.name, self.server, arguments, **settings):
             yield
 
     async def wait_for_engine(self) -> None:
@@ -106,16 +123,22 @@ class Sidecar:
         if not await eventually(idle, timeout_s):
             self._lab.log.warning("probes are still running after %.0f s", timeout_s)
 
+    async def version(self) -> str:
+        """TARGET,DRAFT, as commands take a version."""
+        for sample in await self.server.samples():
+            if sample.name == collector.IDENTITY.name:
+                return f"{sample.labels['target']},{sample.labels['draft']}"
+        raise CannotTell(f"the collector of {self._engine.name} knows no version")
+
     async def findings(self) -> list[Finding]:
-        body = await self.server.get("/api/v1/findings")
-        return msgspec.json.decode(body, type=_Findings).findings
+        return await read_findings(self.server)
 
     async def save_records(self, path: Path) -> None:
-        """As xz, which `specwatch replay` reads."""
-        output = await specwatch(self._lab, "audit", "records", "--db", self._db)
-        if output.status:
-            raise CannotTell(f"could not export the records; see {self._lab.commands_log}")
-        await asyncio.to_thread(lambda: path.write_bytes(lzma.compress(output.stdout)))
+        await export_records(self._lab, self._db, path)
+
+
+def _state_of(lab: Lab, name: str) -> Path:
+    return lab.scratch / f"specwatch-{name}"
 
 
 def _environment(settings: Mapping[str, str]) -> dict[str, str]:

@@ -4,7 +4,6 @@ Specwatch has its default settings, and no request has a label.
 """
 
 import itertools
-import os
 import random
 import time
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ import msgspec
 from specwatch.acceptance import Totals
 from specwatch.catalogue import monitor
 from specwatch.errors import BadInput
-from specwatch.finding import Grounds, Severity, Verdict
+from specwatch.finding import Verdict
 from specwatch.record import Record
 from specwatch.serving.lab.conversations import (
     USUAL,
@@ -25,11 +24,11 @@ from specwatch.serving.lab.conversations import (
     count_prompts,
     read_deck,
 )
-from specwatch.serving.lab.engine import Engine, Setup, eagle3_from
+from specwatch.serving.lab.engine import Engine, Setup, own_setup
 from specwatch.serving.lab.experiments.gate import Gated, gate_canary
 from specwatch.serving.lab.fleet import together
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.lookout import Lookout, Sighting
+from specwatch.serving.lab.lookout import Lookout, Seen, Sighting, seen_between
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.processes import eventually
 from specwatch.serving.lab.sidecar import Sidecar
@@ -42,8 +41,6 @@ NEW_PER_USUAL = 3
 """While a new kind arrives, it is three quarters of the traffic."""
 CLIENTS = 64
 _CACHE_BYTES = 12 * 2**30
-_STEP_TOKENS = 8192
-"""Real prompts are far longer than the lab's own, and would queue for their prefill."""
 _UNFINISHED = "unfinished.json"
 _PATIENCE_S = 120
 """How long a phase may go on after its traffic. It is enough for a round of probes."""
@@ -78,20 +75,6 @@ class Played(msgspec.Struct, frozen=True, kw_only=True):
     baseline_progress_ratio: float
     unscored_ratio: float | None
     pages_open_at_end: int
-
-
-class Seen(msgspec.Struct, frozen=True, kw_only=True):
-    """A finding as it first showed. Requests and seconds count from the start of its phase."""
-
-    verdict: Verdict
-    severity: Severity
-    grounds: tuple[Grounds, ...]
-    summary: str
-    opened_after_requests: int | None
-    """By the finding's own time; None if it opened earlier as something else."""
-    seen_after_requests: int
-    """When the API showed it."""
-    seen_after_s: float
 
 
 class Phase(Played, frozen=True, kw_only=True):
@@ -177,48 +160,19 @@ def summarise(played: Played, records: Sequence[Record], sightings: Sequence[Sig
         rejections=sum(tally.rejections or 0 for tally in tallies),
     )
 
-    def requests_by(ts: float) -> int:
-        return sum(record.ts <= ts for record in own)
-
     return Phase(
         **msgspec.structs.asdict(played),
         records=len(own),
         alpha=totals.alpha,
         acceptance_length=totals.acceptance_length,
-        findings=[
-            Seen(
-                verdict=finding.verdict,
-                severity=finding.severity,
-                grounds=finding.grounds,
-                summary=finding.summary,
-                opened_after_requests=(
-                    requests_by(finding.opened_at) if finding.opened_at >= began else None
-                ),
-                seen_after_requests=requests_by(ts),
-                seen_after_s=round(ts - began, 1),
-            )
-            for ts, finding in sightings
-            if began < ts <= ended
-        ],
+        findings=seen_between(began, ended, sightings, own),
     )
 
 
 def _setups(models: Models) -> dict[str, Setup]:
     heads = {"fitting": models.head, STALE: models.stale_head, "between": models.between_head}
-    # The lab keeps vLLM off the hub, unless the user names a model that is there.
-    local = all(Path(name).is_dir() for name in (models.target, *heads.values()) if name)
-    env = {} if local else {"HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
     return {
-        name: Setup(
-            target=models.target,
-            own_target=True,
-            speculation=eagle3_from(head),
-            cache_bytes=_CACHE_BYTES,
-            flags=("--max-num-batched-tokens", str(_STEP_TOKENS)),
-            env=env,
-        )
-        for name, head in heads.items()
-        if head
+        name: own_setup(models.target, head, _CACHE_BYTES) for name, head in heads.items() if head
     }
 
 
@@ -226,7 +180,7 @@ async def _watch(lab: Lab, engines: dict[str, Engine], stages: Sequence[Stage]) 
     """However it ends, the records, the findings and the finished phases are saved."""
     switch = Switch(lab, "watched")
     sidecar = Sidecar(lab, switch)
-    lookout = Lookout(sidecar)
+    lookout = Lookout(sidecar.server)
     played: list[Played] = []
     async with sidecar.running():
         try:
