@@ -44,6 +44,12 @@ def dashboard(view: View) -> Json:
     )
 
 
+def _beyond(histogram: Histogram) -> dict[str, tuple[str, str]]:
+    """Prometheus gives the last edge for any quantile that lies past it."""
+    edge_s = f"{histogram.buckets[-1]:g}"
+    return {edge_s: (f"> {edge_s} s", "red")}
+
+
 def _by_batch(
     view: View, histogram: Histogram, meaning: str, empty: str = _NO_HISTOGRAM
 ) -> list[g.Panel]:
@@ -61,6 +67,7 @@ def _by_batch(
             width=8,
             empty=empty,
             colours=BATCH_COLOURS,
+            words=_beyond(histogram),
         )
 
     return [percentile(50), percentile(99), _spread(view, histogram, empty)]
@@ -122,6 +129,7 @@ def _queue(view: View) -> list[g.Panel]:
             width=8,
             empty=_NO_HISTOGRAM,
             colours={"p99": "orange", "p50": "green"},
+            words=_beyond(collector.QUEUE_WAIT),
         ),
         _spread(view, collector.QUEUE_WAIT, _NO_HISTOGRAM, "Spread of queue wait"),
     ]

@@ -65,6 +65,7 @@ def graph(
     limits: tuple[float | None, float | None] = (0, None),
     marks: Steps = (),
     at_least: float | None = None,
+    words: Mapping[Any, tuple[str, str]] | None = None,
 ) -> g.Panel:
     """`empty` is what the panel says with no data: name there what it needs.
 
@@ -74,7 +75,7 @@ def graph(
         "noValue": empty,
         "thresholds": _steps(marks or NEUTRAL),
         "custom": {"axisSoftMax": at_least},
-    }
+    } | ({"mappings": _words(words)} if words else {})
     return g.TimeSeries(
         **_common(title, description, targets, width, 8),
         unit=unit,

@@ -23,7 +23,7 @@ from specwatch.monitor.audit.operations import OPERATIONS, STATUS, Operation, re
 from specwatch.monitor.audit.trail import raw_records
 from specwatch.monitor.intake import Intake
 from specwatch.monitor.posts import Busy, TooLarge
-from specwatch.monitor.status_board import StatusBoard
+from specwatch.monitor.status.board import StatusBoard
 from specwatch.monitor.store.collectors import Sender
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.record import fit_name

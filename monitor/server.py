@@ -22,8 +22,8 @@ from specwatch.monitor.front import Front, Running
 from specwatch.monitor.intake import Intake
 from specwatch.monitor.payoff.live import REFRESH_EVERY_S, LivePayoff
 from specwatch.monitor.present import Present
-from specwatch.monitor.status_board import StatusBoard
-from specwatch.monitor.status_evidence import Polled
+from specwatch.monitor.status.board import StatusBoard
+from specwatch.monitor.status.evidence import Polled
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.location import parse_location
 from specwatch.monitor.store.retention import prune

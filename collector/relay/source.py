@@ -49,6 +49,7 @@ class RelaySource:
         self._address = parse_address(settings.listen or "", "--listen")
         _check_certificates(settings.relay.ca_file)
         self._upstream, self._pipeline, self._state = upstream, pipeline, pipeline.state
+        self._state.relay_up = False
         self._standby: str | None = None
         self._metrics = RelayMetrics(pipeline.state)
         pipeline.registry.register(self._metrics)

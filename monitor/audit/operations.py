@@ -48,7 +48,7 @@ def _plain(run: Callable[[sa.Connection, Q], A]) -> Callable[[sa.Connection, Q, 
 
 
 def _read_statuses(db: sa.Connection, question: m.OfDeployment, settings: Settings) -> m.Statuses:
-    from specwatch.monitor.status_board import read_statuses  # other commands start sooner
+    from specwatch.monitor.status.board import read_statuses  # other commands start sooner
 
     return read_statuses(db, settings, question.deployment)
 

@@ -104,7 +104,7 @@ def _chunks(store: Store, deployment: Deployment, span: Span) -> Iterator[bytes]
             batches = read_batches(db, deployment.id, first, since=span.since, until=span.until)
         if not batches:
             return
-        for batch in batches:
-            lines = batch.lines().splitlines(keepends=True)
+        for piece in (piece for batch in batches for piece in batch.pieces()):
+            lines = piece.splitlines(keepends=True)
             yield b"".join(line for line in lines if span.since <= read_time(line).ts < span.until)
         first = batches[-1].first + batches[-1].size

@@ -15,7 +15,7 @@ from specwatch.ingest import IngestReply
 from specwatch.monitor.fleet.prometheus import Prometheus, Reading
 from specwatch.monitor.fleet.replicas import Replicas
 from specwatch.monitor.present import DeploymentState
-from specwatch.monitor.status_evidence import Polled
+from specwatch.monitor.status.evidence import Polled
 from specwatch.record import Record
 from specwatch.settings.model import Settings
 

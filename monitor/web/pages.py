@@ -19,7 +19,7 @@ from specwatch.monitor.audit.messages import FindingQuestion, NotFound
 from specwatch.monitor.audit.operations import read_question
 from specwatch.monitor.audit.trail import find_finding
 from specwatch.monitor.payoff.live import LivePayoff
-from specwatch.monitor.status_board import StatusBoard
+from specwatch.monitor.status.board import StatusBoard
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.web import formats, timelines
 from specwatch.monitor.web.charts import Scale

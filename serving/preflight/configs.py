@@ -69,9 +69,10 @@ def _parse(file: Path) -> dict[str, Any]:
 
 
 def _plain_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An exact key wins over another spelling of it."""
     return {
         key.strip().lower(): fit_name(value) if isinstance(value, str) else value
-        for key, value in pairs
+        for key, value in sorted(pairs, key=lambda pair: pair[0] == pair[0].strip().lower())
     }
 
 

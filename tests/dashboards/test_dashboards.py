@@ -92,3 +92,12 @@ def test_data_source_deployment_and_replica_are_variables_that_queries_always_es
     uses = re.findall(r".\$\{?(?:deployment|replica)[^}]*\}.", json.dumps(dashboard))
     assert uses
     assert all(re.fullmatch(r"`\S+:regex\}[`|]|.\S+:sqlstring\}.", use) for use in uses)
+
+
+def test_a_quantile_past_the_last_edge_is_shown_as_more_than_that():
+    shown = [panel for dashboard in dashboards(Settings()) for panel in panels(dashboard)]
+    quantiles = [panel for panel in shown if "histogram_quantile" in json.dumps(panel["targets"])]
+    assert quantiles
+    for panel in quantiles:
+        ((edge, words),) = panel["fieldConfig"]["defaults"]["mappings"][0]["options"].items()
+        assert words["text"] == f"> {edge} s"

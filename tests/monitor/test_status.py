@@ -10,9 +10,9 @@ from specwatch.finding import DetectorStatus, Finding
 from specwatch.ingest import Condition
 from specwatch.monitor.present import DeploymentState, Replica
 from specwatch.monitor.slo_rows import History, slo_rows
-from specwatch.monitor.status import status_of
-from specwatch.monitor.status_board import worst_first
-from specwatch.monitor.status_evidence import Evidence, Polled
+from specwatch.monitor.status.board import worst_first
+from specwatch.monitor.status.evidence import Evidence, Polled
+from specwatch.monitor.status.judge import status_of
 from specwatch.monitor.store.service import ServiceCounts
 from specwatch.record import Record
 from specwatch.settings.model import Settings

@@ -151,3 +151,7 @@ def test_no_damaged_config_crashes_or_passes_with_another_hidden_size(in_target,
     draft = draft_of(Config(None, SPECFORGE | in_draft))
     if check(target, draft).verdict == "compatible":
         assert target.shape.hidden_size == draft.target_hidden_size is not None
+
+
+def test_an_exact_key_wins_over_another_spelling(run):
+    assert run(TARGET | {"Hidden_Size": 1}, SPECULATORS)[0] == 0

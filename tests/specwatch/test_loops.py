@@ -9,9 +9,7 @@ PROSE = (
     "The river rose overnight, and by morning the lower fields were under water. Farmers moved "
     "their cattle to the ridge, while the council argued about who should pay for a new levee. "
 )
-CHINESE = (
-    "河水一夜之间上涨。到了早上低处的田地都被淹没了。农民把牛赶到山脊上。"
-)
+CHINESE = "河水一夜之间上涨。到了早上低处的田地都被淹没了。农民把牛赶到山脊上。"
 
 
 def said(text, finish_reason="length", output_tokens=200):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from specwatch.monitor.audit.messages import Part
-from specwatch.monitor.status_evidence import Evidence
+from specwatch.monitor.status.evidence import Evidence
 from specwatch.monitor.store.collectors import FORGET_AFTER_S, SILENT_S
 from specwatch.monitor.wording import counted, duration, sentence, some_of
 

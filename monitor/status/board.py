@@ -17,8 +17,8 @@ from specwatch.monitor.audit.messages import NotFound, Status, Statuses
 from specwatch.monitor.audit.scope import deployments_named
 from specwatch.monitor.present import DeploymentState, Present, read_states
 from specwatch.monitor.slo_rows import History, SloRow, read_history, read_recent, slo_rows
-from specwatch.monitor.status import BY_URGENCY, status_of
-from specwatch.monitor.status_evidence import Evidence, Polled
+from specwatch.monitor.status.evidence import Evidence, Polled
+from specwatch.monitor.status.judge import BY_URGENCY, status_of
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.rollups import MINUTE
 from specwatch.monitor.store.service import ServiceCounts

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from specwatch.ingest import Condition
 from specwatch.monitor.audit.messages import Part, State
-from specwatch.monitor.status_evidence import Evidence
+from specwatch.monitor.status.evidence import Evidence
 from specwatch.monitor.wording import counted, duration, some_of
 
 STALLED_S = 60

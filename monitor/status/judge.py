@@ -7,9 +7,9 @@ list it in `_JUDGES`.
 from collections.abc import Iterator
 from typing import get_args
 
-from specwatch.monitor import status_engines, status_sight, status_traffic
 from specwatch.monitor.audit.messages import Part, State, Status
-from specwatch.monitor.status_evidence import Evidence
+from specwatch.monitor.status import engines, sight, traffic
+from specwatch.monitor.status.evidence import Evidence
 from specwatch.monitor.wording import moment, words
 
 BY_URGENCY: tuple[State, ...] = get_args(State)
@@ -38,16 +38,16 @@ def _findings(evidence: Evidence) -> Iterator[Part]:
 
 
 _JUDGES = (
-    status_sight.monitor,
+    sight.monitor,
     _findings,
-    status_engines.engines,
-    status_engines.fallback,
-    status_sight.collectors,
-    status_sight.sources,
-    status_sight.delivery,
-    status_sight.detector,
-    status_traffic.acceptance,
-    status_traffic.slos,
+    engines.engines,
+    engines.fallback,
+    sight.collectors,
+    sight.sources,
+    sight.delivery,
+    sight.detector,
+    traffic.acceptance,
+    traffic.slos,
 )
 """Causes come before their symptoms, because the first of equally bad parts names the status."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from specwatch.monitor.audit.messages import Part, State
 from specwatch.monitor.slo_rows import RECENT_S, SloRow
-from specwatch.monitor.status_evidence import Evidence
+from specwatch.monitor.status.evidence import Evidence
 from specwatch.monitor.store.service import UNDRAFTED_RUN
 from specwatch.monitor.wording import counted, duration, some_of
 

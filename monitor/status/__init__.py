@@ -1,0 +1,1 @@
+"""How each deployment is doing, and the evidence on which that rests."""
