@@ -153,9 +153,9 @@ Example:
 @click.option(
     "--repeats",
     type=click.IntRange(0),
-    default=3,
+    default=2,
     show_default=True,
-    help="How often to gate the healthy canary again on probes. Others get at most one repeat.",
+    help="How often to gate the healthy canary again on probes; a broken one, at most once.",
 )
 @_out_option
 @_vllm_option

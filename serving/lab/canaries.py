@@ -26,8 +26,8 @@ class GateRun(msgspec.Struct, frozen=True, kw_only=True):
     status: int
     report: Any
     """The gate's JSON, or the lines of its text."""
-    stored_probes: dict[str, int] = {}
-    """Of each side, in the gate's time."""
+    served: tuple[int, int]
+    """Requests that the stable's engine and the canary's finished meanwhile, by their own count."""
 
     @property
     def verdict(self) -> str | None:
@@ -57,12 +57,6 @@ class Visit(msgspec.Struct, frozen=True, kw_only=True):
 class RolloutResult(Result, frozen=True, kw_only=True):
     gates: list[GateRun]
     visits: list[Visit]
-
-
-def count_probes(gate: GateRun, records: Sequence[Record]) -> GateRun:
-    sides = [r.replica for r in records if r.probe and gate.began_at <= r.ts <= gate.ended_at]
-    stored = {side: sides.count(side) for side in (STABLE, gate.canary)}
-    return msgspec.structs.replace(gate, stored_probes=stored)
 
 
 def summarise(visit: Visit, records: Sequence[Record], sightings: Sequence[Sighting]) -> Visit:
@@ -101,12 +95,11 @@ def judge(gates: list[GateRun], visits: list[Visit]) -> RolloutResult:
         checks[f"the stale head does not pass {way}"] = always(STALE, evidence, "fail", "unknown")
         checks[f"the looping target fails {way}"] = always(LOOPING, evidence, "fail")
 
-    by_url = [gate.stored_probes.values() for gate in gates if gate.evidence != "version"]
+    by_url = [min(gate.served) for gate in gates if gate.evidence != "version"]
     pages = {visit.replica: visit.pages for visit in visits}
     checks |= {
         # A gate that cannot reach a canary does not pass it either.
-        "each gate by URL probed both sides": bool(by_url)
-        and all(min(counts, default=0) > 0 for counts in by_url),
+        "each gate by URL probed both sides": min(by_url, default=0) > 0,
         "no page for the healthy replicas": pages.get(STABLE) == pages.get(HEALTHY) == [],
         "the looping target pages as degenerate_output": (
             "degenerate_output" in pages.get(LOOPING, ())

@@ -24,17 +24,13 @@ class Monitor:
         self.server = Server(f"http://{HOST}:{free_port()}", lab.http)
         self.lookout = Lookout(self.server)
         self._lab = lab
+        self._store = store_of(lab, _NAME)
 
     @contextlib.asynccontextmanager
-    async def running(self, records: Path) -> AsyncIterator[None]:
-        """However the block ends, what the monitor has stored is saved as `records`."""
-        store = store_of(self._lab, _NAME)
-        async with specwatch_server(self._lab, _NAME, self.server, ("monitor", "--db", store)):
-            try:
-                async with self.lookout.looking():
-                    yield
-            finally:
-                await export_records(self._lab, store, records)
+    async def running(self) -> AsyncIterator[None]:
+        process = specwatch_server(self._lab, _NAME, self.server, ("monitor", "--db", self._store))
+        async with process, self.lookout.looking():
+            yield
 
     @contextlib.asynccontextmanager
     async def joined_by(self, engine: Engine) -> AsyncIterator[Replica]:
@@ -51,6 +47,9 @@ class Monitor:
 
         if not await eventually(caught_up, _CATCH_UP_S):
             self._lab.log.warning("the detector is still behind after %d s", _CATCH_UP_S)
+
+    async def save_records(self, path: Path) -> None:
+        await export_records(self._lab, self._store, path)
 
     async def status(self) -> Any:
         """The answer of `GET /api/v1/status`, whole."""

@@ -13,14 +13,14 @@ for flag in ("--host", "--port", "--served-model-name", "--speculative-config"):
     parser.add_argument(flag)
 given, _ = parser.parse_known_args()
 
-version = json.loads((given.target / "config.json").read_text())["replays"]
+config = json.loads((given.target / "config.json").read_text())
 draft = "none"
 if given.speculative_config:
     head = Path(json.loads(given.speculative_config)["model"], "config.json")
     draft = json.loads(head.read_text())["replays"] if head.exists() else "head-v1"
 command = [
     *(sys.executable, "-m", "specwatch.serving.replay", "--listen", f"{given.host}:{given.port}"),
-    *("--model", given.served_model_name, "--target", version, "--seed", "1"),
-    *("--draft", draft, "--step-ms", "1", "--step-ms-per-request", "0"),
+    *("--model", given.served_model_name, "--target", config["replays"], "--seed", "1"),
+    *("--draft", draft, "--step-ms", str(config.get("step_ms", 1)), "--step-ms-per-request", "0"),
 ]
 os.execv(sys.executable, command)

@@ -7,7 +7,7 @@ twice: on probes alone, and then with traffic. Settings are the defaults, and no
 import contextlib
 import dataclasses
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,6 @@ from specwatch.serving.lab.canaries import (
     GateRun,
     RolloutResult,
     Visit,
-    count_probes,
     judge,
     summarise,
 )
@@ -42,13 +41,15 @@ from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.monitor import Monitor
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.processes import eventually
+from specwatch.serving.lab.recorder import Recorder
 from specwatch.serving.lab.sidecar import specwatch
 
 REQUESTS = {STABLE: 2400, HEALTHY: 600, LOOPING: 600, STALE: 600, BETWEEN: 600, DRAFTLESS: 100}
 _PAGES = {LOOPING: "degenerate_output", DRAFTLESS: "speculation_off"}
 _PAGE_PATIENCE_S = 10
-_REPEATS_END_S = 120
+_GATE_S, _SHORT_GATE_S, _REPEATS_END_S = 120, 30, 60
 """A gate that cannot tell takes more probes, and must not use up the time of the later canaries."""
+_FINISHED = "vllm:request_success_total"
 _CACHE_BYTES = 6 * 2**30
 _UNFINISHED = "unfinished.json"
 
@@ -69,7 +70,7 @@ def plan(prompts: Path) -> dict[str, list[Conversation]]:
 async def run(
     lab: Lab, models: Models, dealt: Mapping[str, list[Conversation]], repeats: int
 ) -> RolloutResult:
-    setups = _setups(models)
+    setups = {name: setup for name, setup in _setups(models).items() if name in dealt}
     engines = {name: Engine(lab, name) for name in setups}
     rollout = _Rollout(lab, engines)
     (lab.results / _UNFINISHED).unlink(missing_ok=True)
@@ -100,47 +101,44 @@ class _Rollout:
         self.visits: list[Visit] = []
         self._lab = lab
         self._engines = engines
+        self._recorder = Recorder(lab.results / "answers.jsonl.xz")
         self._canaries = [name for name in engines if name not in (STABLE, DRAFTLESS)]
 
     async def on_probes_alone(self, repeats: int) -> None:
         async with self._watching("probes") as (monitor, stable):
-            deadline = time.monotonic() + _REPEATS_END_S
             for name in self._canaries:
+                count = {HEALTHY: repeats, BETWEEN: 0}.get(name, min(1, repeats))
                 async with monitor.joined_by(self._engines[name]) as canary:
-                    await self._gate(name, "probes", *_urls(stable, canary), "--json")
-                    for repeat in range(repeats if name == HEALTHY else min(1, repeats)):
+                    deadline = time.monotonic() + _REPEATS_END_S
+                    for repeat in range(1 + count):
                         if time.monotonic() < deadline:
-                            form = ["--json"] if repeat else []
-                            await self._gate(name, "probes", *_urls(stable, canary), *form)
+                            await self._gate_by_url(stable, canary, "probes", as_json=repeat != 1)
 
     async def with_traffic(self, dealt: Mapping[str, list[Conversation]]) -> None:
-        async with self._watching("records") as (monitor, stable):
-            await self._visit(monitor, stable, dealt[STABLE])
-            for name in self._canaries:
-                async with monitor.joined_by(self._engines[name]) as canary:
-                    await self._visit(monitor, canary, dealt[name])
-                    # By version first, while the monitor holds no probes of a gate on this canary.
-                    if name != HEALTHY:
-                        await self._gate_by_version(monitor, stable, canary)
-                    await self._gate(name, "live", *_urls(stable, canary), "--json")
-            async with monitor.joined_by(self._engines[DRAFTLESS]) as draftless:
-                await self._visit(monitor, draftless, dealt[DRAFTLESS])
-
-    @contextlib.asynccontextmanager
-    async def _watching(self, name: str) -> AsyncIterator[tuple[Monitor, Replica]]:
-        """A new monitor and new collectors, since probes may open findings by themselves."""
-        monitor = Monitor(dataclasses.replace(self._lab, scratch=self._lab.scratch / name))
-        saved, first = self._lab.results / f"{name}.jsonl.xz", len(self.gates)
-        saved.unlink(missing_ok=True)
-        try:
-            async with monitor.running(saved), monitor.joined_by(self._engines[STABLE]) as stable:
-                yield monitor, stable
-        finally:
-            if saved.exists():
+        async with self._watching("live") as (monitor, stable):
+            try:
+                await self._visit(monitor, stable, dealt[STABLE])
+                for name in self._canaries:
+                    async with monitor.joined_by(self._engines[name]) as canary:
+                        await self._visit(monitor, canary, dealt[name])
+                        if name != HEALTHY:
+                            await self._gate_by_version(monitor, stable, canary)
+                        await self._gate_by_url(stable, canary, "live", as_json=True)
+                async with monitor.joined_by(self._engines[DRAFTLESS]) as draftless:
+                    await self._visit(monitor, draftless, dealt[DRAFTLESS])
+            finally:
+                saved = self._lab.results / "records.jsonl.xz"
+                await monitor.save_records(saved)
                 records, sightings = read_saved(saved), monitor.lookout.sightings
-                self.gates[first:] = [count_probes(gate, records) for gate in self.gates[first:]]
                 self.visits = [summarise(visit, records, sightings) for visit in self.visits]
                 self._save()
+
+    @contextlib.asynccontextmanager
+    async def _watching(self, stage: str) -> AsyncIterator[tuple[Monitor, Replica]]:
+        """Each stage has a new monitor and new collectors, and so inherits no finding."""
+        monitor = Monitor(dataclasses.replace(self._lab, scratch=self._lab.scratch / stage))
+        async with monitor.running(), monitor.joined_by(self._engines[STABLE]) as stable:
+            yield monitor, stable
 
     async def _visit(self, monitor: Monitor, replica: Replica, talks: list[Conversation]) -> None:
         """One replica at a time has traffic, so each is timed with the GPU to itself."""
@@ -167,20 +165,36 @@ class _Rollout:
         self._save()
         self._lab.log.info("%s served %d requests", name, requests)
 
+    async def _gate_by_url(
+        self, stable: Replica, canary: Replica, evidence: Evidence, *, as_json: bool
+    ) -> None:
+        limit_s = _SHORT_GATE_S if canary.engine.name == BETWEEN else _GATE_S
+        async with (
+            self._recorder.before(STABLE, stable.sidecar.server) as stable_url,
+            self._recorder.before(canary.engine.name, canary.sidecar.server) as canary_url,
+        ):
+            arguments = ("--stable", stable_url, "--canary", canary_url, "--max-time", str(limit_s))
+            await self._gate(canary.engine.name, evidence, arguments, as_json)
+
     async def _gate_by_version(self, monitor: Monitor, stable: Replica, canary: Replica) -> None:
         arguments = (
-            *("--monitor", monitor.server.url),
+            *("--monitor", monitor.server.url, "--max-time", "0"),  # no more traffic will come
             *("--stable", await stable.sidecar.version()),
             *("--canary", await canary.sidecar.version()),
         )
-        await self._gate(canary.engine.name, "version", *arguments, "--json")
-        await self._gate(canary.engine.name, "version", *arguments)
+        for as_json in (True, False):
+            await self._gate(canary.engine.name, "version", arguments, as_json)
 
-    async def _gate(self, canary: str, evidence: Evidence, *arguments: str) -> None:
-        began_at = time.time()
-        output = await specwatch(self._lab, "gate", *arguments)
+    async def _gate(
+        self, canary: str, evidence: Evidence, arguments: Sequence[str], as_json: bool
+    ) -> None:
+        async def finished(name: str) -> int:
+            return round((await self._engines[name].server.totals())[_FINISHED])
+
+        before, began_at = (await finished(STABLE), await finished(canary)), time.time()
+        output = await specwatch(self._lab, "gate", *arguments, *(["--json"] if as_json else []))
         report: object = output.stdout.decode().splitlines()
-        if "--json" in arguments and report:
+        if as_json and report:
             report = msgspec.json.decode(output.stdout)
         gate = GateRun(
             canary=canary,
@@ -189,18 +203,15 @@ class _Rollout:
             ended_at=time.time(),
             status=output.status,
             report=report,
+            served=(await finished(STABLE) - before[0], await finished(canary) - before[1]),
         )
         self.gates.append(gate)
         self._save()
         outcome = gate.verdict or f"no verdict, and status {gate.status}"
         self._lab.log.info(
-            "%s, %s: %s in %.0f s", canary, evidence, outcome, time.time() - began_at
+            "%s, %s: %s in %.0f s", canary, evidence, outcome, gate.ended_at - began_at
         )
 
     def _save(self) -> None:
         so_far = msgspec.json.encode(judge(self.gates, self.visits))
         (self._lab.results / _UNFINISHED).write_bytes(msgspec.json.format(so_far))
-
-
-def _urls(stable: Replica, canary: Replica) -> tuple[str, ...]:
-    return "--stable", stable.sidecar.server.url, "--canary", canary.sidecar.server.url
