@@ -86,7 +86,20 @@ class Rig:
         (status,) = self.monitor.get("status")["deployments"]
         return status
 
-    def runs_left(self):
+    def settle(self):
+        """Stop the collector, and have every account closed. Return the lost records."""
+        self.wait_for_tap()
+        for _ in range(3):  # a busy monitor may need longer than a stopping collector waits
+            wait_until(lambda: len(self._runs_left()) == 1, "the accounts of ended collectors")
+            wait_until(lambda: not self.collector.metric("spool_bytes"), "an empty spool")
+            self.collector.stop()
+            if not self._runs_left():
+                self.monitor.http.get("/")  # a page reads the store afresh
+                return self.status()["lost_records"]
+            self.collector = self.new_collector()
+        raise AssertionError("an account was never closed")
+
+    def _runs_left(self):
         return {path.name.partition(".")[0] for path in self.disk.path.glob("spool/*.*")}
 
     def records(self):

@@ -28,16 +28,13 @@ def test_a_schedule_of_faults(seed, processes, record_property):
         wait_until(lambda: rig.status()["label"] == "Healthy", "a healthy start")
         with watching_status(rig) as labels:
             schedule.play()
-    rig.wait_for_tap()
-    wait_until(lambda: len(rig.runs_left()) == 1, "the accounts of ended collectors")
-    rig.collector.stop()
-    assert not rig.runs_left()
+    lost = rig.settle()
 
     episodes, requests = schedule.episodes, rig.clients.requests
     print(
         *(f"{e.breaking_at:.1f} to {e.mended_at:.1f}: {e.fault.name}" for e in episodes), sep="\n"
     )
-    records, lost = rig.records(), rig.status()["lost_records"]
+    records = rig.records()
     served = [request for request in requests if request.result == "ok"]
     failed = [request for request in requests if request.result not in ("ok", "refused")]
     stored = Counter(record["request_id"] for record in records if "request_id" in record)

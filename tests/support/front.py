@@ -23,12 +23,10 @@ http {{
       proxy_pass {monitor};
     }}
     location /small/ {{ client_max_body_size {small}; proxy_pass {monitor}/; }}
-    location /lost_reply/ {{ proxy_pass http://127.0.0.1:{port}/mirrored/; }}
-    location /mirrored/ {{ mirror /mirror; proxy_pass http://127.0.0.1:{port}/gone; }}
-    location = /mirror {{ internal; proxy_pass {monitor}/api/v1/records?$query; }}
-    location = /gone {{ return 504; }}
+    location /lost_reply/ {{ mirror /mirror; proxy_pass http://127.0.0.1:{port}/gone/; }}
+    location = /mirror {{ internal; proxy_pass {monitor}$request_uri; }}
+    location /gone/ {{ return 504; }}
   }}
-  map $request_uri $query {{ ~\\?(.*) $1; }}
 }}
 """
 
