@@ -36,7 +36,9 @@ _PREFIX_TOKENS = 64
 _MAX_MESSAGES = 16
 _MAX_PARTS = 16
 _REPETITION_ITEMS = 256
-_END_CHARS_OF_OUTPUT, _LONG_WORD_CHARS, _PIECE_CHARS = 4096, 16, 4
+REPETITION_CHARS = 4096
+"""How much of the end of a text its repetition is measured on."""
+_LONG_WORD_CHARS, _PIECE_CHARS = 16, 4
 _END_BYTES, _GRAM_BYTES = 1024, 16
 """About 256 tokens and 4 tokens in any script, which is what `repetition` looks at."""
 _SAMPLE_TOKENS, _LEAST_TOKENS = 256, 12
@@ -208,7 +210,7 @@ def text_repetition(text: str) -> float | None:
 
     Text without spaces, like Chinese, is cut every four characters.
     """
-    text = text[-_END_CHARS_OF_OUTPUT:]
+    text = text[-REPETITION_CHARS:]
     words = text.split()
     if len(words) * _LONG_WORD_CHARS < len(text):
         words = [text[at : at + _PIECE_CHARS] for at in range(0, len(text), _PIECE_CHARS)]

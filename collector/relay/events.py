@@ -12,8 +12,6 @@ from specwatch.record import Outcome
 
 EVENT_END = re.compile(rb"\n\r?\n")
 DONE = b"[DONE]"
-REPETITION_CHARS = 4096
-"""How much of the end of an output its repetition is measured on."""
 Fields = dict[str, msgspec.Raw]
 """The top level of a JSON object, with its values left as bytes."""
 UNREADABLE = (ValueError, RecursionError)

@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 
 from specwatch.collector.relay.events import (
-    REPETITION_CHARS,
     UNREADABLE,
     Fields,
     decode_event,
     decode_fields,
 )
+from specwatch.features import REPETITION_CHARS
 
 _USUAL_BYTES = 16 * 2**10
 _PLAIN_VALUE_BYTES = 2**10
