@@ -11,8 +11,16 @@ from typing import Any
 
 import msgspec
 
-from specwatch.collector.probes.prompts import OUTPUT_TOKENS, load_prompts
+from specwatch.collector.probes.prompts import (
+    LONG_OUTPUT_TOKENS,
+    OUTPUT_TOKENS,
+    VARIATIONS,
+    load_prompts,
+)
 from specwatch.collector.probes.sender import probe_of
+from specwatch.drift.gate.decision import decide
+from specwatch.drift.gate.evidence import Evidence, Pair
+from specwatch.drift.gate.verdict import Decision, Limits
 from specwatch.features import repetition
 from specwatch.record import Probe, Record
 from specwatch.serving.replay.controls import Controls
@@ -47,16 +55,44 @@ class Rounds:
         fields = {"model": "chat", "replica": replica, "ts": ts, **identity, **(named or {})}
         return [self._record(prompt, controls, name, fields) for prompt in self.prompts]
 
-    def _record(self, prompt: str, controls: Controls, name: str, fields: dict[str, Any]) -> Record:
-        ask = Ask(
-            request_id="", prompt=prompt, prompt_ids=[], temperature=0, max_tokens=OUTPUT_TOKENS
-        )
+    def gate(
+        self,
+        limits: Limits,
+        traffic: tuple[Sequence[Record], Sequence[Record]] = ((), ()),
+        **switches: Any,
+    ) -> Decision:
+        """As between two URLs, with longer probes for as long as the gate wants them."""
+        pairs, fields = [], {"model": "chat", "ts": 0, "k": K}
+        for variation in range(VARIATIONS):
+            tokens = LONG_OUTPUT_TOKENS if variation else OUTPUT_TOKENS
+            for prompt in self.prompts:
+                varied = prompt + "?" * max(0, variation - 1)
+                sides = Controls(), Controls(**switches)
+                pairs.append(
+                    Pair(prompt, *(self._record(varied, c, "", fields, tokens) for c in sides))
+                )
+            decision = decide(Evidence(pairs, *traffic), limits)
+            if not decision.wants_probes:
+                break
+        return decision
+
+    def _record(
+        self,
+        prompt: str,
+        controls: Controls,
+        name: str,
+        fields: dict[str, Any],
+        tokens: int = OUTPUT_TOKENS,
+    ) -> Record:
+        ask = Ask(request_id="", prompt=prompt, prompt_ids=[], temperature=0, max_tokens=tokens)
         script = self._recording.script(ask, controls)
         probe = probe_of(f"{zlib.crc32(prompt.encode()):08x}", "".join(script.pieces))
         return Record(
             **fields,
             accepted=_steps_for(len(script.pieces), script.accepted or []),
             repetition=repetition(script.pieces),
+            output_tokens=len(script.pieces),
+            finish_reason=script.finish_reason,
             probe=msgspec.structs.replace(probe, round=name, round_size=len(self.prompts)),
         )
 
@@ -100,6 +136,8 @@ def _as_probe(row: dict[str, Any]) -> Record:
         k=row["k"],
         accepted=_steps_for(len(output), row["accepted"]),
         repetition=repetition(output),
+        output_tokens=len(output),
+        finish_reason="length" if len(output) == OUTPUT_TOKENS else "stop",
         probe=Probe(
             prompt=str(row["prompt_id"]),
             round="",

@@ -15,7 +15,9 @@ from specwatch.cli.output import print_table
 from specwatch.drift.calibration import threshold
 from specwatch.drift.dead import is_dead
 from specwatch.drift.detectors.probes import ProbeDetector
-from specwatch.drift.gate import decide, pair_probes
+from specwatch.drift.gate.decision import decide
+from specwatch.drift.gate.evidence import Evidence, pair_rounds
+from specwatch.drift.gate.verdict import Decision, Limits
 from specwatch.drift.paired import reading_of
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
@@ -63,27 +65,31 @@ def report_recording(recorded: RecordedPrompts, runs: int, size: int) -> None:
     rng, rows = random.Random(0), []
     for arm in recorded.other_arms:
         samples = (recorded.sample(size, rng) for _ in range(runs))
-        rounds = ((recorded.play(ids, "aligned"), recorded.play(ids, arm)) for ids in samples)
-        rows.append((arm, *judge(rounds)))
+        rounds = (_once(recorded.play(ids, "aligned"), recorded.play(ids, arm)) for ids in samples)
+        rows.append((arm, *judge((decision, decision) for decision in rounds)))
     print_table(_COLUMNS, rows)
     everything = recorded.play(recorded.ids, "aligned")
     dead = fmean(is_dead(reading.length) for r in everything if (reading := reading_of(r)))
     click.echo(f"Of {len(everything):,} aligned prompts, {dead:.1%} are at a dead level.")
 
 
-def replayed(canary: dict[str, Any], runs: int) -> Iterable[tuple[list[Record], list[Record]]]:
+def replayed(canary: dict[str, Any], runs: int) -> Iterable[tuple[Decision, Decision]]:
     rounds = Rounds()
     for run in range(runs):
         rounds.use_other_rows(run)
-        yield rounds.play(), rounds.play(**canary)
+        yield rounds.gate(Limits(), **canary), _once(rounds.play(), rounds.play(**canary))
 
 
-def judge(rounds: Iterable[tuple[Sequence[Record], Sequence[Record]]]) -> tuple[int, ...]:
-    """The gate's verdicts, and the falls that meet the threshold of each fleet's hourly rounds."""
+def _once(stable: Sequence[Record], canary: Sequence[Record]) -> Decision:
+    return decide(Evidence(pair_rounds(stable, canary)), Limits())
+
+
+def judge(runs: Iterable[tuple[Decision, Decision]]) -> tuple[int, ...]:
+    """A run is a whole gate and one round, whose fall is held against each fleet's threshold."""
     verdicts, pages, settings = Counter[str](), Counter[int](), DriftSettings()
-    for stable, canary in rounds:
-        paired = pair_probes(stable, canary)
-        verdicts[decide(paired, None, max_loss=0.05).verdict] += 1
+    for gate, one_round in runs:
+        verdicts[gate.verdict] += 1
+        paired = one_round.probes
         if paired and -paired.length_change_ratio.value >= settings.min_length_change:
             for replicas in FLEETS:
                 needed = threshold(

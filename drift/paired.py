@@ -20,14 +20,17 @@ target moved, and if they did not change, the draft did.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from math import expm1, log, sqrt
 from statistics import fmean, stdev
 
 import msgspec
 
 from specwatch.acceptance import length_at
+from specwatch.features import LOOPING_REPETITION
 from specwatch.finding import Estimate
+from specwatch.loops import is_looping
 from specwatch.record import Record
 from specwatch.strata import request_alpha
 
@@ -35,9 +38,8 @@ MIN_PAIRS = 12
 """Three quarters of the smallest file of prompts. Fewer are a round that broke off."""
 _CHANGED_OUTPUTS_SHARE = 9 / 16
 """Rounding and batch size change the start of up to a tenth of outputs, and other weights most."""
-_LOOPING, _NOT_LOOPING = 0.95, 0.9
-"""Of repeated 4-grams. In 96 tokens, the first is one phrase of up to four tokens, over and over.
-The gap keeps an output that was nearly that from counting as a change."""
+_UNSEEN_CHANGE = 0.4
+"""One time in twenty, n prompts miss a kind that makes up 3 / n. It may have changed this much."""
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,6 +55,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     starts: tuple[str, ...] = ()
     """The fingerprint of the output's start; in a reference, of every healthy output's."""
     repetition: float | None = None
+    looping: bool = False
 
     @property
     def length(self) -> float:
@@ -78,7 +81,7 @@ class Paired(msgspec.Struct, frozen=True, kw_only=True):
     fewer_steps: int = 0
     began_looping: int = 0
     degenerate: bool
-    """Most outputs now repeat one phrase, and did not before."""
+    """Most outputs now loop, and did not before."""
 
     @property
     def outputs_changed(self) -> bool | None:
@@ -115,6 +118,7 @@ def reading_of(record: Record) -> Reading | None:
         output=probe.output_hash,
         starts=(probe.fingerprint,) if probe.fingerprint else (),
         repetition=record.repetition,
+        looping=bool(is_looping(record)),
     )
 
 
@@ -126,30 +130,32 @@ def depth_of(record: Record) -> int:
     return record.k or 1
 
 
-def compare_pairs(pairs: Sequence[tuple[Reading, Reading]], k: int) -> Paired | None:
+def compare_pairs(
+    pairs: Sequence[tuple[Reading, Reading]], k: int, prompts: Sequence[str] | None = None
+) -> Paired | None:
     """Each pair is (before, after). None if there are too few.
 
-    `k` turns alpha into acceptance length for pairs whose steps cannot be compared.
+    `k` turns alpha into acceptance length for pairs whose steps cannot be compared. Where
+    several pairs come from one prompt, `prompts` names each pair's, and they count as one.
     """
-    if len(pairs) < MIN_PAIRS:
+    names = prompts or range(len(pairs))
+    if len(set(names)) < MIN_PAIRS:
         return None
-    differences = [after.alpha - before.alpha for before, after in pairs]
-    log_ratio = _mean_with_interval([log(_length_ratio(*pair, k)) for pair in pairs])
+    differences = mean_by_prompt(names, [after.alpha - before.alpha for before, after in pairs])
+    log_ratios = mean_by_prompt(names, [log(_length_ratio(*pair, k)) for pair in pairs])
+    log_ratio = mean_with_interval(log_ratios)
     new_starts = [
         set(before.starts).isdisjoint(after.starts)
         for before, after in pairs
         if before.starts and after.starts
     ]
     exact = [_length_ratio(*pair, k) for pair in pairs if _same_output(*pair)]
-    began_looping = sum(
-        (before.repetition or 0) < _NOT_LOOPING and (after.repetition or 0) >= _LOOPING
-        for before, after in pairs
-    )
+    began_looping = sum(_began_looping(*pair) for pair in pairs)
     return Paired(
         pairs=len(pairs),
         alpha_before=fmean(before.alpha for before, _ in pairs),
         alpha_after=fmean(after.alpha for _, after in pairs),
-        like_for_like=_mean_with_interval(differences),
+        like_for_like=mean_with_interval(differences),
         length_change_ratio=Estimate(*map(expm1, msgspec.structs.astuple(log_ratio))),
         p_fell=signed_rank_p(differences),
         outputs_compared=len(new_starts),
@@ -185,6 +191,14 @@ def signed_rank_p(differences: Sequence[float]) -> float:
     return float(chances.sum())
 
 
+def _began_looping(before: Reading, after: Reading) -> bool:
+    """Or it looped before, as small models do, and now says less than half as much."""
+    was, is_now = before.repetition or 0, after.repetition or 0
+    if before.looping or was > LOOPING_REPETITION:
+        return after.looping and 2 * (1 - is_now) < 1 - was
+    return after.looping
+
+
 def _same_output(before: Reading, after: Reading) -> bool:
     """And both sides' steps cover it alike: a drafter that finds no match may count no step."""
     if not (before.output and before.tokens and after.tokens) or before.k != after.k:
@@ -200,10 +214,19 @@ def _length_ratio(before: Reading, after: Reading, k: int) -> float:
     return after.length / before.length
 
 
-def _mean_with_interval(values: Sequence[float]) -> Estimate:
-    """Student's 95% interval."""
+def mean_by_prompt(prompts: Sequence[Hashable], values: Sequence[float]) -> list[float]:
+    own = defaultdict(list)
+    for prompt, value in zip(prompts, values, strict=True):
+        own[prompt].append(value)
+    return [fmean(each) for each in own.values()]
+
+
+def mean_with_interval(values: Sequence[float]) -> Estimate:
+    """Student's 95% interval. Values that happen to be alike do not make their mean certain."""
     from scipy.special import stdtrit
 
     mean = fmean(values)
     reach = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / sqrt(len(values))
+    alike_share = max(Counter(values).values()) / len(values)
+    reach = max(reach, alike_share * 3 / len(values) * _UNSEEN_CHANGE)
     return Estimate(mean, mean - reach, mean + reach)

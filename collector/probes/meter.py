@@ -100,6 +100,9 @@ class ProbeMeter:
         record.replica, record.k, record.totals = seen.replica, seen.k, None
         record.accepted, record.drafted = seen.accepted, seen.drafted
         record.verified = seen.verified
+        record.batch, record.batch_estimated = seen.batch, False
+        record.queue_wait_s = seen.queue_wait_s
+        record.first_token_s, record.duration_s = seen.first_token_s, seen.duration_s
         return record
 
     async def _from_counters(self, prompt: Prompt) -> Record:

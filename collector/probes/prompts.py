@@ -14,6 +14,14 @@ MIN_PROMPTS, MAX_PROMPTS = 16, 256
 MAX_FILE_BYTES = 8 * 2**20
 OUTPUT_TOKENS = 96
 """Longer outputs show a loss no more clearly: prompts differ in it far more than steps do."""
+LONG_OUTPUT_TOKENS = 320
+"""An output needs room to fall into a loop."""
+_ADDITIONS = (
+    "",
+    "\n\nAnswer in detail.",
+    "\n\nExplain your answer step by step.",
+)
+VARIATIONS = 1 + len(_ADDITIONS)
 
 
 class Prompt(msgspec.Struct, frozen=True):
@@ -21,6 +29,8 @@ class Prompt(msgspec.Struct, frozen=True):
     """A hash of the request, so an edited prompt is never paired with its former self."""
     path: str
     body: dict[str, Any]
+    timed: bool = False
+    """It is streamed, and kept from the prefix cache, which a canary has not yet filled."""
 
     @property
     def is_chat(self) -> bool:
@@ -29,13 +39,28 @@ class Prompt(msgspec.Struct, frozen=True):
     def in_other_form(self) -> "Prompt":
         """Text as a chat, or a chat as a transcript. It is another probe, with another name."""
         if not self.is_chat:
-            return _prompt([{"role": "user", "content": self.body["prompt"]}])
+            return self._saying([{"role": "user", "content": self.body["prompt"]}])
         turns = (
             f"{str(message.get('role', 'user')).capitalize()}: {_text_of(message.get('content'))}"
             for message in self.body["messages"]
             if isinstance(message, dict)
         )
-        return _prompt("\n\n".join((*turns, "Assistant:")))
+        return self._saying("\n\n".join((*turns, "Assistant:")))
+
+    def for_gate(self, variation: int) -> "Prompt":
+        """Variation 0 is the prompt itself. The others give longer outputs, each another one."""
+        content = self.body["messages" if self.is_chat else "prompt"]
+        if not variation:
+            return _prompt(content, timed=True)
+        addition = _ADDITIONS[variation - 1]
+        if not self.is_chat:  # text is to be continued, so its end must stay
+            content = f"Example {variation}\n\n{content}" if addition else content
+        elif isinstance(last := content[-1], dict) and isinstance(last.get("content"), str):
+            content = [*content[:-1], last | {"content": last["content"] + addition}]
+        return _prompt(content, LONG_OUTPUT_TOKENS, timed=True)
+
+    def _saying(self, content: str | list[dict[str, Any]]) -> "Prompt":
+        return _prompt(content, self.body["max_tokens"], timed=self.timed)
 
 
 def load_prompts(file: str | None) -> list[Prompt]:
@@ -56,9 +81,11 @@ def _text_of(content: object) -> str:
     return str(content or "")
 
 
-def _prompt(content: str | list[dict[str, Any]]) -> Prompt:
+def _prompt(
+    content: str | list[dict[str, Any]], tokens: int = OUTPUT_TOKENS, *, timed: bool = False
+) -> Prompt:
     is_text = isinstance(content, str)
     path, key = ("/v1/completions", "prompt") if is_text else ("/v1/chat/completions", "messages")
-    body = {key: content, "temperature": 0, "max_tokens": OUTPUT_TOKENS}
+    body = {key: content, "temperature": 0, "max_tokens": tokens}
     digest = hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()
-    return Prompt(digest[:16], path, body)
+    return Prompt(digest[:16], path, body, timed)

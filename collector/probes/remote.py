@@ -1,10 +1,15 @@
-"""Get a report from afar: a collector runs the round itself, and an engine is probed from here."""
+"""A replica from afar: a collector sends each probe itself, and an engine is probed from here."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TypeVar
 
 import aiohttp
 import msgspec
 
+from specwatch.collector.probes.attempts import Attempt, Overview, attempt
 from specwatch.collector.probes.prompts import Prompt
-from specwatch.collector.probes.rounds import PROBES_PATH, Report, run_round
+from specwatch.collector.probes.rounds import PROBES_PATH
 from specwatch.collector.probes.sender import ProbeSender, Unmeasured
 from specwatch.engines.client import TIMEOUT_S, EngineClient, describe_error, read_body
 from specwatch.engines.responses import stats_hint
@@ -13,68 +18,98 @@ from specwatch.network import without_credentials
 from specwatch.record import Record, inconsistency
 from specwatch.settings.model import Settings
 
-ROUND_TIMEOUT_S = 900
-_MAX_REPORT_BYTES = 16 * 2**20
+_COLLECTOR_TIMEOUT_S = 300
+"""It may wait for room, for a routine probe, and for a long output."""
+_MAX_ANSWER_BYTES = 16 * 2**20
+_Answer = TypeVar("_Answer")
 
 
-async def fetch_report(
-    session: aiohttp.ClientSession, url: str, prompts: list[Prompt], settings: Settings
-) -> Report:
-    """A server that is down gives a report with a problem. A wrong token raises BadInput."""
-    try:
-        if await _is_collector(session, url):
-            return await _ask_collector(session, url, settings.admin_token)
-        return await _probe_engine(session, url, prompts, settings.upstream_token)
-    except CannotTell as error:
-        return Report(problem=str(error))
-    except TimeoutError:
-        return Report(problem=f"{without_credentials(url)} did not answer in time")
-    except (aiohttp.ClientError, ValueError) as error:
-        return Report(problem=f"cannot reach {without_credentials(url)}: {describe_error(error)}")
+class Collector:
+    def __init__(self, session: aiohttp.ClientSession, url: str, token: str | None) -> None:
+        self._session, self._url, self._name = session, url, without_credentials(url)
+        self._headers = {"Authorization": f"Bearer {token}"} if token and url == self._name else {}
+
+    async def overview(self) -> Overview:
+        """Raises CannotTell, or BadInput for a wrong token."""
+        overview = await self._ask({"overview": 1}, Overview)
+        if not overview.prompts:
+            raise CannotTell(f"the collector at {self._name} is older than this gate; upgrade it")
+        overview.traffic = [record for record in overview.traffic if not inconsistency(record)]
+        return overview
+
+    async def attempt(self, prompt: str, variation: int) -> Attempt:
+        try:
+            tried = await self._ask({"prompt": prompt, "variation": variation}, Attempt)
+        except CannotTell as error:
+            return Attempt("down", problem=str(error))
+        if tried.record and (cause := inconsistency(tried.record)):
+            return Attempt("unmeasured", problem=f"{self._name} sent a faulty probe: {cause}")
+        return tried
+
+    async def _ask(self, query: dict[str, str | int], kind: type[_Answer]) -> _Answer:
+        with _reaching(self._url):
+            async with self._session.post(
+                self._url + PROBES_PATH,
+                params=query,
+                headers=self._headers,
+                timeout=aiohttp.ClientTimeout(total=_COLLECTOR_TIMEOUT_S),
+                allow_redirects=False,
+            ) as response:
+                status, body = response.status, await read_body(response, _MAX_ANSWER_BYTES)
+        if status in (401, 403):
+            raise BadInput(f"{self._name} wants its admin token: set SPECWATCH_ADMIN_TOKEN")
+        if status != 200:
+            raise CannotTell(f"{self._name}{PROBES_PATH} answered with status {status}")
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise CannotTell(f"cannot read the answer of {self._name}: {error}") from None
 
 
-async def _is_collector(session: aiohttp.ClientSession, url: str) -> bool:
-    """Asked without a token, so that neither kind of server is sent the other's."""
-    timeout = aiohttp.ClientTimeout(total=TIMEOUT_S)
-    async with session.get(url + PROBES_PATH, timeout=timeout, allow_redirects=False) as response:
-        return response.status == 405 and response.headers.get("Allow") == "POST"
+class BareEngine:
+    def __init__(
+        self, session: aiohttp.ClientSession, url: str, token: str | None, prompts: list[Prompt]
+    ) -> None:
+        self._client = EngineClient(session, url, token)
+        self._sender = ProbeSender(session, url, token)
+        self._prompts = {prompt.name: prompt for prompt in prompts}
 
+    async def overview(self) -> Overview:
+        return Overview(prompts=list(self._prompts))
 
-async def _ask_collector(session: aiohttp.ClientSession, url: str, token: str | None) -> Report:
-    name = without_credentials(url)
-    async with session.post(
-        url + PROBES_PATH,
-        headers={"Authorization": f"Bearer {token}"} if token and url == name else {},
-        timeout=aiohttp.ClientTimeout(total=ROUND_TIMEOUT_S),
-        allow_redirects=False,
-    ) as response:
-        if response.status in (401, 403):
-            raise BadInput(f"{name} wants its admin token: set SPECWATCH_ADMIN_TOKEN")
-        if response.status != 200:
-            raise CannotTell(f"{name}{PROBES_PATH} answered with status {response.status}")
-        body = await read_body(response, _MAX_REPORT_BYTES)
-    try:
-        report = msgspec.json.decode(body, type=Report)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise CannotTell(f"cannot read the report of {name}: {error}") from None
-    report.probes = [record for record in report.probes if not inconsistency(record)]
-    return report
+    async def attempt(self, prompt: str, variation: int) -> Attempt:
+        return await attempt(self._prompts[prompt].for_gate(variation), self._measure)
 
-
-async def _probe_engine(
-    session: aiohttp.ClientSession, url: str, prompts: list[Prompt], token: str | None
-) -> Report:
-    engine = await EngineClient(session, url, token).describe()
-    sender = ProbeSender(session, url, token)
-
-    async def measure(prompt: Prompt) -> Record:
-        record = await sender.send(prompt, engine)
+    async def _measure(self, prompt: Prompt) -> Record:
+        engine = await self._client.describe()
+        record = await self._sender.send(prompt, engine)
         if record.tally() is None:
             raise Unmeasured(
-                f"{sender.name} gives no per-request stats; "
+                f"{self._sender.name} gives no per-request stats; "
                 f"name its collector's admin port, or {stats_hint(engine.engine)}"
             )
         record.target, record.draft, record.method = engine.target, engine.draft, engine.method
         return record
 
-    return await run_round(prompts, measure)
+
+async def reach(
+    session: aiohttp.ClientSession, url: str, prompts: list[Prompt], settings: Settings
+) -> Collector | BareEngine:
+    """It is first asked without a token, so that neither kind of server is sent the other's."""
+    timeout = aiohttp.ClientTimeout(total=TIMEOUT_S)
+    with _reaching(url):
+        async with session.get(url + PROBES_PATH, timeout=timeout, allow_redirects=False) as reply:
+            if reply.status == 405 and reply.headers.get("Allow") == "POST":
+                return Collector(session, url, settings.admin_token)
+    return BareEngine(session, url, settings.upstream_token, prompts)
+
+
+@contextlib.contextmanager
+def _reaching(url: str) -> Iterator[None]:
+    name = without_credentials(url)
+    try:
+        yield
+    except TimeoutError:
+        raise CannotTell(f"{name} did not answer in time") from None
+    except (aiohttp.ClientError, ValueError) as error:
+        raise CannotTell(f"cannot reach {name}: {describe_error(error)}") from None

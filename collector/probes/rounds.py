@@ -9,20 +9,17 @@ from specwatch.collector.probes.prompts import Prompt
 from specwatch.collector.probes.sender import Unmeasured
 from specwatch.errors import CannotTell
 from specwatch.record import Record
-from specwatch.strata import Sums
 
 PROBES_PATH = "/api/v1/probes"
-_MAX_MISSES_IN_A_ROW = 4
+MAX_MISSES_IN_A_ROW = 4
 
 
 class Report(msgspec.Struct, kw_only=True):
-    """What a replica shows of itself to `specwatch gate`."""
+    """What a round gave."""
 
     probes: list[Record] = []
     problem: str | None = None
     """Why the round was cut short."""
-    live: dict[str, Sums] = {}
-    """Recent traffic, by stratum."""
 
 
 async def run_round(
@@ -36,7 +33,7 @@ async def run_round(
             misses = 0
         except CannotTell as error:
             misses += 1
-            if misses == _MAX_MISSES_IN_A_ROW or not isinstance(error, Unmeasured):
+            if misses == MAX_MISSES_IN_A_ROW or not isinstance(error, Unmeasured):
                 report.problem = str(error)
                 break
     name, size = secrets.token_hex(6), len(report.probes)

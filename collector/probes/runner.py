@@ -5,13 +5,15 @@ import contextlib
 import logging
 import random
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import AsyncIterator
 
 import aiohttp
+from msgspec.structs import replace
 
 from specwatch.catalogue import probes as catalogue
 from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.probes.attempts import Attempt, Overview, attempt
 from specwatch.collector.probes.budget import Budget
 from specwatch.collector.probes.meter import ProbeMeter
 from specwatch.collector.probes.prompts import Prompt, load_prompts
@@ -23,7 +25,6 @@ from specwatch.collector.tasks import in_background
 from specwatch.errors import CannotTell
 from specwatch.ingest import Order
 from specwatch.record import Record
-from specwatch.strata import Sums, request_alpha, stratum
 
 log = logging.getLogger(__name__)
 PATIENCE_S, GATE_PATIENCE_S = 600.0, 30.0
@@ -44,7 +45,7 @@ class ProbeRunner:
         self._wanted, self._changed = asyncio.Event(), asyncio.Event()
         self._identities: dict[str, Identity] = {}
         self._changes = 0
-        self._live: deque[tuple[float, str, float]] = deque(maxlen=_LIVE_REQUESTS)
+        self._live: deque[Record] = deque(maxlen=_LIVE_REQUESTS)
         self._for_gate: asyncio.Task[Report] | None = None
         self._last_problem: str | None = None
 
@@ -69,12 +70,24 @@ class ProbeRunner:
         """A fresh round without pauses. Gates that ask at the same time share it."""
         if self._for_gate is None or self._for_gate.done():
             self._for_gate = asyncio.create_task(self._round(for_gate=True))
-        report = await asyncio.shield(self._for_gate)
-        live: dict[str, Sums] = defaultdict(Sums)
-        for ts, name, alpha in self._live:
-            if ts > time.time() - _LIVE_S:
-                live[name].add(alpha)
-        return Report(probes=report.probes, problem=report.problem, live=dict(live))
+        return await asyncio.shield(self._for_gate)
+
+    def overview(self) -> Overview:
+        traffic = [record for record in self._live if record.ts > time.time() - _LIVE_S]
+        return Overview(prompts=[prompt.name for prompt in self.prompts], traffic=traffic)
+
+    async def attempt(self, prompt: Prompt) -> Attempt:
+        """One probe for a gate, which takes turns between two replicas. It is never shipped."""
+
+        async def measure(prompt: Prompt) -> Record:
+            meter = await self._meter_with_room(GATE_PATIENCE_S)
+            async with self._one_at_a_time:
+                record = await meter.measure(prompt)
+            totals = record.tally()
+            self._pipeline.verify_steps_seen += (totals and totals.steps) or 0
+            return record
+
+        return await attempt(prompt, measure)
 
     async def answer(self, prompt: Prompt) -> Record:
         """The engine's answer, queue or not. It is neither traffic nor part of a round."""
@@ -106,13 +119,11 @@ class ProbeRunner:
                 await asyncio.sleep(
                     max(self._settings.pause_s, self._budget.take(time.monotonic()))
                 )
-            if self._meter is None:
-                raise CannotTell("this collector sends no probes; set `probes.enabled`")
-            await self._meter.wait_for_room(GATE_PATIENCE_S if for_gate else PATIENCE_S)
+            meter = await self._meter_with_room(GATE_PATIENCE_S if for_gate else PATIENCE_S)
             async with self._one_at_a_time:
                 if changes != self._changes:
                     raise CannotTell("the engine's identity changed during the round")
-                record = await self._meter.measure(prompt)
+                record = await meter.measure(prompt)
             totals = record.tally()
             unshipped[key] = unshipped.get(key, 0) + ((totals and totals.steps) or 0)
             return record
@@ -124,6 +135,12 @@ class ProbeRunner:
         for record in report.probes:
             self._pipeline.ship(record)
         return report
+
+    async def _meter_with_room(self, patience_s: float) -> ProbeMeter:
+        if self._meter is None:
+            raise CannotTell("this collector sends no probes; set `probes.enabled`")
+        await self._meter.wait_for_room(patience_s)
+        return self._meter
 
     def _say(self, problem: str | None) -> None:
         self._usable.labels(self._state.deployment).set(problem is None)
@@ -147,8 +164,9 @@ class ProbeRunner:
             self._wanted.set()
 
     def _note_traffic(self, record: Record) -> None:
-        if record.outcome in ("ok", None) and (alpha := request_alpha(record)) is not None:
-            self._live.append((record.ts, stratum(record), alpha))
+        # A long output has thousands of steps, and the gate needs only their sums.
+        steps = {"accepted": None, "drafted": None, "verified": None, "totals": record.tally()}
+        self._live.append(replace(record, id=None, request_id=None, client=None, **steps))
 
 
 async def _until(event: asyncio.Event, at_most_s: float) -> None:

@@ -1,28 +1,27 @@
 """Send one probe to an engine. Its output stops here: only hashes of it go on."""
 
 import hashlib
-import re
+import secrets
 import time
 
 import aiohttp
-import msgspec
 
-from specwatch.collector.probes.prompts import Prompt
-from specwatch.engines.client import describe_error, read_body
+from specwatch.collector.probes.answers import Answer, BrokeOff, read_stream, read_whole
+from specwatch.collector.probes.prompts import OUTPUT_TOKENS, Prompt
+from specwatch.engines.client import EngineClient, describe_error
 from specwatch.engines.dialect import Description
-from specwatch.engines.responses import read_response, request_fields
+from specwatch.engines.responses import request_fields
 from specwatch.errors import CannotTell
-from specwatch.features import repetition
+from specwatch.features import text_repetition
 from specwatch.network import without_credentials
-from specwatch.record import Probe, Record
+from specwatch.record import Probe, Record, fit_name
 
 TIMEOUT_S = 60
-_MAX_RESPONSE_BYTES = 2**20
+"""For each `OUTPUT_TOKENS` that are asked for."""
 FINGERPRINT_CHARS = 64
 """About 16 tokens: other weights change most outputs by then, and rounding few."""
 _FIXED_DATE = {"date_string": "26 Jul 2024"}
 """Llama's chat templates put in today's date unless they are given one."""
-_PIECE = re.compile(r"\w{1,4}|\S")
 
 
 class Unmeasured(CannotTell):
@@ -33,37 +32,23 @@ class ProbeFailed(CannotTell):
     """The engine gave no answer, so the round ends."""
 
 
+class EngineFailed(ProbeFailed):
+    """The engine took the probe, and answered with an error of its own."""
+
+
+class Refused(Unmeasured):
+    """The engine would not take this prompt."""
+
+
 class _NoSuchRoute(ProbeFailed):
     pass
-
-
-class _Refused(Unmeasured):
-    pass
-
-
-class _Message(msgspec.Struct):
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    content: str | None = None
-
-
-class _Choice(msgspec.Struct):
-    text: str | None = None
-    message: _Message = msgspec.field(default_factory=_Message)
-
-    def output(self) -> str:
-        said = self.message
-        return self.text or (said.reasoning or said.reasoning_content or "") + (said.content or "")
-
-
-class _Completion(msgspec.Struct):
-    choices: list[_Choice]
 
 
 class ProbeSender:
     def __init__(self, session: aiohttp.ClientSession, url: str, token: str | None) -> None:
         self._session = session
         self._url = url
+        self._client = EngineClient(session, url, token)
         self.name = without_credentials(url)
         self._headers = {"Authorization": f"Bearer {token}"} if token and url == self.name else {}
 
@@ -73,7 +58,7 @@ class ProbeSender:
             return await self._send(prompt, engine, ticket)
         except _NoSuchRoute:  # some gateways serve only one of the two routes
             return await self._send(prompt.in_other_form(), engine, ticket)
-        except _Refused as refusal:
+        except Refused as refusal:
             if not prompt.is_chat:
                 raise
             # The model may have no chat template, or one without a system role. A prompt that
@@ -91,14 +76,15 @@ class ProbeSender:
             body["chat_template_kwargs"] = _FIXED_DATE
         if ticket:
             body["vllm_xargs"] = {"specwatch_probe": ticket}
-        answer = await self._post(prompt.path, body)
-        try:
-            stats = read_response(answer)
-            output = msgspec.json.decode(answer, type=_Completion).choices[0].output()
-        except (ValueError, IndexError, RecursionError, msgspec.DecodeError):
-            raise ProbeFailed(
-                f"{self.name}{prompt.path} did not answer with a completion"
-            ) from None
+        if prompt.timed:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+            if engine.engine in ("vllm", "sglang"):
+                body["cache_salt"] = secrets.token_hex(16)
+            elif engine.engine == "llama.cpp":
+                body["cache_prompt"] = False
+        batch = await self._next_batch() if prompt.timed and not ticket else None
+        answer = await self._post(prompt, body)
+        stats, output = answer.stats, answer.output
         return Record(
             ts=round(time.time(), 3),
             model=engine.model or "",
@@ -110,35 +96,63 @@ class ProbeSender:
             temperature=0.0,
             prompt_tokens=stats.prompt_tokens,
             output_tokens=stats.output_tokens,
-            repetition=repetition(_PIECE.findall(output)),
+            repetition=text_repetition(output),
             outcome="ok",
+            finish_reason=answer.finish_reason and fit_name(answer.finish_reason),
+            batch=batch,
+            batch_estimated=batch is not None,
+            queue_wait_s=stats.queue_wait_s,
+            first_token_s=answer.first_token_s,
+            duration_s=answer.duration_s,
             probe=probe_of(prompt.name, output),
         )
 
-    async def _post(self, path: str, body: dict[str, object]) -> bytes:
+    async def _next_batch(self) -> int | None:
+        """The batch that a request would be in now, by the engine's counters."""
+        try:
+            ranks = [sample.running for sample in await self._client.samples()]
+        except CannotTell:
+            return None
+        return None if None in ranks else 1 + sum(filter(None, ranks)) // len(ranks)
+
+    async def _post(self, prompt: Prompt, body: dict[str, object]) -> Answer:
         """An engine's error may quote the prompt, so only its status is passed on."""
+        timeout_s = TIMEOUT_S * prompt.body["max_tokens"] / OUTPUT_TOKENS
+        cannot, sent_at = f"cannot probe {self.name}{prompt.path}", time.monotonic()
         try:
             async with self._session.post(
-                self._url + path,
+                self._url + prompt.path,
                 json=body,
                 headers=self._headers,
-                timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
+                timeout=aiohttp.ClientTimeout(total=timeout_s),
                 allow_redirects=False,
             ) as response:
-                if response.status == 200:
-                    return await read_body(response, _MAX_RESPONSE_BYTES)
-                cause = f"status {response.status}"
-                if response.status in (400, 413, 422):
-                    raise _Refused(f"the engine refused a prompt with {cause}; is it too long?")
-                if response.status == 404:
-                    raise _NoSuchRoute(f"cannot probe {self.name}{path}: {cause}")
-                if response.status in (401, 403):
-                    cause += "; set SPECWATCH_UPSTREAM_TOKEN to the engine's API key"
+                if response.status != 200:
+                    raise _failure(cannot, response.status)
+                is_stream = response.content_type == "text/event-stream"
+                answer = await (
+                    read_stream(response, sent_at) if is_stream else read_whole(response)
+                )
+        except BrokeOff:
+            raise EngineFailed(f"{cannot}: the answer broke off with an error") from None
         except TimeoutError:
-            cause = f"no answer in {TIMEOUT_S} s"
+            raise ProbeFailed(f"{cannot}: no answer in {timeout_s:.0f} s") from None
         except (aiohttp.ClientError, ValueError) as error:
-            cause = describe_error(error)
-        raise ProbeFailed(f"cannot probe {self.name}{path}: {cause}")
+            raise ProbeFailed(f"{cannot}: {describe_error(error)}") from None
+        if answer is None:
+            raise ProbeFailed(f"{self.name}{prompt.path} did not answer with a completion")
+        return answer
+
+
+def _failure(cannot: str, status: int) -> CannotTell:
+    if status in (400, 413, 422):
+        return Refused(f"the engine refused a prompt with status {status}; is it too long?")
+    if status in (401, 403):
+        advice = "set SPECWATCH_UPSTREAM_TOKEN to the engine's API key"
+        return ProbeFailed(f"{cannot}: status {status}; {advice}")
+    # 502 to 504 come from a gateway whose engine is not there.
+    kind = {404: _NoSuchRoute, 500: EngineFailed}.get(status, ProbeFailed)
+    return kind(f"{cannot}: status {status}")
 
 
 def probe_of(prompt_name: str, output: str) -> Probe:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -11,7 +12,9 @@ pytestmark = pytest.mark.servers
 @pytest.fixture(scope="module")
 def engines(tmp_path_factory):
     with Processes(tmp_path_factory.mktemp("engines")) as processes:
-        pair = [ReplayEngine(processes, name, wait=False, step_ms=0) for name in ("a", "b")]
+        pair = [
+            ReplayEngine(processes, name, wait=False, step_ms=0, noise=0) for name in ("a", "b")
+        ]
         for engine in pair:
             engine.wait()
         yield pair
@@ -22,7 +25,7 @@ def gate(engines, cli):
     stable, canary = engines
 
     def run(*flags, **controls):
-        canary.set(**{"target": "v1", "stats": True, "error_rate": 0} | controls)
+        canary.set(**{"target": "v1", "stats": True, "error_rate": 0, "noise": 0} | controls)
         return cli("gate", "--stable", stable.url, "--canary", f"{canary.url}/v1", *flags)
 
     return run
@@ -31,6 +34,9 @@ def gate(engines, cli):
 def test_an_equal_canary_passes(gate):
     status, out, _ = gate()
     assert (status, out.split()[0]) == (0, "PASS")
+    lines = [re.split(" {2,}", line)[:2] for line in out.splitlines()[2:7]]
+    assert lines[:3] == [["acceptance", "pass"], ["output health", "pass"], ["errors", "pass"]]
+    assert [name for name, _ in lines[3:]] == ["time per token", "time to first token"]
 
 
 def test_a_skewed_canary_fails_and_the_target_is_blamed(gate):
@@ -40,14 +46,26 @@ def test_a_skewed_canary_fails_and_the_target_is_blamed(gate):
     assert (said["probes"]["pairs"], said["canary"]["target"]) == (64, "v2-strong")
 
 
-@pytest.mark.parametrize(
-    ("controls", "cause"),
-    [({"stats": False}, "gives no per-request stats"), ({"error_rate": 0.3}, "status 500")],
-)
-def test_a_canary_that_cannot_be_measured_never_passes(gate, controls, cause):
-    status, out, _ = gate(**controls)
+def test_a_canary_that_cannot_be_measured_never_passes(gate):
+    status, out, _ = gate(stats=False)
     assert status == 3
-    assert "canary: " in out and cause in out
+    assert "canary: " in out and "gives no per-request stats" in out
+
+
+def test_a_canary_that_answers_with_errors_fails(gate):
+    status, out, _ = gate("--json", error_rate=1)
+    errors = json.loads(out)["checks"]["errors"]
+    assert (status, errors["verdict"]) == (1, "fail")
+    assert errors["reason"].startswith("12 of 12 probes failed")
+
+
+@pytest.mark.parametrize("flag", ["--max-loss", "--max-slowdown", "--max-time"])
+def test_a_limit_that_is_no_number_is_refused(gate, flag):
+    assert gate(flag, "nan")[0] == 2
+
+
+def test_without_time_for_probes_it_cannot_tell(gate):
+    assert gate("--max-time", "0")[0] == 3
 
 
 def test_a_canary_that_is_down_cannot_be_told(engines, cli):

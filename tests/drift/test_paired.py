@@ -60,6 +60,18 @@ def test_a_few_outputs_that_went_astray_are_never_significant():
     assert compare_pairs(pairs([-0.6] * 5 + [0] * 27), k=3).p_fell == 1 / 32
 
 
+def test_identical_changes_do_not_make_an_interval_of_no_width():
+    few, many = (compare_pairs(pairs([0] * count), k=3) for count in (16, 64))
+    assert few.length_change_ratio.low < many.length_change_ratio.low < 0 < many.like_for_like.high
+
+
+def test_repeats_of_a_prompt_are_no_new_sample():
+    once = pairs([-0.1] * 8 + [0.05] * 4)
+    thrice = compare_pairs(once * 3, k=3, prompts=list("abcdefghijkl") * 3)
+    assert thrice.p_fell == compare_pairs(once, k=3).p_fell
+    assert compare_pairs(once[:6] * 3, k=3, prompts=list("abcdef") * 3) is None
+
+
 def test_too_few_pairs_give_no_answer():
     assert compare_pairs(pairs([-0.3] * 11), k=3) is None
 

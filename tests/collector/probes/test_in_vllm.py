@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from specwatch.collector.probes.prompts import load_prompts
-from specwatch.collector.probes.remote import fetch_report
+from specwatch.collector.probes.remote import reach
 from specwatch.settings.model import Settings
 from tests.support.processes import SPECWATCH, free_port, get, metric, wait_until
 from tests.support.replay import post
@@ -44,9 +44,12 @@ def test_a_round_equals_vllms_own_counters_and_is_no_traffic(vllm, processes, tm
 async def test_the_built_in_chats_pass_the_template_and_those_too_long_are_skipped(vllm):
     prompts = load_prompts(None)
     async with aiohttp.ClientSession() as session:
-        report = await fetch_report(session, vllm.url, prompts, Settings())
-    assert report.problem is None
-    answered = {record.probe.prompt for record in report.probes}
+        engine = await reach(session, vllm.url, prompts, Settings())
+        tried = [await engine.attempt(prompt.name, 0) for prompt in prompts]
+    assert {each.result for each in tried} == {"measured", "refused"}
+    records = [each.record for each in tried if each.record]
+    assert all(r.batch and r.finish_reason and r.first_token_s <= r.duration_s for r in records)
+    answered = {record.probe.prompt for record in records}
     skipped = [prompt for prompt in prompts if prompt.name not in answered]
     assert 0 < len(skipped) <= 4  # the context has 2,048 tokens
     assert all(len(prompt.in_other_form().body["prompt"]) > 2500 for prompt in skipped)

@@ -221,12 +221,26 @@ async def test_probes_that_are_switched_off_are_not_sent_for_a_gate_either(pod):
         assert "probes.enabled" in (await pod.runner.report()).problem
 
 
-async def test_a_report_has_the_recent_traffic_of_the_present_version_only(pod):
+async def test_an_overview_has_the_recent_traffic_of_the_present_version_only(pod):
     async with pod("tap", {"pause_s": 3600}, draft="none") as pod:
         for draft, requests, total in (("dead", 10, 10), ("head-v1", 30, 40)):
             pod.server.control(draft=draft)
             await send_traffic([pod.url], Traffic(requests=requests))
             await eventually(lambda n=total: pod.metric("requests_total") == n, "the records")
-        pod.server.control(error_rate=1)
-        report = await pod.runner.report()
-    assert sum(sums.requests for sums in report.live.values()) == 30
+        traffic = pod.runner.overview().traffic
+    assert [(record.draft, record.accepted) for record in traffic] == [("head-v1", None)] * 30
+    assert any(record.totals for record in traffic)
+
+
+@pytest.mark.parametrize("source", ["tap", "stats", "counters"])
+async def test_a_gates_probe_is_timed_and_is_neither_traffic_nor_part_of_a_round(pod, source):
+    async with pod(source, step_ms=1) as pod:
+        record = (await pod.runner.attempt(pod.runner.prompts[0].for_gate(0))).record
+        await pod.scraper.scrape()
+        [engine] = read_metrics(pod.server.engine.metrics.page(speculates=True))
+    played = Rounds().play(noise=0)[0]
+    assert (record.tally().alpha, record.batch) == (played.tally().alpha, 1)
+    assert record.probe.output_hash == played.probe.output_hash
+    assert record.duration_s >= 0.001 * engine.steps > 0 < record.first_token_s
+    assert pod.metric("probe_verify_steps_total") == engine.steps == pod.pipeline.verify_steps_seen
+    assert not pod.shipped and not pod.metric("requests_total")

@@ -7,6 +7,7 @@ from aiohttp.test_utils import TestServer
 from specwatch.collector.probes.prompts import load_prompts
 from specwatch.collector.probes.sender import ProbeFailed, ProbeSender, Unmeasured
 from specwatch.engines.dialect import Description
+from specwatch.loops import is_looping
 
 CHAT = load_prompts(None)[0]
 PROMPT = CHAT.in_other_form()
@@ -69,6 +70,20 @@ async def test_a_chat_that_is_too_long_is_skipped_and_does_not_end_the_round(ref
 async def test_a_chat_template_is_given_the_same_date_every_day():
     _, body = await probe("/v1/chat/completions", prompt=CHAT, choices=[{"text": "a"}])
     assert body["chat_template_kwargs"] == {"date_string": "26 Jul 2024"}
+
+
+async def test_only_a_gates_probe_is_kept_from_the_prefix_cache_and_in_either_form():
+    asked = [
+        (await probe("/v1/completions", prompt=prompt, choices=[{"text": "a"}]))[1]
+        for prompt in (CHAT, CHAT.for_gate(0), CHAT.for_gate(1))
+    ]
+    assert [body["max_tokens"] for body in asked] == [96, 96, 320]
+    assert "cache_salt" not in asked[0] and asked[1]["cache_salt"] != asked[2]["cache_salt"]
+
+
+async def test_a_loop_without_spaces_is_seen():
+    choices = [{"text": "好的" * 90, "finish_reason": "length"}]
+    assert is_looping((await probe("/v1/completions", choices=choices))[0])
 
 
 async def test_sglang_is_asked_for_its_stats_and_sent_no_field_of_vllm():

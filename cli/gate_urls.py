@@ -1,0 +1,71 @@
+"""The gate between two URLs: probe both until the evidence settles it, or runs out."""
+
+import asyncio
+import time
+
+import aiohttp
+
+from specwatch.collector.probes.attempts import Overview
+from specwatch.collector.probes.prompts import VARIATIONS, Prompt
+from specwatch.collector.probes.remote import reach
+from specwatch.collector.probes.turns import Replica, Turns
+from specwatch.drift.gate.decision import decide
+from specwatch.drift.gate.evidence import Evidence, Pair
+from specwatch.drift.gate.verdict import Decision, Limits
+from specwatch.drift.paired import MIN_PAIRS
+from specwatch.errors import CannotTell
+from specwatch.settings.model import Settings
+
+
+async def gate_urls(
+    urls: tuple[str, str],
+    prompts: list[Prompt],
+    settings: Settings,
+    limits: Limits,
+    within_s: float,
+) -> Decision:
+    async with aiohttp.ClientSession() as session:
+
+        async def meet(url: str) -> tuple[Replica, Overview] | str:
+            try:
+                replica = await reach(session, url, prompts, settings)
+                return replica, await replica.overview()
+            except CannotTell as error:
+                return str(error)
+
+        stable, canary = [await meet(url) for url in urls]
+        if isinstance(stable, str) or isinstance(canary, str):
+            problems = (side if isinstance(side, str) else None for side in (stable, canary))
+            return decide(Evidence(), limits, *problems)
+        return await _probe(stable, canary, limits, time.monotonic() + within_s)
+
+
+async def _probe(
+    stable: tuple[Replica, Overview],
+    canary: tuple[Replica, Overview],
+    limits: Limits,
+    deadline: float,
+) -> Decision:
+    replicas, overviews = (stable[0], canary[0]), [stable[1], canary[1]]
+    shared = [name for name in overviews[0].prompts if name in overviews[1].prompts]
+    if len(shared) < MIN_PAIRS:
+        problem = "it has other prompts than the stable; give both the same `probes.prompts`"
+        return decide(Evidence((), *(each.traffic for each in overviews)), limits, None, problem)
+    turns, timed = Turns(*replicas), True
+    for variation in range(VARIATIONS):
+        await turns.send(shared, variation, deadline, timed)
+        overviews = await asyncio.gather(*map(_renewed, replicas, overviews))
+        pairs = [Pair(*pair) for pair in turns.pairs]
+        decision = decide(Evidence(pairs, *(o.traffic for o in overviews)), limits, *turns.problems)
+        if not decision.wants_probes or any(turns.problems) or time.monotonic() > deadline:
+            break
+        clocks = decision.checks["time_per_token"], decision.checks["time_to_first_token"]
+        timed = any(check.wants_probes for check in clocks)
+    return decision
+
+
+async def _renewed(replica: Replica, earlier: Overview) -> Overview:
+    try:
+        return await replica.overview()
+    except CannotTell:
+        return earlier

@@ -1,0 +1,70 @@
+"""Does the canary accept fewer draft tokens?"""
+
+from statistics import median_low
+
+from specwatch.drift.gate.evidence import Evidence, on_requests
+from specwatch.drift.gate.verdict import Figure, Live, Observed, with_interval
+from specwatch.drift.matching import Difference, Matched
+from specwatch.drift.paired import MIN_PAIRS, Paired, compare_pairs, reading_of
+from specwatch.finding import Estimate
+from specwatch.strata import length_change_ratio
+
+
+def examine(evidence: Evidence, max_loss: float) -> tuple[Observed, Paired | None, Live | None]:
+    found, paired = Observed(), paired_probes(evidence)
+    if paired:
+        change = paired.length_change_ratio
+        text = f"Acceptance length is {with_interval(change)} on {paired.pairs} probes."
+        found.figures.append(
+            Figure(source="probes", text=text, harm=_loss(change), limit=max_loss, p=paired.p_fell)
+        )
+    else:
+        found.notes.append(f"Fewer than {MIN_PAIRS} prompts were measured on both sides.")
+    return found, paired, _add_live(found, evidence, max_loss)
+
+
+def paired_probes(evidence: Evidence) -> Paired | None:
+    read = [
+        (pair.prompt, before, after)
+        for pair in evidence.answered
+        if (before := reading_of(pair.stable)) and (after := reading_of(pair.canary))
+    ]
+    k = median_low([after.k for _, _, after in read] or [1])
+    return compare_pairs([(a, b) for _, a, b in read], k, [prompt for prompt, _, _ in read])
+
+
+def alpha_difference(matched: Matched) -> tuple[Difference | None, int]:
+    """At the depth that both sides drafted to, and that depth."""
+    depths: tuple[list[int], list[int]] = [], []
+    for sample, is_after in zip(matched.samples, matched.is_after.tolist(), strict=True):
+        depths[is_after].append(sample.k)
+    k = min(median_low(side or [1]) for side in depths)
+    return matched.difference(sample.alpha_at(k) for sample in matched.samples), k
+
+
+def _add_live(found: Observed, evidence: Evidence, max_loss: float) -> Live | None:
+    if evidence.matched is None:
+        return None
+    difference, k = alpha_difference(evidence.matched)
+    if difference is None:
+        evidence.add_live(found, None, None)
+        return None
+    change = length_change_ratio(difference.before, difference.change, k)
+    text = f"Acceptance length is {with_interval(change)} {on_requests(difference)}."
+    figure = Figure(
+        source="live", text=text, harm=_loss(change), limit=max_loss, p=difference.p_fell
+    )
+    if not evidence.add_live(found, difference, figure):
+        return None
+    return Live(
+        stable_requests=difference.matched_before,
+        canary_requests=difference.matched_after,
+        like_for_like=difference.change,
+        length_change_ratio=change,
+        significant=figure.is_sure,
+        controlled=evidence.matched.controlled,
+    )
+
+
+def _loss(change: Estimate) -> Estimate:
+    return Estimate(-change.value, -change.high, -change.low)

@@ -1,0 +1,39 @@
+import asyncio
+from math import inf
+
+import pytest
+
+from specwatch.collector.probes.attempts import Attempt
+from specwatch.collector.probes.turns import Turns
+from specwatch.record import Record
+
+
+class Replica:
+    def __init__(self, name, log, batch=1, targets="aaaa"):
+        self.name, self.log, self.batch, self.targets = name, log, batch, iter(targets)
+
+    async def attempt(self, prompt, variation):
+        self.log.append(self.name)
+        await asyncio.sleep(0)
+        self.log.append(".")
+        fields = {"batch": self.batch, "target": next(self.targets), "first_token_s": 0.1}
+        return Attempt("measured", Record(ts=0, model=self.name, **fields))
+
+
+@pytest.mark.parametrize(
+    ("stable_batch", "timed", "order"),
+    [(1, True, "C.S.S.C.C.S."), (9, True, "C.S.SC..SC.."), (1, False, "SC..SC..SC..")],
+)
+async def test_idle_replicas_take_turns_and_busy_ones_are_asked_at_once(stable_batch, timed, order):
+    log = []
+    turns = Turns(Replica("S", log, stable_batch), Replica("C", log))
+    await turns.send(list("xyz"), 0, inf, timed)
+    assert "".join(log) == order
+    sides = {(a.model, b.model, bool(b.first_token_s)) for _, a, b in turns.pairs}
+    assert sides == {("S", "C", timed)}
+
+
+async def test_a_url_that_leads_to_two_versions_is_a_problem():
+    turns = Turns(Replica("S", []), Replica("C", [], targets="aba"))
+    await turns.send(list("xyz"), 0, inf, timed=True)
+    assert turns.problems[0] is None and "several" in turns.problems[1]
