@@ -213,7 +213,7 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         keep="30m",
         summary=f"{DEPLOYMENT}: most traffic is unlike the baseline's, so drift in it goes unseen",
         description="For an hour, {{ $value | humanizePercentage }} of requests were not scored. "
-        "If this traffic is here to stay and is healthy, run `specwatch baseline reset`.",
+        "If this traffic is here to stay and is healthy, run `specwatch baseline adopt VERSION`.",
     )
     yield Alert(
         name="SpecwatchSloWithoutData",

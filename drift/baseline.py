@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from specwatch.drift.output_norms import OutputNorms
 from specwatch.drift.sample import MAX_DEPTH
 from specwatch.drift.segment import Axis
 from specwatch.drift.version import Version
@@ -116,7 +117,9 @@ class Baseline(msgspec.Struct, kw_only=True):
     """Of a request's alpha from what is expected."""
     workload_alphas: dict[str, _Ratio]
     looping: _Ratio
-    """The share of outputs that looped."""
+    """The share of outputs that looped. Where `outputs` was left empty, only pure loops counted."""
+    outputs: OutputNorms = msgspec.field(default_factory=OutputNorms)
+    """Where it is empty, healthy traffic fills it in."""
     few_prompts: bool
     """A handful of prompts made most of the traffic, so here a repeat is nothing special."""
     featureless: bool

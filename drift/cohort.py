@@ -7,21 +7,30 @@ replica is not drowned by the rest.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from specwatch.drift.alarm import Alarm
 from specwatch.drift.baseline import Baseline
-from specwatch.drift.evidence import affected_replicas, with_evidence
+from specwatch.drift.evidence import affected_replicas, looping_replicas, with_evidence
 from specwatch.drift.margin import FALL, RISE
+from specwatch.drift.output_words import (
+    NO_GROUNDS,
+    RISE_IS_NO_PROOF,
+    describe_changes,
+    describe_loops,
+    looping_examples,
+)
 from specwatch.drift.scoring import Scored
 from specwatch.drift.sequential import LONGEST_RUN, Run
 from specwatch.drift.signal import Signal
 from specwatch.drift.version import Version
 from specwatch.finding import Grounds, IdentityChange
 
-Claim = Literal["fell", "rose", "dead", "degenerate"]
+Claim = Literal["fell", "rose", "dead", "degenerate", "changed"]
+CLAIMS: tuple[Claim, ...] = get_args(Claim)
 _LEAST_OWN_ROWS = 8
 """Of a replica, to be followed by itself."""
 
@@ -36,6 +45,8 @@ class Stream(msgspec.Struct, array_like=True):
     last_number: int = 0
     least_z: float | None = None
     """What breadth must reach in this run. It is paid for once, when first needed."""
+    tried: int = 0
+    """Its requests while the version's outputs were on trial."""
 
 
 class Trial(msgspec.Struct):
@@ -45,6 +56,14 @@ class Trial(msgspec.Struct):
     rows: list[Scored] = []
     total_score: float = 0.0
     next_look: int = 0
+
+
+class OutputTrial(msgspec.Struct):
+    """A new version's outputs, until they have shown to be as usual."""
+
+    rows: list[Scored] = []
+    moved: dict[str, str] = {}
+    """The measures that have moved, each in words."""
 
 
 class Cohort(msgspec.Struct):
@@ -61,6 +80,9 @@ class Cohort(msgspec.Struct):
     trial: Trial | None = None
     proven_at: int | None = None
     """The number of the request with which this version had shown itself healthy."""
+    output_trial: OutputTrial | None = None
+    stray_loops: Alarm | None = None
+    """Loops that traffic could have caused. They hide no other alarm."""
 
     @property
     def is_trusted(self) -> bool:
@@ -70,7 +92,7 @@ class Cohort(msgspec.Struct):
     def is_calm(self) -> bool:
         """Whether it is scored, and has neither an alarm nor the makings of one."""
         suspect = len(self.whole.fall.rows) > LONGEST_RUN / 10
-        return not (self.new_method or suspect or self.has("fell", "rose", "dead", "degenerate"))
+        return not (self.new_method or suspect or self.has(*CLAIMS))
 
     def has(self, *claims: Claim) -> bool:
         return any(claim in stream.alarms for stream in self._streams() for claim in claims)
@@ -104,6 +126,11 @@ class Cohort(msgspec.Struct):
             if not alarm.replicas:
                 claims.add(claim)
                 del self.whole.alarms[claim]
+        if self.stray_loops is not None:
+            self.stray_loops.replicas.discard(replica)
+            if not self.stray_loops.replicas:
+                self.stray_loops = None
+                claims.add("degenerate")
         claims.update(stream.alarms if stream else ())
         last = self.new_method and not self.replicas
         return last or any(not self.has(claim) for claim in claims)
@@ -111,6 +138,16 @@ class Cohort(msgspec.Struct):
     def signals(self, baseline: Baseline | None) -> Iterator[Signal]:
         for claim in sorted({claim for stream in self._streams() for claim in stream.alarms}):
             yield self._signal(claim, baseline)
+        if (stray := self.stray_loops) is not None:
+            yield Signal(
+                claim="looping",
+                replicas=tuple(sorted(stray.replicas)),
+                change_at=stray.change_at,
+                identity_changes=self._changes_behind(stray),
+                note=f"{describe_loops(stray.rows, baseline)} {NO_GROUNDS}",
+                requests=stray.requests,
+                example_requests=looping_examples(stray.rows),
+            )
         if self.new_method:
             yield Signal(
                 claim="incomparable",
@@ -126,10 +163,10 @@ class Cohort(msgspec.Struct):
 
     def _carriers(self, claim: Claim, rows: Sequence[Scored]) -> list[str]:
         """Records come in batches, so one replica's may be all that the whole has just seen."""
-        if claim != "fell":
+        if claim not in ("fell", "degenerate"):
             return []
         counts = Counter(row.sample.replica for row in rows)
-        names = [n for n in affected_replicas(rows, FALL) or counts if n in self.replicas]
+        names = [n for n in _carrying(claim, rows) or counts if n in self.replicas]
         few = len(names) <= len(self.replicas) / 2
         return sorted(names) if few and all(counts[n] >= _LEAST_OWN_ROWS for n in names) else []
 
@@ -137,7 +174,7 @@ class Cohort(msgspec.Struct):
         own = [s.alarms[claim] for s in self.replicas.values() if claim in s.alarms]
         names = set().union(*(alarm.replicas for alarm in own))
         if (first := self.whole.alarms.get(claim)) is not None:
-            carriers = affected_replicas(first.rows, RISE if claim == "rose" else FALL)
+            carriers = _carrying(claim, first.rows)
             names |= (first.replicas & carriers if carriers else None) or first.replicas
             rows = [row for row in first.rows if row.sample.replica in names] or first.rows
             requests = round(first.requests * len(rows) / len(first.rows))
@@ -146,16 +183,33 @@ class Cohort(msgspec.Struct):
             share = max(_LEAST_OWN_ROWS, LONGEST_RUN // len(own))
             rows = sorted((r for a in own for r in a.rows[-share:]), key=attrgetter("number"))
             requests = sum(alarm.requests for alarm in own)
-        came_later = self.proven_at is not None and first.first_number > self.proven_at
         signal = Signal(
             claim=claim,
             grounds=first.grounds,
             replicas=tuple(sorted(names)),
             change_at=first.change_at,
-            identity_changes=() if came_later else self.changes,
+            identity_changes=self._changes_behind(first),
             requests=requests,
             observed_alpha=sum([row.alpha for row in rows]) / len(rows),
         )
-        if baseline is None or claim in ("dead", "degenerate"):
+        if claim == "degenerate":
+            note = describe_loops(rows, baseline)
+            return replace(signal, note=note, example_requests=looping_examples(rows))
+        if claim == "changed" and self.output_trial is not None:
+            return replace(signal, note=describe_changes(self.output_trial.moved.values()))
+        if baseline is None or claim == "dead":
             return signal
+        signal = replace(signal, note=RISE_IS_NO_PROOF) if claim == "rose" else signal
         return with_evidence(signal, first.before, rows, baseline)
+
+    def _changes_behind(self, alarm: Alarm) -> tuple[IdentityChange, ...]:
+        came_later = self.proven_at is not None and alarm.first_number > self.proven_at
+        return () if came_later else self.changes
+
+
+def _carrying(claim: Claim, rows: Sequence[Scored]) -> set[str] | None:
+    if claim == "changed":  # it is the version's
+        return None
+    if claim == "degenerate":
+        return looping_replicas(rows)
+    return affected_replicas(rows, RISE if claim == "rose" else FALL)

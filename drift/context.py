@@ -7,6 +7,7 @@ import msgspec
 from specwatch.drift.calibration import Allowance, Pace, Test, threshold
 from specwatch.drift.detectors.misfits import Misfits
 from specwatch.drift.scoring import Scored
+from specwatch.drift.version import Version
 
 _RECENT_ROWS = 2500
 _LOOKS = 2
@@ -24,6 +25,8 @@ class Context(msgspec.Struct, dict=True):
     """The latest familiar requests that no alarm covers."""
     trigger: float = 1.0
     """The level of a run under which it cannot have the evidence that a page needs."""
+    changed_outputs: list[Version] = []
+    """The latest versions whose outputs changed. They are no measure for those that follow."""
 
     def configure(self, false_pages_per_month: float, min_length_change: float) -> None:
         self.budget, self.min_length_change = false_pages_per_month, min_length_change

@@ -17,14 +17,16 @@ import msgspec
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.detectors.counters import CounterDetector
 from specwatch.drift.detectors.drafting import SPECULATES_AFTER, Drafting
-from specwatch.drift.detectors.probes import ProbeDetector
 from specwatch.drift.detectors.requests import RequestDetector
 from specwatch.drift.exports import read_export, write_export
 from specwatch.drift.findings import OpenFindings, Signals
+from specwatch.drift.generations import Generation, Generations, References, SavedGeneration
 from specwatch.drift.incident import ORIGINS
 from specwatch.drift.migrations.snapshot_v1 import SnapshotV1
 from specwatch.drift.roster import Roster
 from specwatch.drift.signal import Source
+from specwatch.drift.upgrades import Upgrades
+from specwatch.drift.version import Version, version_of
 from specwatch.errors import BadInput
 from specwatch.finding import BaselineState, BaselineSummary, DetectorStatus, Finding
 from specwatch.record import UNNAMED_REPLICA, Record
@@ -62,6 +64,9 @@ class _Snapshot(msgspec.Struct):
     detectors: tuple[bytes, bytes, bytes]
     has_counters: bool
     drafting: Drafting | None = None
+    upgrades: Upgrades = msgspec.field(default_factory=Upgrades)
+    made_at: float = 0.0
+    earlier: list[SavedGeneration] = []
 
 
 class Detector:
@@ -76,15 +81,18 @@ class Detector:
         self._refresh = _Refresh()
         self._has_counters = False
         self._drafting = Drafting()
-        self._start_detectors(None)
+        self._upgrades = Upgrades()
+        self._generations = Generations(settings, References(), live=live)
 
     def update(self, record: Record) -> Sequence[Finding]:
         """Returns the findings that opened, resolved, or changed their verdict or replicas."""
         self.expected_alpha = None
         news: Sequence[Finding] = ()
+        version = version_of(record)
+        judge = self._generations.judge_of(version)
         if record.probe is not None:
             self.roster.hear_probe(record)
-            changed = self._probes.update(record)
+            changed = judge.probes.update(record)
         else:
             switched = self.roster.hear(record)
             changed = False
@@ -95,11 +103,14 @@ class Detector:
                 changed = switched and self._drop_outdated_probes(record.replica or UNNAMED_REPLICA)
             if record.source == "scrape":
                 self._has_counters = True
-                changed |= self._counters.update(record)
+                changed |= judge.counters.update(record)
             else:
-                changed |= self._requests.update(record)
-                self.expected_alpha = self._requests.expected_alpha
+                changed |= judge.requests.update(record)
+                self.expected_alpha = judge.requests.expected_alpha
+            changed |= self._upgrades.hear(record, version, self._generations)
         if changed:
+            news = [*news, *self._reconcile(record.ts)]
+        if self._upgrades.is_due and self._review_upgrades():
             news = [*news, *self._reconcile(record.ts)]
         if self._drafting.update(record):
             news = [*news, *self._reconcile(record.ts), *self._end_faults_of_drafts(record.ts)]
@@ -115,8 +126,9 @@ class Detector:
         for replica in replicas:
             self.roster.remove(replica)
             self._drafting.forget(replica)
-            for detector in self._detectors():
-                detector.forget(replica)
+            self._upgrades.forget(replica)
+            for generation in self._generations:
+                generation.forget(replica)
         news = [*news, *self._reconcile(now, after_departure=True)]
         return list({finding.id: finding for finding in news}.values())
 
@@ -133,7 +145,7 @@ class Detector:
         """With the latest evidence, where that is the strongest yet. It changes no state."""
         if not self._findings.incidents:
             return ()
-        return self._findings.refreshed(self._signals(), self._settings)
+        return self._advised(self._findings.refreshed(self._signals(), self._settings))
 
     def probes_wanted(self) -> Sequence[Finding]:
         """The open findings that probes could decide, each with only the replicas to probe."""
@@ -141,19 +153,20 @@ class Detector:
 
     def wants_round(self, replica: str) -> bool:
         """Whether this replica's last probes left a suspicion to confirm or a recovery to show."""
-        return self._probes.wants_round(replica)
+        return any(each.probes.wants_round(replica) for each in self._generations)
 
     def status(self) -> DetectorStatus:
         state = self._requests.state
         if self._has_counters and not state.requests:
             return self._counters.status(self.deployment)
-        mix = state.mix
+        scoring = self._generations.last_to_score().requests
+        mix = scoring.state.mix
         return DetectorStatus(
             deployment=self.deployment,
             baseline=self._baseline_state(),
             baseline_requests=max(state.learned, state.baseline.requests if state.baseline else 0),
             baseline_needs=self._settings.baseline_requests,
-            unscored_ratio=self._requests.unscored_ratio(),
+            unscored_ratio=scoring.unscored_ratio(),
             expected_alpha=mix.expected if mix.scored else None,
             observed_alpha=mix.observed if mix.scored else None,
             alpha_at=mix.scored_at,
@@ -201,6 +214,26 @@ class Detector:
         """Learn anew from the next record on. Returns the findings that resolve."""
         return self._start_over(None, now, by)
 
+    def adopt(
+        self, new: Generation, others: Collection[Version], now: float, by: str | None = None
+    ) -> Sequence[Finding]:
+        """The present baseline goes on judging `others`. Returns the findings that changed."""
+        news = self._reconcile(now)
+        self._generations.adopt(new, others)
+        return [*news, *self._accept_answered(now, by)]
+
+    def references(self) -> list[References]:
+        """What `put_back` takes: those of the present baseline, then of the earlier ones."""
+        return [generation.references() for generation in self._generations]
+
+    def put_back(
+        self, kept: Sequence[References], now: float, by: str | None = None
+    ) -> Sequence[Finding]:
+        """Returns the findings that changed."""
+        news = self._reconcile(now)
+        self._generations.put_back(kept)
+        return [*news, *self._accept_answered(now, by)]
+
     def snapshot(self) -> bytes:
         """All state. Restoring it and going on equals going on."""
         requests, counters, probes = (detector.snapshot() for detector in self._detectors())
@@ -212,6 +245,9 @@ class Detector:
             (requests, counters, probes),
             self._has_counters,
             self._drafting,
+            self._upgrades,
+            self._generations.present.made_at,
+            self._generations.save_earlier(),
         )
         return zlib.compress(msgspec.msgpack.encode(whole), 1)
 
@@ -240,7 +276,9 @@ class Detector:
         for detector, state in zip(self._detectors(), whole.detectors, strict=True):
             detector.restore(state)
         self._findings, self.roster, self._refresh = whole.findings, whole.roster, whole.refresh
-        self._has_counters = whole.has_counters
+        self._has_counters, self._upgrades = whole.has_counters, whole.upgrades
+        self._generations.present.made_at = whole.made_at
+        self._generations.restore_earlier(whole.earlier)
         self._drafting = whole.drafting or self._drafting_so_far()
 
     def _load_v1(self, whole: SnapshotV1, stored: Sequence[Finding]) -> None:
@@ -257,25 +295,49 @@ class Detector:
 
     def _start_over(self, baseline: Baseline | None, now: float, by: str | None) -> list[Finding]:
         ended = [finding for finding in self._reconcile(now) if finding.state == "resolved"]
-        self._start_detectors(baseline)
+        first = References(baseline=baseline, made_at=now)
+        self._generations = Generations(self._settings, first, live=self._live)
+        self._upgrades.start_again(self._generations)
         on_fallback, self._drafting = self.on_fallback, self._drafting_so_far()
         self._drafting.excuse(on_fallback, now)
         return ended + self._findings.accept(now, by)
 
-    def _start_detectors(self, baseline: Baseline | None) -> None:
-        self._requests = RequestDetector(self._settings, live=self._live, baseline=baseline)
-        self._counters = CounterDetector(self._settings)
-        self._probes = ProbeDetector(self._settings)
+    def _accept_answered(self, now: float, by: str | None) -> list[Finding]:
+        """What a baseline that is still at work goes on showing stays open."""
+        self._upgrades.start_again(self._generations)
+        return self._findings.accept(now, by, unless=self._signals()) + list(self._reconcile(now))
+
+    @property
+    def _requests(self) -> RequestDetector:
+        return self._generations.present.requests
+
+    @property
+    def _counters(self) -> CounterDetector:
+        return self._generations.present.counters
 
     def _detectors(self) -> Sequence[Source]:
-        return self._requests, self._counters, self._probes
+        return self._generations.present.detectors()
+
+    def _review_upgrades(self) -> bool:
+        findings = [incident.finding for incident in self._findings.incidents]
+        return self._upgrades.review(self._generations, findings, self._settings)
+
+    def _advised(self, news: Sequence[Finding]) -> list[Finding]:
+        findings = [incident.finding for incident in self._findings.incidents]
+        return [
+            self._upgrades.advised(finding, self._generations, findings, self.on_fallback)
+            for finding in news
+        ]
 
     def _signals(self) -> Signals:
-        told = [*(detector.signals() for detector in self._detectors()), self._drafting.signals()]
-        return {
+        by_source = zip(*(each.detectors() for each in self._generations), strict=True)
+        told = [[signal for each in source for signal in each.signals()] for source in by_source]
+        told.append(self._drafting.signals())
+        signals = {
             origin: [signal for signal in signals if not self.roster.have_all_gone(signal.replicas)]
             for origin, signals in zip(ORIGINS, told, strict=True)
         }
+        return self._upgrades.joined(signals, self._generations)
 
     def _end_faults_of_drafts(self, now: float) -> Sequence[Finding]:
         """An engine without a draft sends nothing that could show its old draft's recovery."""
@@ -287,8 +349,8 @@ class Detector:
         }
         names = troubled.intersection(self._drafting.showing(["unconfigured"]))
         for name in sorted(names):
-            for detector in self._detectors():
-                detector.forget(name)
+            for generation in self._generations:
+                generation.forget(name)
         return self._reconcile(now, after_departure=True) if names else ()
 
     def _reconcile(self, now: float, *, after_departure: bool = False) -> Sequence[Finding]:
@@ -299,21 +361,23 @@ class Detector:
             self._settings,
             self.roster,
             after_departure=after_departure,
-            left=self._requests.stopped_traffic,
+            left={subject for g in self._generations for subject in g.requests.stopped_traffic},
         )
         for incident in self._findings.incidents:
             self.roster.enrol(incident.showing)
         self._refresh.last = self.roster.records
         if self._findings.opened > opened:
             self._refresh.opened = self.roster.records
-        return news
+        return self._advised(news)
 
     def _drop_outdated_probes(self, name: str) -> bool:
         """What probes said of a version ends with it, and does not wait for the next round."""
-        replica = self.roster.replicas[name]
-        said = (signal for signal in self._probes.signals() if name in signal.replicas)
-        is_outdated = any(not replica.serves(signal.identity_changes) for signal in said)
-        return is_outdated and self._probes.forget(name)
+        replica, changed = self.roster.replicas[name], False
+        for probes in (generation.probes for generation in self._generations):
+            said = (signal for signal in probes.signals() if name in signal.replicas)
+            is_outdated = any(not replica.serves(signal.identity_changes) for signal in said)
+            changed |= is_outdated and probes.forget(name)
+        return changed
 
     def _baseline_state(self) -> BaselineState:
         baseline = self._requests.state.baseline

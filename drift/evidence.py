@@ -12,6 +12,7 @@ from specwatch.acceptance import length_at
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.dependence import weights
 from specwatch.drift.margin import baseline_error
+from specwatch.drift.output_norms import is_loop
 from specwatch.drift.scoring import Scored
 from specwatch.drift.signal import Signal
 from specwatch.finding import (
@@ -61,11 +62,21 @@ def length_change(run: Sequence[Scored]) -> float:
 
 def affected_replicas(run: Sequence[Scored], direction: int) -> set[str] | None:
     """Those that carry a shift. None if the replicas differ no more than chance would have it."""
+    return _carrying(run, [direction * row.score for row in run])
+
+
+def looping_replicas(run: Sequence[Scored]) -> set[str] | None:
+    """The same for looping outputs."""
+    looped = np.array([is_loop(row.sample) is True for row in run])
+    return _carrying(run, (looped / looped.std()).tolist()) if looped.std() else None
+
+
+def _carrying(run: Sequence[Scored], values: Sequence[float]) -> set[str] | None:
     from scipy.special import chdtri
 
     scores = defaultdict(list)
-    for row in run:
-        scores[row.sample.replica].append(direction * row.score)
+    for row, value in zip(run, values, strict=True):
+        scores[row.sample.replica].append(value)
     total = sum(map(sum, scores.values()))
     squares = sum(sum(own) ** 2 / len(own) for own in scores.values())
     # Scores have a variance of about 1, so this is a chi-square test of equal means.

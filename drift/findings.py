@@ -67,9 +67,11 @@ class OpenFindings(msgspec.Struct):
         still_open = [incident.finding for incident in self.incidents]
         return [new for new in still_open if _is_news(before.get(new.id), new)] + ended
 
-    def accept(self, now: float, by: str | None) -> list[Finding]:
-        """End every finding, since someone has replaced the baseline that it was held against."""
-        ended, self.incidents, self.gone = self.incidents, [], []
+    def accept(self, now: float, by: str | None, unless: Signals | None = None) -> list[Finding]:
+        """Someone has replaced the baseline. That ends each finding, `unless` a signal stands."""
+        standing = self._by_cause(unless or {})
+        ended = [each for each in self.incidents if each.cause not in standing]
+        self.incidents, self.gone = [each for each in self.incidents if each.cause in standing], []
         return [resolved(incident.finding, now, "accepted", by) for incident in ended]
 
     def refreshed(self, signals: Signals, settings: DriftSettings) -> list[Finding]:
@@ -107,6 +109,7 @@ class OpenFindings(msgspec.Struct):
                     and not {cause, own} <= are_open  # or one of the two would seem to recover
                 )
                 causes.setdefault(next(related, own), []).append((origin, signal))
+        _join_outputs_to_falls(causes, are_open)
         for incident in self.incidents:  # a ticket that became a page does not open beside it
             falls = (heard for cause, heard in causes.items() if cause.way == "down")
             if incident.misfit and any(_overlap(heard, incident.showing) for heard in falls):
@@ -180,6 +183,15 @@ def _cause_of(signal: Signal) -> Cause:
     return Cause(way, ", ".join(sorted(f"{c.field} {c.after}" for c in changes)))
 
 
+def _join_outputs_to_falls(causes: dict[Cause, list[Heard]], are_open: set[Cause]) -> None:
+    """A bad target may both change its outputs and lose acceptance."""
+    for cause, heard in list(causes.items()):
+        fall = cause._replace(way="down")
+        is_one = _claims(heard) & {"changed", "degenerate"} and not {cause, fall} <= are_open
+        if cause.way == "up" and is_one and _overlap(causes.get(fall, ()), _replicas(heard)):
+            causes[fall] += causes.pop(cause)
+
+
 def _may_be_one(known: Cause, new: Cause) -> bool:
     same_way = known.way == new.way or (new == Cause("unknown") and known.way in ("down", "up"))
     same_version = known.version == new.version or not (known.version and new.version)
@@ -194,6 +206,11 @@ def _take_over(
         ways = (earlier.way, cause.way)
         was_unknown = earlier == Cause("unknown") and cause.way in ("down", "up")
         same_way = earlier.way == cause.way or was_unknown or ways == ("undrafted", "off")
+        outputs = _claims(heard) & {"changed", "degenerate"}
+        joined = (ways == ("up", "down") and outputs) or (
+            ways == ("down", "up") and "degenerate" in outputs
+        )
+        same_way = same_way or bool(joined and earlier.version == cause.version)
         if same_way and _overlap(heard, old.showing):
             return unclaimed.pop(earlier)
     return None
@@ -247,6 +264,10 @@ def _is_news(old: Finding | None, new: Finding) -> bool:
         new.verdict,
         new.affected_replicas,
     )
+
+
+def _claims(heard: Sequence[Heard]) -> set[str]:
+    return {signal.claim for _, signal in heard}
 
 
 def _replicas(heard: Sequence[Heard]) -> set[str]:

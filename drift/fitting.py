@@ -9,8 +9,9 @@ import numpy as np
 
 from specwatch.drift.baseline import MAX_SEGMENTS, MAX_VALUES, Baseline, Effect, Kind, Model
 from specwatch.drift.dependence import Floats, weights
-from specwatch.drift.detectors.outputs import loops
 from specwatch.drift.kinds import find_kinds
+from specwatch.drift.loop_bars import without_late_loops
+from specwatch.drift.output_norms import OutputNorms, is_loop
 from specwatch.drift.regression import LEAST_DEVIATION, LEAST_REQUESTS, fit_model
 from specwatch.drift.sample import Sample
 from specwatch.drift.scoring import Predictor, Scorer
@@ -34,7 +35,7 @@ def make_baseline(
     version = Version(*map(_prevailing, zip(*(s.version for s in reference), strict=True)))
     served = [s for s in reference if not s.version.changes_from(version)] or reference
     k = median_low(sample.k for sample in served)
-    samples = [sample for sample in served if sample.k >= k]
+    samples = [sample for sample in without_late_loops(served) if sample.k >= k] or list(served)
     samples = samples[:: 1 + len(samples) // _MOST_TO_FIT]
     prompts = Counter(sample.prompt for sample in samples if sample.prompt is not None)
     few_prompts = (
@@ -50,6 +51,8 @@ def make_baseline(
         if len(featured) > len(samples) / 2:
             samples, segments, expected = featured, finer_segments, finer
     alphas, worth = np.array([s.alpha_at(k) for s in samples]), weights(samples)
+    outputs = OutputNorms()
+    outputs.learn(zip(segments, samples, strict=True))
     return Baseline(
         created_at=now,
         pinned=pinned,
@@ -60,7 +63,8 @@ def make_baseline(
         low_alpha=float(np.quantile(expected, 0.1)),
         deviation=max(LEAST_DEVIATION, sqrt(np.average(np.square(alphas - expected), 0, worth))),
         workload_alphas=workload_alphas(segments, expected, plain),
-        looping=fmean(map(loops, samples)),
+        looping=fmean([said for said in map(is_loop, samples) if said is not None] or [0]),
+        outputs=outputs,
         few_prompts=few_prompts,
         featureless=any(s.features is None and not s.segment.workload for s in served),
         plain=plain,

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from specwatch.drift.baseline import Baseline
 from specwatch.drift.dependence import Floats, weights
 from specwatch.drift.scoring import Scored
 from specwatch.drift.segment import Axis, Trait, traits_of
@@ -25,6 +26,7 @@ _VALUE_ON: dict[Axis, Callable[[Scored], str]] = {
     "structured": lambda row: traits_of(row.segment)[2].value,
     "client": lambda row: row.sample.client or "",
     "prefix": lambda row: row.sample.prefix or "",
+    "temperature": lambda row: "greedy" if row.segment.temperature == 0 else "",
 }
 _LEFT_OUT: dict[Axis, float] = {"workload": 1 / 3, "adapter": 1 / 3, "kind": 1 / 4}
 """The share of its values that each axis does without. Breadth along one of these is evidence.
@@ -34,6 +36,8 @@ _LEAST_COVERAGE = 0.6
 _DOMINANT = 0.9
 _LATELY_ROWS = 300
 """An axis on which one value had that share of so many requests before the shift sorts nothing."""
+LEAST_HISTORY = 20
+"""Fewer requests before a shift do not show whether all traffic was of one kind."""
 _NEXT_TO_NONE = 0.01
 _LEAST_REST = 5
 """Requests, in the later half of a run."""
@@ -49,8 +53,9 @@ class Breadth(NamedTuple):
     """More requests are not expected to change the answer."""
     suspects: tuple[Trait, ...] = ()
     """The traffic that shows the shift most, where the rest does not bear it out."""
-    sorts: bool = True
-    """False where all traffic is of one kind, so that there can be no breadth."""
+    sorts: bool | None = True
+    """False where all traffic is of one kind, so that there can be no breadth. None where these
+    requests are of one kind, and no history says whether all are."""
 
 
 class _Part(NamedTuple):
@@ -66,18 +71,44 @@ def breadth(
     before: Sequence[Scored],
     least_z: float,
     even: float = 1 / 4,
+    *,
+    by_temperature: bool = False,
 ) -> Breadth:
     """`worth` is scaled so that a weighted sum of `scores` has the variance of the weights' sum.
 
     The rest must have moved by `least_z` standard errors, and by the share `even` of the whole.
+    With `by_temperature`, it must also be there without greedy requests.
     """
-    tests = [_test_along(axis, rows, scores, worth, before, least_z, even) for axis in _VALUE_ON]
+    axes = [axis for axis in _VALUE_ON if by_temperature or axis != "temperature"]
+    tests = [_test_along(axis, rows, scores, worth, before, least_z, even) for axis in axes]
     if doubts := [test for test in tests if test.sorts and not test.holds]:
         return max(doubts, key=lambda doubt: (doubt.refuted, bool(doubt.suspects)))
-    sorting = [test for axis, test in zip(_VALUE_ON, tests, strict=True) if axis in _LEFT_OUT]
+    sorting = [test for axis, test in zip(axes, tests, strict=True) if axis in _LEFT_OUT]
     if any(test.holds for test in sorting):
         return Breadth(holds=True)
-    return Breadth(refuted=all(t.refuted for t in sorting), suspects=tests[0].suspects, sorts=False)
+    sorts = None if any(test.sorts is None for test in sorting) else False
+    return Breadth(refuted=all(t.refuted for t in sorting), suspects=tests[0].suspects, sorts=sorts)
+
+
+def is_all_traffic(rows: Sequence[Scored], baseline: Baseline) -> bool:
+    """Whether the baseline had next to no other workloads, adapters or kinds than these."""
+    for axis in ("workload", "adapter"):
+        present, effects = set(map(_VALUE_ON[axis], rows)), baseline.plain.effects.get(axis, {})
+        own = sum(effect.requests for value, effect in effects.items() if value in present)
+        if own < _DOMINANT * sum(effect.requests for effect in effects.values()):
+            return False
+    return _coverage(rows) >= _LEAST_COVERAGE
+
+
+def prompts_differ(rows: Sequence[Scored], others: Sequence[Scored]) -> bool:
+    """Whether `others` lack most of the groups of `rows`, or have prompts of another size."""
+    by_group = defaultdict(list)
+    for row in others:
+        by_group[_group(row)].append(row)
+    shared = {group: by_group[group] for row in rows if (group := _group(row)) in by_group}
+    if sum(_group(row) in shared for row in rows) < _DOMINANT * len(rows):
+        return True
+    return _sizes_differ(rows, shared)
 
 
 def _test_along(
@@ -122,7 +153,7 @@ def others_level(rows: Sequence[Scored], others: Sequence[Scored], direction: in
     alike = [row for group in shared for row in by_group[group]]
     if len(alike) < _LEAST_OTHERS or sum(shared.values()) < _DOMINANT * len(rows):
         return None
-    if _prompts_differ(rows, {group: by_group[group] for group in shared}):
+    if _sizes_differ(rows, {group: by_group[group] for group in shared}):
         return None
     level = variance = 0.0
     for group, count in shared.items():
@@ -144,13 +175,17 @@ def _coverage(rows: Sequence[Scored]) -> float:
     return sum({row.segment.kind: row.kind_share for row in rows}.values())
 
 
-def _sorts(axis: Axis, parts: Sequence[_Part], before: Sequence[Scored]) -> bool:
-    """Whether the traffic differs along this axis, or did until the shift."""
-    if axis == "kind" and before and _coverage(before) < _LEAST_COVERAGE:
+def _sorts(axis: Axis, parts: Sequence[_Part], before: Sequence[Scored]) -> bool | None:
+    """Whether the traffic differs along this axis, or did until the shift. None if unknown."""
+    has_history = len(before) >= LEAST_HISTORY
+    if axis == "kind" and has_history and _coverage(before) < _LEAST_COVERAGE:
         return False
     largest = max(parts, key=lambda part: part.worth)
-    usual = list(map(_VALUE_ON[axis], before)).count(largest.value) >= _DOMINANT * len(before)
-    return not (usual and largest.worth >= _DOMINANT**2 * sum(part.worth for part in parts))
+    if largest.worth < _DOMINANT**2 * sum(part.worth for part in parts):
+        return True
+    if not has_history:
+        return None
+    return list(map(_VALUE_ON[axis], before)).count(largest.value) < _DOMINANT * len(before)
 
 
 def _group(row: Scored) -> object:
@@ -158,7 +193,7 @@ def _group(row: Scored) -> object:
     return segment.workload, segment.adapter, segment.kind, segment.structured
 
 
-def _prompts_differ(rows: Sequence[Scored], others: dict[object, list[Scored]]) -> bool:
+def _sizes_differ(rows: Sequence[Scored], others: dict[object, list[Scored]]) -> bool:
     """Other languages and applications show in the sizes of prompts, even without features."""
     sizes = {group: [_size(row) for row in own] for group, own in others.items()}
     usual = {group: fmean(own) for group, own in sizes.items()}

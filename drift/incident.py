@@ -154,4 +154,10 @@ def resolved(finding: Finding, now: float, ending: Ending | None, by: str | None
 
 
 def _has_grounds(signal: Signal) -> bool:
-    return bool(signal.grounds) and signal.claim in ("fell", "rose", "dead", "degenerate")
+    return bool(signal.grounds) and signal.claim in (
+        "fell",
+        "rose",
+        "dead",
+        "degenerate",
+        "changed",
+    )

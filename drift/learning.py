@@ -13,6 +13,7 @@ import msgspec
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.detectors.misfits import MISFIT_SCORE
 from specwatch.drift.fitting import grow, make_baseline
+from specwatch.drift.loop_bars import without_gross_loops
 from specwatch.drift.sample import Sample
 from specwatch.drift.scoring import Scored
 from specwatch.drift.shifts import LEAST_SHIFT
@@ -49,6 +50,8 @@ class Learning(msgspec.Struct):
         """Whether the request, with its features, could teach the baseline anything."""
         if baseline.rough or row.strange is not None:
             return True
+        if baseline.pinned and (row.sample.finish_reason or row.sample.repetition is not None):
+            return baseline.outputs.wants(row.segment)
         if baseline.pinned or max(self.fitted, len(self.kept)) >= _MOST_KEPT:
             return False
         if len(self.kept) >= _AT_ONCE:
@@ -69,7 +72,9 @@ class Learning(msgspec.Struct):
         shift = self.total_score / max(1, self.scored) - 0.5 / max(1, self.scored) ** 0.5
         # New traffic changes nothing of what is known, so it needs less assurance.
         healthy = calm and shift <= 2 * LEAST_SHIFT
-        vouched = list(filter(fits, self.earlier_block)) if healthy else []
+        vouched = without_gross_loops(list(filter(fits, self.earlier_block)) if healthy else [])
+        wanted = (r for r in vouched if _is_alike(r) and baseline.outputs.wants(r.segment))
+        baseline.outputs.learn((row.segment, row.sample) for row in wanted)
         self.earlier_block, self.block = self.block if healthy else [], []
         self.requests, self.scored, self.total_score = 0, 0, 0.0
         is_growing = not baseline.pinned and self.fitted < _MOST_KEPT
@@ -112,3 +117,8 @@ class Learning(msgspec.Struct):
             if fmean(own) < MISFIT_SCORE or (trait and trait.axis in ("temperature", "output"))
         }
         return [row for row in self.strangers if row.strange in fitting]
+
+
+def _is_alike(row: Scored) -> bool:
+    """A stranger's group is that of other requests, unless its own label makes it strange."""
+    return row.strange is None or row.strange.axis in ("workload", "adapter", "output")

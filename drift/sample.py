@@ -43,6 +43,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     reached: _Counts
     """Steps that tried each draft position; empty where only totals are known."""
     passed: _Counts
+    ignore_eos: bool = False
 
     def alpha_at(self, depth: int) -> float:
         """The alpha that this request would have had with `depth` tokens a step."""
@@ -98,6 +99,7 @@ def sample_of(record: Record) -> Sample | None:
         k,
         reached,
         passed,
+        record.ignore_eos,
     )
 
 

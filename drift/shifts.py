@@ -15,7 +15,7 @@ import numpy as np
 from specwatch.drift.alarm import Alarm
 from specwatch.drift.dependence import REPEAT_CORRELATION, Floats, variance_inflation, weights
 from specwatch.drift.evidence import length_change
-from specwatch.drift.grounds import Breadth, breadth, others_level
+from specwatch.drift.grounds import LEAST_HISTORY, Breadth, breadth, others_level
 from specwatch.drift.margin import margin, worth_of
 from specwatch.drift.scoring import Scored
 from specwatch.drift.sequential import change_evidence, step_evidence
@@ -79,14 +79,17 @@ def find_grounds(
 ) -> tuple[Grounds | None, Breadth]:
     rows, first = shift.rows, shift.rows[0].sample
     worth = np.minimum(shift.worth, worth_of(rows))
-    spread = breadth(rows, _scores(question, rows), worth, shift.before, least_z)
+    history = shift.before
+    if question.one_replica and len(history) < LEAST_HISTORY:  # its peers show what else there is
+        history = [row for row in question.recent if row.sample.replica != first.replica]
+    spread = breadth(rows, _scores(question, rows), worth, history, least_z)
     if spread.holds and by_breadth:
         return "breadth", spread
     last_ts = max(row.sample.ts for row in rows)
     meanwhile = [row for row in question.recent if first.ts <= row.sample.ts <= last_ts]
     others = [row for row in meanwhile if row.sample.version != first.version]
     # Routers pin tenants and prefixes to replicas, so among several kinds a replica needs breadth.
-    if question.one_replica and not spread.sorts:
+    if question.one_replica and spread.sorts is False:
         others = [row for row in meanwhile if row.sample.replica != first.replica]
     if _stands_out(question, shift, others):
         return "contrast", spread
@@ -95,7 +98,7 @@ def find_grounds(
         leaning = breadth(
             rows, _scores(question, rows), worth, shift.before, least_z / 2, even=1 / 2
         )
-        if leaning.holds or not leaning.sorts:
+        if leaning.holds or leaning.sorts is False:
             return "step", spread
     return None, spread
 

@@ -20,14 +20,27 @@ from specwatch.finding import (
 from specwatch.record import Record
 
 Claim = Literal[
-    "fell", "dead", "rose", "degenerate", "misfit", "mix_moved", "incomparable", "off", "undrafted"
+    "fell",
+    "dead",
+    "rose",
+    "degenerate",
+    "looping",
+    "changed",
+    "misfit",
+    "mix_moved",
+    "incomparable",
+    "off",
+    "undrafted",
 ]
+"""`looping` is `degenerate` without grounds. `changed` is about a new version's outputs."""
 Way = Literal["down", "up", "misfit", "mix", "unknown", "off", "undrafted"]
 WAYS: dict[Claim, Way] = {
     "fell": "down",
     "dead": "down",
     "rose": "up",
     "degenerate": "up",
+    "looping": "up",
+    "changed": "up",
     "misfit": "misfit",
     "mix_moved": "mix",
     "incomparable": "unknown",

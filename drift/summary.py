@@ -1,6 +1,5 @@
 """A finding in a few plain sentences."""
 
-import shlex
 from collections.abc import Iterable, Iterator
 
 from specwatch.drift.verdicts import VERDICTS
@@ -33,6 +32,9 @@ def summary_of(finding: Finding, notes: Iterable[str]) -> str:
     said = dict.fromkeys(filter(None, notes))
     if finding.verdict == "draft_misfit":  # the notes name the traffic that the figures are about
         body = [*said, *_cost_of_misfit(finding), *_changes(finding)]
+    elif finding.verdict in ("degenerate_output", "output_changed"):  # acceptance is a side effect
+        size = _size(finding) if finding.length_change_ratio else ()
+        body = [*_changes(finding), *said, *size, *_grounds(finding)]
     else:
         body = [*_changes(finding), *_size(finding), *_grounds(finding), *said]
     return " ".join([f"{VERDICTS[finding.verdict].headline}.", *body])
@@ -44,8 +46,6 @@ def why_it_ended(verdict: Verdict, ending: Ending | None, accepted_by: str | Non
 
 
 def next_command(finding: Finding) -> str:
-    if finding.verdict == "baseline_outdated" and finding.state == "open":
-        return f"specwatch baseline reset --deployment {shlex.quote(finding.deployment)}"
     return f"specwatch audit explain {finding.id}"
 
 

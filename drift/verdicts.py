@@ -60,8 +60,14 @@ _ROWS = (
         "baseline_outdated",
         "ticket",
         "The baseline no longer describes this deployment",
-        "If the change was meant, run `specwatch baseline reset`.",
+        "The finding says whether the baseline should follow, and gives the command.",
         effect="doubt",
+    ),
+    VerdictRow(
+        "output_changed",
+        "ticket",
+        "Outputs changed with the version",
+        "Read a few answers. Roll back if they are worse, or else adopt the version.",
     ),
     VerdictRow(
         "acceptance_drop",
@@ -81,8 +87,8 @@ _ROWS = (
     VerdictRow(
         "degenerate_output",
         "page",
-        "Outputs repeat themselves up to their limit",
-        "Read one answer from an affected replica, and take it out of service if it loops.",
+        "Far more outputs than usual repeat themselves up to their limit",
+        "Read a few answers from an affected replica, and take it out of service if they loop.",
         effect="bad_output",
     ),
     VerdictRow(
@@ -120,7 +126,9 @@ def verdict_of(signal: Signal, changes: Sequence[IdentityChange]) -> Verdict:
             return "degenerate_output"
         case "off":
             return "speculation_off"
-        case "undrafted":
+        case "changed":
+            return "output_changed"
+        case "undrafted" | "looping":
             return "unexplained"
         case "misfit":
             return "draft_misfit"

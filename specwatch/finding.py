@@ -10,6 +10,7 @@ Verdict = Literal[
     "dead_draft",
     "speculation_off",
     "degenerate_output",
+    "output_changed",
     "baseline_outdated",
     "draft_misfit",
     "unexplained",
@@ -103,7 +104,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     traffic_share: float | None = None
     """The share of recent requests that a `draft_misfit` is about."""
     example_requests: tuple[str, ...] = ()
-    """The `request_id`s of a few of them, to look up in the user's own logs."""
+    """The `request_id`s of a few of them, or of looping outputs, to look up in the user's logs."""
 
     acknowledged_at: float | None = None
     acknowledged_by: str | None = None

@@ -15,7 +15,8 @@ from specwatch.record import Record
 
 LEAST_TOKENS = 16
 """An output that is cut off sooner had no room to show whether it loops."""
-_STOPPED = frozenset({"stop", "tool_calls", "function_call", "end_turn", "stop_sequence"})
+STOPPED = frozenset({"stop", "tool_calls", "function_call", "end_turn", "stop_sequence"})
+"""The finish reasons of an output that ended by itself."""
 _CUT_FOR_LOOPING = "repetition"
 """vLLM's finish reason for an output that its own `repetition_detection` ended."""
 
@@ -33,7 +34,7 @@ def loops(
         return True
     if repeated is None:
         return None
-    if finish_reason in _STOPPED:
+    if finish_reason in STOPPED:
         return False
     if output_tokens is not None and output_tokens < LEAST_TOKENS:
         return None

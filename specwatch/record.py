@@ -75,6 +75,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     workload: Name | None = None
     client: Name | None = None
     structured: bool = False
+    ignore_eos: bool = False
+    """The client forbade the output to stop, as load tests do."""
     repetition: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     features: Features | None = None
 

@@ -7,6 +7,7 @@ from typing import get_args
 import click
 
 from benchmarks.drift.cases import CASES, Case
+from benchmarks.drift.outputs import VERDICTS
 from benchmarks.drift.peers import PEERS, Peer, Series, series_of
 from benchmarks.drift.plot import draw
 from benchmarks.drift.public import Part, View
@@ -39,7 +40,7 @@ def main(
     cases = [case for case in CASES if only in case.name and harmless in (None, case.harmless)]
     tuned = _tune(runs) if peers and cases else {}
     names = [f"{peer.name} ({setting:.2g})" for peer, setting in tuned.items()]
-    print_header(["Case", "Requests", *_VIEWS, "Misfits", *names])
+    print_header(["Case", "Requests", *_VIEWS, "Misfits", "Outputs", *names])
     for case in cases:
         by_view = [[run(case, view, seed, part) for seed in seeds] for view in _VIEWS]
         results = [result for own in by_view for result in own]
@@ -50,6 +51,7 @@ def main(
                 f"{min(result.requests for result in results):,}" if case.harmless else "",
                 *(cell([result.paged_after for result in own], case.harmless) for own in by_view),
                 str(misfits),
+                str(sum(not r.opened_after.keys().isdisjoint(VERDICTS) for r in results)),
                 *_peers_cells(case, seeds, part, tuned),
             ]
         )

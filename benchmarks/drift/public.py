@@ -103,6 +103,9 @@ class PublicStream:
     def prompts(self, count: int, mix: Mix = USUAL) -> Iterator[Prompt]:
         return islice(self._prompts(mix), count)
 
+    def has_more(self, domain: str) -> bool:
+        return bool(self._unsent[domain] or self._open[domain])
+
     def changing(self, mixes: Iterable[Mix], each: int) -> Iterator[Record]:
         for mix in mixes:
             yield from self.traffic(each, mix)

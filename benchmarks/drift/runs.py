@@ -16,6 +16,8 @@ class Result(NamedTuple):
     """After the change, up to the first page."""
     paged_after: int | None
     findings: list[Finding]
+    opened_after: dict[str, int]
+    """The requests until each verdict was first given."""
 
 
 def start(setting: Setting, view: View, seed: int, part: Part) -> tuple[PublicStream, list[Record]]:
@@ -34,13 +36,15 @@ def run(case: Case, view: View, seed: int, part: Part = "held-out") -> Result:
     else:
         findings.update((f.id, f) for record in before for f in detector.update(record))
         learned += [] if findings else [detector.snapshot()]
-    number = 0
+    number, opened_after = 0, dict[str, int]()
     for number, record in enumerate(case.story(stream), 1):
-        findings.update((finding.id, finding) for finding in detector.update(record))
+        for finding in detector.update(record):
+            findings[finding.id] = finding
+            opened_after.setdefault(finding.verdict, number)
         if any(finding.severity == "page" for finding in findings.values()):
-            return Result(number, number, list(findings.values()))
+            return Result(number, number, list(findings.values()), opened_after)
     findings.update((finding.id, finding) for finding in detector.open_findings())
-    return Result(number, None, list(findings.values()))
+    return Result(number, None, list(findings.values()), opened_after)
 
 
 def new_detector(setting: Setting, **settings: float) -> Detector:

@@ -68,6 +68,17 @@ class _Baseline(msgspec.Struct):
     usable_at: float | None = None
 
 
+class CounterReference(msgspec.Struct):
+    """What has been learned, without the state of any test. The fields are those of `_State`."""
+
+    now: float
+    k: int | None
+    k_varies: bool
+    variance: float
+    baseline: _Baseline
+    blameless: list[Version]
+
+
 class _State(msgspec.Struct):
     now: float = 0.0
     k: int | None = None
@@ -90,9 +101,18 @@ class _State(msgspec.Struct):
 
 
 class CounterDetector:
-    def __init__(self, settings: DriftSettings) -> None:
+    def __init__(self, settings: DriftSettings, reference: CounterReference | None = None) -> None:
         self._settings = settings
-        self._state = _State()
+        self._state = _State(**msgspec.structs.asdict(reference)) if reference else _State()
+
+    def reference(self) -> CounterReference:
+        return msgspec.convert(self._state, CounterReference, from_attributes=True)
+
+    @property
+    def version(self) -> Version | None:
+        """That of the baseline; None while it is learned."""
+        baseline = self._state.baseline
+        return None if baseline.usable_at is None else baseline.version
 
     def update(self, record: Record) -> bool:
         state, name = self._state, record.replica or UNNAMED_REPLICA

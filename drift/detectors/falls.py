@@ -143,7 +143,7 @@ def _watch_for_a_rise(cohort: Cohort, row: Scored, context: Context) -> bool:
     if (shift := find_shift(question)) is None:
         return False
     grounds, spread = find_grounds(question, shift, _RISE_Z)
-    if grounds is None and cohort.changes and not spread.sorts:
+    if grounds is None and cohort.changes and spread.sorts is False:
         grounds = "step"
     if grounds is not None:
         cohort.raise_alarm("rose", shift.rows, grounds, shift.before, None)

@@ -1,43 +1,207 @@
-"""Faults that show in single outputs, and so need no baseline: a dead draft, and endless loops.
+"""Try a new version's outputs against the baseline's: their lengths, endings and repetition.
 
-Each request gives a value from -1 to 1, and healthy traffic has a mean below 0. The same
-e-detector as for shifts then bets on the values, at a threshold from the same budget.
+It is only a ticket, so it looks a few times with plain z-tests. A measure must be beyond a bar that
+matters, further than the traffic just before or beside it was, and so in nearly all kinds.
 """
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import sqrt
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from specwatch.drift.dead import DEAD_LENGTH
-from specwatch.drift.dependence import REPEAT_CORRELATION, weights
+from specwatch.drift.alarm import Alarm
+from specwatch.drift.baseline import Baseline
+from specwatch.drift.cohort import Cohort, OutputTrial, Stream
+from specwatch.drift.context import Context
+from specwatch.drift.dependence import Floats, weights
+from specwatch.drift.grounds import breadth, is_all_traffic, prompts_differ
+from specwatch.drift.loop_bars import norm_for
+from specwatch.drift.output_norms import SHARES, Norm, Share
 from specwatch.drift.sample import Sample
-from specwatch.drift.sequential import change_evidence
+from specwatch.drift.scoring import Scored
 
-Fault = Literal["dead", "degenerate"]
-FAULTS: tuple[Fault, ...] = ("dead", "degenerate")
-_STAKES = (0.9,)
-_LOOPING_ALPHA, _LOOPING_REPETITION = 0.95, 0.85
+_LOOKS = (100, 150, 225, 350, 500, 750, 1000)
+_LEAST_Z = 3.0
+_STOP_RATIO = 1.3
+"""By this factor the rate at which outputs stop must have moved."""
+_SHARE_RATIO, _SHARE_STEP = 1.5, 0.03
+_EARLY_STOPS, _MOST_STOPS = 0.5, 3.0
+"""By then about 40% and 95% of outputs have usually stopped. A target that stops sooner may also
+loop more, so the first is looked at by itself."""
+_LEAST_ROWS = 50
+_CONTROL_ROWS = 1000
+_WARM_BATCHES = 2
+"""Short outputs finish first, so a replica's first requests are no fair sample."""
+_FOLLOW_ROWS = 500
+_MOST_REMEMBERED = 16
 
-
-def loops(sample: Sample) -> bool:
-    """Nearly all was accepted, of an output that repeats itself and did not stop."""
-    return (
-        sample.alpha > _LOOPING_ALPHA
-        and (sample.repetition or 0) > _LOOPING_REPETITION
-        and sample.finish_reason != "stop"
-    )
-
-
-def value_for(fault: Fault, sample: Sample) -> float:
-    """Its mean is positive under the dead length, or once most outputs loop."""
-    if fault == "dead":
-        return max(-1.0, (DEAD_LENGTH - sample.length) / (DEAD_LENGTH - 1))
-    return 1.0 if loops(sample) else -1.0
+_Pair = tuple[float, float]
+"""What one output did, and what was expected of it."""
 
 
-def start_of(fault: Fault, samples: Sequence[Sample], log_threshold: float) -> int | None:
-    """The index at which the fault began; None unless the evidence reaches the threshold."""
-    values = np.array([value_for(fault, sample) for sample in samples])
-    log_evidence, start = change_evidence(values, weights(samples, REPEAT_CORRELATION), _STAKES)
-    return start if log_evidence >= log_threshold else None
+class _Measure(NamedTuple):
+    pair_of: Callable[[Sample, Norm], _Pair | None]
+    direction: int
+    words: str
+    is_share: bool = True
+
+
+class _Moved(NamedTuple):
+    rows: list[Scored]
+    observed: Floats
+    expected: Floats
+
+
+def _stops(most: float, sample: Sample, norm: Norm) -> _Pair | None:
+    return norm.stops(sample, most)
+
+
+def _share(name: Share, sample: Sample, norm: Norm) -> _Pair | None:
+    answer, usual = SHARES[name](sample), norm.share(name)
+    if answer is None or usual is None:
+        return None
+    # Under a higher limit, what was cut off before goes on, and may come to repeat itself.
+    was_cut_off = norm.outruns_limit(sample) and (norm.share("cut") or 0) > _SHARE_STEP
+    return None if was_cut_off else (answer, usual)
+
+
+_MEASURES = {
+    "shorter": _Measure(partial(_stops, _EARLY_STOPS), 1, "outputs stop sooner", is_share=False),
+    "longer": _Measure(
+        partial(_stops, _MOST_STOPS), -1, "outputs stop later or not at all", is_share=False
+    ),
+    "looping": _Measure(partial(_share, "looping"), 1, "of outputs loop"),
+    "repeating": _Measure(partial(_share, "repeating"), 1, "of outputs repeat themselves in part"),
+    "tool_calls": _Measure(partial(_share, "tool_calls"), 1, "of answers end in a tool call"),
+    "no_tool_calls": _Measure(
+        partial(_share, "no_tool_calls"), 1, "of answers end without a tool call"
+    ),
+}
+
+
+def watch(
+    cohort: Cohort, own: Stream, row: Scored, batch: int, baseline: Baseline, context: Context
+) -> bool:
+    """Take a request of a version on trial. True if an alarm began or ended."""
+    trial = cohort.output_trial
+    own.tried += 1
+    if trial is None or own.tried <= _WARM_BATCHES * batch or not _counts(row, baseline, context):
+        return False
+    trial.rows.append(row)
+    if (alarm := cohort.whole.alarms.get("changed")) is not None:
+        is_new = row.sample.replica not in alarm.replicas
+        alarm.add(row, 0.0, _FOLLOW_ROWS // 2)
+        return (len(trial.rows) >= _FOLLOW_ROWS and _follow(cohort, trial, baseline)) or is_new
+    if len(trial.rows) not in _LOOKS:
+        return False
+    if _judge(cohort, trial, baseline, context):
+        return True
+    if len(trial.rows) == _LOOKS[-1]:
+        cohort.output_trial = None
+    return False
+
+
+def _counts(row: Scored, baseline: Baseline, context: Context) -> bool:
+    is_alike = norm_for(row, baseline) is not None and context.misfits.covering(row) is None
+    return is_alike and not row.sample.ignore_eos
+
+
+def _judge(cohort: Cohort, trial: OutputTrial, baseline: Baseline, context: Context) -> bool:
+    rows = [row for row in trial.rows if _counts(row, baseline, context)]
+    unfit = {cohort.version, *context.changed_outputs}
+    control = [row for row in context.recent if row.sample.version not in unfit][-_CONTROL_ROWS:]
+    control = [row for row in control if _counts(row, baseline, context)]
+    trial.moved = {}
+    for name, measure in _MEASURES.items():
+        moved = _measured(measure, rows, baseline)
+        if moved and _has_moved(measure, moved, control, baseline):
+            trial.moved[name] = _in_words(measure, moved, baseline)
+    if not trial.moved:
+        return False
+    cohort.whole.alarms["changed"] = Alarm.of(rows[-_FOLLOW_ROWS // 2 :], "step")
+    cohort.whole.alarms["changed"].change_at = cohort.first_ts
+    context.changed_outputs = [*context.changed_outputs[1 - _MOST_REMEMBERED :], cohort.version]
+    context.misfits.withdraw(trial.rows[0].number)
+    trial.rows = []
+    return True
+
+
+def _follow(cohort: Cohort, trial: OutputTrial, baseline: Baseline) -> bool:
+    """True once nothing that had moved is even half way to its bar."""
+    rows, trial.rows = trial.rows, []
+    for name in trial.moved:
+        measure = _MEASURES[name]
+        if (moved := _measured(measure, rows, baseline)) is None:
+            return False
+        halfway = (moved.expected + _bar(measure, moved.expected)) / 2
+        if measure.direction * (moved.observed - halfway).sum() > 0:
+            return False
+    del cohort.whole.alarms["changed"]
+    trial.moved = {}
+    return True
+
+
+def _measured(measure: _Measure, rows: Sequence[Scored], baseline: Baseline) -> _Moved | None:
+    pairs = [
+        (row, pair)
+        for row in rows
+        if (norm := norm_for(row, baseline)) and (pair := measure.pair_of(row.sample, norm))
+    ]
+    if len(pairs) < _LEAST_ROWS:
+        return None
+    observed, expected = np.array([pair for _, pair in pairs], dtype=float).T
+    return _Moved([row for row, _ in pairs], observed, expected)
+
+
+def _bar(measure: _Measure, expected: Floats) -> Floats:
+    if measure.is_share:
+        return np.minimum(_SHARE_RATIO * expected + _SHARE_STEP, (1 + expected) / 2)
+    return expected * float(_STOP_RATIO**measure.direction)
+
+
+def _has_moved(
+    measure: _Measure, moved: _Moved, control: Sequence[Scored], baseline: Baseline
+) -> bool:
+    rows, observed, expected = moved
+    worth = weights([row.sample for row in rows])
+    if not _is_beyond(measure, observed, expected, worth):
+        return False
+    if (usual := _measured(measure, control, baseline)) is not None:
+        # What had moved before the version came is not its doing.
+        if measure.is_share:
+            lead = max(0.0, float((usual.observed - usual.expected).mean()))
+            expected = np.minimum(1, expected + lead)
+        else:
+            ratio = (usual.observed.sum() + 1) / (usual.expected.sum() + 1)
+            expected = expected * (max(1, ratio) if measure.direction > 0 else min(1, ratio))
+        if not _is_beyond(measure, observed, expected, worth):
+            return False
+    scores = measure.direction * (observed - expected) / _deviation(measure, expected)
+    spread = breadth(rows, scores, worth, control, _LEAST_Z)
+    if spread.holds or spread.sorts:
+        return spread.holds
+    if spread.sorts is None:
+        return is_all_traffic(rows, baseline)
+    return not prompts_differ(rows, control)
+
+
+def _is_beyond(measure: _Measure, observed: Floats, expected: Floats, worth: Floats) -> bool:
+    beyond = measure.direction * (observed - _bar(measure, expected))
+    return bool(worth @ beyond >= _LEAST_Z * _deviation(measure, expected) * sqrt(worth.sum()))
+
+
+def _deviation(measure: _Measure, expected: Floats) -> float:
+    """Of one output, if the measure stood at its bar."""
+    bar = _bar(measure, expected)
+    return sqrt(max(0.01, float(np.mean(bar * (1 - bar) if measure.is_share else bar))))
+
+
+def _in_words(measure: _Measure, moved: _Moved, baseline: Baseline) -> str:
+    if measure.is_share:
+        return f"{moved.observed.mean():.0%} {measure.words}, against {moved.expected.mean():.0%}"
+    tokens = fmean([row.sample.output_tokens or 0 for row in moved.rows])
+    usual = fmean([norm.mean_tokens for row in moved.rows if (norm := norm_for(row, baseline))])
+    return f"{measure.words}, with a mean of {tokens:,.0f} tokens against {usual:,.0f}"

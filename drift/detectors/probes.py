@@ -94,9 +94,12 @@ class _State(msgspec.Struct):
 
 
 class ProbeDetector:
-    def __init__(self, settings: DriftSettings) -> None:
+    def __init__(self, settings: DriftSettings, reference: ProbeReference | None = None) -> None:
         self._settings = settings
-        self._state = _State()
+        self._state = _State(reference or ProbeReference())
+
+    def reference(self) -> ProbeReference:
+        return self._state.reference
 
     def update(self, record: Record) -> bool:
         finished = self._add_to_round(record)

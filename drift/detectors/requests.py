@@ -7,14 +7,14 @@ import msgspec
 
 from specwatch.drift.baseline import Baseline
 from specwatch.drift.calibration import MONTH_S
-from specwatch.drift.cohort import Cohort, Stream, Trial
+from specwatch.drift.cohort import CLAIMS, Cohort, OutputTrial, Stream, Trial
 from specwatch.drift.dead import DEAD_LENGTH, is_dead
 from specwatch.drift.dependence import check_conversation
-from specwatch.drift.detectors import falls, faults
+from specwatch.drift.detectors import falls, faults, loops, outputs
 from specwatch.drift.detectors.misfits import MISFIT_SCORE
 from specwatch.drift.detectors.mix import LEAST_MEMORY
-from specwatch.drift.detectors.outputs import loops
 from specwatch.drift.fitting import make_baseline
+from specwatch.drift.output_norms import is_loop
 from specwatch.drift.sample import Sample, sample_of
 from specwatch.drift.scoring import Scored, Scorer, unscored
 from specwatch.drift.signal import Signal
@@ -56,7 +56,7 @@ class RequestDetector:
             return changed | self._learn_at_first(sample, cohort, own)
         if cohort.requests == 1:
             changed |= self._compare(cohort, self._scorer.baseline, sample.ts)
-        changed |= self._judge(sample, cohort, own, self._scorer)
+        changed |= self._judge(sample, record.batch or 0, cohort, own, self._scorer)
         if state.requests % _REVIEW_EVERY == 0:
             changed |= self._review(sample.ts, self._scorer.baseline)
         return changed
@@ -103,17 +103,30 @@ class RequestDetector:
         self._scorer = Scorer(state.baseline) if state.baseline else None
 
     def _learn_at_first(self, sample: Sample, cohort: Cohort, own: Stream) -> bool:
-        """Everything is learned but a dead draft."""
+        """Everything is learned but a dead draft and loops."""
         state, learning = self.state, self.state.learning
-        changed = faults.watch(cohort, own, unscored(sample, state.requests), None, state.context)
-        if alarm := own.alarms.get("dead") or cohort.whole.alarms.get("dead"):
+        row = unscored(sample, state.requests)
+        changed = faults.watch(cohort, own, row, None, state.context)
+        changed |= loops.watch(own, row, loops.Scene(cohort, state.context, None, learning.kept))
+        if alarm := next(iter((own.alarms | cohort.whole.alarms).values()), None):
             if changed:
                 self._unlearn(alarm.change_at, alarm.replicas)
             return changed
+        if cohort.stray_loops is not None:
+            if changed:
+                since = cohort.stray_loops.change_at
+                learning.kept = [s for s in learning.kept if s.ts < since or not is_loop(s)]
+            if is_loop(sample):
+                return changed
         learning.kept.append(sample)
         state.learned += 1
         # A draft that may be dead just now has to show what it is first.
         undecided = any("dead" in stream.runs for stream in (own, cohort.whole))
+        undecided = undecided or (
+            state.learned >= self._settings.baseline_requests
+            and cohort.stray_loops is None
+            and loops.are_suspected(cohort, state.context)
+        )
         overdue = state.learned >= 1.25 * self._settings.baseline_requests + _REVIEW_EVERY
         if state.learned >= self._settings.baseline_requests and (overdue or not undecided):
             changed |= self._make_first_baseline(sample.ts)
@@ -148,23 +161,33 @@ class RequestDetector:
         """True if the cohort's method is one that the baseline says nothing about."""
         cohort.changes = cohort.version.changes_from(baseline.version)
         cohort.new_method = any(change.field == "method" for change in cohort.changes)
+        if not cohort.is_trusted:
+            cohort.output_trial = OutputTrial()
         if not cohort.is_trusted and not cohort.new_method:
             cohort.trial = Trial(self.state.context.rollout_threshold(now))
         elif not cohort.changes:
             baseline.version = baseline.version.completed_by(cohort.version)
         return cohort.new_method
 
-    def _judge(self, sample: Sample, cohort: Cohort, own: Stream, scorer: Scorer) -> bool:
+    def _judge(
+        self, sample: Sample, batch: int, cohort: Cohort, own: Stream, scorer: Scorer
+    ) -> bool:
         state, baseline, context = self.state, scorer.baseline, self.state.context
         if baseline.few_prompts:
             sample.prompt = sample.conversation = None
-        row = None if cohort.new_method else scorer.score(sample, state.requests)
-        changed = False
+        # A method says how well a draft does, and must not change what the target puts out.
+        alike = scorer.score(sample, state.requests)
+        row, whole, changed = None if cohort.new_method else alike, cohort.whole, False
         # Most requests are plainly free of faults, and then there is nothing to add up.
-        suspect = sample.length < DEAD_LENGTH or (sample.alpha > 0.9 and loops(sample))
-        if suspect or own.runs or own.alarms or cohort.whole.runs or cohort.whole.alarms:
+        troubled = own.runs or own.alarms or whole.runs or whole.alarms or cohort.stray_loops
+        if troubled or sample.length < DEAD_LENGTH:
             seen = row or unscored(sample, state.requests)
             changed = faults.watch(cohort, own, seen, baseline, context)
+        if troubled or is_loop(sample):
+            scene = loops.Scene(cohort, context, baseline, ())
+            changed |= loops.watch(own, alike or unscored(sample, state.requests), scene)
+        if cohort.output_trial is not None and alike is not None:
+            changed |= outputs.watch(cohort, own, alike, batch, baseline, context)
         if row is None:
             state.mix.add_incomparable(foreign=not cohort.new_method)
             sample.features = None
@@ -196,8 +219,13 @@ class RequestDetector:
         if not learning.count(row):
             return
         cohorts, misfits = state.fleet.cohorts.values(), state.context.misfits
-        calm = not any(cohort.has("fell", "dead", "degenerate", "rose") for cohort in cohorts)
-        learning.end_block(baseline, calm=calm, fits=lambda row: misfits.covering(row) is None)
+        calm = not any(cohort.has(*CLAIMS) for cohort in cohorts)
+        looping = any(loops.are_suspected(cohort, state.context) for cohort in cohorts)
+
+        def fits(row: Scored) -> bool:
+            return misfits.covering(row) is None and not (looping and is_loop(row.sample))
+
+        learning.end_block(baseline, calm=calm, fits=fits)
         needs = self._settings.baseline_requests
         if improved := learning.improved(baseline, needs, may_refit=calm and not misfits.alarms):
             improved.version = baseline.version
@@ -215,6 +243,6 @@ class RequestDetector:
         if self._live:
             in_memory = state.context.pace.per_month / MONTH_S * _MEMORY_S
             state.mix.memory = min(1e5, max(LEAST_MEMORY, in_memory))
-        gross = any("dead" in c.whole.alarms or "degenerate" in c.whole.alarms for c in cohorts)
+        gross = any("dead" in c.whole.alarms or c.has("degenerate", "changed") for c in cohorts)
         left = state.context.misfits.review(state.requests)
         return left | state.mix.review(ts, baseline, suspended=gross)

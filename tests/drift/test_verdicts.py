@@ -63,7 +63,7 @@ def test_a_version_that_proved_itself_is_not_blamed_for_a_later_fall():
 def test_a_refitted_draft_that_is_a_little_worse_is_a_ticket():
     finding = learned().serve(5000, "refitted").finding
     assert (finding.verdict, finding.severity) == ("baseline_outdated", "ticket")
-    assert finding.next_command == "specwatch baseline reset --deployment chat"
+    assert finding.next_command == "specwatch baseline adopt v2-strong,head-v2 --deployment chat"
 
 
 def test_a_refitted_draft_that_is_far_worse_pages():

@@ -42,7 +42,8 @@ def upgraded(old_store):
     with Store.open(str(old_store), create=True) as store, store.reading() as db:
         detector.restore(snapshot, read_findings(db))
     detector.restore(detector.snapshot())
-    detector._requests, detector._counters, detector._probes = fleet.requests, Script(), Script()
+    present = detector._generations.present
+    present.requests, present.counters, present.probes = fleet.requests, Script(), Script()
     fleet.now = fleet.finding.opened_at + 100
     return fleet
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from specwatch.drift.detector import Detector
 from specwatch.drift.signal import Signal
+from specwatch.drift.state import State
 from specwatch.finding import Estimate, IdentityChange
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
@@ -23,7 +24,8 @@ def loss(share, requests):
 
 
 class Script:
-    expected_alpha = None
+    expected_alpha = version = None
+    state = State()
     stopped_traffic = frozenset()
 
     def __init__(self):
@@ -47,10 +49,11 @@ class Scripted:
     """`findings` holds the last word on each finding, in the order of their opening."""
 
     def __init__(self, deployment="chat", *, live=True, **settings):
-        self.detector = detector = Detector(deployment, DriftSettings(**settings), live=live)
-        self.requests = detector._requests = Script()
-        self.counters = detector._counters = Script()
-        self.probes = detector._probes = Script()
+        self.detector = Detector(deployment, DriftSettings(**settings), live=live)
+        present = self.detector._generations.present
+        self.requests = present.requests = Script()
+        self.counters = present.counters = Script()
+        self.probes = present.probes = Script()
         self.now, self._told = 0.0, {}
 
     def serve(self, count, *replicas, every_s=1.0, late_s=0.0, target="v1"):

@@ -35,8 +35,8 @@ groups:
     labels:
       kind: drift
     annotations:
-      summary: '{{ $labels.deployment }}: outputs repeat themselves up to their limit'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Read one answer from an affected replica, and take it out of service if it loops.'
+      summary: '{{ $labels.deployment }}: far more outputs than usual repeat themselves up to their limit'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Read a few answers from an affected replica, and take it out of service if they loop.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchDegenerateOutput
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchVersionSkew
@@ -57,13 +57,22 @@ groups:
       description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Restart one affected replica and see whether it recovers.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchAcceptanceDrop
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
+  - alert: SpecwatchOutputChanged
+    expr: specwatch:finding:open{verdict="output_changed"}
+    labels:
+      kind: drift
+    annotations:
+      summary: '{{ $labels.deployment }}: outputs changed with the version'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}Read a few answers. Roll back if they are worse, or else adopt the version.'
+      runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchOutputChanged
+      finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchBaselineOutdated
     expr: specwatch:finding:open{verdict="baseline_outdated"}
     labels:
       kind: drift
     annotations:
       summary: '{{ $labels.deployment }}: the baseline no longer describes this deployment'
-      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}If the change was meant, run `specwatch baseline reset`.'
+      description: '{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, changed!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}Changed: {{ .Labels.changed }}. {{ end }}{{ end }}{{ with printf "100 * specwatch_finding_length_change_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}Acceptance length: {{ .Value | printf "%+.0f" }}%. {{ end }}{{ end }}{{ with printf "specwatch_finding_traffic_ratio{deployment=%q, id=%q}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Value | humanizePercentage }} of requests. {{ end }}{{ end }}{{ with printf "floor(specwatch_finding_change_timestamp_seconds{deployment=%q, id=%q})" $labels.deployment $labels.id | query }}{{ with first . }}Since {{ .Value | humanizeTimestamp }}. {{ end }}{{ end }}{{ with printf "specwatch_finding_detail_info{deployment=%q, id=%q, replicas!=\"\"}" $labels.deployment $labels.id | query }}{{ with first . }}On {{ .Labels.replicas }}. {{ end }}{{ end }}The finding says whether the baseline should follow, and gives the command.'
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchBaselineOutdated
       finding_url: http://127.0.0.1:8102/findings/{{ $labels.id | urlquery }}
   - alert: SpecwatchDraftMisfit
@@ -570,7 +579,7 @@ groups:
       severity: ticket
     annotations:
       summary: '{{ $labels.deployment }}: most traffic is unlike the baseline''s, so drift in it goes unseen'
-      description: For an hour, {{ $value | humanizePercentage }} of requests were not scored. If this traffic is here to stay and is healthy, run `specwatch baseline reset`.
+      description: For an hour, {{ $value | humanizePercentage }} of requests were not scored. If this traffic is here to stay and is healthy, run `specwatch baseline adopt VERSION`.
       runbook_url: http://127.0.0.1:8102/runbooks/SpecwatchTrafficUnscored
   - alert: SpecwatchSloWithoutData
     expr: |-

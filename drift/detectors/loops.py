@@ -1,0 +1,261 @@
+"""Watch a cohort and each of its replicas for a share of looping outputs far above the usual.
+
+Each request has a bar: the share of its like that may loop. The e-detector bets that more do. With
+grounds that is a page, and without them a ticket, since some traffic asks for repetitive text.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from math import log, log1p, sqrt
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from specwatch.drift.alarm import Alarm
+from specwatch.drift.baseline import Baseline
+from specwatch.drift.cohort import Cohort, Stream
+from specwatch.drift.context import Context
+from specwatch.drift.dependence import REPEAT_CORRELATION, Floats, weights
+from specwatch.drift.grounds import breadth, is_all_traffic
+from specwatch.drift.loop_bars import GROSS_SHARE, Reading, bar_over, read
+from specwatch.drift.output_norms import SHARES, Norm, group_of, is_loop
+from specwatch.drift.sample import Sample
+from specwatch.drift.scoring import Scored, unscored
+from specwatch.drift.sequential import Run, change_evidence
+from specwatch.finding import Grounds
+
+_PARTS = 4
+"""Probes have half of the budget's share. The rest is for the whole and its replicas."""
+_STAKES = (0.1, 0.3, 0.7)
+_TRIGGER_SHARE = 0.25
+"""A run bets the lowest stake, so its level is at least this much of the evidence."""
+_LEAST_Z = 3.0
+_LEAST_REACH = 0.5
+"""Of the baseline's requests, the share whose kinds must loop. An application fills several."""
+_LEAST_ROWS = 20
+_HISTORY_ROWS = 300
+_PATIENCE_ROWS = 150
+"""Loops get this many requests to find grounds, before they are a ticket."""
+_RECOVERY_EVIDENCE = 14.0
+_MOST_ROWS = 300
+_LOOPS_A_FORCED_OUTPUT = 4
+"""Under `ignore_eos`, up to so many outputs may loop for each that runs to its limit without."""
+_USUAL_CUT = 0.25
+"""Stands in where no baseline says what share of outputs reach their limit."""
+
+
+class Scene(NamedTuple):
+    cohort: Cohort
+    context: Context
+    baseline: Baseline | None
+    kept: Sequence[Sample]
+    """The requests towards a first baseline, which are all the history until then."""
+
+
+class _Case(NamedTuple):
+    """The requests since the loops began."""
+
+    rows: list[Scored]
+    readings: list[Reading]
+    bars: Floats
+
+    @property
+    def looped(self) -> Floats:
+        return np.array([reading.looped for reading in self.readings], dtype=float)
+
+    def where(self, chosen: Sequence[bool]) -> "_Case":
+        places = np.flatnonzero(chosen)
+        rows, readings = [self.rows[n] for n in places], [self.readings[n] for n in places]
+        return _Case(rows, readings, self.bars[places])
+
+    def evidence(self) -> tuple[float, int]:
+        worth = weights([row.sample for row in self.rows], REPEAT_CORRELATION)
+        return change_evidence(self.looped / self.bars - 1, worth, _STAKES)
+
+
+def watch(own: Stream, row: Scored, scene: Scene) -> bool:
+    """True if an alarm began or ended."""
+    cohort = scene.cohort
+    if (reading := read(row, scene.baseline)) is None:
+        return False
+    for stream in (own, cohort.whole):
+        if (alarm := stream.alarms.get("degenerate")) is not None:  # others are judged without it
+            if over := _follow(alarm, row, reading):
+                del stream.alarms["degenerate"]
+            return over
+    changed = False
+    if cohort.stray_loops is not None and _follow(cohort.stray_loops, row, reading):
+        cohort.stray_loops, changed = None, True
+        cohort.whole.runs.pop("degenerate", None)
+    value = log1p(_STAKES[0] * (reading.looped / reading.bar - 1))
+    for stream in (own, cohort.whole) if len(cohort.replicas) > 1 else (cohort.whole,):
+        if value <= 0 and "degenerate" not in stream.runs:
+            continue
+        run = stream.runs.setdefault("degenerate", Run())
+        is_due = run.add(row, value, _TRIGGER_SHARE * scene.context.trigger)
+        if not run.rows:
+            del stream.runs["degenerate"]
+        elif is_due and _judge(stream, run, scene):
+            return True
+    if len(cohort.replicas) == 1:
+        own.runs.pop("degenerate", None)
+    return changed
+
+
+def are_suspected(cohort: Cohort, context: Context) -> bool:
+    """Whether more outputs loop than chance explains, though that may be no finding yet."""
+    runs = (s.runs.get("degenerate") for s in (cohort.whole, *cohort.replicas.values()))
+    is_high = any(run and run.level >= _TRIGGER_SHARE * context.trigger for run in runs)
+    return is_high or cohort.stray_loops is not None
+
+
+def _follow(alarm: Alarm, row: Scored, reading: Reading) -> bool:
+    """A CUSUM of the likelihood ratio between the bar and the share that began the alarm."""
+    bar = reading.bar
+    faulty = min(0.97, max(alarm.size, bar + (1 - bar) / 10))
+    relief = log(bar / faulty) if reading.looped else log((1 - bar) / (1 - faulty))
+    alarm.add(row, relief, _MOST_ROWS)
+    return alarm.recovery >= _RECOVERY_EVIDENCE and len(alarm.recovering) >= _LEAST_ROWS
+
+
+def _judge(stream: Stream, run: Run, scene: Scene) -> bool:
+    cohort, context = scene.cohort, scene.context
+    case = _case_of(run.rows, scene.baseline)
+    if len(case.rows) < _LEAST_ROWS:
+        return False
+    log_threshold = log(context.threshold("degenerate", _PARTS))
+    # A level that has piled up without a page would take as long to drain.
+    run.level = min(run.level, 4 * log_threshold)
+    run.next_level = max(run.next_level, run.level + len(run.rows) / 50)
+    log_evidence, start = case.evidence()
+    case = case.where([place >= start for place in range(len(case.rows))])
+    if log_evidence < log_threshold or len(case.rows) < _LEAST_ROWS:
+        return False
+    replica = None if stream is cohort.whole else case.rows[0].sample.replica
+    pages, grounds = _find_grounds(case, replica, scene, log_threshold)
+    if pages:
+        cohort.raise_alarm("degenerate", case.rows, grounds, (), replica)
+        cohort.stray_loops = None
+        for each in (cohort.whole, *cohort.replicas.values()):
+            if (alarm := each.alarms.get("degenerate")) is not None and not alarm.size:
+                alarm.size = fmean([is_loop(row.sample) is True for row in alarm.rows])
+            if alarm is not None or each is cohort.whole or "degenerate" in cohort.whole.alarms:
+                each.runs.pop("degenerate", None)
+        context.misfits.withdraw(case.rows[0].number)
+        return True
+    is_settled = len(case.rows) >= _PATIENCE_ROWS
+    if is_settled and cohort.stray_loops is None and replica is None:
+        cohort.stray_loops = Alarm.of(case.rows)
+        cohort.stray_loops.size = float(case.looped.mean())
+        return True
+    return False
+
+
+def _case_of(rows: Sequence[Scored], baseline: Baseline | None) -> _Case:
+    """Where loops begin past the baseline's limit, any output that it saw cut off may be one."""
+    pairs = [(row, reading) for row in rows if (reading := read(row, baseline))]
+    beyond = [_began_late(row, r.norm, baseline) for row, r in pairs if r.looped and r.norm]
+    unseen = fmean(beyond or [0])
+    bars = [
+        min(0.9, r.bar + unseen * (r.norm.share("cut") or 0)) if r.norm else r.bar for _, r in pairs
+    ]
+    return _Case([row for row, _ in pairs], [reading for _, reading in pairs], np.array(bars))
+
+
+def _began_late(row: Scored, norm: Norm, baseline: Baseline | None) -> bool:
+    """A loop has next to no rejections, so their number says how much healthy text came first."""
+    sample = row.sample
+    rejections = (1 - sample.alpha) * sample.length * sample.steps
+    usual = (1 - (baseline.alpha if baseline else 0)) * norm.limit
+    return norm.outruns_limit(sample) and rejections > usual / 4
+
+
+def _find_grounds(
+    whole: _Case, replica: str | None, scene: Scene, log_threshold: float
+) -> tuple[bool, Grounds | None]:
+    """Whether it pages, and on what grounds. A gross fault of all the traffic needs none."""
+    cohort, context, baseline, _ = scene
+    is_blind = fmean([reading.is_blind for reading in whole.readings]) > 1 / 2
+    case = whole.where(
+        [
+            is_blind or (reading.norm is not None and context.misfits.covering(row) is None)
+            for row, reading in zip(whole.rows, whole.readings, strict=True)
+        ]
+    )
+    if len(case.rows) < _LEAST_ROWS or _may_be_forced(case):
+        return False, None
+    if case.evidence()[0] < log_threshold:
+        return False, None
+    first, before = whole.rows[0], _history(whole.rows[0], scene)
+    scores = (case.looped - case.bars) / sqrt(np.mean(case.bars * (1 - case.bars)))
+    worth = weights([row.sample for row in case.rows])
+    spread = breadth(case.rows, scores, worth, before, _LEAST_Z, by_temperature=not is_blind)
+    if spread.holds and _reach(case) >= _LEAST_REACH:
+        return True, "breadth"
+    is_one_kind = spread.sorts is False or (
+        spread.sorts is None and (baseline is None or is_all_traffic(case.rows, baseline))
+    )
+    meanwhile = [row for row in context.recent if row.number > first.number]
+    others = [row for row in meanwhile if row.sample.version != first.sample.version]
+    if replica is not None and is_one_kind:  # routers pin applications to replicas
+        others = [row for row in meanwhile if row.sample.replica != replica]
+    if _stands_out(case, others, log_threshold):
+        return True, "contrast"
+    # Loops that were there before have been judged then, among the traffic of that time.
+    earlier = [reading.looped for row in before if (reading := read(row, baseline))]
+    if not is_one_kind or fmean(earlier or [0]) > case.bars.mean():
+        return False, None
+    if cohort.changes and cohort.requests <= 1.25 * len(whole.rows) + _LEAST_ROWS:
+        return True, "step"
+    is_gross = case.looped.mean() > (GROSS_SHARE if is_blind else 1 / 2)
+    return bool(is_gross), None
+
+
+def _reach(case: _Case) -> float:
+    beyond: dict[tuple[str | None, float], float] = defaultdict(float)
+    for row, excess in zip(case.rows, (case.looped - case.bars).tolist(), strict=True):
+        beyond[row.segment.kind, row.kind_share] += excess
+    return sum(share for (_, share), excess in beyond.items() if excess > 0)
+
+
+def _history(first: Scored, scene: Scene) -> list[Scored]:
+    if scene.baseline is None:
+        earlier = [sample for sample in scene.kept if sample.ts < first.sample.ts]
+        return [unscored(sample, 0) for sample in earlier[-_HISTORY_ROWS:]]
+    return [row for row in scene.context.recent if row.number < first.number][-_HISTORY_ROWS:]
+
+
+def _may_be_forced(case: _Case) -> bool:
+    """A load test keeps all its outputs from stopping, also those that then do not loop."""
+    surplus = 0.0
+    for row, reading in zip(case.rows, case.readings, strict=True):
+        if (is_cut := SHARES["cut"](row.sample)) is not None:
+            usual = reading.norm.share("cut") if reading.norm else None
+            surplus += is_cut - (_USUAL_CUT if usual is None else usual)
+    return bool(_LOOPS_A_FORCED_OUTPUT * surplus > (case.looped - case.bars).sum())
+
+
+def _stands_out(case: _Case, others: Sequence[Scored], log_threshold: float) -> bool:
+    """Whether it is still far above what the same traffic did elsewhere at the same time."""
+    looping = [row.sample for row, r in zip(case.rows, case.readings, strict=True) if r.looped]
+    # Where one client or system prompt has most of the loops, only its own requests are alike.
+    telling = [
+        field
+        for field in ("client", "prefix")
+        if max(Counter(getattr(s, field) for s in looping).values()) > len(looping) / 2
+    ]
+
+    def like(row: Scored) -> tuple[object, ...]:
+        return group_of(row.segment), *(getattr(row.sample, field) for field in telling)
+
+    seen = defaultdict(list)
+    for row in others:
+        if (looped := is_loop(row.sample)) is not None:
+            seen[like(row)].append(looped)
+    alike = case.where([len(seen.get(like(row), ())) >= _LEAST_ROWS for row in case.rows])
+    if len(alike.rows) < _LEAST_ROWS:
+        return False
+    bars = {name: bar_over((sum(own) + 1) / (len(own) + 1)) for name, own in seen.items()}
+    raised = np.maximum(alike.bars, [bars[like(row)] for row in alike.rows])
+    return alike._replace(bars=raised).evidence()[0] >= log_threshold
