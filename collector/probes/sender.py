@@ -117,7 +117,7 @@ class ProbeSender:
 
     async def _post(self, prompt: Prompt, body: dict[str, object]) -> Answer:
         """An engine's error may quote the prompt, so only its status is passed on."""
-        timeout_s = TIMEOUT_S * prompt.body["max_tokens"] / OUTPUT_TOKENS
+        timeout_s = TIMEOUT_S * max(1, prompt.body["max_tokens"] / OUTPUT_TOKENS)
         cannot, sent_at = f"cannot probe {self.name}{prompt.path}", time.monotonic()
         try:
             async with self._session.post(
