@@ -1,5 +1,6 @@
 """`specwatch baseline`: what healthy acceptance looks like for each deployment."""
 
+import shlex
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -9,12 +10,13 @@ from msgspec.structs import asdict
 
 from specwatch.cli import options
 from specwatch.cli.audit import common
-from specwatch.cli.output import plain, print_json
+from specwatch.cli.output import plain, print_json, utc
 from specwatch.errors import BadInput
 from specwatch.files import as_utf8
 from specwatch.ingest import MAX_BODY_BYTES
 
 if TYPE_CHECKING:
+    from specwatch.drift.adoption import LeftOut
     from specwatch.monitor.audit.messages import Baseline
 
 _COLUMNS = (
@@ -25,7 +27,7 @@ _COLUMNS = (
 
 @click.group("baseline", epilog="Example: specwatch baseline show")
 def command() -> None:
-    """Show, reset, export or import a baseline.
+    """Show, adopt, undo, reset, export or import a baseline.
 
     Each works on the store (--db) or through a monitor (--monitor), also while a monitor runs on
     that store. A baseline that is replaced is kept, and the change is in `specwatch audit log`.
@@ -63,7 +65,74 @@ def _print_details(baseline: "Baseline") -> None:
         common.print_rows([asdict(earlier) for earlier in baseline.earlier], columns, False)
 
 
-@command.command(epilog="Example: specwatch baseline reset --reason 'new draft head'")
+@command.command(epilog="Example: specwatch baseline adopt v2,head-v2 --reason 'release 2'")
+@click.argument("version")
+@common.scope
+@common.signature
+@options.as_json
+@common.source
+def adopt(**flags: Any) -> None:
+    """Make VERSION's baseline from its stored records, and score against it at once.
+
+    VERSION is a target, a draft, TARGET,DRAFT or a number from `specwatch audit versions`. Its
+    findings end as accepted by you. Replicas on an earlier version keep their own baseline.
+    --since and --until choose which of its records count.
+    """
+    from specwatch.monitor.audit.operations import ADOPT_BASELINE
+
+    source, as_json, _ = common.take(flags)
+    new = source.ask(ADOPT_BASELINE, **flags)
+    if as_json:
+        return print_json(new)
+    lines = [f"{new.deployment} now has {_in_words(new)}.", *map(_left_out, new.left_out)]
+    if new.probe_prompts:
+        lines.append(f"The probes have a reference for {new.probe_prompts} prompts.")
+    else:
+        lines.append("No probes of this version are stored, so its next round is their reference.")
+    if new.accepted:
+        lines.append(f"Findings that ended as accepted: {', '.join(new.accepted)}.")
+    undoing = shlex.join(("specwatch", "baseline", "undo", "--deployment", new.deployment))
+    lines.append(f"To go back, run `{undoing}`.")
+    return click.echo("\n".join(map(plain, lines)))
+
+
+def _in_words(baseline: "Baseline") -> str:
+    if baseline.state == "learning":
+        return "its earlier reference for probes, and learns a baseline from the requests to come"
+    named = {"target": baseline.target, "draft": baseline.draft}
+    names = " and ".join(f"{field} {name}" for field, name in named.items() if name)
+    return f"a baseline of {baseline.requests:,} requests" + (f" to {names}" if names else "")
+
+
+def _left_out(part: "LeftOut") -> str:
+    more = f" and {len(part.replicas) - 3} more" if part.replicas[3:] else ""
+    where = f" of {', '.join(part.replicas[:3])}{more}" if part.replicas else ""
+    times = (("from", part.since), ("until", part.until))
+    when = "".join(f" {word} {utc(ts)}" for word, ts in times if ts is not None)
+    why = f"the page {part.finding} was about them" if part.finding else "they did clearly worse"
+    return f"It leaves out {part.records:,} records{where}{when}, since {why}."
+
+
+@command.command(epilog="Example: specwatch baseline undo --reason 'rolled back'")
+@options.deployment
+@common.signature
+@options.as_json
+@common.source
+def undo(**flags: Any) -> None:
+    """Put back the baseline that the last adopt, reset or import replaced.
+
+    The references of probes and counters go back with it. Each undo goes one step further back.
+    """
+    from specwatch.monitor.audit.operations import UNDO_BASELINE
+
+    source, as_json, _ = common.take(flags)
+    old = source.ask(UNDO_BASELINE, **flags)
+    print_json(old) if as_json else click.echo(
+        plain(f"{old.deployment} is back on {_in_words(old)}.")
+    )
+
+
+@command.command(epilog="Example: specwatch baseline reset --reason 'speculation is off for good'")
 @options.deployment
 @common.signature
 @options.as_json
@@ -71,8 +140,8 @@ def _print_details(baseline: "Baseline") -> None:
 def reset(**flags: Any) -> None:
     """Accept what is served now as healthy, and learn a new baseline from it.
 
-    Open findings end as accepted by you. Until the new baseline is learned, only a dead draft is
-    noticed.
+    Open findings end as accepted by you. Until the new baseline is learned, only gross faults are
+    noticed; `specwatch baseline adopt` has no such spell.
     """
     from specwatch.monitor.audit.operations import RESET_BASELINE
 

@@ -107,6 +107,9 @@ class Generations:
         state = replaced.requests.state
         if state.baseline:  # it has learned enough, and the requests kept for that are large
             state.baseline.pinned, state.learning.kept, state.learning.fitted = True, [], 0
+        # Another level among its recent scores would pass for correlation, and hide a real fall.
+        recent = state.context.recent
+        state.context.recent = [row for row in recent if not self._is_of(new, row.sample.version)]
         new.requests.state.context.pace = msgspec.structs.replace(state.context.pace)
         self._arrange(new, [each for each in self if each.versions and each.version()])
 

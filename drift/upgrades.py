@@ -45,7 +45,9 @@ def usual_looping(baseline: Baseline | None) -> float | None:
     if baseline is None or not baseline.outputs.is_usable:
         return None
     tallies = baseline.outputs.greedy, baseline.outputs.sampled
-    looped, counted = map(sum, zip(*(t.shares.get("looping", (0, 0)) for t in tallies), strict=True))
+    looped, counted = map(
+        sum, zip(*(t.shares.get("looping", (0, 0)) for t in tallies), strict=True)
+    )
     return looped / counted if counted else None
 
 

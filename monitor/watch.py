@@ -8,6 +8,7 @@ less often; the records since are fed to it again.
 
 import logging
 import time
+import zlib
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
@@ -57,6 +58,7 @@ class Watch:
         self._revision: int = stored.revision
         self._snapshot: bytes | None = stored.snapshot
         self._snapshot_seen: int = stored.snapshot_seen
+        self._origin = stored.snapshot_seen, zlib.crc32(stored.snapshot or b"")
         self._snapshot_at = time.monotonic()
         self._ordered: set[tuple[str, str]] = set()
         self._probed: set[str] = set()
@@ -66,13 +68,18 @@ class Watch:
         self._rollup = Rollup(db, deployment.id, settings.store.max_replicas)
         self._versions = VersionHistory(db, deployment.id)
 
-    def restore(self, db: sa.Connection) -> None:
-        """Bring the detector to the last checkpoint. BadInput if its snapshot is unreadable."""
-        if self._snapshot:
+    def restore(self, db: sa.Connection, earlier: "Watch | None" = None) -> None:
+        """Bring the detector to the last checkpoint. BadInput if its snapshot is unreadable.
+
+        An `earlier` watch that was only restored saves feeding its records again, and is spent.
+        """
+        position = self._snapshot_seen
+        if earlier and earlier._origin == self._origin and earlier.seen <= self.seen:
+            self.detector, self.changed, position = earlier.detector, earlier.changed, earlier.seen
+        elif self._snapshot:
             ours = schema.findings.c.deployment_id == self.deployment.id
             self.detector.restore(self._snapshot, read_findings(db, ours, IS_OPEN))
-            self._snapshot = None
-        position = self._snapshot_seen
+        self._snapshot = None
         while position < self.seen and (batches := read_batches(db, self.deployment.id, position)):
             for record in chain.from_iterable(runs_of(b for b in batches if b.first < self.seen)):
                 self._judge(record)

@@ -1,6 +1,6 @@
-"""Show, export and replace baselines. A running monitor takes the change up by itself."""
+"""Show, export, replace and put back baselines. A running monitor takes the change up by itself."""
 
-import contextlib
+import re
 import time
 from typing import Any
 
@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
+from specwatch.drift.exports import export_of_kept, read_kept, write_kept
 from specwatch.drift.incident import resolved
 from specwatch.errors import BadInput
 from specwatch.finding import DetectorStatus
@@ -25,27 +26,39 @@ from specwatch.monitor.audit.scope import deployments_named, one_deployment
 from specwatch.monitor.audit.trail import log_action
 from specwatch.monitor.store.deployments import Deployment, lock_deployment
 from specwatch.monitor.store.findings import IS_OPEN, read_findings
-from specwatch.monitor.store.schema import baselines, detectors, findings
+from specwatch.monitor.store.schema import actions, baselines, detectors, findings
 from specwatch.monitor.watch import Watch
 from specwatch.settings.model import Settings
+
+_REPLACEMENTS, _UNDO = ("reset_baseline", "import_baseline", "adopt_baseline"), "undo_baseline"
+_REPLACED = "replaced baseline"
 
 
 def show(db: sa.Connection, question: OfDeployment, settings: Settings) -> Baselines:
     named = deployments_named(db, question.deployment)
-    return Baselines([_describe(db, _restored(db, each, settings)) for each in named])
+    return Baselines([_describe(db, restored(db, each, settings)) for each in named])
 
 
 def export(db: sa.Connection, question: ExportQuestion, settings: Settings) -> dict[str, Any]:
     if question.id is None:
         deployment = one_deployment(db, question.deployment)
-        data: bytes | None = _restored(db, deployment, settings).detector.export_baseline()
+        data = restored(db, deployment, settings).detector.export_baseline()
     else:
-        named = [deployment.id for deployment in deployments_named(db, question.deployment)]
-        query = sa.select(baselines.c.data).filter_by(id=question.id)
-        data = db.scalar(query.where(baselines.c.deployment_id.in_(named)))
-    if data is None:
-        raise NotFound(f"no earlier baseline {question.id}; `specwatch baseline show` lists them")
+        data = _earlier_export(db, question)
     return msgspec.json.decode(data, type=dict[str, Any])
+
+
+def _earlier_export(db: sa.Connection, question: ExportQuestion) -> bytes:
+    named = [deployment.id for deployment in deployments_named(db, question.deployment)]
+    query = sa.select(baselines.c.data).filter_by(id=question.id)
+    if (kept := db.scalar(query.where(baselines.c.deployment_id.in_(named)))) is None:
+        raise NotFound(f"no earlier baseline {question.id}; `specwatch baseline show` lists them")
+    if (data := export_of_kept(kept)) is None:
+        raise BadInput(
+            f"baseline {question.id} is of counters or probes alone, which cannot be exported; "
+            "`specwatch baseline undo` puts it back"
+        )
+    return data
 
 
 def reset(db: sa.Connection, change: Reset, settings: Settings) -> Baseline:
@@ -73,33 +86,78 @@ def _default_deployment(db: sa.Connection, baseline: dict[str, Any]) -> str:
 def _replace(
     db: sa.Connection, deployment: Deployment, change: Reset, settings: Settings, data: bytes | None
 ) -> Baseline:
-    # The owner's next checkpoint waits for this lock, finds a newer revision, and loads it.
-    lock = sa.select(detectors.c.revision).filter_by(deployment_id=deployment.id).with_for_update()
-    db.execute(lock)
-    try:
-        watch = _restored(db, deployment, settings)
-    except BadInput:  # this is also the way out of a snapshot that cannot be read
-        watch = Watch(db, deployment, settings)
-    kept = _keep(db, watch)
+    watch = _locked(db, deployment, settings)
+    kept = keep(db, watch)
     detector, now = watch.detector, time.time()
     if data:
         watch.note(detector.import_baseline(data, now, change.by))
     else:
         watch.note(detector.reset_baseline(now, change.by))
-    _resolve_orphans(db, watch, now, change.by)
+    return commit(db, watch, change, "import_baseline" if data else "reset_baseline", kept)
+
+
+def undo(db: sa.Connection, change: Reset, settings: Settings) -> Baseline:
+    """Each goes one replacement further back."""
+    deployment = one_deployment(db, change.deployment)
+    watch = _locked(db, deployment, settings)
+    number = _last_replaced(db, deployment)
+    data = db.execute(sa.select(baselines.c.data).filter_by(id=number)).scalar_one()
+    kept = keep(db, watch)
+    watch.note(watch.detector.put_back(read_kept(data), time.time(), change.by))
+    return commit(db, watch, change, _UNDO, kept, f"put back baseline {number}")
+
+
+def _last_replaced(db: sa.Connection, deployment: Deployment) -> int:
+    """The log says which replacements still stand, and under which number each kept the old one."""
+    query = sa.select(actions.c.action, actions.c.subject).filter_by(deployment_id=deployment.id)
+    query = query.where(actions.c.action.in_([*_REPLACEMENTS, _UNDO])).order_by(actions.c.id.desc())
+    undone = 0
+    for action, subject in db.execute(query).all():
+        undone += 1 if action == _UNDO else -1
+        if undone < 0:
+            if kept := re.search(rf"(?:^|, ){_REPLACED} (\d+)\Z", subject or ""):
+                return int(kept[1])
+            break
+    raise BadInput(
+        f"{deployment.name!r} has no earlier baseline to put back; to choose one, run "
+        "`specwatch baseline adopt VERSION` or `specwatch baseline import`"
+    )
+
+
+def lock(db: sa.Connection, deployment: Deployment) -> None:
+    """The owner's next checkpoint waits for this lock, finds a newer revision, and loads it."""
+    row = sa.select(detectors.c.revision).filter_by(deployment_id=deployment.id)
+    db.execute(row.with_for_update())
+
+
+def _locked(db: sa.Connection, deployment: Deployment, settings: Settings) -> Watch:
+    lock(db, deployment)
+    try:
+        return restored(db, deployment, settings)
+    except BadInput:  # this is also the way out of a snapshot that cannot be read
+        return Watch(db, deployment, settings)
+
+
+def commit(
+    db: sa.Connection, watch: Watch, change: Reset, action: str, kept: int | None, what: str = ""
+) -> Baseline:
+    """Save a detector whose baseline was replaced, and log it. `kept` is what `keep` gave."""
+    _resolve_orphans(db, watch, time.time(), change.by)
     watch.checkpoint(db, snapshot=True)
-    action = "import_baseline" if data else "reset_baseline"
-    log_action(db, deployment.id, action, f"replaced baseline {kept}" if kept else None, change)
+    subject = ", ".join(filter(None, [what, f"{_REPLACED} {kept}" if kept else ""]))
+    log_action(db, watch.deployment.id, action, subject or None, change)
     return _describe(db, watch)
 
 
-def _restored(db: sa.Connection, deployment: Deployment, settings: Settings) -> Watch:
-    watch = Watch(db, deployment, _as_the_monitor(db, deployment, settings))
-    watch.restore(db)
+def restored(
+    db: sa.Connection, deployment: Deployment, settings: Settings, earlier: Watch | None = None
+) -> Watch:
+    watch = Watch(db, deployment, as_the_monitor(db, deployment, settings))
+    watch.restore(db, earlier)
     return watch
 
 
-def _as_the_monitor(db: sa.Connection, deployment: Deployment, settings: Settings) -> Settings:
+def as_the_monitor(db: sa.Connection, deployment: Deployment, settings: Settings) -> Settings:
     """A command may run with other settings than the monitor, whose size of a baseline counts."""
     stored = db.scalar(sa.select(detectors.c.status).filter_by(deployment_id=deployment.id))
     if stored is None:
@@ -108,16 +166,19 @@ def _as_the_monitor(db: sa.Connection, deployment: Deployment, settings: Setting
     return replace(settings, drift=replace(settings.drift, baseline_requests=needs))
 
 
-def _keep(db: sa.Connection, watch: Watch) -> int | None:
-    with contextlib.suppress(BadInput):  # while it is learning, there is nothing to keep
-        row = {
-            "deployment_id": watch.deployment.id,
-            "replaced_at": time.time(),
-            "requests": watch.detector.status().baseline_requests,
-            "data": watch.detector.export_baseline(),
-        }
-        return int(db.execute(baselines.insert().returning(baselines.c.id), row).scalar_one())
-    return None
+def keep(db: sa.Connection, watch: Watch) -> int | None:
+    """Store what is about to be replaced. None where nothing has been learned yet."""
+    status, references = watch.detector.status(), watch.detector.references()
+    probes = references[0].probes
+    if status.baseline == "learning" and not (probes and probes.prompts):
+        return None
+    row = {
+        "deployment_id": watch.deployment.id,
+        "replaced_at": time.time(),
+        "requests": status.baseline_requests,
+        "data": write_kept(watch.deployment.name, references),
+    }
+    return int(db.execute(baselines.insert().returning(baselines.c.id), row).scalar_one())
 
 
 def _resolve_orphans(db: sa.Connection, watch: Watch, now: float, by: str) -> None:

@@ -1,14 +1,18 @@
-"""Resolve what a question is about: its deployments, its time, and the rollups that cover it."""
+"""Resolve what a question is about: deployments, versions, time, and the rollups that cover it."""
 
 import difflib
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from specwatch.drift.upgrades import name_of
 from specwatch.errors import BadInput
+from specwatch.methods import counted_method
 from specwatch.monitor.audit.messages import NotFound, Scope
 from specwatch.monitor.audit.times import parse_time
+from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.deployments import Deployment, list_deployments
 from specwatch.monitor.store.rollups import DAY, WIDTHS, Facet
 from specwatch.monitor.store.schema import acceptance
@@ -55,6 +59,26 @@ def one_deployment(db: sa.Connection, name: str | None) -> Deployment:
         names = ", ".join(repr(deployment.name) for deployment in found[:10])
         raise BadInput(f"there are {len(found)} deployments; pick one with --deployment: {names}")
     return found[0]
+
+
+def select_versions(text: str, served: Sequence[Row]) -> list[int]:
+    """By a whole name, else by number, else by the one name that starts with the text."""
+    names: dict[str, set[int]] = {}
+    joined = set()
+    for row in served:
+        own = row.target, row.draft, row.method, row.engine_version
+        for name in filter(None, own):
+            names.setdefault(name, set()).add(row.number)
+        counted = (*own[:2], counted_method(row.method, row.engine_version))
+        if text in (f"{row.target},{row.draft}", name_of(own, 3), name_of(counted, 3)):
+            joined.add(row.number)
+    numbered = {row.number for row in served if text.removeprefix("#") == str(row.number)}
+    if found := names.get(text) or joined or numbered:
+        return sorted(found)
+    starting = [name for name in names if text and name.startswith(text)]
+    if len(starting) > 1:
+        raise BadInput(f"{text!r} could be {starting[0]!r} or {starting[1]!r}; write more of it")
+    return sorted(names[starting[0]]) if starting else []
 
 
 class Coverage(NamedTuple):
