@@ -1,16 +1,16 @@
 """`specwatch gate`: may this rollout go on?"""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from specwatch.cli import options
-from specwatch.cli.output import plain, print_json, print_table
+from specwatch.cli.audit import common
+from specwatch.cli.output import plain, print_json, print_table, utc
 from specwatch.errors import BadInput
 
 if TYPE_CHECKING:
-    from specwatch.drift.gate.verdict import Decision, Limits
+    from specwatch.drift.gate.verdict import Decision, Side
 
 _ENDINGS = {
     "pass": (0, "PASS", "green"),
@@ -33,11 +33,12 @@ class _Finite(click.FloatRange):
 @click.command(
     "gate",
     epilog="""\b
-Example:
-  specwatch gate --stable http://stable:8101 --canary http://canary:8101""",
+Examples:
+  specwatch gate --stable http://stable:8101 --canary http://canary:8101
+  specwatch gate --monitor http://monitor:8102 --stable v1 --canary v2""",
 )
-@click.option("--stable", metavar="URL", required=True, help="A replica of the running version.")
-@click.option("--canary", metavar="URL", required=True, help="A replica of the new version.")
+@click.option("--stable", metavar="URL|VERSION", required=True, help="What is running.")
+@click.option("--canary", metavar="URL|VERSION", required=True, help="What is to replace it.")
 @click.option(
     "--max-loss",
     type=_Finite(0, 0.5, min_open=True),
@@ -63,53 +64,53 @@ Example:
     help="Decide on the evidence at hand after so long.",
 )
 @click.option("--prompts", metavar="FILE", help="For an engine; a collector uses its own.")
+@options.monitor
+@options.db
+@common.scope
 @options.as_json
 @options.config
 @click.pass_context
-def command(
-    ctx: click.Context,
-    stable: str,
-    canary: str,
-    max_loss: float,
-    max_slowdown: float,
-    max_time: float,
-    prompts: str | None,
-    as_json: bool,
-    config: Path | None,
-) -> None:
+def command(ctx: click.Context, /, **flags: Any) -> None:
     """Judge a canary's acceptance, output health, errors and speed against the stable version's.
 
-    A URL is a collector's admin port, which adds its recent traffic, or an engine that has
-    per-request stats. Exit status: 0 pass, 1 fail, 3 cannot tell.
+    A URL is one replica: a collector's admin port, which adds its recent traffic, or an engine
+    that has per-request stats. With --monitor or --db, name two versions as for `audit compare`,
+    and all their replicas are judged. Exit status: 0 pass, 1 fail, 3 cannot tell.
     """
-    from specwatch.drift.gate.verdict import Limits
-
-    decision = _by_url(stable, canary, prompts, config, Limits(max_loss, max_slowdown), max_time)
+    as_json = flags.pop("as_json")
+    decision = _by_version(flags) if flags["monitor"] or flags["db"] else _by_url(flags)
     print_json(decision) if as_json else _print(decision)
     ctx.exit(_ENDINGS[decision.verdict][0])
 
 
-def _by_url(
-    stable: str,
-    canary: str,
-    prompts_file: str | None,
-    config: Path | None,
-    limits: "Limits",
-    within_s: float,
-) -> "Decision":
+def _by_version(flags: dict[str, Any]) -> "Decision":
+    from specwatch.cli.gate_versions import gate_versions
+
+    if flags.pop("prompts"):
+        raise BadInput("--prompts is for an engine's URL; a version's collectors use their own")
+    source, _, _ = common.take(flags)
+    within_s = flags.pop("max_time")
+    return gate_versions(source, flags, within_s)
+
+
+def _by_url(flags: dict[str, Any]) -> "Decision":
     import asyncio
 
     from specwatch.cli.gate_urls import gate_urls
     from specwatch.collector.probes.prompts import load_prompts
+    from specwatch.drift.gate.verdict import Limits
     from specwatch.network import parse_engine_url
     from specwatch.settings.loading import load_settings
 
-    settings = load_settings(config)
-    urls = parse_engine_url(stable, "--stable"), parse_engine_url(canary, "--canary")
-    if urls[0] == urls[1]:
+    if given := [name for name in ("since", "until", "deployment") if flags[name]]:
+        raise BadInput(f"--{given[0]} is for versions, so it needs --monitor or --db")
+    settings = load_settings(flags["config"])
+    stable, canary = (parse_engine_url(flags[side], f"--{side}") for side in ("stable", "canary"))
+    if stable == canary:
         raise BadInput("--stable and --canary are the same URL, so the gate could never fail")
-    prompts = load_prompts(prompts_file or settings.probes.prompts)
-    return asyncio.run(gate_urls(urls, prompts, settings, limits, within_s))
+    prompts = load_prompts(flags["prompts"] or settings.probes.prompts)
+    limits = Limits(flags["max_loss"], flags["max_slowdown"])
+    return asyncio.run(gate_urls((stable, canary), prompts, settings, limits, flags["max_time"]))
 
 
 def _print(decision: "Decision") -> None:
@@ -121,9 +122,12 @@ def _print(decision: "Decision") -> None:
         click.echo(f"{NAMES[aspect]:<21}{check.verdict.replace('_', ' '):<12}{plain(check.reason)}")
     click.echo()
     print_table(
-        ("", "target", "draft", "method", "k", "replicas", "probes", "requests"),
-        [
-            (name, s.target, s.draft, s.method, s.k, len(s.replicas) or None, s.probes, s.requests)
-            for name, s in (("stable", decision.stable), ("canary", decision.canary))
-        ],
+        ("", "target", "draft", "method", "k", "replicas", "probes", "requests", "newest"),
+        [("stable", *_cells(decision.stable)), ("canary", *_cells(decision.canary))],
     )
+
+
+def _cells(side: "Side") -> tuple[object, ...]:
+    evidence = len(side.replicas) or None, side.probes, side.requests
+    newest = None if side.newest_at is None else utc(side.newest_at)
+    return side.target, side.draft, side.method, side.k, *evidence, newest

@@ -3,11 +3,15 @@
 from statistics import median_low
 
 from specwatch.drift.gate.evidence import Evidence, on_requests
+from specwatch.drift.gate.shares import share_figure
 from specwatch.drift.gate.verdict import Figure, Live, Observed, with_interval
 from specwatch.drift.matching import Difference, Matched
 from specwatch.drift.paired import MIN_PAIRS, Paired, compare_pairs, reading_of
 from specwatch.finding import Estimate
+from specwatch.record import Record
 from specwatch.strata import length_change_ratio
+
+_TOKENS_FOR_A_DRAFT, _UNDRAFTED_LIMIT = 16, 0.05
 
 
 def examine(evidence: Evidence, max_loss: float) -> tuple[Observed, Paired | None, Live | None]:
@@ -20,6 +24,7 @@ def examine(evidence: Evidence, max_loss: float) -> tuple[Observed, Paired | Non
         )
     else:
         found.notes.append(f"Fewer than {MIN_PAIRS} prompts were measured on both sides.")
+    _add_undrafted(found, evidence)
     return found, paired, _add_live(found, evidence, max_loss)
 
 
@@ -64,6 +69,27 @@ def _add_live(found: Observed, evidence: Evidence, max_loss: float) -> Live | No
         significant=figure.is_sure,
         controlled=evidence.matched.controlled,
     )
+
+
+def is_undrafted(record: Record) -> bool | None:
+    """None for a request that had no room for a draft."""
+    if record.outcome not in ("ok", None) or (record.output_tokens or 0) < _TOKENS_FOR_A_DRAFT:
+        return None
+    totals = record.tally()
+    return not (totals and totals.drafted)
+
+
+def _add_undrafted(found: Observed, evidence: Evidence) -> None:
+    """Those are in no other figure. Load or the source may be why, so they only hold it up."""
+    stable, canary = (
+        [undrafted for undrafted in map(is_undrafted, side) if undrafted is not None]
+        for side in (evidence.stable, evidence.canary)
+    )
+    if stable and canary:
+        what = "live requests show no draft"
+        figure = share_figure("live", what, stable, canary, _UNDRAFTED_LIMIT, may_fail=False)
+        if figure.is_sure and figure.harm.value > figure.limit:
+            found.figures.append(figure)
 
 
 def _loss(change: Estimate) -> Estimate:

@@ -121,5 +121,6 @@ def _side(probes: Sequence[Record], requests: Sequence[Record], problem: str | N
         probes=len(answered),
         requests=len(requests),
         replicas=sorted({record.replica for record in (*requests, *answered) if record.replica}),
+        newest_at=max((record.ts for record in (*requests, *answered)), default=None),
         problem=problem,
     )

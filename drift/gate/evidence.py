@@ -29,8 +29,14 @@ class Evidence:
         pairs: Sequence[Pair] = (),
         stable: Sequence[Record] = (),
         canary: Sequence[Record] = (),
+        sent_in_turns: bool = True,
     ) -> None:
-        """Requests are in order of time."""
+        """Requests are in order of time.
+
+        Probes that were not `sent_in_turns` come from routine rounds. Those ran at different
+        times and on a warm cache, and kept no probe that failed.
+        """
+        self.sent_in_turns = sent_in_turns
         self.pairs, self.stable, self.canary = pairs, stable, canary
 
     @cached_property

@@ -8,6 +8,7 @@ from statistics import fmean, pstdev
 from msgspec.structs import replace
 
 from specwatch.drift.gate import timing
+from specwatch.drift.gate.acceptance import is_undrafted
 from specwatch.drift.gate.evidence import Evidence, Pair
 from specwatch.drift.gate.verdict import Aspect, Figure, Observed
 from specwatch.loops import is_looping
@@ -18,6 +19,7 @@ _SUSPECT_Z, _MOST_SUSPECTS = 2.5, 3
 """For each sign of trouble. A full comparison of live traffic takes a fifth of a second."""
 _SIGNS: tuple[Callable[[Record], float | None], ...] = (
     lambda record: None if (alpha := request_alpha(record)) is None else -alpha,
+    is_undrafted,
     is_looping,
     lambda record: record.outcome == "server_error",
     lambda record: log(s) if (s := timing.PER_TOKEN.read(record)) else None,
@@ -40,9 +42,8 @@ def bad_ones(
         return
     suspects = {name for sign in _SIGNS for name in _standing_out(evidence.canary, sign)}
     for name in names:
-        own = Evidence(
-            pairs[name], *((evidence.stable, requests[name]) if name in suspects else ())
-        )
+        live = (evidence.stable, requests[name]) if name in suspects else ((), ())
+        own = Evidence(pairs[name], *live, evidence.sent_in_turns)
         for aspect, found in examine(own).items():
             for figure in found.figures:
                 text = f"Replica {name}: {figure.text}"

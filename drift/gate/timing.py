@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from specwatch.drift.gate.evidence import Evidence, Pair, on_requests
+from specwatch.drift.gate.evidence import Evidence, on_requests
 from specwatch.drift.gate.verdict import Figure, Observed, with_interval
 from specwatch.drift.matching import Matched, Numbers, numbered
 from specwatch.drift.paired import MIN_PAIRS
@@ -56,7 +56,8 @@ FIRST_TOKEN = Clock("Time to the first token", _first_token_s, 0.01, needs_cold_
 
 def examine(evidence: Evidence, clock: Clock, max_slowdown: float) -> Observed:
     found = Observed()
-    _add_probes(found, evidence.answered, clock, max_slowdown)
+    if evidence.sent_in_turns or not clock.needs_cold_cache:
+        _add_probes(found, evidence, clock, max_slowdown)
     if evidence.matched:
         _add_live(found, evidence, evidence.matched, clock, max_slowdown)
     if not found.figures and not found.notes:
@@ -64,9 +65,9 @@ def examine(evidence: Evidence, clock: Clock, max_slowdown: float) -> Observed:
     return found
 
 
-def _add_probes(found: Observed, pairs: Sequence[Pair], clock: Clock, max_slowdown: float) -> None:
+def _add_probes(found: Observed, evidence: Evidence, clock: Clock, max_slowdown: float) -> None:
     timed: dict[Load, list[tuple[float, float]]] = {load: [] for load in _UNDER}
-    for _, stable, canary in pairs:
+    for _, stable, canary in evidence.answered:
         if (before_s := clock.read(stable)) and (after_s := clock.read(canary)):
             timed[_load(stable.batch, canary.batch)].append((before_s, after_s))
     load = max(timed, key=lambda load: len(timed[load]))
@@ -78,7 +79,7 @@ def _add_probes(found: Observed, pairs: Sequence[Pair], clock: Clock, max_slowdo
     change, p = _median_change([after_s / before_s - 1 for before_s, after_s in times], limit / 2)
     text = f"{_from(clock, change, usual_s)} on {len(times)} probes{_UNDER[load]}."
     figure = Figure(source="probes", text=text, harm=change, limit=limit, p=p)
-    if allowed := _under(load, figure):
+    if allowed := _under(load, figure, at_once=evidence.sent_in_turns):
         found.figures.append(allowed)
     else:
         found.notes.append("The canary's probes met more load than the stable's.")
@@ -126,8 +127,9 @@ def _add_live(
     limit = max(max_slowdown, clock.least_s / usual_s)
     text = f"{_from(clock, change, usual_s)} {on_requests(slower)}{_UNDER[load]}."
     p = slower.p_rose if change.low > limit / 2 else 1.0
-    if figure := _under(load, Figure(source="live", text=text, harm=change, limit=limit, p=p)):
-        evidence.add_live(found, slower, figure)
+    figure = Figure(source="live", text=text, harm=change, limit=limit, p=p)
+    if allowed := _under(load, figure, at_once=False):
+        evidence.add_live(found, slower, allowed)
     else:
         found.notes.append("The canary's live traffic ran in larger batches than the stable's.")
 
@@ -159,15 +161,20 @@ def _load(stable: int | None, canary: int | None) -> Load:
     return "lighter" if canary < stable else "heavier"
 
 
-def _under(load: Load, figure: Figure) -> Figure | None:
-    """What the figure may still show under that load; None if it shows nothing."""
+def _under(load: Load, figure: Figure, *, at_once: bool) -> Figure | None:
+    """What the figure may still show under that load; None if it shows nothing.
+
+    On a shared GPU, the busier side slows the other more than it is slowed, unless both are asked
+    `at_once`.
+    """
     if load == "heavier" and figure.objects:
         return None
     if load == "lighter" and not figure.objects:
         return replace(
             figure, may_pass=False, text=f"{figure.text} Under like load it may be slower."
         )
-    return replace(figure, may_fail=load != "unknown", may_pass=load in ("like", "heavier"))
+    may_fail = load == "like" or (load == "lighter" and at_once)
+    return replace(figure, may_fail=may_fail, may_pass=load in ("like", "heavier"))
 
 
 def _from(clock: Clock, change: Estimate, usual_s: float) -> str:

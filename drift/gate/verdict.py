@@ -100,6 +100,8 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     probes: int = 0
     requests: int = 0
     replicas: list[str] = []
+    newest_at: float | None = None
+    """The time of its newest request or probe."""
     problem: str | None = None
     """Why its evidence is incomplete."""
 

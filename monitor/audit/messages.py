@@ -5,12 +5,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from specwatch.drift.gate.verdict import Decision, Limits
 from specwatch.errors import BadInput
 from specwatch.finding import BaselineSummary, Estimate, Finding
 
 _NO_NUL = r"^[^\x00]*$"  # PostgreSQL's text cannot hold one
 _Text = Annotated[str, Meta(max_length=1000, pattern=_NO_NUL)]
 _Limit = Annotated[int, Meta(ge=1, le=10_000, description="Only the newest so many.")]
+MOST_PROBED = 32
+"""Replicas in one order."""
 By = Literal["total", "workload", "position", "workload-position", "replica"]
 
 
@@ -45,6 +48,17 @@ class CompareQuestion(Scope, kw_only=True):
     b: Annotated[_Text, Meta(description="Likewise.")]
 
 
+class GateQuestion(Scope, kw_only=True):
+    stable: Annotated[_Text, Meta(description="A version, named as for `compare`.")]
+    canary: Annotated[_Text, Meta(description="Likewise.")]
+    max_loss: Annotated[float, Meta(gt=0, le=0.5, description="Of acceptance length.")] = (
+        Limits().max_loss
+    )
+    max_slowdown: Annotated[
+        float, Meta(gt=0, le=100, description="Of the time per token, and to the first.")
+    ] = Limits().max_slowdown
+
+
 class AcceptanceQuestion(Scope, kw_only=True):
     by: By = "workload"
     step: Annotated[_Text | None, Meta(description="Such as 5m; unset, 100 steps or so.")] = None
@@ -75,6 +89,11 @@ class Reset(Change, kw_only=True):
 
 class Import(Reset, kw_only=True):
     baseline: Annotated[dict[str, Any], Meta(description="What an export gave.")]
+
+
+class ProbeOrder(Change, kw_only=True):
+    deployment: Annotated[_Text | None, Meta(description="Needed if there are several.")] = None
+    replicas: Annotated[list[_Text], Meta(max_length=MOST_PROBED)]
 
 
 State = Literal["page", "blind", "ticket", "idle", "learning", "partial", "ok"]
@@ -181,6 +200,18 @@ class Comparison(msgspec.Struct, kw_only=True):
     mix: float
     """The rest of the difference in requests' mean alpha, which their traffic explains."""
     segments: list[SegmentComparison]
+
+
+class GateAnswer(Decision, frozen=True, kw_only=True):
+    deployment: str
+    canary_is_reporting: Annotated[bool, Meta(description="Whether more evidence may come.")]
+    unprobed_replicas: Annotated[
+        list[str], Meta(description="Those from which a round of probes would add to it.")
+    ]
+
+
+class ProbesOrdered(msgspec.Struct):
+    replicas: Annotated[list[str], Meta(description="Those whose collectors are reporting.")]
 
 
 class Action(msgspec.Struct, kw_only=True):

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from specwatch.errors import BadInput
 from specwatch.finding import Finding
-from specwatch.monitor.audit import baselines, compare, history, trail
+from specwatch.monitor.audit import adoption, baselines, compare, gate, history, trail
 from specwatch.monitor.audit import messages as m
 from specwatch.monitor.fallback import operations as fallback
 from specwatch.monitor.store.database import Store
@@ -25,15 +25,19 @@ class Operation(Generic[Q, A]):
     summary: str
     question: type[Q]
     answer: type[A]
-    run: Callable[[sa.Connection, Q, Settings], A]
+    run: Callable[[sa.Connection, Any, Settings], A]
+    """It is given the question, or what `prepare` made of it."""
+    prepare: Callable[[Store, Q, Settings], object] | None = None
+    """Slow work, done before the transaction so that it holds up no writer."""
 
     @property
     def changes(self) -> bool:
         return issubclass(self.question, m.Change)
 
     def ask(self, store: Store, settings: Settings, question: Q) -> A:
+        prepared = self.prepare(store, question, settings) if self.prepare else question
         with store.writing() if self.changes else store.reading() as db:
-            return self.run(db, question, settings)
+            return self.run(db, prepared, settings)
 
 
 def read_question(fields: dict[str, Any], kind: type[Q]) -> Q:
@@ -95,6 +99,20 @@ COMPARE = Operation(
     m.Comparison,
     _plain(compare.compare),
 )
+GATE = Operation(
+    "/api/v1/gate",
+    "Judge a canary version against the stable one, on the newest records of all their replicas.",
+    m.GateQuestion,
+    m.GateAnswer,
+    _plain(gate.gate),
+)
+ORDER_PROBES = Operation(
+    "/api/v1/gate/probes",
+    "Ask replicas for a round of probes, within their hourly cap.",
+    m.ProbeOrder,
+    m.ProbesOrdered,
+    _plain(gate.order_probes),
+)
 ACCEPTANCE = Operation(
     "/api/v1/acceptance",
     "Acceptance over time, by workload, draft position or replica.",
@@ -137,6 +155,21 @@ IMPORT_BASELINE = Operation(
     m.Baseline,
     baselines.import_,
 )
+ADOPT_BASELINE = Operation(
+    "/api/v1/baselines/adopt",
+    "Make a version's baseline from its stored records. The old one is kept.",
+    adoption.Adoption,
+    adoption.Adopted,
+    adoption.adopt,
+    adoption.prepare,
+)
+UNDO_BASELINE = Operation(
+    "/api/v1/baselines/undo",
+    "Put back the baseline that the last adoption, reset or import replaced.",
+    m.Reset,
+    m.Baseline,
+    baselines.undo,
+)
 FALLBACKS = Operation(
     "/api/v1/fallback",
     "Where each replica that can fall back serves from, and why.",
@@ -159,12 +192,16 @@ OPERATIONS: tuple[Operation[Any, Any], ...] = (
     ACKNOWLEDGE,
     VERSIONS,
     COMPARE,
+    GATE,
+    ORDER_PROBES,
     ACCEPTANCE,
     LOG,
     BASELINES,
     EXPORT_BASELINE,
     RESET_BASELINE,
     IMPORT_BASELINE,
+    ADOPT_BASELINE,
+    UNDO_BASELINE,
     FALLBACKS,
     OVERRIDE_FALLBACK,
 )

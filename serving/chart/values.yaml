@@ -122,3 +122,8 @@ gate:
   # The collectors of the stable release, such as http://chat-specwatch-collector:8101. If it is
   # set, a Job compares this release with them after each install and upgrade.
   stable: ""
+  # The share of acceptance length that it may lose, and the share by which it may be slower.
+  maxLoss: 0.05
+  maxSlowdown: 0.1
+  # Of one try. "Cannot tell" is tried four times, so give `helm --timeout` room for that.
+  maxSeconds: 600

@@ -167,7 +167,6 @@ def test_one_error_asks_for_more_probes_and_a_prompt_that_both_refuse_is_none():
         (requests(30, 0.2, step_s=0.004), {"acceptance"}),
         (requests(300, step_s=0.025), {"time_per_token"}),
         (requests(300, step_s=0.025, batch=64), set()),
-        (requests(300, step_s=0.025, batch=1), {"time_per_token"}),
         (requests(270) + requests(30, outcome="server_error"), {"errors"}),
         ([replace(r, repetition=0.9 * (r.ts % 3 == 0)) for r in requests(300)], {"outputs"}),
     ],
@@ -175,6 +174,19 @@ def test_one_error_asks_for_more_probes_and_a_prompt_that_both_refuse_is_none():
 def test_live_traffic_fails_a_canary_that_the_probes_would_pass(canary, failed):
     decision = gate(pairs(), requests(400), canary)
     assert verdicts(decision) == ("fail" if failed else "pass", failed)
+
+
+@pytest.mark.parametrize(
+    "canary",
+    [
+        requests(300, step_s=0.025, batch=1),
+        requests(270) + requests(30, outcome="client_error"),
+        requests(300) + [replace(record, accepted=None) for record in requests(100)],
+    ],
+    ids=["slower under less load", "refusing", "not drafting"],
+)
+def test_harm_that_may_have_another_cause_holds_a_canary_up_and_does_not_fail_it(canary):
+    assert gate(pairs(), requests(400), canary).verdict == "unknown"
 
 
 def test_a_canary_with_another_mix_of_labelled_traffic_passes():

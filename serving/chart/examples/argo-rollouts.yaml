@@ -76,11 +76,21 @@ spec:
                 containers:
                   - name: gate
                     image: specwatch:0.1.0
-                    args: [gate, "--stable=http://chat-stable:8101", "--canary=http://chat-canary:8101"]
+                    # This judges one pod of each version. To judge them all, name the versions:
+                    # --monitor=http://chat-specwatch-monitor:8102 --stable=VERSION --canary=VERSION
+                    args:
+                      - gate
+                      - --stable=http://chat-stable:8101
+                      - --canary=http://chat-canary:8101
+                      - --max-loss=0.05
+                      - --max-slowdown=0.1
                     env:
                       - name: SPECWATCH_ADMIN_TOKEN
                         valueFrom:
                           secretKeyRef: {name: chat-specwatch-tokens, key: admin}
+                      - name: SPECWATCH_READ_TOKEN  # for --monitor
+                        valueFrom:
+                          secretKeyRef: {name: chat-specwatch-tokens, key: read}
                     securityContext:
                       allowPrivilegeEscalation: false
                       capabilities: {drop: [ALL]}

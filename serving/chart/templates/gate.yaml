@@ -31,9 +31,12 @@ spec:
             - gate
             - {{ printf "--stable=%s" .Values.gate.stable | quote }}
             - --canary=http://{{ include "specwatch.name" . }}-collector:8101
+            - --max-loss={{ .Values.gate.maxLoss }}
+            - --max-slowdown={{ .Values.gate.maxSlowdown }}
+            - --max-time={{ .Values.gate.maxSeconds | int }}
           env:
             {{- include "specwatch.tokens" (list . "admin") | indent 12 }}
           resources:
-            requests: {cpu: 100m, memory: 128Mi}
+            requests: {cpu: 500m, memory: 256Mi}
           {{- include "specwatch.confinedContainer" true | nindent 10 }}
 {{- end }}

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from benchmarks.autoscaling.pod import Pod, Surroundings
+from benchmarks.kubernetes import CHART, parse
 from specwatch.admin.access import ALL_ROLES, Access
 from specwatch.cli import gate
 from specwatch.network import Address
@@ -71,8 +72,18 @@ def test_the_variables_are_settings_and_hold_the_tokens_that_each_port_needs(mon
 def test_the_gate_takes_its_jobs_arguments():
     spec = find(render(EVERYTHING), "Job", "gate")["spec"]["template"]["spec"]
     name, *flags = container(spec, "gate")["args"]
+    flags_of_urls = flags[:2]
     assert name == gate.command.name
-    assert gate.command.make_context(name, flags).params["stable"] == "http://stable:8101"
+    given = gate.command.make_context(name, flags).params
+    defaults = gate.command.make_context(name, flags_of_urls).params
+    assert given == defaults and given["stable"] == "http://stable:8101"
+
+
+def test_the_gate_takes_the_arguments_of_the_argo_example():
+    *_, template = parse((CHART / "examples/argo-rollouts.yaml").read_text())
+    for analysis in template["spec"]["metrics"]:
+        (job,) = analysis["provider"]["job"]["spec"]["template"]["spec"]["containers"]
+        assert gate.command.make_context("gate", job["args"][1:]).params["max_slowdown"] == 0.1
 
 
 async def test_a_killed_collector_comes_back_inside_its_container_and_stops_when_told():

@@ -1,0 +1,182 @@
+"""The two versions that a comparison or a gate is about, and their newest raw records."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from math import inf
+from operator import attrgetter
+from typing import NamedTuple, cast
+
+import sqlalchemy as sa
+
+from specwatch.errors import BadInput
+from specwatch.monitor.audit.history import versions_in
+from specwatch.monitor.audit.messages import NotFound
+from specwatch.monitor.audit.scope import Span, deployments_named, select_versions
+from specwatch.monitor.store.database import Row
+from specwatch.monitor.store.deployments import Deployment
+from specwatch.monitor.store.records import BATCH_RECORDS, Batch, runs_of
+from specwatch.monitor.store.schema import batches
+from specwatch.record import UNNAMED_REPLICA, Record
+
+MOST_REQUESTS, MOST_READ = 8000, 200_000
+"""For each side: the requests that are compared, and the records that are searched for them."""
+_MOST_PROBES = 2**15
+_BEFORE_TRAFFIC_S = 3600.0
+"""How long before a version's first request its probes are looked for."""
+_Identity = tuple[str | None, str | None, str | None, str | None]
+_identity = attrgetter("target", "draft", "method", "engine_version")
+
+
+class Served(NamedTuple):
+    """An entry of the history of versions."""
+
+    number: int
+    """Below 0 for a version that only probes, or requests without drafts, have shown."""
+    target: str | None
+    draft: str | None
+    method: str | None
+    engine_version: str | None
+    first_seen_at: float
+    last_seen_at: float
+
+
+class Named(NamedTuple):
+    text: str
+    entries: list[Served]
+    others: list[Served]
+    """The rest of the deployment's history."""
+
+    @property
+    def numbers(self) -> list[int]:
+        return [entry.number for entry in self.entries if entry.number > 0]
+
+
+class Recent(NamedTuple):
+    requests: list[Record]
+    """In order of time."""
+    rounds: dict[str, list[Record]]
+    """Each replica's last round of probes, the newest first."""
+
+
+def find_sides(
+    db: sa.Connection, a: str, b: str, deployment: str | None, span: Span, *, unlisted: bool = False
+) -> tuple[Deployment, Named, Named]:
+    """With `unlisted`, a version that has had no traffic yet is looked for in the raw records."""
+    matches = []
+    for each in deployments_named(db, deployment):
+        rows = versions_in(db, each, span)
+        served = [Served(*attrgetter(*Served._fields)(row)) for row in rows]
+        if unlisted and not (_select(a, served) and _select(b, served)):
+            served += _unlisted(db, each, span, served)
+        sides = ((text, _select(text, served)) for text in (a, b))
+        named = [Named(text, own, [e for e in served if e not in own]) for text, own in sides]
+        matches.append((each, named[0], named[1]))
+    both = [match for match in matches if match[1].entries and match[2].entries]
+    if not both:
+        missing = b if any(first.entries for _, first, _ in matches) else a
+        raise NotFound(f"no version {missing!r} to compare; `specwatch audit versions` lists them")
+    if len(both) > 1:
+        raise BadInput("several deployments have these versions; pick one with --deployment")
+    if shared := [entry for entry in both[0][1].entries if entry in both[0][2].entries]:
+        name = shared[0].number if shared[0].number > 0 else repr(shared[0].target)
+        raise BadInput(f"{a!r} and {b!r} both mean version {name}")
+    return both[0]
+
+
+def read_recent(
+    db: sa.Connection, deployment: Deployment, side: Named, span: Span, *, probes: bool = False
+) -> Recent:
+    """The search ends with enough requests, unless it has yet to find any `probes`."""
+    belongs = _Membership(side)
+    requests: list[Record] = []
+    rounds: dict[str, list[Record]] = {}
+    kept_probes, has_round = 0, False
+    for record in _candidates(db, deployment, side, span, from_now=probes):
+        if (record.source == "scrape" and not record.probe) or not belongs(record):
+            continue
+        if record.probe and kept_probes < _MOST_PROBES:
+            own = rounds.setdefault(record.replica or UNNAMED_REPLICA, [])
+            if not own or (own[0].probe and own[0].probe.round == record.probe.round):
+                own.append(record)
+                kept_probes += 1
+                has_round = has_round or len(own) >= record.probe.round_size
+        elif not record.probe and len(requests) < MOST_REQUESTS:
+            requests.append(record)
+        if len(requests) == MOST_REQUESTS and (has_round or not probes):
+            break
+    return Recent(sorted(requests, key=attrgetter("ts")), rounds)
+
+
+def _candidates(
+    db: sa.Connection, deployment: Deployment, side: Named, span: Span, *, from_now: bool
+) -> Iterator[Record]:
+    """Back from the version's last request. Its probes may be newer, and are found `from_now`."""
+    since = max(span.since, min(e.first_seen_at for e in side.entries) - _BEFORE_TRAFFIC_S)
+    until = min(span.until, max(entry.last_seen_at for entry in side.entries) + 1)
+    for record in _newest_first(db, deployment, Span(since, span.until)) if from_now else ():
+        until = min(until, record.ts)
+        yield record
+    yield from _newest_first(db, deployment, Span(since, until))
+
+
+class _Membership:
+    """A version that came back has several entries, and time tells them apart."""
+
+    def __init__(self, side: Named) -> None:
+        self._side = side
+        self._own = set(map(_identity, side.entries))
+        self._other = set(map(_identity, side.others))
+
+    def __call__(self, record: Record) -> bool:
+        identity: _Identity = _identity(record)
+        if identity not in self._own and identity not in self._other:
+            # A replica of the named target that drafts nothing is in no history, and still counts.
+            is_named = self._side.text in identity
+            (self._own if is_named else self._other).add(identity)
+        if identity in self._own and identity in self._other:
+            return any(e.first_seen_at <= record.ts <= e.last_seen_at for e in self._side.entries)
+        return identity in self._own
+
+
+def _unlisted(
+    db: sa.Connection, deployment: Deployment, span: Span, listed: Sequence[Served]
+) -> list[Served]:
+    known = set(map(_identity, listed))
+    times: dict[_Identity, tuple[float, float]] = {}
+    for record in _newest_first(db, deployment, span):
+        if (identity := _identity(record)) not in known:
+            first, last = times.get(identity, (record.ts, record.ts))
+            times[identity] = min(first, record.ts), max(last, record.ts)
+    return [Served(-n, *identity, *times[identity]) for n, identity in enumerate(times, 1)]
+
+
+def _newest_first(db: sa.Connection, deployment: Deployment, span: Span) -> Iterator[Record]:
+    """Every query goes by the primary key, so the store's size does not move the cost."""
+    ours = batches.c.deployment_id == deployment.id
+    oldest = db.scalar(sa.select(sa.func.min(batches.c.first)).where(ours))
+    starts = range(
+        deployment.received if oldest is None else oldest, deployment.received, BATCH_RECORDS
+    )
+
+    def in_block(start: int) -> sa.ColumnElement[bool]:
+        return ours & batches.c.first.between(start, start + BATCH_RECORDS - 1)
+
+    def earliest_ts(start: int) -> float:
+        ts = db.scalar(sa.select(sa.func.min(batches.c.first_ts)).where(in_block(start)))
+        return inf if ts is None else ts  # only the last block can be without a batch's start
+
+    blocks = MOST_READ // BATCH_RECORDS
+    if len(starts) > blocks:
+        starts = starts[: bisect_left(starts, span.until, key=earliest_ts)]
+    query = sa.select(batches.c.first, batches.c.records, batches.c.lines)
+    query = query.where(batches.c.last_ts >= span.since, batches.c.first_ts < span.until)
+    for start in islice(reversed(starts), blocks):
+        for row in db.execute(query.where(in_block(start)).order_by(batches.c.first.desc())).all():
+            batch = [record for run in runs_of([Batch(*row)]) for record in run]
+            yield from (r for r in reversed(batch) if span.since <= r.ts < span.until)
+
+
+def _select(text: str, served: Sequence[Served]) -> list[Served]:
+    numbers = select_versions(text, cast(Sequence[Row], served))
+    return [entry for entry in served if entry.number in numbers]
