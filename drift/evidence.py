@@ -28,6 +28,8 @@ from specwatch.strata import Z_95, length_change_ratio
 _MOST_SEGMENTS = 8
 _TIMELINE_POINTS = 12
 _LEAST_POSITION_STEPS = 20
+_PAUSE_SHARE, _LEAST_FOR_PAUSES = 0.1, 100
+"""Among so many steady requests, chance leaves no gap of that share of their span."""
 _UNEVEN_P = 0.001
 
 
@@ -110,12 +112,19 @@ def _like_for_like(run: Sequence[Scored], change: float) -> Estimate:
 
 def _tokens_lost_per_s(run: Sequence[Scored], change: float) -> float | None:
     """What the same verify steps would have put out besides, at the baseline's acceptance."""
-    times = [row.sample.ts for row in run]
-    elapsed_s = max(times) - min(times)
+    elapsed_s = _busy_s([row.sample.ts for row in run])
     if elapsed_s < 1e-3 or change >= 0:
         return None
     tokens = sum([row.sample.steps * row.sample.length for row in run[1:]])
     return tokens / elapsed_s * -change / (1 + change)
+
+
+def _busy_s(times: Sequence[float]) -> float:
+    """Without the few long pauses, by which one straggler would halve a rate."""
+    gaps_s = np.diff(np.sort(times))
+    span_s = float(gaps_s.sum())
+    busy_s = float(gaps_s[gaps_s <= _PAUSE_SHARE * span_s].sum())
+    return busy_s if len(times) >= _LEAST_FOR_PAUSES and busy_s > _PAUSE_SHARE * span_s else span_s
 
 
 def _segments(run: Sequence[Scored], *, fell: bool) -> tuple[SegmentEvidence, ...]:

@@ -19,6 +19,7 @@ INHERITED_RECORDS = 2000
 """From its replicas, before a finding of an earlier release ends for want of a signal."""
 FEW_REPLICAS = 3
 _MOST_GONE = 16
+_OF_OUTPUTS = {"changed", "degenerate"}
 
 Signals = Mapping[Origin, Sequence[Signal]]
 
@@ -109,7 +110,7 @@ class OpenFindings(msgspec.Struct):
                     and not {cause, own} <= are_open  # or one of the two would seem to recover
                 )
                 causes.setdefault(next(related, own), []).append((origin, signal))
-        _join_outputs_to_falls(causes, are_open)
+        _join_to_outputs(causes, are_open)
         for incident in self.incidents:  # a ticket that became a page does not open beside it
             falls = (heard for cause, heard in causes.items() if cause.way == "down")
             if incident.misfit and any(_overlap(heard, incident.showing) for heard in falls):
@@ -183,13 +184,14 @@ def _cause_of(signal: Signal) -> Cause:
     return Cause(way, ", ".join(sorted(f"{c.field} {c.after}" for c in changes)))
 
 
-def _join_outputs_to_falls(causes: dict[Cause, list[Heard]], are_open: set[Cause]) -> None:
-    """A bad target may both change its outputs and lose acceptance."""
-    for cause, heard in list(causes.items()):
-        fall = cause._replace(way="down")
-        is_one = _claims(heard) & {"changed", "degenerate"} and not {cause, fall} <= are_open
-        if cause.way == "up" and is_one and _overlap(causes.get(fall, ()), _replicas(heard)):
-            causes[fall] += causes.pop(cause)
+def _join_to_outputs(causes: dict[Cause, list[Heard]], are_open: set[Cause]) -> None:
+    """A version with bad outputs may also lose acceptance, or be new to the baseline."""
+    for cause in [c for c in causes if c.way == "up" and _claims(causes[c]) & _OF_OUTPUTS]:
+        new, fall = cause._replace(way="unknown"), cause._replace(way="down")
+        for joining, host in ((new, cause), (cause, fall)):
+            shared = _overlap(causes.get(joining, ()), _replicas(causes.get(host, ())))
+            if shared and not {joining, host} <= are_open:  # or one would seem to recover
+                causes[host] += causes.pop(joining)
 
 
 def _may_be_one(known: Cause, new: Cause) -> bool:
@@ -206,11 +208,10 @@ def _take_over(
         ways = (earlier.way, cause.way)
         was_unknown = earlier == Cause("unknown") and cause.way in ("down", "up")
         same_way = earlier.way == cause.way or was_unknown or ways == ("undrafted", "off")
-        outputs = _claims(heard) & {"changed", "degenerate"}
-        joined = (ways == ("up", "down") and outputs) or (
-            ways == ("down", "up") and "degenerate" in outputs
-        )
-        same_way = same_way or bool(joined and earlier.version == cause.version)
+        # A page for a fall ends with the fall, unless outputs loop as well.
+        joining = {"degenerate"} if earlier.way == "down" else _OF_OUTPUTS
+        if earlier.way in ("up", "down", "unknown") and earlier.version == cause.version:
+            same_way = same_way or bool(_claims(heard) & joining)
         if same_way and _overlap(heard, old.showing):
             return unclaimed.pop(earlier)
     return None

@@ -90,6 +90,18 @@ def breadth(
     return Breadth(refuted=all(t.refuted for t in sorting), suspects=tests[0].suspects, sorts=sorts)
 
 
+def reaches_most_kinds(rows: Sequence[Scored], excess: Floats) -> bool:
+    """Whether the kinds with an excess make up half of the baseline.
+
+    A few loops outweigh many healthy outputs, and one application fills more kinds than `breadth`
+    leaves out.
+    """
+    totals: dict[tuple[str | None, float], float] = defaultdict(float)
+    for row, own in zip(rows, excess.tolist(), strict=True):
+        totals[row.segment.kind, row.kind_share] += own
+    return sum(share for (_, share), total in totals.items() if total > 0) >= 1 / 2
+
+
 def is_all_traffic(rows: Sequence[Scored], baseline: Baseline) -> bool:
     """Whether the baseline had next to no other workloads, adapters or kinds than these."""
     for axis in ("workload", "adapter"):

@@ -17,12 +17,12 @@ from specwatch.drift.baseline import Baseline
 from specwatch.drift.cohort import Cohort, Stream
 from specwatch.drift.context import Context
 from specwatch.drift.dependence import REPEAT_CORRELATION, Floats, weights
-from specwatch.drift.grounds import breadth, is_all_traffic
+from specwatch.drift.grounds import breadth, is_all_traffic, reaches_most_kinds
 from specwatch.drift.loop_bars import GROSS_SHARE, Reading, bar_over, read
 from specwatch.drift.output_norms import SHARES, Norm, group_of, is_loop
 from specwatch.drift.sample import Sample
 from specwatch.drift.scoring import Scored, unscored
-from specwatch.drift.sequential import Run, change_evidence
+from specwatch.drift.sequential import LONGEST_RUN, Run, change_evidence
 from specwatch.finding import Grounds
 
 _PARTS = 4
@@ -31,8 +31,6 @@ _STAKES = (0.1, 0.3, 0.7)
 _TRIGGER_SHARE = 0.25
 """A run bets the lowest stake, so its level is at least this much of the evidence."""
 _LEAST_Z = 3.0
-_LEAST_REACH = 0.5
-"""Of the baseline's requests, the share whose kinds must loop. An application fills several."""
 _LEAST_ROWS = 20
 _HISTORY_ROWS = 300
 _PATIENCE_ROWS = 150
@@ -127,7 +125,8 @@ def _judge(stream: Stream, run: Run, scene: Scene) -> bool:
     log_threshold = log(context.threshold("degenerate", _PARTS))
     # A level that has piled up without a page would take as long to drain.
     run.level = min(run.level, 4 * log_threshold)
-    run.next_level = max(run.next_level, run.level + len(run.rows) / 50)
+    # Looks are dear, so a long run has at most one in a quarter of its length.
+    run.next_level = run.level + 1 + len(run.rows) ** 2 / LONGEST_RUN / 4
     log_evidence, start = case.evidence()
     case = case.where([place >= start for place in range(len(case.rows))])
     if log_evidence < log_threshold or len(case.rows) < _LEAST_ROWS:
@@ -191,7 +190,7 @@ def _find_grounds(
     scores = (case.looped - case.bars) / sqrt(np.mean(case.bars * (1 - case.bars)))
     worth = weights([row.sample for row in case.rows])
     spread = breadth(case.rows, scores, worth, before, _LEAST_Z, by_temperature=not is_blind)
-    if spread.holds and _reach(case) >= _LEAST_REACH:
+    if spread.holds and reaches_most_kinds(case.rows, scores):
         return True, "breadth"
     is_one_kind = spread.sorts is False or (
         spread.sorts is None and (baseline is None or is_all_traffic(case.rows, baseline))
@@ -210,13 +209,6 @@ def _find_grounds(
         return True, "step"
     is_gross = case.looped.mean() > (GROSS_SHARE if is_blind else 1 / 2)
     return bool(is_gross), None
-
-
-def _reach(case: _Case) -> float:
-    beyond: dict[tuple[str | None, float], float] = defaultdict(float)
-    for row, excess in zip(case.rows, (case.looped - case.bars).tolist(), strict=True):
-        beyond[row.segment.kind, row.kind_share] += excess
-    return sum(share for (_, share), excess in beyond.items() if excess > 0)
 
 
 def _history(first: Scored, scene: Scene) -> list[Scored]:

@@ -17,7 +17,7 @@ from specwatch.drift.baseline import Baseline
 from specwatch.drift.cohort import Cohort, OutputTrial, Stream
 from specwatch.drift.context import Context
 from specwatch.drift.dependence import Floats, weights
-from specwatch.drift.grounds import breadth, is_all_traffic, prompts_differ
+from specwatch.drift.grounds import breadth, is_all_traffic, prompts_differ, reaches_most_kinds
 from specwatch.drift.loop_bars import norm_for
 from specwatch.drift.output_norms import SHARES, Norm, Share
 from specwatch.drift.sample import Sample
@@ -182,7 +182,8 @@ def _has_moved(
     scores = measure.direction * (observed - expected) / _deviation(measure, expected)
     spread = breadth(rows, scores, worth, control, _LEAST_Z)
     if spread.holds or spread.sorts:
-        return spread.holds
+        beyond = measure.direction * (observed - _bar(measure, expected))
+        return spread.holds and reaches_most_kinds(rows, beyond)
     if spread.sorts is None:
         return is_all_traffic(rows, baseline)
     return not prompts_differ(rows, control)
