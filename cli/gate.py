@@ -1,5 +1,6 @@
 """`specwatch gate`: may this rollout go on?"""
 
+from math import isnan
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,11 +22,11 @@ _ENDINGS = {
 
 class _Finite(click.FloatRange):
     def convert(
-        self, value: object, param: click.Parameter | None, ctx: click.Context | None
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
         """No figure is past a limit of NaN, so every canary would be within it."""
         number: float = super().convert(value, param, ctx)
-        if number != number:
+        if isnan(number):
             self.fail(f"{value} is not a number", param, ctx)
         return number
 

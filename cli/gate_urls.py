@@ -14,6 +14,7 @@ from specwatch.drift.gate.evidence import Evidence, Pair
 from specwatch.drift.gate.verdict import Decision, Limits
 from specwatch.drift.paired import MIN_PAIRS
 from specwatch.errors import CannotTell
+from specwatch.record import Record
 from specwatch.settings.model import Settings
 
 
@@ -50,18 +51,21 @@ async def _probe(
     shared = [name for name in overviews[0].prompts if name in overviews[1].prompts]
     if len(shared) < MIN_PAIRS:
         problem = "it has other prompts than the stable; give both the same `probes.prompts`"
-        return decide(Evidence((), *(each.traffic for each in overviews)), limits, None, problem)
+        return decide(_evidence([], overviews), limits, None, problem)
     turns, timed = Turns(*replicas), True
     for variation in range(VARIATIONS):
         await turns.send(shared, variation, deadline, timed)
         overviews = await asyncio.gather(*map(_renewed, replicas, overviews))
-        pairs = [Pair(*pair) for pair in turns.pairs]
-        decision = decide(Evidence(pairs, *(o.traffic for o in overviews)), limits, *turns.problems)
+        decision = decide(_evidence(turns.pairs, overviews), limits, *turns.problems)
         if not decision.wants_probes or any(turns.problems) or time.monotonic() > deadline:
             break
         clocks = decision.checks["time_per_token"], decision.checks["time_to_first_token"]
         timed = any(check.wants_probes for check in clocks)
     return decision
+
+
+def _evidence(pairs: list[tuple[str, Record, Record]], overviews: list[Overview]) -> Evidence:
+    return Evidence([Pair(*pair) for pair in pairs], overviews[0].traffic, overviews[1].traffic)
 
 
 async def _renewed(replica: Replica, earlier: Overview) -> Overview:

@@ -13,7 +13,7 @@ differ in unseen ways as well, and the interval is widened.
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from math import log2, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -119,7 +119,8 @@ class _Rows(NamedTuple):
     covariates: Floats
 
     def where(self, kept: NDArray[np.bool_]) -> "_Rows":
-        return _Rows(*(column[kept] for column in self))
+        columns: list[Any] = [column[kept] for column in self]
+        return _Rows(*columns)
 
     def in_shared_cells(self) -> "_Rows":
         shared = np.intersect1d(self.cells[self.is_after], self.cells[~self.is_after])

@@ -39,7 +39,7 @@ def decide(
     found, paired, live, length = _examine(evidence, limits)
     for aspect, figure in replicas.bad_ones(evidence, lambda own: _examine(own, limits)[0]):
         found[aspect].figures.append(figure)
-    needed = {"acceptance", "outputs"} if found["outputs"].figures else {"acceptance"}
+    needed = {"acceptance", "outputs"} if outputs.are_known(evidence) else {"acceptance"}
     checks = {
         aspect: weigh(own, _HARMS[aspect], needed=aspect in needed) for aspect, own in found.items()
     }

@@ -35,6 +35,12 @@ def examine(evidence: Evidence) -> tuple[Observed, Estimate | None]:
     return found, length
 
 
+def are_known(evidence: Evidence) -> bool:
+    """Whether the canary's source tells of them at all. A looping target accepts well."""
+    records = (*evidence.canary, *(pair.canary for pair in evidence.pairs))
+    return any(record.repetition is not None for record in records)
+
+
 def _add_probes(found: Observed, pairs: Sequence[Pair]) -> None:
     known = [p for p in pairs if None not in (p.stable.repetition, p.canary.repetition)]
     if len({pair.prompt for pair in known}) < MIN_PAIRS:
@@ -45,7 +51,8 @@ def _add_probes(found: Observed, pairs: Sequence[Pair]) -> None:
     too_short = not same_target and had_room < _ROOMY_SHARE
     if not (same_target or too_short):
         known = roomy
-    before, after = ([bool(is_looping(pair[side])) for pair in known] for side in (1, 2))
+    before = [bool(is_looping(pair.stable)) for pair in known]
+    after = [bool(is_looping(pair.canary)) for pair in known]
     rises = [b - a for a, b in zip(before, after, strict=True)]
     by_prompt = mean_by_prompt([pair.prompt for pair in known], rises)
     value, low, high = astuple(mean_with_interval(by_prompt))

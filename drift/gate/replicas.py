@@ -42,8 +42,8 @@ def bad_ones(
         return
     suspects = {name for sign in _SIGNS for name in _standing_out(evidence.canary, sign)}
     for name in names:
-        live = (evidence.stable, requests[name]) if name in suspects else ((), ())
-        own = Evidence(pairs[name], *live, evidence.sent_in_turns)
+        live = requests[name] if name in suspects else []
+        own = Evidence(pairs[name], evidence.stable if live else [], live, evidence.sent_in_turns)
         for aspect, found in examine(own).items():
             for figure in found.figures:
                 text = f"Replica {name}: {figure.text}"

@@ -62,6 +62,8 @@ def examine(evidence: Evidence, clock: Clock, max_slowdown: float) -> Observed:
         _add_live(found, evidence, evidence.matched, clock, max_slowdown)
     if not found.figures and not found.notes:
         found.notes.append("Too few requests were timed on both sides.")
+    if any(f.limit > max_slowdown and f.harm.high > max_slowdown for f in found.figures):
+        found.notes.append(f"Up to {1000 * clock.least_s:g} ms more never counts.")
     return found
 
 

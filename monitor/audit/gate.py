@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from statistics import fmean
 
 import msgspec
 import sqlalchemy as sa
@@ -15,9 +16,12 @@ from specwatch.monitor.audit.sides import Recent, find_sides, read_recent
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.schema import collectors
+from specwatch.record import Record
+from specwatch.strata import request_alpha
 
 _SILENT_S = 60.0
 _MOST_NAMED = 5
+_FULL_SHARE = 0.9
 
 
 def gate(db: sa.Connection, question: GateQuestion) -> GateAnswer:
@@ -29,7 +33,7 @@ def gate(db: sa.Connection, question: GateQuestion) -> GateAnswer:
         db, question.stable, question.canary, question.deployment, span, unlisted=True
     )
     stable, canary = (read_recent(db, deployment, side, span, probes=True) for side in sides)
-    reference = max(stable.rounds.values(), key=len, default=[])
+    reference = _typical(list(stable.rounds.values()))
     pairs = pair_rounds(reference, [probe for own in canary.rounds.values() for probe in own])
     conditions = _conditions(db, deployment, _replicas(canary))
     down = sorted(name for name, condition in conditions.items() if condition.engine_up is False)
@@ -59,6 +63,14 @@ def order_probes(db: sa.Connection, order: ProbeOrder) -> ProbesOrdered:
     replicas = sorted(_conditions(db, deployment, order.replicas))
     give_order(db, deployment.id, replicas, Order("run_probes", "for a gate"))
     return ProbesOrdered(replicas)
+
+
+def _typical(rounds: list[list[Record]]) -> list[Record]:
+    """The middle one of the fuller rounds, so that one bad stable replica excuses no canary."""
+    most = max(map(len, rounds), default=0)
+    full = [own for own in rounds if len(own) >= _FULL_SHARE * most]
+    full.sort(key=lambda own: fmean(request_alpha(probe) or 0 for probe in own))
+    return full[len(full) // 2] if full else []
 
 
 def _replicas(recent: Recent) -> set[str]:

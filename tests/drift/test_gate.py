@@ -202,6 +202,11 @@ def test_traffic_of_unknown_kinds_neither_fails_nor_passes_and_no_loss_is_ruled_
     assert gate((), stable, stable).verdict == "unknown"
 
 
+def test_good_acceptance_does_not_pass_a_canary_whose_outputs_could_not_be_compared():
+    decision = gate((), requests(400, repetition=None), requests(400, 0.8, repetition=0.9))
+    assert (decision.verdict, decision.checks["acceptance"].verdict) == ("unknown", "pass")
+
+
 def test_a_storm_of_one_hard_prompt_is_one_sample():
     stable, canary = traffic(CANARIES["equal"], "tokens", seed=0, requests=600)
     hard = next(r for r in canary if len(r.accepted) > 50 and sum(r.accepted) < len(r.accepted) / 3)

@@ -142,6 +142,13 @@ def test_it_orders_probes_while_it_cannot_tell_and_names_the_replica_that_they_f
     assert said["checks"]["errors"]["verdict"] == "not_judged"
 
 
+def test_one_dead_stable_replica_excuses_no_canary(gate, sqlite_url):
+    rounds, now, old = Rounds(), time.time(), {"draft": "head-v1"}
+    records = [*rounds.play("pod-0", now), *rounds.play("pod-1", now + 1, old, draft="dead")]
+    store(sqlite_url, records + rounds.play("new-0", now + 2, draft="head-refitted"))
+    assert gate("head-v1", "head-refitted", "--db", sqlite_url)[0] == 1
+
+
 def test_a_canary_without_traffic_is_judged_on_its_probes_unless_its_engine_is_down(gate, db_url):
     rounds, now = Rounds(), time.time()
     canary = [replace(record, draft="copy") for record in rounds.play("new-0", now, noise=0)]
