@@ -81,7 +81,7 @@ class FleetPoller:
             self._read_until = times[-1]
             self._complain()
             for offset in range(0, len(records), _RECORDS_A_POST):
-                await _until_stored(ingest, records[offset : offset + _RECORDS_A_POST])
+                await self._until_stored(ingest, records[offset : offset + _RECORDS_A_POST])
 
     def replicas_of(self, deployment: str) -> list[str]:
         """Those in the last reading that worked, so an outage makes none of them look gone."""
@@ -105,6 +105,17 @@ class FleetPoller:
         yield catalogue.PROMETHEUS_UP.family({(): self._up})
         yield catalogue.PROMETHEUS_READ_UNTIL.family({(): self._read_until})
         yield from self._replicas.collect()
+
+    async def _until_stored(self, ingest: Ingest, records: Sequence[Record]) -> None:
+        """Prometheus keeps what comes meanwhile, so a store that is down costs no record."""
+        while True:
+            with contextlib.suppress(CannotTell):
+                reply = await ingest(records)
+                for cause in {refusal.cause for refusal in reply.refusals}:
+                    log.warning("windows of counters were refused: %s", cause)
+                return
+            self._replicas.lose_sight()  # nothing is read meanwhile
+            await asyncio.sleep(_RETRY_S)
 
     def _read(
         self, readings: dict[int, Reading], times: range, latest: int, skipped: set[str]
@@ -153,14 +164,3 @@ def _with_collector(states: Sequence[DeploymentState]) -> set[str]:
         for replica in state.replicas
         if replica.seen_at > recently
     }
-
-
-async def _until_stored(ingest: Ingest, records: Sequence[Record]) -> None:
-    """Prometheus keeps what comes meanwhile, so a store that is down costs nothing."""
-    while True:
-        with contextlib.suppress(CannotTell):
-            reply = await ingest(records)
-            for cause in {refusal.cause for refusal in reply.refusals}:
-                log.warning("windows of counters were refused: %s", cause)
-            return
-        await asyncio.sleep(_RETRY_S)

@@ -50,10 +50,12 @@ def answer(series):
     return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": series}})
 
 
-async def poll(page, states=(), user="", **scrape):
-    records = []
+async def poll(page, states=(), user="", store_fails=0, **scrape):
+    records, failures = [], [CannotTell("the store is down")] * store_fails
 
     async def ingest(batch):
+        if failures:
+            raise failures.pop()
         records.extend(batch)
         return IngestReply(accepted=len(batch))
 
@@ -160,3 +162,13 @@ def test_settings_that_would_change_the_query_or_the_headers_are_refused():
         FleetPoller(
             Settings(prometheus="127.0.0.1:1", scrape=ScrapeSettings(prometheus_tenant="a\nb"))
         )
+
+
+async def test_engine_gauges_end_while_the_poller_waits_for_the_store(monkeypatch):
+    monkeypatch.setattr(poller, "_RETRY_S", 0)
+    queue = engine([7, 7, 7])[0]
+    queue["metric"]["__name__"] = "vllm:num_requests_waiting"
+    page = answer([*engine([10, 20, 30]), queue])
+    assert (await poll(page)).metric("requests_waiting") == 7
+    waited = await poll(page, store_fails=1, backfill_hours=0.1)
+    assert (waited.metric("requests_waiting"), waited.steps) == (None, [10, 10])
