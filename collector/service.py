@@ -94,7 +94,7 @@ class Collector:
         if tap := self._settings.tap:
             receiver = TapReceiver(Path(tap), pipeline, relay.add_tap if relay else pipeline.emit)
             if relay:
-                relay.tap_is_elsewhere = receiver.is_elsewhere
+                relay.tap_was_elsewhere = receiver.was_elsewhere
             await stack.enter_async_context(receiver.running())
         await stack.enter_async_context(self._probes.running(session, scraper))
         if relay:

@@ -142,6 +142,7 @@ class PodState:
             coverage_ratio=coverage and round(coverage, 3),
             spool_wait_s=_longest_s([self.spool_wait_s]),
             spool_failing=self.spool_failing,
+            resending=self.monitor_reachable is False,
         )
 
     def replica_name(self, rank: int | None = None) -> str:

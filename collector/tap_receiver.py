@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,8 @@ from specwatch.tap_messages import (
 
 log = logging.getLogger(__name__)
 MAX_REMEMBERED_PROCESSES = 256
+_HANDOVER_S = 1.0
+"""The longest that a tap takes to find the next collector."""
 
 
 class _ProtocolError(Exception):
@@ -45,7 +48,10 @@ class _Counted:
 
 class TapReceiver:
     def __init__(self, path: Path, pipeline: Pipeline, sink: Sink) -> None:
-        self._socket = TapSocket(path, pipeline.settings.tap_peer_uid, self._serve)
+        self._socket = TapSocket(
+            path, pipeline.settings.tap_peer_uid, self._serve, self._note_socket_in_use
+        )
+        self._elsewhere_until = 0.0
         self._pipeline = pipeline
         self._state = pipeline.state
         self._sink = sink
@@ -69,10 +75,13 @@ class TapReceiver:
             for connection in self._connections:
                 connection.close()
 
-    def is_elsewhere(self) -> bool:
-        """Whether the tap reports to another collector, which then accounts for its requests."""
-        held = self._socket.is_anothers and not self._speakers
-        return held and self._pipeline.account.has_neighbour_with_tap()
+    def was_elsewhere(self, ts: float) -> bool:
+        """Whether the tap then reported to another collector, which accounts for its requests."""
+        return ts <= self._elsewhere_until
+
+    def _note_socket_in_use(self) -> None:
+        if not self._speakers and self._pipeline.account.has_neighbour_with_tap():
+            self._elsewhere_until = time.time() + _HANDOVER_S
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
@@ -109,6 +118,7 @@ class TapReceiver:
             )
         replica = self._state.replica_name(hello.rank)
         self._speakers[replica] = writer
+        self._elsewhere_until = min(self._elsewhere_until, time.time())
         self._state.taps_connected = len(self._speakers)
         self._pipeline.identify(
             replica,

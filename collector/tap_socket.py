@@ -9,7 +9,6 @@ import contextlib
 import errno
 import fcntl
 import logging
-import math
 import os
 import socket
 import stat
@@ -24,7 +23,6 @@ from specwatch.tap_messages import PULSE_INTERVAL_S
 
 log = logging.getLogger(__name__)
 WARNING_INTERVAL_S = 60.0
-_HANDOVER_S = 1.0
 
 Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[None, None, None]]
 
@@ -35,19 +33,15 @@ class _InUse(OSError):
 
 
 class TapSocket:
-    def __init__(self, path: Path, named_uid: int | None, serve: Serve) -> None:
+    def __init__(
+        self, path: Path, named_uid: int | None, serve: Serve, on_in_use: Callable[[], None]
+    ) -> None:
         self._path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own can raise)
-        self._named_uid, self._serve = named_uid, serve
+        self._named_uid, self._serve, self._on_in_use = named_uid, serve, on_in_use
         self._listener: socket.socket | None = None
         self._file: os.stat_result | None = None
         self._serving: set[asyncio.Task[None]] = set()
         self._quiet_until: dict[str, float] = {}
-        self._in_use_at = -math.inf
-
-    @property
-    def is_anothers(self) -> bool:
-        """Or it was so lately that the tap may not have found us yet."""
-        return time.monotonic() - self._in_use_at < _HANDOVER_S
 
     @contextlib.asynccontextmanager
     async def listening(self, *, required: bool) -> AsyncIterator[None]:
@@ -71,7 +65,7 @@ class TapSocket:
                     self._listen()
                 except (OSError, ValueError) as error:
                     if isinstance(error, _InUse):
-                        self._in_use_at = time.monotonic()
+                        self._on_in_use()
                     self._warn("listen", f"no tap can connect for now: {self._describe(error)}")
             await asyncio.sleep(PULSE_INTERVAL_S)
 

@@ -49,6 +49,8 @@ class Condition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     coverage_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
     spool_wait_s: _Seconds | None = None
     spool_failing: bool = False
+    resending: bool = False
+    """Its last post got no answer from a monitor, whether or not it arrived."""
 
 
 class Order(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -32,13 +32,6 @@ class Relayed(Observation):
     unobserved: Unobserved | None = None
     end_unheard: bool = False
     """The relay's process died before it reported the end."""
-    tap_was_elsewhere: bool = False
-
-    @property
-    def is_another_collectors(self) -> bool:
-        """While collectors overlap, the one with the tap records what reached the scheduler."""
-        reached_it = self.request_id is not None or self.record.outcome == "ok"
-        return self.tap_was_elsewhere and reached_it and self.record.source == "relay"
 
     @property
     def gives_stats(self) -> bool:

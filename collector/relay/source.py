@@ -57,7 +57,7 @@ class RelaySource:
         self._open: dict[int, Relayed] = {}
         self._heard_of = 0
         """Requests that the relay's processes have reported, if only by their number."""
-        self.tap_is_elsewhere: Callable[[], bool] = lambda: False
+        self.tap_was_elsewhere: Callable[[float], bool] = lambda ts: False
         self._tracing = exports("traces")
         self._quiet_until: dict[str, float] = {}
         self._supervisor = Supervisor(self._config(), self._take, self._lose_open_requests)
@@ -134,7 +134,6 @@ class RelaySource:
                 self._heard_of += 1
                 opened = self._open[report.number] = self._opened(report)
                 opened.on_account = int(self._tally is not None)
-                opened.tap_was_elsewhere = self.tap_is_elsewhere()
             elif isinstance(report, Status):
                 self._count(report)
             elif relayed := self._open.pop(report.number, None):
@@ -194,13 +193,19 @@ class RelaySource:
         self._reconfigure()
 
     def _emit(self, observation: Observation) -> None:
-        if isinstance(observation, Relayed) and observation.is_another_collectors:
+        if isinstance(observation, Relayed) and self._is_another_collectors(observation):
             return
         if self._pipeline.settings.tap:
             self._metrics.joins[observation.record.source or ""] += 1
         if isinstance(observation, Relayed) and observation.record.source == "relay":
             self._tell_what_is_missing(observation)
         self._pipeline.emit(observation)
+
+    def _is_another_collectors(self, relayed: Relayed) -> bool:
+        """While collectors overlap, the one with the tap records what reached the scheduler."""
+        reached_it = relayed.request_id is not None or relayed.record.outcome == "ok"
+        is_alone = relayed.record.source == "relay"
+        return reached_it and is_alone and self.tap_was_elsewhere(relayed.started_ts)
 
     def _tell_what_is_missing(self, relayed: Relayed) -> None:
         if relayed.unobserved:

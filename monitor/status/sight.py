@@ -87,11 +87,14 @@ def delivery(evidence: Evidence) -> Iterator[Part]:
         longest = duration(max(waits_s.values()))
         text = f"Records have waited up to {longest} to be sent on {some_of(late, total)}."
         yield Part("delivery", "blind", "Late", text, age_s)
+    if unanswered := [pod for pod, each in known.items() if each.resending and pod not in late]:
+        text = f"The last post was not answered on {some_of(unanswered, total)}."
+        yield Part("delivery", "blind", "Resending", text, age_s)
     losses = evidence.state.losses
     if losses and evidence.now - losses.latest_at < _LOSS_IS_RECENT_S:
         text = f"Records have just been lost, which makes {losses.records:,} in all."
         yield Part("delivery", "blind", "Records lost", text, evidence.age_s(losses.latest_at))
-    elif known and not failing and not late:
+    elif known and not (failing or late or unanswered):
         text = f"No record has waited more than {MAX_SPOOL_WAIT_S:g} s in a spool."
         yield Part("delivery", "ok", "On time", text, age_s)
 

@@ -44,6 +44,7 @@ class Rig:
         sent = send(self.url, BASELINE_REQUESTS + 20, **traffic)
         assert not sent.failed
         self.engine.set(step_ms=STEP_MS)
+        wait_until(lambda: self.monitor.get("status")["deployments"], "the deployment")
         return sent.ok
 
     def new_collector(self, monitor=None):

@@ -129,6 +129,7 @@ NOT_HEALTHY = {
             one_of_200(coverage_ratio=0.79),
             one_of_200(spool_wait_s=5.1),
             one_of_200(spool_failing=True),
+            one_of_200(resending=True),
             one_of_200(engine_up=None),
             {"replicas": [], "left_at": NOW - 1},
             {"started_at": NOW - 0.5},
