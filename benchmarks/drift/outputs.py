@@ -68,7 +68,7 @@ def _lower_limit(stream: PublicStream) -> Iterator[Record]:
     return (cut_at(record, 64) for record in _plenty(stream, target="as-good"))
 
 
-def _chanting_client(**fields: str) -> _Story:
+def _chanting_client(**fields: Any) -> _Story:
     def story(stream: PublicStream) -> Iterator[Record]:
         for record in _plenty(stream, **fields):
             yield looped(record, client="chanter") if stream.random.random() < 0.5 else record
@@ -76,7 +76,7 @@ def _chanting_client(**fields: str) -> _Story:
     return story
 
 
-def _chanting_application(**fields: str) -> _Story:
+def _chanting_application(**fields: Any) -> _Story:
     def story(stream: PublicStream) -> Iterator[Record]:
         for prompt in stream.prompts(HORIZON, with_share(0.3, "math")):
             record = stream.record(prompt, **fields)

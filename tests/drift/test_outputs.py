@@ -272,7 +272,7 @@ def test_a_snapshot_in_the_middle_of_loops_and_a_trial_goes_on_alike():
 
 @pytest.mark.parametrize("alpha", [0.3, 0.0], ids=["worse", "dead"])
 def test_a_replica_pinned_to_one_application_does_not_page_just_after_an_import(alpha):
-    served = settled().imported()
+    served = settled().imported().send(1, workload="code")
     for _ in range(100):
         served.send(1, alpha=alpha, workload="code", replica="pinned").send(4, alpha=0.72)
     assert served.pages == []

@@ -47,8 +47,9 @@ def test_without_usage_no_token_is_guessed():
     assert (cell.output_tokens_per_s, cell.tpot_p50_s, cell.e2e_p50_s) == (None, None, 1)
 
 
-def test_looping_output_is_flagged():
-    answers = [answer(1, text="and so on " * 20), answer(1, text="one two three four five")]
+@pytest.mark.parametrize("phrase", ["and so on ", "-the", "!!!"])
+def test_looping_output_is_flagged(phrase):
+    answers = [answer(1, text=phrase * 20), answer(1, text="one two three four five")]
     assert statistics.summarise("a", ONE, [one_client(answers)]).looping_ratio == 0.5
 
 
