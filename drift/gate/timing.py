@@ -2,6 +2,7 @@
 
 A step never gets quicker with a larger batch. So where the loads differ, one answer is still safe:
 a canary that is slower under less load is slower, and one that keeps up under more load keeps up.
+But slowness itself makes batches larger, and load excuses only what it could have caused.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,13 +23,16 @@ from specwatch.record import Record
 Load = Literal["like", "lighter", "heavier", "unknown"]
 """The canary's, beside the stable's."""
 _LIKE_BATCH_RATIO = 1.25
+_MOST_GROWTH = 0.75
+"""A step's time grows with at most this power of the batch. At 1, a larger batch would get no more
+done, which is what a slow replica shows under the same traffic as the others."""
 _LEAST_TOKENS = 8
 _LEAST_WINDOW_S, _WINDOWS = 5.0, 30
 _CLIPPED_SHARE = 0.02
 _UNDER: dict[Load, str] = {
     "like": "",
     "lighter": ", though the canary has less load",
-    "heavier": ", though the canary has more load",
+    "heavier": ", where the canary has more load",
     "unknown": ", at unknown batch sizes",
 }
 
@@ -69,9 +73,11 @@ def examine(evidence: Evidence, clock: Clock, max_slowdown: float) -> Observed:
 
 def _add_probes(found: Observed, evidence: Evidence, clock: Clock, max_slowdown: float) -> None:
     timed: dict[Load, list[tuple[float, float]]] = {load: [] for load in _UNDER}
+    batch_ratios = []
     for _, stable, canary in evidence.answered:
         if (before_s := clock.read(stable)) and (after_s := clock.read(canary)):
             timed[_load(stable.batch, canary.batch)].append((before_s, after_s))
+            batch_ratios.append((canary.batch or 1) / (stable.batch or 1))
     load = max(timed, key=lambda load: len(timed[load]))
     load = "like" if len(timed["like"]) >= MIN_PAIRS else load
     if len(times := timed[load]) < MIN_PAIRS:
@@ -81,7 +87,7 @@ def _add_probes(found: Observed, evidence: Evidence, clock: Clock, max_slowdown:
     change, p = _median_change([after_s / before_s - 1 for before_s, after_s in times], limit / 2)
     text = f"{_from(clock, change, usual_s)} on {len(times)} probes{_UNDER[load]}."
     figure = Figure(source="probes", text=text, harm=change, limit=limit, p=p)
-    if allowed := _under(load, figure, at_once=evidence.sent_in_turns):
+    if allowed := _under(load, median(batch_ratios), figure, at_once=evidence.sent_in_turns):
         found.figures.append(allowed)
     else:
         found.notes.append("The canary's probes met more load than the stable's.")
@@ -113,7 +119,8 @@ def _add_live(
     for side in sides:
         logs[side] = logs[side].clip(*np.quantile(logs[side], (_CLIPPED_SHARE, 1 - _CLIPPED_SHARE)))
     batches = np.array([record.batch or 0 for record in matched.records])
-    load, clusters = _load(*(int(np.median(batches[side])) for side in sides)), _moments(matched)
+    before, after = (int(np.median(batches[side])) for side in sides)
+    load, clusters = _load(before, after), _moments(matched)
     slower = matched.difference(logs, loads=batches.tolist(), clusters=clusters)
     # Where the loads overlap only at their edges, the comparison of all requests says more.
     if load in ("lighter", "heavier") and (
@@ -130,7 +137,7 @@ def _add_live(
     text = f"{_from(clock, change, usual_s)} {on_requests(slower)}{_UNDER[load]}."
     p = slower.p_rose if change.low > limit / 2 else 1.0
     figure = Figure(source="live", text=text, harm=change, limit=limit, p=p)
-    if allowed := _under(load, figure, at_once=False):
+    if allowed := _under(load, after / max(1, before), figure, at_once=False):
         evidence.add_live(found, slower, allowed)
     else:
         found.notes.append("The canary's live traffic ran in larger batches than the stable's.")
@@ -163,14 +170,17 @@ def _load(stable: int | None, canary: int | None) -> Load:
     return "lighter" if canary < stable else "heavier"
 
 
-def _under(load: Load, figure: Figure, *, at_once: bool) -> Figure | None:
+def _under(load: Load, batch_ratio: float, figure: Figure, *, at_once: bool) -> Figure | None:
     """What the figure may still show under that load; None if it shows nothing.
 
     On a shared GPU, the busier side slows the other more than it is slowed, unless both are asked
     `at_once`.
     """
     if load == "heavier" and figure.objects:
-        return None
+        if 1 + figure.harm.value < batch_ratio**_MOST_GROWTH:
+            return None
+        text = f"{figure.text} That is more than load explains."
+        return replace(figure, may_fail=False, text=text)
     if load == "lighter" and not figure.objects:
         return replace(
             figure, may_pass=False, text=f"{figure.text} Under like load it may be slower."

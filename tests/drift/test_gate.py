@@ -122,6 +122,7 @@ def test_shorter_outputs_are_reported_and_do_not_fail():
         (1, 1, 40, "pass", "pass"),
         (0.5, 40, 1, "pass", "not_judged"),
         (2.5, 40, 1, "fail", "fail"),
+        (2.5, 20, 50, "unknown", "not_judged"),
         (2.5, None, None, "unknown", "not_judged"),
     ],
 )
@@ -180,10 +181,11 @@ def test_live_traffic_fails_a_canary_that_the_probes_would_pass(canary, failed):
     "canary",
     [
         requests(300, step_s=0.025, batch=1),
+        requests(300, step_s=0.025, batch=20),
         requests(270) + requests(30, outcome="client_error"),
         requests(300) + [replace(record, accepted=None) for record in requests(100)],
     ],
-    ids=["slower under less load", "refusing", "not drafting"],
+    ids=["slower under less load", "batches grown by its slowness", "refusing", "not drafting"],
 )
 def test_harm_that_may_have_another_cause_holds_a_canary_up_and_does_not_fail_it(canary):
     assert gate(pairs(), requests(400), canary).verdict == "unknown"
