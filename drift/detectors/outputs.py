@@ -33,6 +33,8 @@ _EARLY_STOPS, _MOST_STOPS = 0.5, 3.0
 loop more, so the first is looked at by itself."""
 _LEAST_ROWS = 50
 _CONTROL_ROWS = 1000
+_MOST_NOVELTY = 0.75
+"""In deviations. Prompts that lie further out in their kinds are new traffic that looks old."""
 _WARM_BATCHES = 2
 """Short outputs finish first, so a replica's first requests are no fair sample."""
 _FOLLOW_ROWS = 500
@@ -114,6 +116,8 @@ def _judge(cohort: Cohort, trial: OutputTrial, baseline: Baseline, context: Cont
     unfit = {cohort.version, *context.changed_outputs}
     control = [row for row in context.recent if row.sample.version not in unfit][-_CONTROL_ROWS:]
     control = [row for row in control if _counts(row, baseline, context)]
+    if rows and _novelty(rows) > max(0.0, _novelty(control)) + _MOST_NOVELTY:
+        return False
     trial.moved = {}
     for name, measure in _MEASURES.items():
         moved = _measured(measure, rows, baseline)
@@ -127,6 +131,10 @@ def _judge(cohort: Cohort, trial: OutputTrial, baseline: Baseline, context: Cont
     context.misfits.withdraw(trial.rows[0].number)
     trial.rows = []
     return True
+
+
+def _novelty(rows: Sequence[Scored]) -> float:
+    return fmean([row.novelty for row in rows] or [0])
 
 
 def _follow(cohort: Cohort, trial: OutputTrial, baseline: Baseline) -> bool:

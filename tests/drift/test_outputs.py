@@ -6,6 +6,7 @@ from random import Random
 import msgspec
 import pytest
 
+from benchmarks.drift import cases
 from benchmarks.drift.outputs import CASES, VERDICTS
 from benchmarks.drift.runs import run
 from benchmarks.drift.streams import START_TS
@@ -39,6 +40,11 @@ def test_recorded_traffic_that_looks_like_a_broken_target_is_none(name):
     result = run(CASES[name], "tokens", seed=100)
     assert result.paged_after is None
     assert result.opened_after.keys().isdisjoint(VERDICTS)
+
+
+def test_an_application_that_gets_other_languages_with_a_version_has_no_changed_outputs():
+    (case,) = [case for case in cases.CASES if case.name == "the same, and a harmless version"]
+    assert run(case, "text", seed=101).opened_after.keys().isdisjoint(VERDICTS)
 
 
 class Served(Watched):
