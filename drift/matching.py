@@ -36,7 +36,9 @@ LEAST_CLUSTERS = 8
 _KINDS, _PROMPTS_A_KIND, _PROMPTS_FOR_KINDS = 24, 40, 2000
 _PENALTY_REQUESTS = 10
 _LOAD_BANDS_A_DOUBLING = 3
-_CHANCE_DEVIATIONS = 3
+_CHANCE_DEVIATIONS = (3, 8)
+"""A separation counts from the first, and fully at the second. Requests share passages and
+templates that no hash shows, so equal traffic reaches 5."""
 _MOST_ODDS = 3
 """A request is left out if it looks this many times likelier on one side than requests do."""
 _UNSEEN_DIFFERENCE = 1.0
@@ -168,9 +170,9 @@ class _Rows(NamedTuple):
         explained = 1 - weights @ np.square(side) / (weights @ (shares * (1 - shares))[labels])
         extra = max(1.0, parameters - len(names))
         by_chance = extra / weights.sum()
-        if explained <= by_chance * (1 + _CHANCE_DEVIATIONS * sqrt(2 / extra)):
-            return 0.0
-        return float((explained - by_chance) / (1 - by_chance))
+        deviations = (explained / by_chance - 1) / sqrt(2 / extra)
+        belief = np.interp(deviations, _CHANCE_DEVIATIONS, (0, 1))
+        return float(belief * (explained - by_chance) / (1 - by_chance)) if belief else 0.0
 
     def difference(self, unseen_deviations: float) -> Difference | None:
         from scipy.special import stdtr, stdtrit

@@ -66,8 +66,6 @@ def examine(evidence: Evidence, clock: Clock, max_slowdown: float) -> Observed:
         _add_live(found, evidence, evidence.matched, clock, max_slowdown)
     if not found.figures and not found.notes:
         found.notes.append("Too few requests were timed on both sides.")
-    if any(f.limit > max_slowdown and f.harm.high > max_slowdown for f in found.figures):
-        found.notes.append(f"Up to {1000 * clock.least_s:g} ms more never counts.")
     return found
 
 
@@ -86,7 +84,8 @@ def _add_probes(found: Observed, evidence: Evidence, clock: Clock, max_slowdown:
     limit = max(max_slowdown, clock.least_s / usual_s)
     change, p = _median_change([after_s / before_s - 1 for before_s, after_s in times], limit / 2)
     text = f"{_from(clock, change, usual_s)} on {len(times)} probes{_UNDER[load]}."
-    figure = Figure(source="probes", text=text, harm=change, limit=limit, p=p)
+    floor = usual_s if limit > max_slowdown else None
+    figure = Figure(source="probes", text=text, harm=change, limit=limit, p=p, usual_s=floor)
     if allowed := _under(load, median(batch_ratios), figure, at_once=evidence.sent_in_turns):
         found.figures.append(allowed)
     else:
@@ -136,7 +135,8 @@ def _add_live(
     limit = max(max_slowdown, clock.least_s / usual_s)
     text = f"{_from(clock, change, usual_s)} {on_requests(slower)}{_UNDER[load]}."
     p = slower.p_rose if change.low > limit / 2 else 1.0
-    figure = Figure(source="live", text=text, harm=change, limit=limit, p=p)
+    floor = usual_s if limit > max_slowdown else None
+    figure = Figure(source="live", text=text, harm=change, limit=limit, p=p, usual_s=floor)
     if allowed := _under(load, after / max(1, before), figure, at_once=False):
         evidence.add_live(found, slower, allowed)
     else:

@@ -41,6 +41,13 @@ class Figure(msgspec.Struct, frozen=True, kw_only=True):
     may_pass: bool = True
     """False where the source could have missed harm."""
     replica: str | None = None
+    usual_s: float | None = None
+    """The stable's time, where the limit is a least difference in seconds and not the user's share."""
+
+    def size(self, harm: float) -> str:
+        if self.usual_s is None:
+            return f"{round(100 * harm, 1):g}%"
+        return f"{round(1000 * harm * self.usual_s, 2):g} ms"
 
     @property
     def is_sure(self) -> bool:
@@ -131,26 +138,26 @@ def weigh(found: Observed, harm: str | None, *, needed: bool) -> Check:
     """
     figures = sorted(found.figures, key=lambda figure: (not figure.fails, not figure.objects))
     said = [figure.text for figure in figures] + found.notes
-    bounds = [(bound / f.limit, bound) for f in figures if (bound := f.rules_out)]
+    bounds = [(bound / f.limit, f.size(bound)) for f in figures if (bound := f.rules_out)]
     probed = any(figure.source == "probes" for figure in figures)
     verdict: Literal["pass", "fail", "not_judged"] = "not_judged"
     if any(figure.fails for figure in figures):
         verdict, holds_up, wants_probes = "fail", True, False
     elif objections := [figure for figure in figures if figure.objects]:
         holds_up, wants_probes = True, any(figure.source == "probes" for figure in objections)
-        said.append(f"That is neither within the limit of {_share(objections[0].limit)} nor surely "
+        said.append(f"That is neither within the limit of {objections[0].size(objections[0].limit)} nor surely "
                     "the canary's fault beyond it.")  # fmt: skip
     elif figures and harm is None:
         verdict, holds_up, wants_probes = "pass", False, False
     elif bounds and harm:
-        slack, bound = min(bounds)
+        slack, size = min(bounds)
         verdict, holds_up, wants_probes = "pass", False, slack > 1
-        said.append(f"{harm.format(_share(bound))} is ruled out.")
+        said.append(f"{harm.format(size)} is ruled out.")
     else:
         holds_up = needed
         wants_probes = probed and (needed or any(figure.may_pass for figure in figures))
         if harm and (able := [figure for figure in figures if figure.may_pass]):
-            said.append(f"{harm.format(_share(able[0].limit))} is still possible.")
+            said.append(f"{harm.format(able[0].size(able[0].limit))} is still possible.")
     return Check(
         verdict=verdict,
         reason=" ".join(said),
@@ -162,7 +169,3 @@ def weigh(found: Observed, harm: str | None, *, needed: bool) -> Check:
 
 def with_interval(change: Estimate) -> str:
     return f"{change.value:+.1%} ({change.low:+.1%} to {change.high:+.1%})"
-
-
-def _share(value: float) -> str:
-    return f"{round(100 * value, 1):g}%"

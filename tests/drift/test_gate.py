@@ -150,6 +150,14 @@ def test_a_late_first_token_fails_unless_it_waited_in_a_queue(queued_s, failed):
     assert verdicts(gate(pairs(late)))[1] == failed
 
 
+def test_a_few_milliseconds_before_the_first_token_do_not_count():
+    def first_after(seconds):
+        return lambda n: replace(probe(n), first_token_s=seconds, duration_s=0.4 + seconds)
+
+    check = gate(pairs(first_after(0.008), first_after(0.004))).checks["time_to_first_token"]
+    assert check.verdict == "pass" and check.reason.endswith("A slowdown of 10 ms is ruled out.")
+
+
 def test_one_error_asks_for_more_probes_and_a_prompt_that_both_refuse_is_none():
     def failing(outcome):
         return lambda n: Record(ts=0, model="", outcome=outcome) if n == 0 else probe(n)
