@@ -91,8 +91,9 @@ def adopt(**flags: Any) -> None:
         lines.append("No probes of this version are stored, so its next round is their reference.")
     if new.accepted:
         lines.append(f"Findings that ended as accepted: {', '.join(new.accepted)}.")
-    undoing = shlex.join(("specwatch", "baseline", "undo", "--deployment", new.deployment))
-    lines.append(f"To go back, run `{undoing}`.")
+    if new.replaced is not None:
+        undoing = shlex.join(("specwatch", "baseline", "undo", "--deployment", new.deployment))
+        lines.append(f"To go back, run `{undoing}`.")
     return click.echo("\n".join(map(plain, lines)))
 
 

@@ -199,8 +199,8 @@ def _check_enough(count: int, least: int, left_out: Sequence[LeftOut]) -> None:
     raise Refusal(
         f"{count:,} of its requests were found in the store{besides}, and it takes {least:,}. Let "
         "it serve more, and try again. If records expire before it has, raise "
-        "`store.records_hours`. To return to the baseline before the present one, run "
-        "`specwatch baseline undo`"
+        "`store.records_hours`, or learn from those to come with `specwatch baseline reset`. To "
+        "return to the baseline before the present one, run `specwatch baseline undo`"
     )
 
 

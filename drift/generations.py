@@ -55,8 +55,15 @@ class Generation:
     def version(self, *, counted: bool = False) -> Version | None:
         """That of its baseline; None while it learns. Counters may name it in their own way."""
         baseline = self.requests.state.baseline
-        of_requests, of_counters = baseline and baseline.version, self.counters.version
+        of_requests, of_counters = baseline.version if baseline else None, self.counters.version
         return (of_counters or of_requests) if counted else (of_requests or of_counters)
+
+    def tie_probes(self, served: Collection[Version]) -> None:
+        """A canary may be probed first, and the stable version must not be held against it."""
+        own = self.version()
+        if own is not None and any(not version.changes_from(own) for version in served):
+            reference = self.probes.reference()
+            reference.version = reference.version or own
 
     def references(self) -> References:
         return References(

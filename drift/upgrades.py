@@ -145,6 +145,7 @@ class Upgrades(msgspec.Struct):
         is_in_use = any(generations.judge_of(version) is present for version in self.versions)
         self.without_present = 0 if is_in_use else self.without_present + self.unreviewed
         self.unreviewed = 0
+        present.tie_probes(self.versions)
         everywhere = sum(len(served.replicas) for served in self.versions.values())
         for version, served in self.versions.items():
             changes = _changes(version, served, present)
@@ -227,13 +228,16 @@ class Upgrades(msgspec.Struct):
         # A name that starts like a flag must not be read as one.
         words = [words[0], *where, "--", words[1]] if words[-1].startswith("-") else words + where
         command = shlex.join(("specwatch", "baseline", *words))
+        run = f"run `{command}`"
+        if words[0] == "adopt" and not served.is_ripe:
+            run += " once it has served more requests"
         # A broken target is easier to draft, and its outputs take some time to show that.
         rose = finding.length_change_ratio is not None and finding.length_change_ratio.value > 0
         is_tried = served.is_ripe and _is_upgrade(finding.identity_changes)
         if finding.verdict == "output_changed" or (rose and not is_tried):
-            advice = f"If a few of its answers read well and it is to stay, run `{command}`."
+            advice = f"If a few of its answers read well and it is to stay, {run}."
             return replace(finding, summary=f"{finding.summary} {advice}")
-        advice = f"If that is to stay, run `{command}`."
+        advice = f"If that is to stay, {run}."
         return replace(finding, summary=f"{finding.summary} {advice}", next_command=command)
 
     def _remedy(self, version: Version, served: _Served, generations: Generations) -> list[str]:

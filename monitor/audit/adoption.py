@@ -42,6 +42,7 @@ class Adoption(Reset, kw_only=True):
 
 class Adopted(Baseline, frozen=True, kw_only=True):
     probe_prompts: Annotated[int, Meta(description="Those that have a reference.")]
+    replaced: Annotated[int | None, Meta(description="The id of the old one, if there was one.")]
     left_out: list[LeftOut]
     accepted: Annotated[list[str], Meta(description="The ids of the findings that ended.")]
 
@@ -100,13 +101,17 @@ def adopt(db: sa.Connection, prepared: Prepared, settings: Settings) -> Adopted:
         for each in before
         if each.id in watch.changed and watch.changed[each.id].ending == "accepted"
     ]
-    baseline = baselines.commit(db, watch, change, "adopt_baseline", kept, f"adopted {named.name}")
+    baseline = baselines.commit(db, watch, change, "adopt_baseline", kept, f"version {named.name}")
     prompts = len(made.generation.probes.reference().prompts)
     if not prompts:  # the next routine round may be an hour away, and a skew come first
         order = Order("run_probes", "for the adopted baseline")
         give_order(db, named.deployment.id, sorted(serving)[:_PROBED_REPLICAS], order)
     return Adopted(
-        **asdict(baseline), probe_prompts=prompts, left_out=made.left_out, accepted=ended
+        **asdict(baseline),
+        probe_prompts=prompts,
+        replaced=kept,
+        left_out=made.left_out,
+        accepted=ended,
     )
 
 

@@ -104,7 +104,7 @@ def undo(db: sa.Connection, change: Reset, settings: Settings) -> Baseline:
     data = db.execute(sa.select(baselines.c.data).filter_by(id=number)).scalar_one()
     kept = keep(db, watch)
     watch.note(watch.detector.put_back(read_kept(data), time.time(), change.by))
-    return commit(db, watch, change, _UNDO, kept, f"put back baseline {number}")
+    return commit(db, watch, change, _UNDO, kept, f"baseline {number}")
 
 
 def _last_replaced(db: sa.Connection, deployment: Deployment) -> int:
@@ -115,7 +115,7 @@ def _last_replaced(db: sa.Connection, deployment: Deployment) -> int:
     for action, subject in db.execute(query).all():
         undone += 1 if action == _UNDO else -1
         if undone < 0:
-            if kept := re.search(rf"(?:^|, ){_REPLACED} (\d+)\Z", subject or ""):
+            if kept := re.match(rf"{_REPLACED} (\d+)", subject or ""):
                 return int(kept[1])
             break
     raise BadInput(
@@ -139,12 +139,12 @@ def _locked(db: sa.Connection, deployment: Deployment, settings: Settings) -> Wa
 
 
 def commit(
-    db: sa.Connection, watch: Watch, change: Reset, action: str, kept: int | None, what: str = ""
+    db: sa.Connection, watch: Watch, change: Reset, action: str, kept: int | None, new: str = ""
 ) -> Baseline:
     """Save a detector whose baseline was replaced, and log it. `kept` is what `keep` gave."""
     _resolve_orphans(db, watch, time.time(), change.by)
     watch.checkpoint(db, snapshot=True)
-    subject = ", ".join(filter(None, [what, f"{_REPLACED} {kept}" if kept else ""]))
+    subject = " by ".join(filter(None, [f"{_REPLACED} {kept}" if kept else "", new]))
     log_action(db, watch.deployment.id, action, subject or None, change)
     return _describe(db, watch)
 

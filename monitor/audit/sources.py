@@ -20,7 +20,8 @@ from specwatch.monitor.store.database import Store
 from specwatch.network import Address, access_headers, parse_url, without_credentials
 from specwatch.settings.model import Settings
 
-_TIMEOUT_S = 60
+_TIMEOUT_S, _SLOW_TIMEOUT_S = 60, 300
+"""The second is for operations that read many records first."""
 
 
 class _StoreOfAnyRelease(Store):
@@ -62,7 +63,8 @@ class MonitorSource:
         path = operation.path
         if "{id}" in path:
             path = path.format(id=quote(str(fields.pop("id")), safe=""))
-        with self._request(path, fields, operation.changes) as response:
+        timeout_s = _SLOW_TIMEOUT_S if operation.prepare else _TIMEOUT_S
+        with self._request(path, fields, operation.changes, timeout_s) as response:
             body = response.read()
         try:
             return msgspec.json.decode(body, type=operation.answer)
@@ -76,7 +78,9 @@ class MonitorSource:
                 yield chunk
 
     @contextlib.contextmanager
-    def _request(self, path: str, fields: dict[str, object], changes: bool) -> Iterator[Any]:
+    def _request(
+        self, path: str, fields: dict[str, object], changes: bool, timeout_s: float = _TIMEOUT_S
+    ) -> Iterator[Any]:
         if changes:
             headers = {"Content-Type": "application/json"}
             request = urllib.request.Request(self._url + path, msgspec.json.encode(fields), headers)
@@ -86,11 +90,16 @@ class MonitorSource:
         for name, value in access_headers(self._given_url, token).items():
             request.add_unredirected_header(name, value)
         try:
-            with self._opener.open(request, timeout=_TIMEOUT_S) as response:
+            with self._opener.open(request, timeout=timeout_s) as response:
                 yield response
         except urllib.error.HTTPError as error:
             raise self._refusal(error, "ADMIN" if changes else "READ") from None
         except (OSError, http.client.HTTPException) as error:
+            if changes and not isinstance(error, urllib.error.URLError):  # the request was sent
+                raise CannotTell(
+                    f"the monitor at {self._url} did not answer ({error}), and may have made the "
+                    "change all the same; see `specwatch audit log` before you try again"
+                ) from None
             cause = getattr(error, "reason", error)
             raise CannotTell(f"cannot reach the monitor at {self._url}: {cause}") from None
 

@@ -27,7 +27,8 @@ LEAST_READ, MOST_READ = 200_000, 1_000_000
 """Records. Reading goes on to the second only while the version has too few among them."""
 _RECORDS_A_BATCH, _BYTES_A_RECORD = 10, 1000
 """A row costs as much to read as so many records, and so many bytes as much as one."""
-_MOST_KEPT_BYTES = 32 * 2**20
+_KEPT_BYTES_A_RECORD, _MOST_KEPT_BYTES = 8 * 2**10, 128 * 2**20
+"""Of longer records, fewer are kept."""
 _SLACK_S = 3600.0
 """Probes come before a version's first request, and after its last."""
 _MOST_LISTED = 8
@@ -108,6 +109,7 @@ class _Reservoir:
 
     def __init__(self, size: int) -> None:
         self._size, self._bytes, self._random = size, 0, Random(0)
+        self._most_bytes = min(size * _KEPT_BYTES_A_RECORD, _MOST_KEPT_BYTES)
         self._lines: list[tuple[float, bytes]] = []
         self._least = 0.0
         self.offered = 0
@@ -118,7 +120,7 @@ class _Reservoir:
             return
         heapq.heappush(self._lines, (lot, line))
         self._bytes += len(line)
-        while len(self._lines) > self._size or self._bytes > _MOST_KEPT_BYTES:
+        while len(self._lines) > self._size or self._bytes > self._most_bytes:
             self._least, dropped = heapq.heappop(self._lines)
             self._bytes -= len(dropped)
 

@@ -95,3 +95,9 @@ def test_replicas_on_their_fallback_are_not_to_be_adopted(live):
 def test_a_rise_gets_its_command_only_once_the_outputs_have_had_time_to_show_a_fault(live):
     (ticket,) = live.serve(160, BETTER, BETTER).findings
     assert ticket.next_command == f"specwatch audit explain {ticket.id}"
+
+
+def test_a_canary_that_is_probed_first_does_not_become_the_reference_of_the_stable(live):
+    assert live.feed(live.probes(BETTER, "pod-2")).feed(live.probes(OLD)).findings == []
+    (page,) = live.feed(live.probes(OLD | {"loss": 0.2})).findings
+    assert (page.verdict, page.grounds) == ("acceptance_drop", ("probes",))

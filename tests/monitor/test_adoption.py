@@ -1,12 +1,15 @@
 """`specwatch baseline adopt` and `undo`."""
 
 import json
+import lzma
 import shlex
+import socket
 import threading
+from pathlib import Path
 
 import pytest
 
-from specwatch.monitor.audit import adoption, version_records
+from specwatch.monitor.audit import adoption, sources, version_records
 from specwatch.monitor.store import records, sampling
 from tests.support.monitor import running_monitor
 from tests.support.rollout import BETTER, NEW, OLD, Judged, Traffic
@@ -39,6 +42,7 @@ def test_a_whole_upgrade_has_no_blind_spell_and_no_false_page(cli, monitor):
 
     assert serve(600, OLD, OLD, OLD) == []
     assert all(each["severity"] == "ticket" for each in serve(600, OLD, OLD, BETTER))
+    assert run("specwatch gate --stable v1 --canary v2").startswith("PASS")
 
     (ticket,) = serve(300, BETTER, BETTER, BETTER)
     assert ticket["next_command"] == "specwatch baseline adopt v2,head-v2 --deployment chat"
@@ -60,9 +64,9 @@ def test_a_whole_upgrade_has_no_blind_spell_and_no_false_page(cli, monitor):
         "adopt_baseline",
         "ada",
         "release 2",
-        "adopted v2,head-v2, replaced baseline 1",
+        "replaced baseline 1 by version v2,head-v2",
     )
-    assert undone["subject"] == "put back baseline 1, replaced baseline 2"
+    assert undone["subject"] == "replaced baseline 2 by baseline 1"
 
 
 def test_replicas_that_the_rollout_has_not_reached_neither_page_nor_go_unwatched(chat):
@@ -209,3 +213,31 @@ def test_the_route_wants_the_admin_token_and_ingest_goes_on_meanwhile(chat, monk
         assert (answer.json()["target"], meanwhile[0]["accepted"]) == ("v2", 100)
         monitor.feed(chat.requests(100, skewed(NEW), skewed(NEW)))
         assert (monitor.requests(), chat.open()) == (1100, ["acceptance_drop"])
+
+
+def test_a_version_can_be_adopted_before_there_is_any_baseline(sqlite_url, cli):
+    chat = Judged(sqlite_url, cli).serve(300, NEW, NEW)
+    status, output, _ = cli("baseline", "adopt", "v2", "--db", sqlite_url)
+    assert (status, "undo" in output) == (0, False)
+    assert "no earlier baseline" in chat.refusal("undo")
+    assert chat.serve(100, skewed(NEW), skewed(NEW)).open() == ["acceptance_drop"]
+
+
+def test_a_store_of_commit_deb0b85_can_adopt_and_undo_back_to_its_own_reset(cli, tmp_path):
+    path, packed = tmp_path / "old.db", Path(__file__).parent / "stores/deb0b85.db.xz"
+    path.write_bytes(lzma.decompress(packed.read_bytes()))
+    old, chat = Judged(str(path), cli), ("--deployment", "chat")
+    (present,) = old.baseline("show", *chat)["baselines"]
+    first = old.baseline("export", "--id", "1", *chat)
+    assert "0 of its requests were found" in old.refusal("adopt", "v1", *chat)  # they have expired
+    assert old.serve(300, NEW, NEW).baseline("adopt", "head-v2")["state"] == "provisional"
+    assert old.baseline("undo", *chat)["alpha"] == present["alpha"]
+    assert old.baseline("undo", *chat)["created_at"] == first["baseline"]["created_at"]
+
+
+def test_a_change_that_gets_no_answer_is_not_said_to_have_failed(cli, monkeypatch):
+    monkeypatch.setattr(sources, "_TIMEOUT_S", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        status, _, error = cli("baseline", "undo", "--monitor", url)
+    assert (status, "may have made the change" in error) == (3, True)
