@@ -42,7 +42,7 @@ class Figure(msgspec.Struct, frozen=True, kw_only=True):
     """False where the source could have missed harm."""
     replica: str | None = None
     usual_s: float | None = None
-    """The stable's time, where the limit is a least difference in seconds and not the user's share."""
+    """The stable's time, where a least difference in seconds sets the limit."""
 
     def size(self, harm: float) -> str:
         if self.usual_s is None:
@@ -145,8 +145,8 @@ def weigh(found: Observed, harm: str | None, *, needed: bool) -> Check:
         verdict, holds_up, wants_probes = "fail", True, False
     elif objections := [figure for figure in figures if figure.objects]:
         holds_up, wants_probes = True, any(figure.source == "probes" for figure in objections)
-        said.append(f"That is neither within the limit of {objections[0].size(objections[0].limit)} nor surely "
-                    "the canary's fault beyond it.")  # fmt: skip
+        size = objections[0].size(objections[0].limit)
+        said.append(f"It is not surely within the limit of {size}, nor surely at fault.")
     elif figures and harm is None:
         verdict, holds_up, wants_probes = "pass", False, False
     elif bounds and harm:
