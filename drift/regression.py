@@ -97,8 +97,8 @@ def _typical(samples: Sequence[Sample], *, features: bool) -> Typical:
     outputs = [levels for levels in outputs if len(levels) == size]
     enough = len(outputs) > len(samples) / 2
     return Typical(
-        prompt_tokens=median([s.prompt_tokens for s in samples if s.prompt_tokens] or [1]),
-        output_tokens=median([s.output_tokens for s in samples if s.output_tokens] or [1]),
+        prompt_tokens=float(median([s.prompt_tokens for s in samples if s.prompt_tokens] or [1])),
+        output_tokens=float(median([s.output_tokens for s in samples if s.output_tokens] or [1])),
         repetition=fmean([s.repetition for s in samples if s.repetition is not None] or [0]),
         output=tuple(np.mean(outputs, axis=0).tolist()) if enough else (),
     )

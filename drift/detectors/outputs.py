@@ -19,6 +19,7 @@ from specwatch.drift.context import Context
 from specwatch.drift.dependence import Floats, weights
 from specwatch.drift.grounds import breadth, is_all_traffic, prompts_differ, reaches_most_kinds
 from specwatch.drift.loop_bars import norm_for
+from specwatch.drift.margin import worth_of
 from specwatch.drift.output_norms import SHARES, Norm, Share
 from specwatch.drift.sample import Sample
 from specwatch.drift.scoring import Scored
@@ -35,6 +36,8 @@ _LEAST_ROWS = 50
 _CONTROL_ROWS = 1000
 _MOST_NOVELTY = 0.75
 """In deviations. Prompts that lie further out in their kinds are new traffic that looks old."""
+_MOST_SWELLING, _ROWS_TO_SHOW_SWELLING = 0.05, 200
+"""Among fewer requests, chance hides most of a swelling, so any sign of one means to wait."""
 _WARM_BATCHES = 2
 """Short outputs finish first, so a replica's first requests are no fair sample."""
 _FOLLOW_ROWS = 500
@@ -116,7 +119,7 @@ def _judge(cohort: Cohort, trial: OutputTrial, baseline: Baseline, context: Cont
     unfit = {cohort.version, *context.changed_outputs}
     control = [row for row in context.recent if row.sample.version not in unfit][-_CONTROL_ROWS:]
     control = [row for row in control if _counts(row, baseline, context)]
-    if rows and _novelty(rows) > max(0.0, _novelty(control)) + _MOST_NOVELTY:
+    if not rows or _is_other_traffic(rows, control):
         return False
     trial.moved = {}
     for name, measure in _MEASURES.items():
@@ -131,6 +134,21 @@ def _judge(cohort: Cohort, trial: OutputTrial, baseline: Baseline, context: Cont
     context.misfits.withdraw(trial.rows[0].number)
     trial.rows = []
     return True
+
+
+def _is_other_traffic(rows: Sequence[Scored], control: Sequence[Scored]) -> bool:
+    """New prompts get into familiar kinds. They show by lying far out, or by swelling some."""
+    is_further = _novelty(rows) > max(0.0, _novelty(control)) + _MOST_NOVELTY
+    if len(rows) < _ROWS_TO_SHOW_SWELLING:
+        return is_further or _swelling(rows) > _MOST_SWELLING / 3
+    return is_further or _swelling(rows) > _swelling(control[-len(rows) :]) + _MOST_SWELLING
+
+
+def _swelling(rows: Sequence[Scored]) -> float:
+    """The share of these requests that is beyond what their kinds usually have."""
+    if not rows:
+        return 0.0
+    return 1 - float(worth_of(rows).sum() / weights([row.sample for row in rows]).sum())
 
 
 def _novelty(rows: Sequence[Scored]) -> float:

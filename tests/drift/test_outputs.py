@@ -42,9 +42,16 @@ def test_recorded_traffic_that_looks_like_a_broken_target_is_none(name):
     assert result.opened_after.keys().isdisjoint(VERDICTS)
 
 
-def test_an_application_that_gets_other_languages_with_a_version_has_no_changed_outputs():
-    (case,) = [case for case in cases.CASES if case.name == "the same, and a harmless version"]
-    assert run(case, "text", seed=101).opened_after.keys().isdisjoint(VERDICTS)
+@pytest.mark.parametrize(
+    ("name", "view"),
+    [
+        ("the same, and a harmless version", "text"),
+        ("a harmless version and the batch job", "tokens"),
+    ],
+)
+def test_new_prompts_that_look_familiar_and_come_with_a_version_change_no_outputs(name, view):
+    (case,) = [case for case in cases.CASES if case.name == name]
+    assert run(case, view, seed=101).opened_after.keys().isdisjoint(VERDICTS)
 
 
 class Served(Watched):
