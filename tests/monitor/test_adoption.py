@@ -229,7 +229,8 @@ def test_a_store_of_commit_deb0b85_can_adopt_and_undo_back_to_its_own_reset(cli,
     old, chat = Judged(str(path), cli), ("--deployment", "chat")
     (present,) = old.baseline("show", *chat)["baselines"]
     first = old.baseline("export", "--id", "1", *chat)
-    assert "0 of its requests were found" in old.refusal("adopt", "v1", *chat)  # they have expired
+    expired = cli("baseline", "adopt", "v1", *chat, "--db", path)
+    assert "0 of its requests were found" in expired[2]
     assert old.serve(300, NEW, NEW).baseline("adopt", "head-v2")["state"] == "provisional"
     assert old.baseline("undo", *chat)["alpha"] == present["alpha"]
     assert old.baseline("undo", *chat)["created_at"] == first["baseline"]["created_at"]
