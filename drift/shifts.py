@@ -136,10 +136,19 @@ def _inflation(question: Question, shift: Shift, before: Sequence[Scored]) -> fl
     # An earlier shift looks like correlation too, but only in the stretch where it began or ended.
     stretches = [before[max(0, end - _STRETCH) : end] for end in range(len(before), 0, -_STRETCH)]
     earlier = [
-        variance_inflation(_scores(question, rows), weights([row.sample for row in rows]))
+        variance_inflation(_within_versions(question, rows), weights([row.sample for row in rows]))
         for rows in stretches
     ]
     return max(own, median_low(earlier or [1.0]))
+
+
+def _within_versions(question: Question, rows: Sequence[Scored]) -> Floats:
+    """A version's own level is no correlation, and would hide a later fall."""
+    scores, versions = _scores(question, rows), [row.sample.version for row in rows]
+    for version in set(versions):
+        own = np.array([each == version for each in versions])
+        scores[own] -= scores[own].mean()
+    return scores
 
 
 def _stands_out(question: Question, shift: Shift, others: Sequence[Scored]) -> bool:

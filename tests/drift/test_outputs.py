@@ -306,3 +306,8 @@ def test_a_pause_in_the_traffic_does_not_water_down_what_a_fall_costs():
         return served.send(300, alpha=0.5).pages[0].tokens_lost_per_s
 
     assert cost(pause_s=60) == pytest.approx(cost(pause_s=0), rel=0.05)
+
+
+def test_a_better_version_that_came_and_went_hides_no_later_fall():
+    served = settled().send(300, alpha=0.85, target="v2").send(300).send(100, alpha=0.5)
+    assert [page.verdict for page in served.pages] == ["acceptance_drop"]
