@@ -13,6 +13,7 @@ import itertools
 import logging
 import os
 import secrets
+import shutil
 import time
 from io import FileIO
 from pathlib import Path
@@ -31,7 +32,6 @@ SEGMENT_BYTES = 2**19
 MEMORY_BYTES = 16 * 2**20
 REST_S = 30.0
 """Before records that were held back are offered again."""
-_TRIAL_BYTES = 2**16
 _encode = msgspec.json.Encoder().encode
 
 
@@ -115,8 +115,7 @@ class Spool:
             for run in sorted(runs - self._passed_over):
                 self._take_over(run)
         self._make_room()
-        if self._state.spool_failing:
-            self._try_the_disk()
+        self._try_the_disk()
         if not self._state.spool_failing:
             keep_reserve(self._folder)
             self._save_memory()
@@ -213,15 +212,21 @@ class Spool:
         return segment
 
     def _try_the_disk(self) -> None:
+        """A collector with few records would be slow to find that out by writing them."""
         trial = self._folder / f"{self.account.run}.trial"
         self._make_folder()
-        with contextlib.suppress(OSError):
-            try:
-                trial.write_bytes(bytes(_TRIAL_BYTES))
-            finally:
-                trial.unlink()
-            self._state.spool_failing = False
-            log.info("the spool's disk works again")
+        try:
+            if shutil.disk_usage(self._folder).free < self._segment_bytes:
+                raise OSError("the disk is full")
+            if self._state.spool_failing:
+                try:
+                    trial.write_bytes(bytes(self._segment_bytes))
+                finally:
+                    trial.unlink(missing_ok=True)
+                self._state.spool_failing = False
+                log.info("the spool's disk works again")
+        except OSError as error:
+            self._note_disk_error(error)
 
     def _start_segment(self) -> Segment:
         path = None if self._state.spool_failing else self._next_path()

@@ -33,6 +33,10 @@ class _Waiting:
         record = self.observation.record
         return record.ts - (record.duration_s or 0)
 
+    @property
+    def end_unheard(self) -> bool:
+        return isinstance(self.observation, Relayed) and self.observation.end_unheard
+
 
 @dataclass
 class _Room:
@@ -97,6 +101,8 @@ class Join:
         now = self._clock()
         while (relay := next(iter(self._relays.everyone), None)) and now - relay.since >= WAIT_S:
             self._join_what_there_is(relay)
+        if any(relay.end_unheard for relay in self._relays.everyone):
+            return  # any of the tap's views may be its other half
         for tap in list(self._taps.everyone):
             awaited = oldest_open_ts is not None and oldest_open_ts <= tap.observation.record.ts
             if now - tap.since < (MAX_WAIT_S if awaited else WAIT_S):
@@ -124,7 +130,7 @@ class Join:
 
     def _join_what_there_is(self, relay: _Waiting) -> None:
         taps = self._taps.nearest(relay)
-        if isinstance(relay.observation, Relayed) and relay.observation.end_unheard:
+        if relay.end_unheard:
             # It may have been served whole just before the relay's process died.
             begun = (t for t in self._taps.everyone if t.started_ts <= relay.observation.record.ts)
             taps = sorted(begun, key=lambda tap: abs(tap.started_ts - relay.started_ts))

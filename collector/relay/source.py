@@ -53,7 +53,9 @@ class RelaySource:
         self._standby: str | None = None
         self._metrics = RelayMetrics(pipeline.state)
         pipeline.registry.register(self._metrics)
-        self._join = Join(self._emit)
+        self._awake_s = 0.0
+        """The join's clock. It stands while this process does, as the other halves wait unread."""
+        self._join = Join(self._emit, lambda: self._awake_s)
         self._open: dict[int, Relayed] = {}
         self._heard_of = 0
         """Requests that the relay's processes have reported, if only by their number."""
@@ -246,6 +248,7 @@ class RelaySource:
     async def _expire_joins(self) -> None:
         while self._pipeline.settings.tap:
             await asyncio.sleep(JOIN_TICK_S)
+            self._awake_s += JOIN_TICK_S
             self._join.expire(next((r.started_ts for r in self._open.values()), None))
 
 

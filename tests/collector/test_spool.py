@@ -126,6 +126,13 @@ def test_records_survive_a_stop_on_a_full_disk(processes, state):
         assert drain(Spool(disk.path, "monitor", 2**24, state)) == list(range(5000))
 
 
+def test_an_idle_spool_knows_that_its_disk_is_full(processes, state):
+    disk = SmallDisk(processes)
+    with disk.kept_full():
+        Spool(disk.path, "monitor", 2**24, state)
+        assert state.spool_failing
+
+
 def test_memory_goes_to_the_disk_as_soon_as_that_has_room(processes, state):
     disk = SmallDisk(processes)
     spool = Spool(disk.path, "monitor", 2**24, state)

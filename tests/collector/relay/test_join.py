@@ -20,10 +20,11 @@ class Scene:
         record = Record(ts=self.now, model="m", source="tap", **known | fields)
         self.join.add_tap(Observation(record, request_id))
 
-    def relay(self, request_id, wait=True, **fields):
+    def relay(self, request_id, wait=True, end_unheard=False, **fields):
         known = {"outcome": "ok", "duration_s": 1.1}
         record = Record(ts=self.now, model="m", source="relay", **known | fields)
         relayed = Relayed(record, request_id, started_ts=0, path="/v1/completions")
+        relayed.end_unheard = end_unheard
         self.join.add_relay(relayed, wait=wait)
 
     def wait(self, seconds=WAIT_S, oldest_open_ts=None):
@@ -156,3 +157,11 @@ def test_verified_tokens_and_the_version_come_from_the_tap(scene):
     (record,) = scene.records
     assert (sorted(record.verified), record.target) == ([1, 3], "v1")
     assert record.tally().rejections == 1
+
+
+def test_a_request_that_was_served_just_before_its_relay_died_counts_once(scene):
+    scene.tap("chatcmpl-a-0123abcd")
+    scene.wait(0.3)
+    scene.relay(None, outcome="server_error", end_unheard=True)
+    scene.wait(WAIT_S - 0.2)
+    assert scene.wait() == ["tap+relay"]
