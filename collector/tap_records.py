@@ -34,6 +34,7 @@ def observation_of(
         adapter=finished.adapter and fit_name(finished.adapter),
         workload=finished.workload and fit_name(finished.workload),
         structured=finished.structured,
+        ignore_eos=finished.ignore_eos,
         outcome=_OUTCOMES.get(finished.finish_reason, "ok"),
         finish_reason=fit_name(finished.finish_reason),
         batch=finished.batch,

@@ -58,6 +58,7 @@ class Finished(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The request's `vllm_xargs.specwatch_probe`."""
     adapter: str | None = None
     structured: bool = False
+    ignore_eos: bool = False
     traceparent: str | None = None
     batch: int | None = None
     queue_wait_s: float | None = None

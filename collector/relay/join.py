@@ -160,6 +160,7 @@ def _merge(record: Record, taps: list[Record]) -> None:
     record.source = "tap+relay"
     record.batch, record.batch_estimated = first.batch, False
     record.structured, record.features = first.structured, first.features
+    record.ignore_eos |= first.ignore_eos
     for name in ("replica", "adapter", "temperature", "repetition", "queue_wait_s", "k"):
         if getattr(first, name) is not None:
             setattr(record, name, getattr(first, name))

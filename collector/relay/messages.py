@@ -58,6 +58,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     top_p: float | None = None
     max_tokens: int | None = None
     structured: bool = False
+    ignore_eos: bool = False
     prefilled_elsewhere: bool = False
     tools: bool = False
     prompt: Excerpt | None = None

@@ -59,6 +59,7 @@ def open_request(begun: Begun, hash_key: bytes | None) -> Relayed:
     relayed.prefilled_elsewhere = request.prefilled_elsewhere
     record = relayed.record
     record.temperature, record.structured = request.temperature, request.structured
+    record.ignore_eos = request.ignore_eos
     record.workload = fit_name(begun.workload.decode(errors="replace")) or request.workload or None
     if client := begun.credential + request.user.encode() or begun.address.encode():
         record.client = keyed_hash(client, hash_key)

@@ -87,6 +87,7 @@ def _finished(generation: Generation) -> Finished:
         temperature=ask.temperature,
         workload=ask.workload,
         probe=ask.probe,
+        ignore_eos=ask.ignore_eos,
         traceparent=ask.traceparent,
         batch=generation.mean_batch,
         queue_wait_s=generation.since_arrival_s(generation.scheduled_at),

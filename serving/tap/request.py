@@ -31,6 +31,7 @@ def read_request(request: Any) -> Finished:
     )
     if (sampling := request.sampling_params) is not None:
         finished.temperature = float(sampling.temperature)
+        finished.ignore_eos = bool(sampling.ignore_eos)
         if labels := sampling.extra_args:
             finished.workload = _text(labels.get("specwatch_workload"))
             finished.probe = _text(labels.get("specwatch_probe"))

@@ -4,13 +4,14 @@ import socket
 import tempfile
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from specwatch.collector import state
 from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.errors import BadInput
 from specwatch.jsonl import encode_lines
-from specwatch.tap_messages import Finished, Hello, Pulse, encode_frame
+from specwatch.tap_messages import FRAME_HEADER, Finished, Hello, Pulse, encode_frame
 from tests.support.pod import Pod, eventually
 
 
@@ -65,6 +66,21 @@ async def test_aborts_and_a_varying_k_are_kept(pod, path):
         [record] = await eventually(pod.records)
     assert (record.outcome, record.drafted) == ("aborted", [3, 1, 1])
     assert pod.metric("draft_tokens_total") == 5
+
+
+async def test_a_request_that_may_not_stop_says_so(pod, path):
+    async with tap(path, hello(), Pulse(finished=[finished(ignore_eos=True)])):
+        [record] = await eventually(pod.records)
+    assert record.ignore_eos
+
+
+async def test_a_tap_that_knows_nothing_of_ignore_eos_is_read(pod, path):
+    request = {"request_id": "r", "finish_reason": "stop", "prompt_tokens": 5, "output_tokens": 8}
+    steps = {"accepted": [3, 0, 1], "drafted": [3, 3, 3]}
+    body = msgspec.msgpack.encode({"type": "Pulse", "finished": [request | steps]})
+    async with tap(path, hello(), FRAME_HEADER.pack(len(body)) + body):
+        [record] = await eventually(pod.records)
+    assert (record.accepted, record.ignore_eos) == ([3, 0, 1], False)
 
 
 async def test_an_engine_without_speculation_has_no_acceptance(pod, path):

@@ -12,13 +12,15 @@ class Request:
     trace_headers = None
     reason = None
 
-    def __init__(self, request_id, max_tokens=1000, stop=(), **labels):
+    def __init__(self, request_id, max_tokens=1000, stop=(), ignore_eos=False, **labels):
         self.request_id = request_id
         self.max_tokens = max_tokens
         self.prompt_token_ids = [1, 2, 3]
         self.num_prompt_tokens = 3
         self.output_token_ids = []
-        self.sampling_params = SimpleNamespace(temperature=1.0, stop=stop, extra_args=labels)
+        self.sampling_params = SimpleNamespace(
+            temperature=1.0, stop=stop, ignore_eos=ignore_eos, extra_args=labels
+        )
 
     @property
     def num_output_tokens(self):

@@ -45,6 +45,7 @@ class _KvTransfer(msgspec.Struct):
 
 
 _TEXT: Decoder[str] = Decoder(str)
+_FLAG: Decoder[bool] = Decoder(bool, strict=False)
 _TEMPERATURE: Decoder[float] = Decoder(Annotated[float, msgspec.Meta(ge=0, le=1e6)], strict=False)
 _NUMBER: Decoder[float] = Decoder(float, strict=False)
 _COUNT: Decoder[int] = Decoder(Count, strict=False)
@@ -69,6 +70,7 @@ def summarize(body: bytes, request: Fields) -> Summary:
             request, _COUNT, "max_completion_tokens", "max_tokens", "max_output_tokens"
         ),
         structured=_is_structured(request),
+        ignore_eos=bool(_read(request, _FLAG, "ignore_eos")),
         prefilled_elsewhere=bool(transfer and transfer.do_remote_prefill),
         tools=_is_filled(request, "tools"),
         prompt=None if crowded else _excerpt(request),

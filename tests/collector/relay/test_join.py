@@ -51,6 +51,15 @@ def test_the_tap_gives_acceptance_batch_and_queue_and_the_relay_latency_and_outc
     assert (record.source, record.batch_estimated) == ("tap+relay", False)
 
 
+@pytest.mark.parametrize(("by_tap", "by_relay"), [(True, False), (False, True), (False, False)])
+def test_either_view_can_tell_that_a_request_may_not_stop(scene, by_tap, by_relay):
+    scene.relay("chatcmpl-a", ignore_eos=by_relay)
+    scene.tap("chatcmpl-a-0123abcd", ignore_eos=by_tap)
+
+    (record,) = scene.records
+    assert record.ignore_eos is (by_tap or by_relay)
+
+
 @pytest.mark.parametrize(
     ("response_id", "scheduler_id"),
     [

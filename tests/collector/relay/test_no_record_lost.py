@@ -77,6 +77,24 @@ def test_a_reduced_request_tells_whether_it_is_structured(fields, structured):
     assert record_of(CHAT | fields)[0].structured is structured
 
 
+@pytest.mark.parametrize(
+    ("fields", "ignore_eos"),
+    [
+        ({}, False),
+        ({"ignore_eos": True}, True),
+        ({"ignore_eos": "true"}, True),
+        ({"ignore_eos": 1}, True),
+        ({"ignore_eos": False}, False),
+        ({"ignore_eos": "false"}, False),
+        ({"ignore_eos": None}, False),
+        ({"ignore_eos": ["odd"]}, False),
+    ],
+)
+def test_a_reduced_request_tells_whether_it_may_stop(fields, ignore_eos):
+    record, _ = record_of(CHAT | {"temperature": 0.5} | fields)
+    assert (record.ignore_eos, record.temperature) == (ignore_eos, 0.5)
+
+
 def test_a_prompt_of_countless_parts_is_not_taken_apart():
     body = json.dumps({"model": "m", "messages": [{"content": "a"}] * 2**17}).encode()
 

@@ -68,6 +68,15 @@ async def test_counters_stats_and_tap_tell_of_the_same_steps(http, heard, tmp_pa
     assert {request.workload for request in requests[1:]} == {"python", "cpp", "prose"}
 
 
+async def test_the_tap_tells_of_a_request_that_may_not_stop(http, heard, tmp_path):
+    async with replay_in_loop(tap=tmp_path / "tap") as (_, url):
+        for fields in ({}, {"ignore_eos": True}):
+            body = CHAT | {"max_tokens": 8} | fields
+            await (await http.post(f"{url}/v1/chat/completions", json=body)).read()
+        await eventually(lambda: len(heard.finished) == 2, "both requests at the tap")
+    assert [request.ignore_eos for request in heard.finished] == [False, True]
+
+
 async def test_a_stream_has_stats_only_when_it_asks_for_usage(http):
     async with replay_in_loop() as (_, url):
         for options, expected in (({}, False), ({"include_usage": True}, True)):

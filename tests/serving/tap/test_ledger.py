@@ -61,6 +61,13 @@ def test_times_count_from_arrival(engine):
     assert (request.queue_wait_s, request.first_token_s, request.duration_s) == (5, 7, 8)
 
 
+@pytest.mark.parametrize("ignore_eos", [False, True])
+def test_a_request_that_may_not_stop_says_so(engine, ignore_eos):
+    engine.add(Request("r", ignore_eos=ignore_eos))
+    engine.run(1)
+    assert engine.abort().ignore_eos is ignore_eos
+
+
 def test_tokens_past_the_limit_still_count_as_accepted(engine):
     engine.add(Request("r", max_tokens=2))
     engine.run(1)
