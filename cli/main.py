@@ -18,7 +18,7 @@ COMMANDS = {
     "monitor": "Run the monitor alone.",
     "replay": "Run recorded requests through the detector.",
     "audit": "Query findings and the history of versions.",
-    "baseline": "Show, reset, export or import a baseline.",
+    "baseline": "Show, adopt, undo, reset, export or import a baseline.",
     "fallback": "Show or override the fallback.",
     "gate": "Decide whether a rollout may go on.",
     "generate": "Write Prometheus rules, Alertmanager routes and dashboards.",
