@@ -72,7 +72,8 @@ def on_traffic(canary: Canary, view: View, seed: int, requests: int = REQUESTS) 
 
 @contextlib.asynccontextmanager
 async def _engine(seed: int, **controls: Any) -> AsyncIterator[str]:
-    settings = Controls(**{"step_ms": 2, "step_ms_per_request": 0} | controls)
+    usual: dict[str, Any] = {"step_ms": 2, "step_ms_per_request": 0}
+    settings = Controls(**usual | controls)
     listener = listen_on(Address("127.0.0.1", 0), "replay")
     async with ReplayServer(Engine("replay", settings, seed), None).serving(listener):
         yield bound_address(listener).url
