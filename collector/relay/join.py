@@ -132,8 +132,9 @@ class Join:
         taps = self._taps.nearest(relay)
         if relay.end_unheard:
             # It may have been served whole just before the relay's process died.
-            begun = (t for t in self._taps.everyone if t.started_ts <= relay.observation.record.ts)
-            taps = sorted(begun, key=lambda tap: abs(tap.started_ts - relay.started_ts))
+            died_ts = relay.observation.record.ts
+            likely = {*taps, *(tap for tap in self._taps.everyone if tap.started_ts <= died_ts)}
+            taps = sorted(likely, key=lambda tap: abs(tap.started_ts - relay.started_ts))
             taps = [tap for tap in taps if abs(tap.started_ts - relay.started_ts) < WAIT_S]
         elif _BROKEN in relay.keys:
             taps = [tap for tap in taps if abs(tap.since - relay.since) < WAIT_S]

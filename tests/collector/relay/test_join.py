@@ -174,3 +174,10 @@ def test_a_request_that_was_served_just_before_its_relay_died_counts_once(scene)
     scene.relay(None, outcome="server_error", end_unheard=True)
     scene.wait(WAIT_S - 0.2)
     assert scene.wait() == ["tap+relay"]
+
+
+def test_a_request_that_the_engine_read_only_after_its_relay_died_counts_once(scene):
+    scene.relay(None, outcome="server_error", duration_s=0.01, end_unheard=True)
+    scene.wait(0.1)
+    scene.tap("chatcmpl-a-0123abcd", outcome="aborted", duration_s=0.05)
+    assert scene.wait() == ["tap+relay"]
