@@ -72,15 +72,18 @@ def breadth(
     least_z: float,
     even: float = 1 / 4,
     *,
+    even_z: float = 0.0,
     by_temperature: bool = False,
 ) -> Breadth:
     """`worth` is scaled so that a weighted sum of `scores` has the variance of the weights' sum.
 
     The rest must have moved by `least_z` standard errors, and by the share `even` of the whole.
+    It must pass that share by `even_z` standard errors: where one kind falls hard, the rest is
+    looked at again and again, and in the end reaches the share by chance.
     With `by_temperature`, it must also be there without greedy requests.
     """
     axes = [axis for axis in _VALUE_ON if by_temperature or axis != "temperature"]
-    tests = [_test_along(axis, rows, scores, worth, before, least_z, even) for axis in axes]
+    tests = [_test_along(axis, rows, scores, worth, before, least_z, even, even_z) for axis in axes]
     if doubts := [test for test in tests if test.sorts and not test.holds]:
         return max(doubts, key=lambda doubt: (doubt.refuted, bool(doubt.suspects)))
     sorting = [test for axis, test in zip(axes, tests, strict=True) if axis in _LEFT_OUT]
@@ -131,6 +134,7 @@ def _test_along(
     before: Sequence[Scored],
     least_z: float,
     even: float,
+    even_z: float,
 ) -> Breadth:
     values = list(map(_VALUE_ON[axis], rows))
     parts = _parts(values, scores, worth)
@@ -148,7 +152,7 @@ def _test_along(
     lasts = not is_alone and later >= max(_LEAST_REST, sum(in_rest) / 4)
     wide = lasts and (axis != "kind" or _coverage(rows) >= _LEAST_COVERAGE)
     return Breadth(
-        holds=wide and rest >= max(least_z * error, least),
+        holds=wide and rest >= max(least_z * error, least + even_z * error),
         refuted=is_alone or rest + _SURE_Z * error < least,
         suspects=tuple(Trait(axis, p.value) for p in worst if p.total > _SURE_Z * sqrt(p.worth)),
         sorts=bool(worst) and _sorts(axis, parts, before[-_LATELY_ROWS:]),

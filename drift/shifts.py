@@ -82,7 +82,7 @@ def find_grounds(
     history = shift.before
     if question.one_replica and len(history) < LEAST_HISTORY:  # its peers show what else there is
         history = [row for row in question.recent if row.sample.replica != first.replica]
-    spread = breadth(rows, _scores(question, rows), worth, history, least_z)
+    spread = breadth(rows, _scores(question, rows), worth, history, least_z, even_z=least_z / 2)
     if spread.holds and by_breadth:
         return "breadth", spread
     last_ts = max(row.sample.ts for row in rows)
