@@ -187,3 +187,10 @@ def test_a_replica_that_fell_within_a_misfit_recovers_to_the_misfits_level():
     watched.send(600, lambda f: 0.3 if f["replica"] == "pod-1" else 0.63, replica=PODS)
     assert [(page.replicas, page.state) for page in watched.pages] == [(("pod-1",), "open")]
     assert watched.send(1500, 0.63, replica=PODS).pages[0].ending == "recovered"
+
+
+def test_a_chance_dip_of_the_rest_does_not_make_breadth_of_one_hard_fall():
+    watched = MadeUp().send(2300, workload=WORKLOADS)
+    watched.random = Random(4)  # the other two are then low by 2.7 standard errors for a while
+    watched.send(200, only("workload", "code", 0.4), workload=WORKLOADS)
+    assert (watched.pages, len(watched.misfits)) == ([], 1)
