@@ -192,5 +192,5 @@ def test_a_replica_that_fell_within_a_misfit_recovers_to_the_misfits_level():
 def test_a_chance_dip_of_the_rest_does_not_make_breadth_of_one_hard_fall():
     watched = MadeUp().send(2300, workload=WORKLOADS)
     watched.random = Random(4)  # the other two are then low by 2.7 standard errors for a while
-    watched.send(200, only("workload", "code", 0.4), workload=WORKLOADS)
+    watched.send(600, only("workload", "code", 0.4), workload=WORKLOADS)
     assert (watched.pages, len(watched.misfits)) == ([], 1)
