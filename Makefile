@@ -10,8 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/runtime  ## the whole story on recorded traffic
 	@$(BIN)/specwatch demo $(ARGS)
 
+# Three workers on two cores, since many tests wait for a server.
 test: .venv/dev  ## every test; those whose server is missing skip
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 quick: .venv/dev  ## the tests that start no server
 	$(BIN)/pytest -m "not servers" $(ARGS)
