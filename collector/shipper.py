@@ -207,11 +207,10 @@ class Shipper:
     def _report(self, problem: str | None) -> None:
         """Log each change of state once."""
         self._state.monitor_reachable = problem is None
-        monitor = self._url
         if problem and problem != self._problem:
-            log.warning("records wait in the spool, as the monitor %s gives %s", monitor, problem)
+            log.warning("records wait in the spool, as the monitor %s gives %s", self._url, problem)
         elif self._problem and not problem:
-            log.info("the monitor %s takes records again", monitor)
+            log.info("the monitor %s takes records again", self._url)
         self._problem = problem
 
 

@@ -17,6 +17,7 @@ from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.records import BATCH_RECORDS, Batch, runs_of
 from specwatch.monitor.store.schema import batches
+from specwatch.monitor.store.versions import Identity
 from specwatch.record import UNNAMED_REPLICA, Record
 
 MOST_REQUESTS, MOST_READ = 8000, 200_000
@@ -24,7 +25,6 @@ MOST_REQUESTS, MOST_READ = 8000, 200_000
 _MOST_PROBES = 2**15
 _BEFORE_TRAFFIC_S = 3600.0
 """How long before a version's first request its probes are looked for."""
-_Identity = tuple[str | None, str | None, str | None, str | None]
 _identity = attrgetter("target", "draft", "method", "engine_version")
 
 
@@ -129,7 +129,7 @@ class _Membership:
         self._other = set(map(_identity, side.others))
 
     def __call__(self, record: Record) -> bool:
-        identity: _Identity = _identity(record)
+        identity: Identity = _identity(record)
         if identity not in self._own and identity not in self._other:
             # A replica of the named target that drafts nothing is in no history, and still counts.
             is_named = self._side.text in identity
@@ -143,7 +143,7 @@ def _unlisted(
     db: sa.Connection, deployment: Deployment, span: Span, listed: Sequence[Served]
 ) -> list[Served]:
     known = set(map(_identity, listed))
-    times: dict[_Identity, tuple[float, float]] = {}
+    times: dict[Identity, tuple[float, float]] = {}
     for record in _newest_first(db, deployment, span):
         if (identity := _identity(record)) not in known:
             first, last = times.get(identity, (record.ts, record.ts))

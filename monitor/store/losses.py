@@ -35,15 +35,15 @@ def enter_statements(
     changed = {}
     for statement, stored in posts:
         row = rows.setdefault(statement.run, {"name": statement.run, **new})
-        lost = (
-            row["lost"] if row["closed"] else _lost(statement, row["stored"] + stored, row["lost"])
-        )
+        total, lost = row["stored"] + stored, row["lost"]
+        if not row["closed"]:
+            lost = _lost(statement, total, lost)
         closed = row["closed"] or statement.owed is not None
-        if stored or (lost, closed) != (row["lost"], row["closed"]):
+        figures = {"stored": total, "lost": lost, "closed": closed}
+        if any(row[name] != value for name, value in figures.items()):
             lost_at = now if lost > row["lost"] else row["lost_at"]
-            row |= {"stored": row["stored"] + stored, "lost": lost, "lost_at": lost_at}
+            row |= figures | {"lost_at": lost_at, "changed_at": now}
             changed[statement.run] = row
-            row |= {"closed": closed, "changed_at": now}
     upsert(db, runs, list(changed.values()))
     return {name: row["lost"] for name, row in rows.items()}
 

@@ -52,9 +52,6 @@ class Batch(NamedTuple):
     size: int
     deflated: bytes
 
-    def lines(self) -> bytes:
-        return b"".join(self.pieces())
-
     def pieces(self) -> Iterator[bytes]:
         """Whole lines, a few at a time, whatever the size of the batch."""
         inflater, unfinished = zlib.decompressobj(), bytearray()

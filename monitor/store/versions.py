@@ -27,10 +27,10 @@ class _Version(msgspec.Struct):
     last_record: int
 
 
-_Identity = tuple[str | None, str | None, str | None, str | None]
+Identity = tuple[str | None, str | None, str | None, str | None]
 
 
-def _identity(of: Record | _Version) -> _Identity:
+def _identity(of: Record | _Version) -> Identity:
     return of.target, of.draft, of.method, of.engine_version
 
 

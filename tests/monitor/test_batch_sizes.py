@@ -54,8 +54,8 @@ def test_long_records_are_stored_and_read_back_a_few_at_a_time(db_url):
         lines = []
         while read := raw.read_batches(db, deployment.id, len(lines)):
             assert sum(len(batch.deflated) for batch in read) < 2 * MIB
-            assert max(len(batch.lines()) for batch in read) < 2 * MIB
-            lines += [line for batch in read for line in batch.lines().splitlines()]
+            assert max(len(b"".join(batch.pieces())) for batch in read) < 2 * MIB
+            lines += [line for batch in read for line in b"".join(batch.pieces()).splitlines()]
     assert lines == [entry.line for entry in entries]
 
 
