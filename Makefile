@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PARTS := alerts cli collector dashboards drift monitor serving
 
 # Many images set this. Every server that a test starts would then compile PyTorch or Specwatch anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -25,15 +24,8 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow setuptools' package-dir, so it checks a folder of links with the same shape.
 types: .venv/dev
-	@mkdir -p build/view/specwatch
-	@find build/view/specwatch -maxdepth 1 -xtype l -delete
-	@for path in $(PARTS) $(filter-out %__pycache__,$(wildcard specwatch/*)); do \
-		link=build/view/specwatch/$${path#specwatch/}; \
-		[ -L $$link ] || ln -s ../../../$$path $$link; done
-	@for path in benchmarks docs; do [ -L build/view/$$path ] || ln -s ../../$$path build/view; done
-	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml --strict $(or $(ARGS),specwatch benchmarks docs)
+	$(BIN)/mypy
 
 docs: .venv/dev  ## rewrite the files that are made from the code
 	$(BIN)/python docs/reference.py

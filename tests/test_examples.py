@@ -4,11 +4,13 @@ import importlib
 import pytest
 
 from tests.support.processes import ROOT
-from tests.test_layout import FOLDERS
+from tests.test_layout import PARTS
 
 MODULES = sorted(
-    ".".join([package, *path.relative_to(ROOT / folder).with_suffix("").parts])
-    for package, folder in FOLDERS.items()
+    ".".join(["specwatch", *path.relative_to(ROOT).with_suffix("").parts]).replace(
+        "specwatch.specwatch.", "specwatch."
+    )
+    for folder in [*PARTS, "specwatch"]
     for path in (ROOT / folder).rglob("*.py")
     if ">>> " in path.read_text()
 )

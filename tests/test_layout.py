@@ -1,18 +1,15 @@
-"""The shape of the project: who may import whom, and that the wheel holds every part."""
+"""The shape of the project: who may import whom, and what a command loads."""
 
 import ast
 import subprocess
 import sys
-import tomllib
 
 import pytest
 
 from specwatch.cli.main import COMMANDS
 from tests.support.processes import ROOT
 
-SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-FOLDERS = SETUPTOOLS["package-dir"]
-PARTS = set(FOLDERS.values()) - {"specwatch"}
+PARTS = {path.name for path in (ROOT / "specwatch").iterdir() if path.is_symlink()}
 MAY_USE = {"cli": PARTS, "monitor": {"drift"}, "alerts": {"drift"}}
 
 
@@ -25,7 +22,7 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", FOLDERS.values())
+@pytest.mark.parametrize("folder", [*sorted(PARTS), "specwatch"])
 def test_a_part_stands_only_on_the_floors_below_it(folder):
     forbidden = PARTS - MAY_USE.get(folder, set()) - {folder}
     prefixes = tuple(f"specwatch.{part}." for part in forbidden)
@@ -52,15 +49,6 @@ def test_the_statistics_have_no_io_and_no_clock():
     impure = {"asyncio", "datetime", "logging", "os", "pathlib", "socket", "sqlalchemy", "time"}
     used = {name.split(".")[0] for path in (ROOT / "drift").rglob("*.py") for name in imports(path)}
     assert used & impure == set()
-
-
-def test_every_package_is_listed_for_the_wheel():
-    found = {
-        ".".join([package, *path.parent.relative_to(ROOT / folder).parts])
-        for package, folder in FOLDERS.items()
-        for path in (ROOT / folder).rglob("*.py")
-    }
-    assert found == set(SETUPTOOLS["packages"])
 
 
 @pytest.mark.parametrize("command", COMMANDS)
