@@ -74,14 +74,16 @@ async def serve_together(settings: Settings, listener: socket.socket, stop: asyn
     from specwatch.admin.server import new_registry
     from specwatch.collector.service import Collector
     from specwatch.collector.tasks import in_background
-    from specwatch.monitor.front import Front, Running
+    from specwatch.monitor.admin_port import AdminPort, RunningMonitor
 
     address = bound_address(listener)
     access, registry = Access(settings, address, ALL_ROLES), new_registry("collector", "monitor")
     # Records take the same way as in a fleet: through the spool and the ingest route.
     shipping_here = msgspec.structs.replace(settings, monitor=address.url)
     collector = Collector(shipping_here, registry, spool_name=settings.db_url)
-    front = Front(registry, access, not_ready=collector.not_ready, routes=collector.routes(access))
+    port = AdminPort(
+        registry, access, not_ready=collector.not_ready, routes=collector.routes(access)
+    )
     collecting = asyncio.Event()
 
     @contextlib.asynccontextmanager
@@ -98,13 +100,13 @@ async def serve_together(settings: Settings, listener: socket.socket, stop: asyn
 
         return Monitor(settings, address, runbooks.as_html())
 
-    async def monitor(show: Callable[[Running], None]) -> None:
+    async def monitor(show: Callable[[RunningMonitor], None]) -> None:
         await collecting.wait()  # its imports alone take a second
         await (await asyncio.to_thread(prepare)).run(show)
 
     banner = f"pages, API and metrics are at {address.url}"
     await run_collector_beside(
-        lambda done: front.serve(monitor, listener, done), collect(), banner, stop
+        lambda done: port.serve(monitor, listener, done), collect(), banner, stop
     )
 
 

@@ -21,10 +21,10 @@ from specwatch.monitor import openapi
 from specwatch.monitor.audit.messages import OfDeployment, Scope
 from specwatch.monitor.audit.operations import OPERATIONS, STATUS, Operation, read_question
 from specwatch.monitor.audit.trail import raw_records
-from specwatch.monitor.intake import Intake
+from specwatch.monitor.ingester import Ingester
 from specwatch.monitor.posts import Busy, TooLarge
 from specwatch.monitor.status.board import StatusBoard
-from specwatch.monitor.store.collectors import Sender
+from specwatch.monitor.store.collectors import CheckIn
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.record import fit_name
 from specwatch.settings.model import Settings
@@ -42,14 +42,14 @@ class Api:
         store: Store,
         settings: Settings,
         access: Access,
-        intake: Intake,
+        ingester: Ingester,
         on_change: Callable[[], None],
-        standing_orders: Callable[[Sender | None], list[Order]],
+        standing_orders: Callable[[CheckIn | None], list[Order]],
     ) -> None:
         self._store = store
         self._settings = settings
         self._access = access
-        self._intake = intake
+        self._ingester = ingester
         self._on_change = on_change
         self._standing_orders = standing_orders
         self._bytes_in_flight = 0
@@ -71,7 +71,7 @@ class Api:
         sender = _sender(request)
         statement = _optional(request, "account", Statement)
         async with self._body(request) as body:
-            reply: IngestReply = await self._intake.post(body, sender, statement)
+            reply: IngestReply = await self._ingester.post(body, sender, statement)
         reply.orders += self._standing_orders(sender)
         all_refused = reply.rejected and not (reply.accepted or reply.duplicates)
         return _json(reply, 400 if all_refused else 200)
@@ -137,7 +137,7 @@ def status_router(board: StatusBoard, access: Access) -> APIRouter:
     return router
 
 
-def _sender(request: Request) -> Sender | None:
+def _sender(request: Request) -> CheckIn | None:
     query = request.query_params
     if not (deployment := fit_name(query.get("deployment", ""))):
         return None
@@ -146,7 +146,7 @@ def _sender(request: Request) -> Sender | None:
         raise BadInput(f"a post may name at most {MAX_REPLICAS_A_POST} replicas")
     fallback = query.get("fallback", "")
     is_storable = 0 < len(fallback) <= _MAX_PARAMETER_CHARS and "\0" not in fallback
-    return Sender(
+    return CheckIn(
         deployment=deployment,
         replicas=replicas,
         collector=fit_name(query.get("collector", "")) or None,

@@ -29,7 +29,7 @@ class Origin(NamedTuple):
     deployment: str
 
 
-class Location(NamedTuple):
+class Placement(NamedTuple):
     """Where the pods of one deployment of the store are."""
 
     deployment: str
@@ -47,7 +47,7 @@ def namespace_in(condition: Condition | None) -> str | None:
     return said if said and is_namespace(said) else None
 
 
-class HeardNamespaces:
+class NamespaceTracker:
     """Those from which collectors post each name. The last stays, for findings that outlive it.
 
     The store cannot tell: it has one row for pods of the same name in two namespaces.
@@ -72,7 +72,7 @@ class HeardNamespaces:
         return tuple(sorted(namespace for namespace, at in heard_at.items() if at >= since))
 
 
-class Located:
+class NamespaceLabeller:
     """A collector for prometheus_client: a registry's series, each in its deployment's namespace.
 
     A name that several namespaces share has its series in each, so that none misses a finding.
@@ -82,7 +82,7 @@ class Located:
         self,
         registry: CollectorRegistry,
         active: Callable[[], Iterable[str]],
-        locate: Callable[[str], Location],
+        locate: Callable[[str], Placement],
     ) -> None:
         self._registry = registry
         self._active = active
@@ -101,7 +101,7 @@ class Located:
             yield located
 
     def _relabelled(
-        self, labels: dict[str, str], known: dict[str, Location]
+        self, labels: dict[str, str], known: dict[str, Placement]
     ) -> list[dict[str, str]]:
         if (name := labels.get("deployment")) is None:
             return [labels]

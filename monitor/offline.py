@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from specwatch.errors import BadInput, CannotTell
 from specwatch.finding import DetectorStatus, Finding
+from specwatch.monitor.detector_job import DetectorJob, Superseded
 from specwatch.monitor.store import records as raw
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import Deployment, lock_deployment
 from specwatch.monitor.store.findings import read_findings
 from specwatch.monitor.store.schema import collectors, findings
-from specwatch.monitor.watch import Superseded, Watch
 from specwatch.record import Record, RecordWithPrompt
 from specwatch.settings.model import Settings
 
@@ -35,7 +35,7 @@ class Replayed(msgspec.Struct):
 
 def store_replay(settings: Settings, records: Iterable[Record]) -> Replayed:
     """Of records in order of time. A deployment that the store knows goes on where it was."""
-    watches: dict[str, Watch] = {}
+    jobs: dict[str, DetectorJob] = {}
     duplicates = 0
     chunks = raw.in_chunks(
         _entries(records),
@@ -50,11 +50,11 @@ def store_replay(settings: Settings, records: Iterable[Record]) -> Replayed:
                 by_deployment[name].append(entry)
             for name, entries in by_deployment.items():
                 with store.writing() as db:
-                    duplicates += len(entries) - _store(db, name, entries, watches, settings)
+                    duplicates += len(entries) - _store(db, name, entries, jobs, settings)
         with store.reading() as db:
-            replayed = findings.c.deployment_id.in_(w.deployment.id for w in watches.values())
+            replayed = findings.c.deployment_id.in_(j.deployment.id for j in jobs.values())
             found = read_findings(db, replayed)
-    return Replayed(found, [watch.detector.status() for watch in watches.values()], duplicates)
+    return Replayed(found, [job.detector.status() for job in jobs.values()], duplicates)
 
 
 def _entries(records: Iterable[Record]) -> Iterator[tuple[str, raw.Entry]]:
@@ -77,7 +77,7 @@ def _store(
     db: sa.Connection,
     name: str,
     entries: list[raw.Entry],
-    watches: dict[str, Watch],
+    jobs: dict[str, DetectorJob],
     settings: Settings,
 ) -> int:
     """Append and judge in one transaction, so that a running monitor finds nothing left to do."""
@@ -85,16 +85,16 @@ def _store(
     deployment = lock_deployment(db, name, now, limit)
     if deployment is None:
         raise BadInput(f"the store has {limit} deployments; raise `store.max_deployments`")
-    if name not in watches:
-        watches[name] = _start(db, deployment, settings)
-    watch = watches[name]
-    _refuse_the_past(db, watch.deployment, entries)
+    if name not in jobs:
+        jobs[name] = _start(db, deployment, settings)
+    job = jobs[name]
+    _refuse_the_past(db, job.deployment, entries)
     (accepted,) = raw.append(db, deployment, [entries], now)
-    while batches := raw.read_batches(db, deployment.id, watch.seen):
+    while batches := raw.read_batches(db, deployment.id, job.seen):
         for run in raw.runs_of(batches):
-            watch.feed(run)
+            job.feed(run)
     try:
-        watch.checkpoint(db, snapshot=True)
+        job.checkpoint(db, snapshot=True)
     except Superseded:
         raise CannotTell(f"{name!r} was changed during the replay; use another --db") from None
     return accepted
@@ -114,12 +114,12 @@ def _refuse_the_past(db: sa.Connection, found: Deployment, entries: list[raw.Ent
         )
 
 
-def _start(db: sa.Connection, deployment: Deployment, settings: Settings) -> Watch:
+def _start(db: sa.Connection, deployment: Deployment, settings: Settings) -> DetectorJob:
     if db.scalar(sa.select(sa.exists().where(collectors.c.deployment_id == deployment.id))):
         raise BadInput(
             f"collectors report {deployment.name!r} to this store, and a replay would enter its "
             "baseline and its history; use another --db"
         )
-    watch = Watch(db, deployment, settings, live=False)
-    watch.restore(db)
-    return watch
+    job = DetectorJob(db, deployment, settings, live=False)
+    job.restore(db)
+    return job

@@ -10,7 +10,7 @@ from specwatch.errors import BadInput, CannotTell
 from specwatch.files import as_utf8
 from specwatch.ingest import MAX_BODY_BYTES
 from specwatch.jsonl import Refusal, parse_lines
-from specwatch.monitor.store.collectors import Sender
+from specwatch.monitor.store.collectors import CheckIn
 from specwatch.monitor.store.records import Entry, Packer
 from specwatch.record import Record
 
@@ -40,7 +40,7 @@ class Part(msgspec.Struct):
 
 
 class Post:
-    def __init__(self, sender: Sender | None, now: float) -> None:
+    def __init__(self, sender: CheckIn | None, now: float) -> None:
         self.sender = sender
         self.parts: dict[str, Part] = defaultdict(Part)
         self.size_bytes = 0

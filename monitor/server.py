@@ -15,15 +15,15 @@ from prometheus_client import CollectorRegistry
 
 from specwatch.admin.access import ALL_ROLES, Access
 from specwatch.monitor import slo_export
+from specwatch.monitor.admin_port import AdminPort, RunningMonitor
 from specwatch.monitor.api import Api
 from specwatch.monitor.app import create_app
 from specwatch.monitor.fallback.controller import FallbackController
 from specwatch.monitor.fleet.poller import FleetPoller
-from specwatch.monitor.front import Front, Running
-from specwatch.monitor.intake import Intake
-from specwatch.monitor.namespaces import Located
+from specwatch.monitor.ingester import Ingester
+from specwatch.monitor.namespaces import NamespaceLabeller
 from specwatch.monitor.payoff.live import REFRESH_EVERY_S, LivePayoff
-from specwatch.monitor.present import Present
+from specwatch.monitor.state_cache import StateCache
 from specwatch.monitor.status.board import StatusBoard
 from specwatch.monitor.status.evidence import Polled
 from specwatch.monitor.store.database import Store, StoreUnavailable
@@ -53,10 +53,10 @@ async def serve_monitor(
 ) -> None:
     """Serve until `stop` is set. `runbooks` are trusted HTML, by their alerts' names."""
     address = bound_address(listener)
-    front = Front(registry, Access(settings, address, ALL_ROLES))
+    port = AdminPort(registry, Access(settings, address, ALL_ROLES))
     monitor = Monitor(settings, address, runbooks)
     await _check_location(settings, stop)
-    await front.serve(monitor.run, listener, stop)
+    await port.serve(monitor.run, listener, stop)
 
 
 class Monitor:
@@ -70,44 +70,44 @@ class Monitor:
         self._fleet = FleetPoller(settings) if settings.prometheus else None
         self._payoff = LivePayoff(settings.payoff)
 
-    async def run(self, show: Callable[[Running], None]) -> None:
+    async def run(self, show: Callable[[RunningMonitor], None]) -> None:
         """Until cancelled. It fails if the store cannot be read at first, but outlasts it later."""
         store = await _apart(lambda: Store.open(self._settings.db_url, create=True))
         try:
             if fleet := self._fleet:
                 await _apart(lambda: fleet.resume(store))
             # Open findings are read before /metrics first answers, or a restart would resolve them.
-            present = await _apart(lambda: Present(store, self._settings.drift, fleet))
-            await self._run_on(store, present, show)
+            cache = await _apart(lambda: StateCache(store, self._settings.drift, fleet))
+            await self._run_on(store, cache, show)
         finally:
             await _apart(store.close)
 
     async def _run_on(
-        self, store: Store, present: Present, show: Callable[[Running], None]
+        self, store: Store, cache: StateCache, show: Callable[[RunningMonitor], None]
     ) -> None:
         settings, fleet, payoff = self._settings, self._fleet, self._payoff
         registry = CollectorRegistry()
-        registry.register(present)
+        registry.register(cache)
         registry.register(payoff)
-        worker = Worker(self._name, store, settings, registry, present, fleet)
+        worker = Worker(self._name, store, settings, registry, cache, fleet)
 
         def hash_key() -> str:
             return settings.hash_key or store.hash_key()
 
-        intake = Intake(store, settings.store, registry, hash_key, worker.wake, present.heard)
-        fallback = FallbackController(store, settings.fallback, present, payoff)
+        ingester = Ingester(store, settings.store, registry, hash_key, worker.wake, cache.heard)
+        fallback = FallbackController(store, settings.fallback, cache, payoff)
         registry.register(fallback)
         worker.on_judged.append(fallback.observe)
-        api = Api(store, settings, self._access, intake, present.refresh, fallback.orders_for)
+        api = Api(store, settings, self._access, ingester, cache.refresh, fallback.orders_for)
 
         def trouble() -> str | None:
-            return present.trouble() or (fleet.blindness if fleet else None)
+            return cache.trouble() or (fleet.blindness if fleet else None)
 
-        board = StatusBoard(store, settings, present, fleet.polled if fleet else lambda _: Polled())
+        board = StatusBoard(store, settings, cache, fleet.polled if fleet else lambda _: Polled())
         registry.register(board)
-        tallies = slo_export.SloExport(store, settings.slos, present)
+        tallies = slo_export.SloExport(store, settings.slos, cache)
         registry.register(tallies)
-        present.on_refresh.append(board.refresh)
+        cache.on_refresh.append(board.refresh)
         with contextlib.suppress(StoreUnavailable):  # the board shows that itself
             await _apart(board.refresh)
         pages = Pages(store, settings, self._access, self._runbooks, board, trouble)
@@ -122,21 +122,25 @@ class Monitor:
                 checked.set()
 
         jobs = [
-            (present.refresh, TICK_S),
+            (cache.refresh, TICK_S),
             (lambda: fallback.tick(worker.owned), TICK_S),
             (lambda: prune(store, settings.store, time.time()), _PRUNE_EVERY_S),
-            (lambda: payoff.refresh(store, present.states), REFRESH_EVERY_S),
+            (lambda: payoff.refresh(store, cache.states), REFRESH_EVERY_S),
             (tallies.refresh, slo_export.REFRESH_EVERY_S),
         ]
         threads = [_start(_repeat, tend, TICK_S, done)]
-        tasks = [asyncio.create_task(intake.run())]
+        tasks = [asyncio.create_task(ingester.run())]
         try:
             await asyncio.to_thread(checked.wait, _WAIT_FOR_CHECK_S)
             threads += [_start(worker.run, done), *(_start(_repeat, *job, done) for job in jobs)]
             if fleet:
                 registry.register(fleet)
-                tasks.append(asyncio.create_task(fleet.run(intake.ingest, lambda: present.states)))
-            show(Running(app, Located(registry, present.active, present.locate), present.trouble))
+                tasks.append(asyncio.create_task(fleet.run(ingester.ingest, lambda: cache.states)))
+            show(
+                RunningMonitor(
+                    app, NamespaceLabeller(registry, cache.active, cache.locate), cache.trouble
+                )
+            )
             for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                 ended.result()
         finally:

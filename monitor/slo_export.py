@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from prometheus_client import Metric
 
 from specwatch.catalogue import slos as catalogue
-from specwatch.monitor.present import DeploymentState, Present
 from specwatch.monitor.slo_rows import tally_of, why_uncounted
+from specwatch.monitor.state_cache import DeploymentState, StateCache
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.rollups import DAY, MINUTE
 from specwatch.monitor.store.service import read_service
@@ -39,10 +39,10 @@ class SloExport:
         self,
         store: Store,
         slos: SloSettings,
-        present: Present,
+        cache: StateCache,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._store, self._slos, self._present, self._clock = store, slos, present, clock
+        self._store, self._slos, self._cache, self._clock = store, slos, cache, clock
         self._until = 0.0
         self._counted: dict[tuple[str, ...], _Counted] = {}
 
@@ -52,7 +52,7 @@ class SloExport:
         until = (now - _SETTLE_S) // MINUTE * MINUTE
         if until == self._until:
             return
-        states = [s for s in self._present.states if s.is_active(now) and s.lag_s(now) < _MAX_LAG_S]
+        states = [s for s in self._cache.states if s.is_active(now) and s.lag_s(now) < _MAX_LAG_S]
         with self._store.reading() as db:
             self._counted = {
                 (state.name, definition): counted
@@ -86,7 +86,7 @@ class SloExport:
 
     def collect(self) -> Iterator[Metric]:
         is_old = self._clock() - self._until > MINUTE + _SETTLE_S + _MAX_LAG_S
-        each = ({} if is_old or self._present.trouble() else self._counted).items()
+        each = ({} if is_old or self._cache.trouble() else self._counted).items()
         yield catalogue.TALLY_COMPLETE.family({k: c.is_complete for k, c in each})
         yield catalogue.TALLIED_REQUESTS.family({k: c.requests for k, c in each})
         yield catalogue.TALLIED_BAD_REQUESTS.family({k: c.bad_requests for k, c in each})

@@ -50,7 +50,7 @@ class SloRow(NamedTuple):
     """What was not counted, and why."""
 
 
-class Budget(msgspec.Struct, frozen=True, kw_only=True):
+class ErrorBudget(msgspec.Struct, frozen=True, kw_only=True):
     """How an SLO fared in one span."""
 
     name: str
@@ -89,7 +89,7 @@ def slo_rows(
     ]
 
 
-def budgets(slos: SloSettings, deployment: str, counts: ServiceCounts) -> list[Budget]:
+def budgets(slos: SloSettings, deployment: str, counts: ServiceCounts) -> list[ErrorBudget]:
     """Each of a deployment's error budgets, over the span that `counts` adds up."""
     return [_budget(slo, counts) for slo in slos.budgeted() if slo.objective.covers(deployment)]
 
@@ -152,7 +152,7 @@ def _before_it_was_set(tally: SloTally, counts: ServiceCounts) -> tuple[float, s
     return missing, text if missing else None
 
 
-def _budget(slo: Slo[ShareObjective], counts: ServiceCounts) -> Budget:
+def _budget(slo: Slo[ShareObjective], counts: ServiceCounts) -> ErrorBudget:
     tally, target = tally_of(slo, counts), slo.objective.target
     missing, left_out = _before_it_was_set(tally, counts)
     state: Literal["met", "missed", "unknown"] = "met"
@@ -161,7 +161,7 @@ def _budget(slo: Slo[ShareObjective], counts: ServiceCounts) -> Budget:
     elif not tally.requests or tally.misses(target, missing + tally.doubtful + counts.unrecorded):
         state = "unknown"
     gap = why_uncounted(slo, counts, counts) or left_out
-    return Budget(
+    return ErrorBudget(
         name=slo.name,
         text=slo.text,
         target=target,

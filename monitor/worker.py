@@ -10,14 +10,14 @@ from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue.monitor import DETECTOR_ERRORS
 from specwatch.drift.detector import Detector
+from specwatch.monitor.detector_job import DetectorJob, Superseded
 from specwatch.monitor.fleet.poller import FleetPoller
-from specwatch.monitor.present import Present
-from specwatch.monitor.silences import STALL_S
+from specwatch.monitor.liveness import STALL_S
+from specwatch.monitor.state_cache import StateCache
 from specwatch.monitor.store import ownership
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.deployments import Deployment, list_deployments
 from specwatch.monitor.store.records import read_batches, runs_of
-from specwatch.monitor.watch import Superseded, Watch
 from specwatch.record import Record
 from specwatch.settings.model import Settings
 
@@ -39,17 +39,17 @@ class Worker:
         store: Store,
         settings: Settings,
         registry: CollectorRegistry,
-        present: Present,
+        cache: StateCache,
         fleet: FleetPoller | None,
     ) -> None:
         """`fleet` knows the replicas that have no collector."""
         self._name = name
         self._store = store
         self._settings = settings
-        self._present = present
+        self._cache = cache
         self._fleet = fleet
         self._errors = DETECTOR_ERRORS.create(registry)
-        self._watches: dict[int, Watch] = {}
+        self._jobs: dict[int, DetectorJob] = {}
         self._generation = store.generation
         self.owned: set[int] = set()
         self.on_judged: list[Callable[[int, Sequence[Record], Detector], None]] = []
@@ -86,7 +86,7 @@ class Worker:
         self._renew()
         with self._store.reading() as db:
             deployments = list_deployments(db)
-        self._drop_void_watches()
+        self._drop_void_jobs()
         behind = False
         for deployment in deployments:
             if deployment.id in self.owned:
@@ -95,10 +95,10 @@ class Worker:
         self._checkpoints()
         return behind
 
-    def _drop_void_watches(self) -> None:
+    def _drop_void_jobs(self) -> None:
         if self._generation != self._store.generation:
             self._generation = self._store.generation
-            self._watches.clear()
+            self._jobs.clear()
 
     def _renew(self) -> None:
         if time.monotonic() < self._renew_at:
@@ -106,76 +106,76 @@ class Worker:
         with self._store.writing() as db:
             self.owned = ownership.renew(db, self._name, time.time())
         self._renew_at = time.monotonic() + TICK_S
-        for key in self._watches.keys() - self.owned:
-            del self._watches[key]
-        for state in self._present.states:
-            if watch := self._watches.get(state.id):
+        for key in self._jobs.keys() - self.owned:
+            del self._jobs[key]
+        for state in self._cache.states:
+            if job := self._jobs.get(state.id):
                 names = [replica.name for replica in state.replicas]
-                behind = state.lag_s(time.time()) > STALL_S or self._present.trouble() is not None
+                behind = state.lag_s(time.time()) > STALL_S or self._cache.trouble() is not None
                 if self._fleet:
                     names += self._fleet.replicas_of(state.name)
                     behind |= self._fleet.is_unseen(state.name)
-                with self._contained(watch.deployment):
-                    watch.keep_time(names, behind=behind)
+                with self._contained(job.deployment):
+                    job.keep_time(names, behind=behind)
 
     def _turn(self, deployment: Deployment) -> bool:
         errors = self._errors.labels(deployment.name)
         if time.monotonic() < self._retry_at.get(deployment.id, 0):
             return False
         with self._contained(deployment):
-            watch = self._watches.get(deployment.id) or self._load(deployment)
-            if watch.seen > deployment.received:
+            job = self._jobs.get(deployment.id) or self._load(deployment)
+            if job.seen > deployment.received:
                 raise Superseded  # the database has gone back, as to a backup or a late replica
-            if watch.seen == deployment.received:
+            if job.seen == deployment.received:
                 return False
             with self._store.reading() as db:
-                batches = read_batches(db, deployment.id, watch.seen)
-            if not batches or batches[0].first != watch.seen:
+                batches = read_batches(db, deployment.id, job.seen)
+            if not batches or batches[0].first != job.seen:
                 raise Superseded  # they were judged by another, and have expired since
-            before = watch.errors
+            before = job.errors
             for records in runs_of(batches):
-                watch.feed(records)
+                job.feed(records)
                 for listener in self.on_judged:
-                    listener(deployment.id, records, watch.detector)
-            errors.inc(watch.errors - before)
-            return watch.seen < deployment.received
+                    listener(deployment.id, records, job.detector)
+            errors.inc(job.errors - before)
+            return job.seen < deployment.received
         return False
 
-    def _load(self, deployment: Deployment) -> Watch:
+    def _load(self, deployment: Deployment) -> DetectorJob:
         with self._store.reading() as db:
-            watch = Watch(db, deployment, self._settings)
-            watch.restore(db)
-        self._watches[deployment.id] = watch
-        return watch
+            job = DetectorJob(db, deployment, self._settings)
+            job.restore(db)
+        self._jobs[deployment.id] = job
+        return job
 
     def _checkpoints(self) -> None:
-        unsaved = sum(watch.seen - watch.saved for watch in self._watches.values())
+        unsaved = sum(job.seen - job.saved for job in self._jobs.values())
         if time.monotonic() < self._checkpoint_at and unsaved < _MAX_UNSAVED_RECORDS:
             return
         started_s = time.thread_time()
-        for watch in list(self._watches.values()):
-            if watch.seen > watch.saved or watch.snapshot_is_due:
-                self._checkpoint(watch)
+        for job in list(self._jobs.values()):
+            if job.seen > job.saved or job.snapshot_is_due:
+                self._checkpoint(job)
                 wait_s = max(TICK_S, (time.thread_time() - started_s) / _CHECKPOINT_SHARE)
                 self._checkpoint_at = time.monotonic() + min(wait_s, _MAX_UNSAVED_S)
 
-    def _checkpoint(self, watch: Watch, *, snapshot: bool = False) -> None:
-        with self._contained(watch.deployment):
+    def _checkpoint(self, job: DetectorJob, *, snapshot: bool = False) -> None:
+        with self._contained(job.deployment):
             with self._store.writing() as db:
-                changed = watch.checkpoint(db, snapshot=snapshot)
+                changed = job.checkpoint(db, snapshot=snapshot)
             for each in changed:
                 what = f"{each.verdict} {each.id} of {each.deployment!r}"
                 log.info("%s is %s: %r", what, each.state, each.summary)
             if changed:
-                self._present.refresh()
+                self._cache.refresh()
 
     @contextlib.contextmanager
     def _contained(self, deployment: Deployment) -> Iterator[None]:
-        """Whatever goes wrong, the watch starts again from the store, and the others go on."""
+        """Whatever goes wrong, the job starts again from the store, and the others go on."""
         try:
             yield
         except Exception as error:
-            self._watches.pop(deployment.id, None)
+            self._jobs.pop(deployment.id, None)
             if isinstance(error, StoreUnavailable):
                 raise
             if not isinstance(error, Superseded):
@@ -184,8 +184,8 @@ class Worker:
                 self._retry_at[deployment.id] = time.monotonic() + _RETRY_S
 
     def _hand_over(self) -> None:
-        self._drop_void_watches()
-        for watch in list(self._watches.values()):
-            self._checkpoint(watch, snapshot=True)
+        self._drop_void_jobs()
+        for job in list(self._jobs.values()):
+            self._checkpoint(job, snapshot=True)
         with self._store.writing() as db:
             ownership.resign(db, self._name)

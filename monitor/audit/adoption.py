@@ -20,11 +20,11 @@ from specwatch.monitor.audit import baselines
 from specwatch.monitor.audit.messages import Baseline, Reset, Scope
 from specwatch.monitor.audit.scope import span_of
 from specwatch.monitor.audit.version_records import Named, find_version, sample_records, version_in
+from specwatch.monitor.detector_job import DetectorJob
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.findings import IS_OPEN, read_findings
 from specwatch.monitor.store.schema import findings
-from specwatch.monitor.watch import Watch
 from specwatch.settings.model import Settings
 
 SAMPLE_RECORDS = 4000
@@ -52,7 +52,7 @@ class Prepared(NamedTuple):
     named: Named
     since: float
     made: Made
-    watch: Watch
+    job: DetectorJob
 
 
 def prepare(store: Store, change: Adoption, settings: Settings) -> Prepared:
@@ -60,7 +60,7 @@ def prepare(store: Store, change: Adoption, settings: Settings) -> Prepared:
     with store.reading() as db:
         named = find_version(db, change.version, change.deployment)
         settings = baselines.as_the_monitor(db, named.deployment, settings)
-        watch = baselines.restored(db, named.deployment, settings)
+        job = baselines.restored(db, named.deployment, settings)
         first_ts = max(span.since, min(row.first_seen_at for row in named.entries))
         meanwhile = read_findings(
             db,
@@ -68,14 +68,14 @@ def prepare(store: Store, change: Adoption, settings: Settings) -> Prepared:
             IS_OPEN | (findings.c.resolved_at >= first_ts),
             limit=_MOST_FINDINGS,
         )
-    serving = _serving(watch, named)
+    serving = _serving(job, named)
     with _refusing(named):
         check_pages(meanwhile, serving, span.since)
         size = max(SAMPLE_RECORDS, settings.drift.baseline_requests)
         made = make_generation(
             sample_records(store, named, span, size),
             named.version,
-            usual=watch.detector.references()[0].baseline,
+            usual=job.detector.references()[0].baseline,
             findings=meanwhile,
             serving=serving,
             since=span.since,
@@ -83,25 +83,25 @@ def prepare(store: Store, change: Adoption, settings: Settings) -> Prepared:
             now=time.time(),
         )
     with store.reading() as db:  # the monitor has gone on, and catching up may take seconds
-        watch = baselines.restored(db, named.deployment, settings, watch)
-    return Prepared(change, named, span.since, made, watch)
+        job = baselines.restored(db, named.deployment, settings, job)
+    return Prepared(change, named, span.since, made, job)
 
 
 def adopt(db: sa.Connection, prepared: Prepared, settings: Settings) -> Adopted:
     change, named, since, made, warm = prepared
     baselines.lock(db, named.deployment)
-    watch = baselines.restored(db, named.deployment, settings, warm)
-    before, serving = watch.detector.open_findings(), _serving(watch, named)
+    job = baselines.restored(db, named.deployment, settings, warm)
+    before, serving = job.detector.open_findings(), _serving(job, named)
     with _refusing(named):
         check_pages(before, serving, since)
-    kept = baselines.keep(db, watch)
-    watch.note(watch.detector.adopt(made.generation, named.others, time.time(), change.by))
+    kept = baselines.keep(db, job)
+    job.note(job.detector.adopt(made.generation, named.others, time.time(), change.by))
     ended = [
         each.id
         for each in before
-        if each.id in watch.changed and watch.changed[each.id].ending == "accepted"
+        if each.id in job.changed and job.changed[each.id].ending == "accepted"
     ]
-    baseline = baselines.commit(db, watch, change, "adopt_baseline", kept, f"version {named.name}")
+    baseline = baselines.commit(db, job, change, "adopt_baseline", kept, f"version {named.name}")
     prompts = len(made.generation.probes.reference().prompts)
     if not prompts:  # the next routine round may be an hour away, and a skew come first
         order = Order("run_probes", "for the adopted baseline")
@@ -115,11 +115,11 @@ def adopt(db: sa.Connection, prepared: Prepared, settings: Settings) -> Adopted:
     )
 
 
-def _serving(watch: Watch, named: Named) -> set[str]:
+def _serving(job: DetectorJob, named: Named) -> set[str]:
     own = [version_in(row) for row in named.entries]
     return {
         name
-        for name, replica in watch.detector.roster.present().items()
+        for name, replica in job.detector.roster.present().items()
         if replica.reported
         and not all(map(version_in(Version(*replica.reported)).changes_from, own))
     }

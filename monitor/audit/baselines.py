@@ -24,10 +24,10 @@ from specwatch.monitor.audit.messages import (
 )
 from specwatch.monitor.audit.scope import deployments_named, one_deployment
 from specwatch.monitor.audit.trail import log_action
+from specwatch.monitor.detector_job import DetectorJob
 from specwatch.monitor.store.deployments import Deployment, lock_deployment
 from specwatch.monitor.store.findings import IS_OPEN, read_findings
 from specwatch.monitor.store.schema import actions, baselines, detectors, findings
-from specwatch.monitor.watch import Watch
 from specwatch.settings.model import Settings
 
 _REPLACEMENTS, _UNDO = ("reset_baseline", "import_baseline", "adopt_baseline"), "undo_baseline"
@@ -86,25 +86,25 @@ def _default_deployment(db: sa.Connection, baseline: dict[str, Any]) -> str:
 def _replace(
     db: sa.Connection, deployment: Deployment, change: Reset, settings: Settings, data: bytes | None
 ) -> Baseline:
-    watch = _locked(db, deployment, settings)
-    kept = keep(db, watch)
-    detector, now = watch.detector, time.time()
+    job = _locked(db, deployment, settings)
+    kept = keep(db, job)
+    detector, now = job.detector, time.time()
     if data:
-        watch.note(detector.import_baseline(data, now, change.by))
+        job.note(detector.import_baseline(data, now, change.by))
     else:
-        watch.note(detector.reset_baseline(now, change.by))
-    return commit(db, watch, change, "import_baseline" if data else "reset_baseline", kept)
+        job.note(detector.reset_baseline(now, change.by))
+    return commit(db, job, change, "import_baseline" if data else "reset_baseline", kept)
 
 
 def undo(db: sa.Connection, change: Reset, settings: Settings) -> Baseline:
     """Each goes one replacement further back."""
     deployment = one_deployment(db, change.deployment)
-    watch = _locked(db, deployment, settings)
+    job = _locked(db, deployment, settings)
     number = _last_replaced(db, deployment)
     data = db.execute(sa.select(baselines.c.data).filter_by(id=number)).scalar_one()
-    kept = keep(db, watch)
-    watch.note(watch.detector.put_back(read_kept(data), time.time(), change.by))
-    return commit(db, watch, change, _UNDO, kept, f"baseline {number}")
+    kept = keep(db, job)
+    job.note(job.detector.put_back(read_kept(data), time.time(), change.by))
+    return commit(db, job, change, _UNDO, kept, f"baseline {number}")
 
 
 def _last_replaced(db: sa.Connection, deployment: Deployment) -> int:
@@ -130,31 +130,34 @@ def lock(db: sa.Connection, deployment: Deployment) -> None:
     db.execute(row.with_for_update())
 
 
-def _locked(db: sa.Connection, deployment: Deployment, settings: Settings) -> Watch:
+def _locked(db: sa.Connection, deployment: Deployment, settings: Settings) -> DetectorJob:
     lock(db, deployment)
     try:
         return restored(db, deployment, settings)
     except BadInput:  # this is also the way out of a snapshot that cannot be read
-        return Watch(db, deployment, settings)
+        return DetectorJob(db, deployment, settings)
 
 
 def commit(
-    db: sa.Connection, watch: Watch, change: Reset, action: str, kept: int | None, new: str = ""
+    db: sa.Connection, job: DetectorJob, change: Reset, action: str, kept: int | None, new: str = ""
 ) -> Baseline:
     """Save a detector whose baseline was replaced, and log it. `kept` is what `keep` gave."""
-    _resolve_orphans(db, watch, time.time(), change.by)
-    watch.checkpoint(db, snapshot=True)
+    _resolve_orphans(db, job, time.time(), change.by)
+    job.checkpoint(db, snapshot=True)
     subject = " by ".join(filter(None, [f"{_REPLACED} {kept}" if kept else "", new]))
-    log_action(db, watch.deployment.id, action, subject or None, change)
-    return _describe(db, watch)
+    log_action(db, job.deployment.id, action, subject or None, change)
+    return _describe(db, job)
 
 
 def restored(
-    db: sa.Connection, deployment: Deployment, settings: Settings, earlier: Watch | None = None
-) -> Watch:
-    watch = Watch(db, deployment, as_the_monitor(db, deployment, settings))
-    watch.restore(db, earlier)
-    return watch
+    db: sa.Connection,
+    deployment: Deployment,
+    settings: Settings,
+    earlier: DetectorJob | None = None,
+) -> DetectorJob:
+    job = DetectorJob(db, deployment, as_the_monitor(db, deployment, settings))
+    job.restore(db, earlier)
+    return job
 
 
 def as_the_monitor(db: sa.Connection, deployment: Deployment, settings: Settings) -> Settings:
@@ -166,32 +169,32 @@ def as_the_monitor(db: sa.Connection, deployment: Deployment, settings: Settings
     return replace(settings, drift=replace(settings.drift, baseline_requests=needs))
 
 
-def keep(db: sa.Connection, watch: Watch) -> int | None:
+def keep(db: sa.Connection, job: DetectorJob) -> int | None:
     """Store what is about to be replaced. None where nothing has been learned yet."""
-    status, references = watch.detector.status(), watch.detector.references()
+    status, references = job.detector.status(), job.detector.references()
     probes = references[0].probes
     if status.baseline == "learning" and not (probes and probes.prompts):
         return None
     row = {
-        "deployment_id": watch.deployment.id,
+        "deployment_id": job.deployment.id,
         "replaced_at": time.time(),
         "requests": status.baseline_requests,
-        "data": write_kept(watch.deployment.name, references),
+        "data": write_kept(job.deployment.name, references),
     }
     return int(db.execute(baselines.insert().returning(baselines.c.id), row).scalar_one())
 
 
-def _resolve_orphans(db: sa.Connection, watch: Watch, now: float, by: str) -> None:
-    known = {*watch.changed, *(finding.id for finding in watch.detector.open_findings())}
-    ours = findings.c.deployment_id == watch.deployment.id
-    watch.note(
+def _resolve_orphans(db: sa.Connection, job: DetectorJob, now: float, by: str) -> None:
+    known = {*job.changed, *(finding.id for finding in job.detector.open_findings())}
+    ours = findings.c.deployment_id == job.deployment.id
+    job.note(
         resolved(finding, now, "accepted", by)
         for finding in read_findings(db, ours, IS_OPEN, findings.c.id.not_in(known))
     )
 
 
-def _describe(db: sa.Connection, watch: Watch) -> Baseline:
+def _describe(db: sa.Connection, job: DetectorJob) -> Baseline:
     query = sa.select(*baselines.c[EarlierBaseline.__struct_fields__]).order_by(baselines.c.id)
-    earlier = db.execute(query.filter_by(deployment_id=watch.deployment.id))
-    summary = asdict(watch.detector.describe_baseline())
+    earlier = db.execute(query.filter_by(deployment_id=job.deployment.id))
+    summary = asdict(job.detector.describe_baseline())
     return Baseline(**summary, earlier=[EarlierBaseline(*row) for row in earlier])

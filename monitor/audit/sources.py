@@ -15,21 +15,12 @@ from specwatch.ingest import RECORDS_PATH
 from specwatch.monitor.audit.messages import Import, Scope
 from specwatch.monitor.audit.operations import STATUS, A, Operation, Q, read_question
 from specwatch.monitor.audit.trail import raw_records
-from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
 from specwatch.network import Address, access_headers, parse_url, without_credentials
 from specwatch.settings.model import Settings
 
 _TIMEOUT_S, _SLOW_TIMEOUT_S = 60, 300
 """The second is for operations that read many records first."""
-
-
-class _StoreOfAnyRelease(Store):
-    def _check_revision(self) -> None:
-        with self.reading() as db:
-            if (self._revision(db) or "") >= schema.OLDEST_USABLE_REVISION:
-                return
-        super()._check_revision()
 
 
 class StoreSource:
@@ -39,12 +30,12 @@ class StoreSource:
     def ask(self, operation: Operation[Q, A], **fields: object) -> A:
         question = read_question(_given(fields), operation.question)
         may_create = isinstance(question, Import)  # so that a first monitor starts with a baseline
-        kind = Store if operation is STATUS else _StoreOfAnyRelease
-        with kind.open(self._settings.db_url, create=may_create) as store:
+        allow_older = operation is not STATUS  # which reads the newest columns
+        with Store.open(self._settings.db_url, create=may_create, allow_older=allow_older) as store:
             return operation.ask(store, self._settings, question)
 
     def records(self, **fields: object) -> Iterator[bytes]:
-        with _StoreOfAnyRelease.open(self._settings.db_url) as store:
+        with Store.open(self._settings.db_url, allow_older=True) as store:
             yield from raw_records(store, read_question(_given(fields), Scope))
 
 

@@ -22,8 +22,8 @@ from specwatch.monitor.fallback.machine import decide, wants_probes
 from specwatch.monitor.fallback.policy import Pod, speeds_of
 from specwatch.monitor.fallback.state import Hold, State
 from specwatch.monitor.payoff.live import LivePayoff
-from specwatch.monitor.present import DeploymentState, Present
-from specwatch.monitor.store.collectors import Sender
+from specwatch.monitor.state_cache import DeploymentState, StateCache
+from specwatch.monitor.store.collectors import CheckIn
 from specwatch.monitor.store.database import Store
 from specwatch.record import Record
 from specwatch.settings.fallback import FallbackSettings
@@ -38,14 +38,14 @@ class FallbackController:
     """A collector for prometheus_client. Its threads share only values that are replaced whole."""
 
     def __init__(
-        self, store: Store, settings: FallbackSettings, present: Present, payoff: LivePayoff
+        self, store: Store, settings: FallbackSettings, cache: StateCache, payoff: LivePayoff
     ) -> None:
-        self._store, self._settings, self._present, self._payoff = store, settings, present, payoff
+        self._store, self._settings, self._cache, self._payoff = store, settings, cache, payoff
         self._states: dict[str, State] = {}
         self._records: dict[int, dict[str, PodRecords]] = {}
         """By deployment and replica. The ranks of a pod share one."""
 
-    def orders_for(self, sender: Sender | None) -> list[Order]:
+    def orders_for(self, sender: CheckIn | None) -> list[Order]:
         if sender is None or (report := stored.parse_report(sender.fallback)) is None:
             return []
         state = self._states.get(sender.deployment)
@@ -70,7 +70,7 @@ class FallbackController:
         self._records = {
             key: self._follow(key, pods) for key, pods in reporters.items() if key in owned
         }
-        deployments = [d for d in self._present.states if d.id in states or d.id in reporters]
+        deployments = [d for d in self._cache.states if d.id in states or d.id in reporters]
         for each in deployments:
             state = states.setdefault(each.id, State())
             if each.id in owned and each.lag_s(now) < MAX_LAG_S:

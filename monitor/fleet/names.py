@@ -37,7 +37,7 @@ def read_drafted(db: sa.Connection) -> dict[str, Counter[str]]:
     return drafted
 
 
-class Names:
+class DeploymentNames:
     def __init__(self) -> None:
         self.origins: dict[str, Origin] = {}
         self._names: dict[Origin, str] = {}

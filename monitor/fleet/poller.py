@@ -13,10 +13,10 @@ from specwatch.catalogue import fleet as catalogue
 from specwatch.errors import CannotTell
 from specwatch.ingest import IngestReply
 from specwatch.monitor.fleet.names import read_drafted
-from specwatch.monitor.fleet.prometheus import Prometheus, Reading
+from specwatch.monitor.fleet.prometheus import FleetReading, Prometheus
 from specwatch.monitor.fleet.replicas import Replicas
 from specwatch.monitor.namespaces import Origin
-from specwatch.monitor.present import DeploymentState
+from specwatch.monitor.state_cache import DeploymentState
 from specwatch.monitor.status.evidence import Polled
 from specwatch.monitor.store.database import Store
 from specwatch.record import Record
@@ -131,14 +131,14 @@ class FleetPoller:
             await asyncio.sleep(_RETRY_S)
 
     def _read(
-        self, readings: dict[int, Reading], times: range, latest: int, skipped: set[str]
+        self, readings: dict[int, FleetReading], times: range, latest: int, skipped: set[str]
     ) -> list[Record]:
         records = []
         for ts in times:
             live = ts > latest - _LIVE_STEPS * self._step_s
-            records += self._replicas.read(ts, readings.get(ts, Reading()), skipped, live)
+            records += self._replicas.read(ts, readings.get(ts, FleetReading()), skipped, live)
         if times[-1] == latest:
-            lack = self._replicas.why_blind(latest, readings.get(latest, Reading()))
+            lack = self._replicas.why_blind(latest, readings.get(latest, FleetReading()))
             self._report(self._has(lack), answering=True)
         # The detector has seen what an earlier run stored, and takes windows only in order.
         return [r for r in records if r.ts > self._stored_until.get(r.deployment_name, 0)]

@@ -53,7 +53,7 @@ class _Answer(msgspec.Struct):
 
 
 @dataclass
-class Reading:
+class FleetReading:
     """What a query shows at one time. Prometheus repeats a series' last sample for 5 minutes."""
 
     series: list[Series] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Prometheus:
 
     async def read(
         self, session: aiohttp.ClientSession, start: int, end: int
-    ) -> dict[int, Reading]:
+    ) -> dict[int, FleetReading]:
         """The engines' series at each step from `start` to `end`. Raises CannotTell."""
         searches = not self._names or end >= self._searched_at + _SEARCH_EVERY_STEPS * self._step_s
         while True:
@@ -131,11 +131,11 @@ class Prometheus:
             raise self._failure(f"status {response.status}" + (f"; {detail}" if detail else ""))
         return body
 
-    def _readings(self, body: bytes) -> tuple[dict[int, Reading], set[str]]:
+    def _readings(self, body: bytes) -> tuple[dict[int, FleetReading], set[str]]:
         answer = _decode(body)
         if answer is None or answer.status != "success":
             raise self._failure("its answer is no result of a query; is it Prometheus's URL?")
-        readings: dict[int, Reading] = defaultdict(Reading)
+        readings: dict[int, FleetReading] = defaultdict(FleetReading)
         names = set()
         for result in answer.data.result:
             name = result.metric.pop("__name__", "")

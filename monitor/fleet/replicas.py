@@ -17,8 +17,8 @@ from specwatch.engines.series import Labels, Series
 from specwatch.engines.windows import increase, record_of
 from specwatch.ingest import Condition
 from specwatch.methods import NO_METHOD
-from specwatch.monitor.fleet.names import Names
-from specwatch.monitor.fleet.prometheus import Reading
+from specwatch.monitor.fleet.names import DeploymentNames
+from specwatch.monitor.fleet.prometheus import FleetReading
 from specwatch.monitor.namespaces import Origin
 from specwatch.monitor.store.collectors import FORGET_AFTER_S, without_rank
 from specwatch.record import Record, fit_name
@@ -36,7 +36,7 @@ class Replicas:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.names = Names()
+        self.names = DeploymentNames()
         label = settings.scrape.replica_label
         self._target_labels: tuple[str, ...] = (label, *TARGET_LABELS) if label else TARGET_LABELS
         self._limit = settings.store.max_replicas
@@ -58,7 +58,7 @@ class Replicas:
         """Why the acceptance of some replica cannot be seen, by deployment."""
 
     def read(
-        self, ts: int, reading: Reading, with_collector: Container[str], live: bool
+        self, ts: int, reading: FleetReading, with_collector: Container[str], live: bool
     ) -> list[Record]:
         """Take one reading. Only a `live` one is exported: history would be a burst of traffic."""
         present, records, busy = {}, [], set()
@@ -175,7 +175,7 @@ class Replicas:
             }
         )
 
-    def why_blind(self, ts: int, reading: Reading) -> str | None:
+    def why_blind(self, ts: int, reading: FleetReading) -> str | None:
         """None if some engine in this reading speculates, in a way that can be counted."""
         samples = [sample for _, sample in self._samples(self._by_age(ts, reading)[0])]
         if not any(sample.speculation for sample in samples) and (stale := self.why_stale()):
@@ -197,7 +197,7 @@ class Replicas:
         watched_s = max(0, replica.seen_at - (self._sighted_at or math.inf))
         return None if replica.stalled_s is None else min(replica.stalled_s, watched_s)
 
-    def _by_age(self, ts: int, reading: Reading) -> tuple[list[Series], list[Series]]:
+    def _by_age(self, ts: int, reading: FleetReading) -> tuple[list[Series], list[Series]]:
         """The fresh series and the old. Of two scrapes of a server, either may be the fresh one."""
         fresh: list[Series] = []
         old: list[Series] = []
@@ -207,7 +207,7 @@ class Replicas:
         return fresh, old
 
     def _timed(
-        self, found: list[Series], reading: Reading
+        self, found: list[Series], reading: FleetReading
     ) -> Iterator[tuple[Place, Sample, float]]:
         """With the time of its server's oldest series: a sample that is repeated takes no time."""
         oldest: dict[str | None, float] = defaultdict(lambda: math.inf)

@@ -15,9 +15,9 @@ from specwatch.monitor.payoff.curve import (
     curve_of_requests,
 )
 from specwatch.monitor.payoff.estimate import Payoff, estimate
-from specwatch.monitor.present import DeploymentState
+from specwatch.monitor.state_cache import DeploymentState
 from specwatch.monitor.store.database import Store
-from specwatch.monitor.store.periods import Window, read_positions
+from specwatch.monitor.store.periods import PeriodRange, read_positions
 from specwatch.monitor.store.rollups import MINUTE
 from specwatch.monitor.store.service import read_service
 from specwatch.monitor.store.timing import NO_SPECULATION, Timings
@@ -49,7 +49,7 @@ class LivePayoff:
 
     def refresh(self, store: Store, states: Iterable[DeploymentState]) -> None:
         since = time.time() - WINDOW_S
-        window = Window.around(since, since + WINDOW_S, MINUTE)
+        window = PeriodRange.around(since, since + WINDOW_S, MINUTE)
         active = [state for state in states if (state.received_at or 0) > since]
         with store.reading() as db:
             timings = {s.name: read_service(db, s.id, MINUTE, since).timings for s in active}

@@ -11,7 +11,7 @@ from specwatch.monitor.report.reading import (
 from specwatch.monitor.report.savings import buckets_of
 from specwatch.monitor.report.sources import comparison_for
 from specwatch.monitor.store.deployments import Deployment
-from specwatch.monitor.store.periods import Window
+from specwatch.monitor.store.periods import PeriodRange
 from specwatch.monitor.store.timing import NO_SPECULATION, UNOBSERVED, Timings
 from specwatch.settings.payoff import PayoffSettings
 
@@ -21,7 +21,7 @@ PER_REQUEST = "`specwatch collect --tap SOCKET` or `--listen HOST:PORT` gives th
 
 class Evidence:
     def __init__(
-        self, db: sa.Connection, deployment: Deployment, window: Window, payoff: PayoffSettings
+        self, db: sa.Connection, deployment: Deployment, window: PeriodRange, payoff: PayoffSettings
     ) -> None:
         self.db, self.deployment, self.window, self.payoff = db, deployment, window, payoff
         self.steps = service_by_step(db, deployment, window, window.step_s)

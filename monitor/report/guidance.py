@@ -17,7 +17,7 @@ from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.periods import read_positions
 from specwatch.monitor.store.rollups import HOUR, MINUTE
 from specwatch.monitor.store.timing import UNNAMED, Timing
-from specwatch.monitor.store.traffic import Steps
+from specwatch.monitor.store.traffic import StepSums
 
 MAX_RETRAININGS = 20
 
@@ -25,10 +25,10 @@ MAX_RETRAININGS = 20
 def add_guidance(report: DeploymentReport, evidence: Evidence) -> None:
     window, by_version = evidence.window, defaultdict(list)
     for (number, _), sums in evidence.traffic.steps.items():
-        by_version[number].append(Steps(*sums))
+        by_version[number].append(StepSums(*sums))
     totals = {number: retraining.total(parts) for number, parts in by_version.items()}
     served = versions_in(evidence.db, evidence.deployment, Span(window.since, window.until))
-    counted = [row for row in served if totals.get(row.number, Steps()).requests >= MIN_REQUESTS]
+    counted = [row for row in served if totals.get(row.number, StepSums()).requests >= MIN_REQUESTS]
     if not counted:
         _without_kinds(report, evidence, served)
         return
@@ -118,7 +118,7 @@ def _add_k(
 
 
 def _add_retraining(
-    report: DeploymentReport, evidence: Evidence, version: int, whole: Steps
+    report: DeploymentReport, evidence: Evidence, version: int, whole: StepSums
 ) -> None:
     def hours_won(each: retraining.Prospect) -> float | None:
         if whole.timed_steps <= whole.steps / 2:

@@ -26,7 +26,7 @@ from specwatch.monitor.store import schema
 from specwatch.monitor.store.blocks import Block, blocks_in, newest
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import Deployment
-from specwatch.monitor.store.periods import Window
+from specwatch.monitor.store.periods import PeriodRange
 from specwatch.monitor.store.rollups import HOUR
 from specwatch.monitor.store.versions import identity_of
 from specwatch.record import MAX_COUNT, UNNAMED_REPLICA, Record
@@ -91,7 +91,12 @@ def _of_row(db: sa.Connection, question: IdsQuestion) -> _Selection:
 
 
 def _row_in(
-    db: sa.Connection, deployment: Deployment, window: Window, wanted: str, number: int, usual: int
+    db: sa.Connection,
+    deployment: Deployment,
+    window: PeriodRange,
+    wanted: str,
+    number: int,
+    usual: int,
 ) -> _Selection | None:
     cells = {
         cell: sums
@@ -177,7 +182,9 @@ def _share_of_replicas(
     db: sa.Connection, deployment: Deployment, span: Span, replicas: set[str]
 ) -> float:
     width_s = max(HOUR, coverage(db, deployment, "replica", span).widths[0])
-    requests = sum_acceptance(db, deployment, Window.around(*span, width_s), "replica", "requests")
+    requests = sum_acceptance(
+        db, deployment, PeriodRange.around(*span, width_s), "replica", "requests"
+    )
     ours = sum_of_replicas(requests, replicas)
     return ours / sum(requests.values()) if ours else 1.0
 
@@ -185,7 +192,7 @@ def _share_of_replicas(
 def _requests_before(db: sa.Connection, chosen: _Selection, ts: float) -> float:
     gone = Span(chosen.span.since, min(ts, chosen.span.until))
     covered = coverage(db, chosen.deployment, "workload", gone)
-    window = Window.around(*gone, covered.widths[0])
+    window = PeriodRange.around(*gone, covered.widths[0])
     requests = sum(sum_acceptance(db, chosen.deployment, window, "workload", "requests").values())
     return requests * (gone.until - gone.since) / max(1, window.until - window.since)
 

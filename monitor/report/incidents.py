@@ -14,7 +14,7 @@ from specwatch.monitor.report.reading import (
 )
 from specwatch.monitor.report.savings import buckets_of
 from specwatch.monitor.store.findings import IS_OPEN, read_findings
-from specwatch.monitor.store.periods import Window
+from specwatch.monitor.store.periods import PeriodRange
 from specwatch.monitor.store.rollups import HOUR
 from specwatch.monitor.store.schema import findings
 from specwatch.monitor.store.timing import Timing
@@ -91,7 +91,7 @@ def _steps_hit(
     of the steps is known only by the hour, and so is too small for pods that are new.
     """
 
-    def sums(window: Window, facet: str, column: str) -> dict[str, float]:
+    def sums(window: PeriodRange, facet: str, column: str) -> dict[str, float]:
         return sum_acceptance(evidence.db, evidence.deployment, window, facet, column)
 
     window = evidence.window.part(incident.since, incident.until)

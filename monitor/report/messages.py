@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from specwatch.monitor.audit.messages import Scope
-from specwatch.monitor.slo_rows import Budget
+from specwatch.monitor.slo_rows import ErrorBudget
 
 Interval = tuple[float, float]
 """The least and the most that a figure may be. docs/report.md says what each covers."""
@@ -137,7 +137,7 @@ class DeploymentReport(msgspec.Struct, kw_only=True):
     """The kinds of traffic on which a fitting draft would win nothing. None if none is known."""
 
     incidents: list[Incident] = []
-    slos: list[Budget] = []
+    slos: list[ErrorBudget] = []
     notes: list[str] = []
     """What a reader must know to take the figures rightly."""
     missing: list[str] = []

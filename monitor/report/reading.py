@@ -10,7 +10,7 @@ from specwatch.monitor.audit.messages import Scope
 from specwatch.monitor.audit.scope import span_of
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.deployments import Deployment
-from specwatch.monitor.store.periods import Window
+from specwatch.monitor.store.periods import PeriodRange
 from specwatch.monitor.store.rollups import DAY, HOUR, MINUTE, PERIODS
 from specwatch.monitor.store.service import ServiceCounts
 from specwatch.monitor.store.traffic import TrafficCounts, decode_traffic
@@ -25,7 +25,7 @@ def has_table(db: sa.Connection, table: sa.Table) -> bool:
     return sa.inspect(db).has_table(table.name)
 
 
-def window_of(db: sa.Connection, deployment: Deployment, scope: Scope) -> Window | None:
+def window_of(db: sa.Connection, deployment: Deployment, scope: Scope) -> PeriodRange | None:
     """None if the deployment has no rollups there."""
     span = span_of(scope)
     until = min(span.until, (deployment.newest_ts or 0) + 1e-3)
@@ -42,7 +42,7 @@ def window_of(db: sa.Connection, deployment: Deployment, scope: Scope) -> Window
     since = max(since, *(ts for width_s, ts in service.items() if reaches(service, width_s)))
     kept = [w for w in PERIODS if reaches(service, w) and reaches(traffic, w)]
     finest_s = max(kept[0], MINUTE if until - since <= 2 * DAY else HOUR)
-    return Window.around(since, until, finest_s) if since < until else None
+    return PeriodRange.around(since, until, finest_s) if since < until else None
 
 
 def _oldest(db: sa.Connection, deployment: Deployment, table: sa.Table) -> dict[int, int]:
@@ -52,7 +52,7 @@ def _oldest(db: sa.Connection, deployment: Deployment, table: sa.Table) -> dict[
 
 
 def _blobs(
-    db: sa.Connection, deployment: Deployment, table: sa.Table, window: Window, widest_s: int
+    db: sa.Connection, deployment: Deployment, table: sa.Table, window: PeriodRange, widest_s: int
 ) -> Iterator[tuple[int, bytes]]:
     """Oldest first."""
     query = sa.select(table.c.ts, table.c.counts).filter_by(deployment_id=deployment.id)
@@ -62,7 +62,7 @@ def _blobs(
 
 
 def service_by_step(
-    db: sa.Connection, deployment: Deployment, window: Window, step_s: int = DAY
+    db: sa.Connection, deployment: Deployment, window: PeriodRange, step_s: int = DAY
 ) -> dict[int, ServiceCounts]:
     steps: dict[int, ServiceCounts] = {}
     for ts, stored in _blobs(db, deployment, schema.service, window, step_s):
@@ -78,7 +78,7 @@ def total_of(steps: dict[int, ServiceCounts]) -> ServiceCounts:
 
 
 def read_traffic(
-    db: sa.Connection, deployment: Deployment, window: Window
+    db: sa.Connection, deployment: Deployment, window: PeriodRange
 ) -> tuple[TrafficCounts, dict[int, str]]:
     """Also the k that each version mostly had in its last period."""
     total = TrafficCounts()
@@ -92,7 +92,7 @@ def read_traffic(
 
 
 def sum_acceptance(
-    db: sa.Connection, deployment: Deployment, window: Window, facet: str, column: str
+    db: sa.Connection, deployment: Deployment, window: PeriodRange, facet: str, column: str
 ) -> dict[str, float]:
     """By the facet's names."""
     table = schema.acceptance

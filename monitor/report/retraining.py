@@ -16,7 +16,7 @@ from specwatch.catalogue.labels import OTHER
 from specwatch.catalogue.payoff import WORTH_A_CHANGE
 from specwatch.drift.traffic import Cell, Traffic, traffic_of, usual_rarity
 from specwatch.monitor.payoff.curve import MIN_REQUESTS
-from specwatch.monitor.store.traffic import Steps, TrafficCounts, add_cells
+from specwatch.monitor.store.traffic import StepSums, TrafficCounts, add_cells
 from specwatch.strata import alpha_at_rate
 
 ID_PREFIX = "traffic-"
@@ -24,25 +24,25 @@ _STANDARD_ERRORS = 3
 """There are many kinds, and the turns of a conversation are not independent."""
 _Z_99 = 2.33
 
-Cells = Mapping[Cell, Steps]
+Cells = Mapping[Cell, StepSums]
 
 
 class Prospect(NamedTuple):
     id: str
     traffic: Traffic
-    sums: Steps
+    sums: StepSums
     alpha: float
     fitting_alpha: float
     steps_won: float
     """0 unless the traffic is clearly served worse than it could be."""
 
 
-def cells_of(traffic: TrafficCounts, version: int) -> dict[Cell, Steps]:
-    return {cell: Steps(*sums) for (of, cell), sums in traffic.steps.items() if of == version}
+def cells_of(traffic: TrafficCounts, version: int) -> dict[Cell, StepSums]:
+    return {cell: StepSums(*sums) for (of, cell), sums in traffic.steps.items() if of == version}
 
 
-def total(parts: Iterable[Steps]) -> Steps:
-    return Steps(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+def total(parts: Iterable[StepSums]) -> StepSums:
+    return StepSums(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
 
 
 def row_id(deployment: str, version: int, usual: int, traffic: Traffic) -> str:
@@ -51,7 +51,7 @@ def row_id(deployment: str, version: int, usual: int, traffic: Traffic) -> str:
     return f"{ID_PREFIX}{version}-{usual}-{digest}"
 
 
-def low_alpha(sums: Steps) -> float | None:
+def low_alpha(sums: StepSums) -> float | None:
     """What a hundredth of the requests fall short of, if their alphas are about normal."""
     if sums.requests < MIN_REQUESTS:
         return None
@@ -72,7 +72,7 @@ def prospects(deployment: str, version: int, cells: Cells) -> list[Prospect]:
             add_cells(by_heat, [(cell.heat, msgspec.structs.astuple(sums))])
     found = []
     for traffic, by_heat in rows.items():
-        sums = total(Steps(*each) for each in by_heat.values())
+        sums = total(StepSums(*each) for each in by_heat.values())
         if sums.requests >= MIN_REQUESTS and OTHER not in (traffic.workload, traffic.adapter):
             figures = _figures(sums, by_heat, everyone)
             found.append(
@@ -82,15 +82,17 @@ def prospects(deployment: str, version: int, cells: Cells) -> list[Prospect]:
 
 
 def _figures(
-    sums: Steps, by_heat: Mapping[int, list[float]], everyone: Mapping[int, list[float]]
+    sums: StepSums, by_heat: Mapping[int, list[float]], everyone: Mapping[int, list[float]]
 ) -> tuple[float, float, float]:
     """Its alpha, a fitting draft's, and the steps won."""
     others = {
-        heat: Steps(*(a - b for a, b in zip(each, by_heat.get(heat, [0] * len(each)), strict=True)))
+        heat: StepSums(
+            *(a - b for a, b in zip(each, by_heat.get(heat, [0] * len(each)), strict=True))
+        )
         for heat, each in sorted(everyone.items())
     }
     steps, k = 0.0, sums.offered / sums.steps
-    for heat, own in ((heat, Steps(*each)) for heat, each in by_heat.items()):
+    for heat, own in ((heat, StepSums(*each)) for heat, each in by_heat.items()):
         # Hotter traffic is accepted less, so to be held against it promises no more than is due.
         like = next((s for h, s in others.items() if h >= heat and s.requests >= MIN_REQUESTS), own)
         steps += _steps_at(own, _alpha(like))
@@ -102,16 +104,16 @@ def _figures(
     return alpha, fitting_alpha, sums.steps - steps if is_clear and is_worth_it else 0.0
 
 
-def _alpha(sums: Steps) -> float:
+def _alpha(sums: StepSums) -> float:
     """The one that gives their acceptance length."""
     return alpha_at_rate(sums.accepted / sums.offered, sums.offered / sums.steps)
 
 
-def _steps_at(sums: Steps, alpha: float) -> float:
+def _steps_at(sums: StepSums, alpha: float) -> float:
     k = sums.offered / sums.steps
     length = (1 - alpha ** (k + 1)) / (1 - alpha) if alpha < 1 else k + 1
     return float((sums.steps + sums.accepted) / length)
 
 
-def _variance(sums: Steps) -> float:
+def _variance(sums: StepSums) -> float:
     return max(0.0, sums.alpha_square_sum / sums.requests - (sums.alpha_sum / sums.requests) ** 2)

@@ -16,7 +16,7 @@ from specwatch.monitor.payoff.curve import (
 )
 from specwatch.monitor.report.reading import service_by_step, total_of
 from specwatch.monitor.store.deployments import list_deployments
-from specwatch.monitor.store.periods import Window
+from specwatch.monitor.store.periods import PeriodRange
 from specwatch.monitor.store.timing import NO_SPECULATION, Timings
 from specwatch.settings.model import Settings
 from specwatch.settings.payoff import PayoffSettings
@@ -32,7 +32,7 @@ class Comparison(NamedTuple):
 
 
 def comparison_for(
-    db: sa.Connection, name: str, settings: PayoffSettings, window: Window, own: Timings
+    db: sa.Connection, name: str, settings: PayoffSettings, window: PeriodRange, own: Timings
 ) -> Comparison:
     if settings.curve:
         try:
@@ -48,7 +48,7 @@ def comparison_for(
     return _lacking("Nothing gives the time of a step without speculation", name)
 
 
-def _of_baseline(db: sa.Connection, name: str, baseline: str, window: Window) -> Comparison:
+def _of_baseline(db: sa.Connection, name: str, baseline: str, window: PeriodRange) -> Comparison:
     known = {deployment.name: deployment for deployment in list_deployments(db)}
     setting = f"`payoff.{name}.baseline` names {baseline!r}"
     if baseline not in known:

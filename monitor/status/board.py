@@ -15,8 +15,8 @@ from prometheus_client import Metric
 from specwatch.catalogue import monitor as catalogue
 from specwatch.monitor.audit.messages import NotFound, Status, Statuses
 from specwatch.monitor.audit.scope import deployments_named
-from specwatch.monitor.present import DeploymentState, Present, read_states
 from specwatch.monitor.slo_rows import History, SloRow, read_history, read_recent, slo_rows
+from specwatch.monitor.state_cache import DeploymentState, StateCache, read_states
 from specwatch.monitor.status.evidence import Evidence, Polled
 from specwatch.monitor.status.judge import BY_URGENCY, status_of
 from specwatch.monitor.store.database import Store, StoreUnavailable
@@ -91,9 +91,9 @@ class StatusBoard:
     """A collector for prometheus_client."""
 
     def __init__(
-        self, store: Store, settings: Settings, present: Present, polled: Callable[[str], Polled]
+        self, store: Store, settings: Settings, cache: StateCache, polled: Callable[[str], Polled]
     ) -> None:
-        self._store, self._settings, self._present, self._polled = store, settings, present, polled
+        self._store, self._settings, self._cache, self._polled = store, settings, cache, polled
         self._started_at = time.time()
         self._recent = _Rereader[ServiceCounts](_RECENT_BUDGET_S)
         self._history = _Rereader[History](_HISTORY_BUDGET_S)
@@ -102,10 +102,10 @@ class StatusBoard:
         self._failure: str | None = None
 
     def refresh(self) -> None:
-        """Call it every second, after `Present.refresh`."""
+        """Call it every second, after `StateCache.refresh`."""
         try:
             with self._one_at_a_time, self._store.reading() as db:
-                self._read_counts(db, {state.id: state for state in self._present.states})
+                self._read_counts(db, {state.id: state for state in self._cache.states})
         except StoreUnavailable:
             self._failure = "the store does not give its counts of requests"
             raise
@@ -132,24 +132,24 @@ class StatusBoard:
 
     def judge_afresh(self) -> list[Judged]:
         """For a page, which reads the store anyway. Raises StoreUnavailable."""
-        self._present.refresh()
-        return worst_first(self._evidence(self._present.states))
+        self._cache.refresh()
+        return worst_first(self._evidence(self._cache.states))
 
     def status_now(self, deployment: str) -> Status | None:
-        states = [state for state in self._present.states if state.name == deployment]
+        states = [state for state in self._cache.states if state.name == deployment]
         return next(map(status_of, self._evidence(states)), None)
 
     def statuses(self, deployment: str | None) -> Statuses:
-        states = [state for state in self._present.states if deployment in (None, state.name)]
+        states = [state for state in self._cache.states if deployment in (None, state.name)]
         if deployment is not None and not states:
-            if trouble := self._present.trouble():
+            if trouble := self._cache.trouble():
                 raise StoreUnavailable(f"no deployment {deployment!r} is known, but {trouble}")
             raise NotFound(f"no deployment {deployment!r}")
         return Statuses([each.status for each in worst_first(self._evidence(states))])
 
     def collect(self) -> Iterator[Metric]:
         now = time.time()
-        active = [state for state in self._present.states if state.is_active(now)]
+        active = [state for state in self._cache.states if state.is_active(now)]
         each = {(evidence.state.name,): evidence for evidence in self._evidence(active)}.items()
         yield catalogue.STATUS.family({(*k, status_of(e).status): 1 for k, e in each})
         yield catalogue.UNSCORED.family({k: e.unscored_ratio for k, e in each})
@@ -157,9 +157,9 @@ class StatusBoard:
         yield catalogue.ALPHA_EXPECTED.family({k: e.expected_alpha for k, e in each})
 
     def _evidence(self, states: Sequence[DeploymentState]) -> Iterator[Evidence]:
-        now, read_at = time.time(), self._present.read_at
-        trouble = self._present.trouble() or self._failure
-        fleet_size = sum(len(state.replicas) for state in self._present.states)
+        now, read_at = time.time(), self._cache.read_at
+        trouble = self._cache.trouble() or self._failure
+        fleet_size = sum(len(state.replicas) for state in self._cache.states)
         for state in states:
             rows = self._slos.get(state.id)
             recent = None if rows is None else self._recent.counts.get(state.id)

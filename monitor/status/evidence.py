@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from specwatch.ingest import Condition
-from specwatch.monitor.present import DeploymentState, Replica
 from specwatch.monitor.slo_rows import RECENT_S, SloRow
+from specwatch.monitor.state_cache import DeploymentState, ReplicaState
 from specwatch.monitor.store.collectors import SILENT_S
 from specwatch.monitor.store.service import ServiceCounts
 from specwatch.settings.model import Settings
@@ -52,13 +52,13 @@ class Evidence:
         return self.age_s(self.read_at)
 
     @cached_property
-    def collectors(self) -> dict[str, Replica]:
+    def collectors(self) -> dict[str, ReplicaState]:
         """By pod. Its data-parallel ranks share a collector, and so a condition."""
         by_time = sorted(self.state.replicas, key=lambda replica: replica.seen_at)
         return {replica.pod: replica for replica in by_time}
 
     @cached_property
-    def reporting(self) -> dict[str, Replica]:
+    def reporting(self) -> dict[str, ReplicaState]:
         since = max(self.now - SILENT_S, self.started_at)
         return {pod: each for pod, each in self.collectors.items() if each.seen_at >= since}
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from specwatch.monitor.store.records import BATCH_RECORDS, Batch, runs_of
+from specwatch.monitor.store.records import BATCH_RECORDS, StoredBatch, runs_of
 from specwatch.monitor.store.schema import batches
 from specwatch.record import Record
 
@@ -28,12 +28,12 @@ class Block(NamedTuple):
     size: int
     """Records to read, of which some may lie outside the span."""
 
-    def batches(self, db: sa.Connection) -> list[Batch]:
+    def batches(self, db: sa.Connection) -> list[StoredBatch]:
         query = sa.select(batches.c.first, batches.c.records, batches.c.lines).where(
             _reaching_into(self.deployment_id, self.since, self.until),
             batches.c.first.between(self.first, self.last),
         )
-        return [Batch(*row) for row in db.execute(query.order_by(batches.c.first))]
+        return [StoredBatch(*row) for row in db.execute(query.order_by(batches.c.first))]
 
     def records(self, db: sa.Connection) -> Iterator[Record]:
         """Those within the span, in order of arrival. `db` is free again once this returns."""

@@ -20,7 +20,7 @@ _ORDERS = sa.select(*orders.c["replica", "kind", "message"]).filter_by(
 )
 
 
-class Sender(NamedTuple):
+class CheckIn(NamedTuple):
     """What a collector says of itself when it posts."""
 
     deployment: str
@@ -40,7 +40,7 @@ def without_rank(replica: str) -> str:
 
 
 def check_in(
-    db: sa.Connection, deployment_id: int, senders: Sequence[Sender], now: float, limit: int
+    db: sa.Connection, deployment_id: int, senders: Sequence[CheckIn], now: float, limit: int
 ) -> None:
     """Note that these collectors are alive, or have left. Past `limit`, new ones go unnoted."""
     if staying := [sender for sender in senders if sender.replicas and not sender.leaving]:
@@ -51,7 +51,7 @@ def check_in(
 
 
 def _note(
-    db: sa.Connection, deployment_id: int, senders: Sequence[Sender], now: float, limit: int
+    db: sa.Connection, deployment_id: int, senders: Sequence[CheckIn], now: float, limit: int
 ) -> None:
     latest = {replica: sender for sender in senders for replica in sender.replicas}
     known = set(db.scalars(_REPLICAS, {"deployment": deployment_id}))
@@ -75,7 +75,7 @@ def _note(
     upsert(db, collectors, rows)
 
 
-def _forget(db: sa.Connection, deployment_id: int, sender: Sender, now: float) -> None:
+def _forget(db: sa.Connection, deployment_id: int, sender: CheckIn, now: float) -> None:
     """Its successor may already report under the same names, and stays."""
     named = collectors.c.replica.in_(sender.replicas)
     is_its_own = collectors.c.collector == sender.collector if sender.collector else named
@@ -85,7 +85,7 @@ def _forget(db: sa.Connection, deployment_id: int, sender: Sender, now: float) -
     db.execute(deployments.update().filter_by(id=deployment_id).values(left_at=now))
 
 
-def _forget_earlier_names(db: sa.Connection, senders: list[Sender], now: float) -> None:
+def _forget_earlier_names(db: sa.Connection, senders: list[CheckIn], now: float) -> None:
     """A collector learns its engines' names after it starts; the first name has not gone silent."""
     if names := {sender.collector for sender in senders if sender.collector}:
         db.execute(
@@ -108,7 +108,7 @@ def give_order(
 
 
 def take_orders(
-    db: sa.Connection, deployment_id: int, senders: Sequence[Sender]
+    db: sa.Connection, deployment_id: int, senders: Sequence[CheckIn]
 ) -> dict[str, list[Order]]:
     """By replica. An order is delivered at most once."""
     replicas = {replica for sender in senders for replica in sender.replicas}

@@ -62,11 +62,14 @@ class Store(contextlib.AbstractContextManager["Store"]):
         """What was last seen where the lost file was, and since when."""
 
     @classmethod
-    def open(cls, url: str, *, create: bool = False) -> Self:
-        """Only with `create` is a store made or migrated, so a query never changes one."""
+    def open(cls, url: str, *, create: bool = False, allow_older: bool = False) -> Self:
+        """Only with `create` is a store made or migrated, so a query never changes one.
+
+        `allow_older` takes an earlier release's store as it is, since its monitor may be running.
+        """
         store = cls(parse_location(url))
         try:
-            store._connect(create)
+            store._connect(create, allow_older)
         except BaseException:
             store.close()
             raise
@@ -188,11 +191,11 @@ class Store(contextlib.AbstractContextManager["Store"]):
             cause = self._harm() if damage else None
             raise StoreUnavailable(cause or self._cannot_use(cause_of(error))) from error
 
-    def _connect(self, create: bool) -> None:
+    def _connect(self, create: bool, allow_older: bool = False) -> None:
         if self._path:
             with self._plain_errors():
                 self._file = self._open_file(self._path, create)
-        self._migrate() if create else self._check_revision()
+        self._migrate() if create else self._check_revision(allow_older)
 
     def _open_file(self, path: Path, create: bool) -> sqlite_file.OpenFile:
         try:
@@ -270,12 +273,12 @@ class Store(contextlib.AbstractContextManager["Store"]):
         if self._failed_at == failed_at:
             self._write_failure = None
 
-    def _check_revision(self) -> None:
+    def _check_revision(self, allow_older: bool) -> None:
         with self.reading() as db:
             revision = self._revision(db)
         if revision is None:
             raise BadInput(f"{self.name} holds no Specwatch store; check --db, or use --monitor")
-        if revision != schema.REVISION:
+        if revision != schema.REVISION and not allow_older:
             raise BadInput(f"{self.name} is from an older release; start a monitor to migrate it")
         with self.reading() as db:
             self._hash_key = str(db.scalar(_HASH_KEY))

@@ -12,7 +12,7 @@ from specwatch.monitor.store.rollups import DAY, PERIODS
 _MOST_PERIODS = 200
 
 
-class Window(NamedTuple):
+class PeriodRange(NamedTuple):
     """A span that starts and ends on a period of `finest_s`."""
 
     since: int
@@ -20,7 +20,7 @@ class Window(NamedTuple):
     finest_s: int
 
     @classmethod
-    def around(cls, since: float, until: float, width_s: int) -> "Window":
+    def around(cls, since: float, until: float, width_s: int) -> "PeriodRange":
         return cls(int(since // width_s * width_s), ceil(until / width_s) * width_s, width_s)
 
     @property
@@ -29,7 +29,7 @@ class Window(NamedTuple):
         fits = (w for w in PERIODS if (self.until - self.since) / w <= _MOST_PERIODS)
         return max(self.finest_s, next(fits, DAY))
 
-    def part(self, since: float, until: float, finest_s: int = 0) -> "Window":
+    def part(self, since: float, until: float, finest_s: int = 0) -> "PeriodRange":
         since, until = max(since, self.since), min(until, self.until)
         return self.around(since, until, max(finest_s, self.finest_s))
 
@@ -60,7 +60,7 @@ def _tiles(since: int, until: int, widths: list[int]) -> Iterator[tuple[int, int
 
 
 def read_positions(
-    db: sa.Connection, deployment_id: int, window: Window
+    db: sa.Connection, deployment_id: int, window: PeriodRange
 ) -> list[tuple[float, float]]:
     """Tokens offered and accepted at each position."""
     table = schema.positions

@@ -47,7 +47,7 @@ class Entry(NamedTuple):
     line: bytes
 
 
-class Batch(NamedTuple):
+class StoredBatch(NamedTuple):
     first: int
     size: int
     deflated: bytes
@@ -67,7 +67,7 @@ class Batch(NamedTuple):
             raise zlib.error(f"the batch that starts at record {self.first} is cut off")
 
 
-def runs_of(batches: Iterable[Batch]) -> Iterator[list[Record]]:
+def runs_of(batches: Iterable[StoredBatch]) -> Iterator[list[Record]]:
     """Their records a few at a time, so that they are still in the CPU's cache when used."""
     for batch in batches:
         yield from map(_decode_lines, batch.pieces())
@@ -188,7 +188,7 @@ def read_batches(
     *,
     since: float | None = None,
     until: float | None = None,
-) -> list[Batch]:
+) -> list[StoredBatch]:
     """The next few batches, from the record numbered `first`, that reach into the given time."""
     wanted = [batches.c.deployment_id == deployment_id, batches.c.first >= first]
     if since is not None:
@@ -202,4 +202,4 @@ def read_batches(
         return []
     query = sa.select(batches.c.first, batches.c.records, batches.c.lines)
     query = query.where(*wanted, batches.c.first <= fitting[-1].first)
-    return [Batch(*row) for row in db.execute(query.order_by(batches.c.first))]
+    return [StoredBatch(*row) for row in db.execute(query.order_by(batches.c.first))]

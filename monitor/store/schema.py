@@ -21,8 +21,6 @@ from sqlalchemy import (
 from sqlalchemy.types import TypeEngine
 
 REVISION = "0002"
-OLDEST_USABLE_REVISION = "0001"
-"""Commands use such a store as it is, as a monitor of that release may be running on it."""
 REVISION_TABLE = "specwatch_revision"
 VIEWS = (
     "audit_findings",

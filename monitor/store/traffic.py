@@ -26,7 +26,7 @@ Label = Literal["workload", "adapter", "context", "k"]
 _Key = TypeVar("_Key")
 
 
-class Steps(msgspec.Struct, gc=False):
+class StepSums(msgspec.Struct, gc=False):
     """Its fields are stored by position, as are those of a `Timing`."""
 
     requests: float = 0
@@ -49,7 +49,7 @@ class Slice(NamedTuple):
 
 class TrafficCounts(msgspec.Struct):
     steps: dict[tuple[int, Cell], list[float]] = {}
-    """A `Steps` for each version and cell."""
+    """A `StepSums` for each version and cell."""
     timings: dict[Slice, list[float]] = {}
 
     def absorb(self, other: "TrafficCounts", most: float = MAX_CELLS) -> None:
@@ -73,7 +73,7 @@ class TrafficCounter:
     """Counts one period. A request is added once, and spread over its labels at the end."""
 
     def __init__(self) -> None:
-        self._steps: dict[tuple[int, Cell], Steps] = defaultdict(Steps)
+        self._steps: dict[tuple[int, Cell], StepSums] = defaultdict(StepSums)
         self._timings: dict[tuple[int, str, str, int | None, int, str], Timing] = defaultdict(
             Timing
         )

@@ -10,7 +10,7 @@ from specwatch.finding import Finding, Severity
 from specwatch.monitor.audit.history import list_versions
 from specwatch.monitor.audit.messages import Scope, Version
 from specwatch.monitor.audit.scope import Span
-from specwatch.monitor.present import DeploymentState
+from specwatch.monitor.state_cache import DeploymentState
 from specwatch.monitor.store.findings import read_findings
 from specwatch.monitor.store.rollups import DAY, HOUR, MINUTE, PERIODS
 from specwatch.monitor.store.schema import findings

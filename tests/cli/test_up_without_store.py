@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from specwatch.cli.up import serve_together
-from specwatch.monitor import front
+from specwatch.monitor import admin_port
 from specwatch.monitor.store import database
 from specwatch.network import Address, bound_address, listen_on
 from specwatch.settings.model import Settings
@@ -35,8 +35,8 @@ def engine(tmp_path_factory):
 @pytest.fixture
 def up(engine, tmp_path, monkeypatch):
     """Run `check` on a thread, beside the command."""
-    monkeypatch.setattr(front, "RETRY_S", 0.05)
-    monkeypatch.setattr(front, "_HOLD_SHARED_S", 0.1)
+    monkeypatch.setattr(admin_port, "RETRY_S", 0.05)
+    monkeypatch.setattr(admin_port, "_HOLD_SHARED_S", 0.1)
     monkeypatch.setattr(database, "_SETTLE_S", 0)
     monkeypatch.setattr("specwatch.collector.shipper.MAX_BACKOFF_S", 0.2)
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import pytest
 
 from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH
-from specwatch.monitor import intake
+from specwatch.monitor import ingester
 from specwatch.monitor.store.database import Store
 from specwatch.settings.store import StoreSettings
 from tests.support.monitor import lines, running_monitor, traffic
@@ -100,7 +100,7 @@ def test_a_body_past_a_limit_gets_a_4xx_and_stores_nothing(lite):
 
 
 def test_while_the_store_is_slow_only_so_much_waits_in_memory(lite, sqlite_url, monkeypatch):
-    monkeypatch.setattr(intake, "MAX_WAITING_BYTES", 1000)
+    monkeypatch.setattr(ingester, "MAX_WAITING_BYTES", 1000)
 
     def post():
         return lite.http.post(RECORDS_PATH, content=gzip.compress(lines(traffic(10))))

@@ -8,8 +8,8 @@ import pytest
 
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.ingest import Condition
-from specwatch.monitor.fleet.names import Names
-from specwatch.monitor.namespaces import HeardNamespaces, Origin
+from specwatch.monitor.fleet.names import DeploymentNames
+from specwatch.monitor.namespaces import NamespaceTracker, Origin
 from specwatch.settings.scrape import ScrapeSettings
 from tests.monitor.fleet.test_poller import PATH, answer
 from tests.support.monitor import running_monitor, traffic
@@ -57,14 +57,14 @@ def test_two_namespaces_that_post_one_name_are_noticed_though_their_pods_have_on
 
 
 def test_a_deployment_that_moves_has_only_its_new_namespace_a_minute_later():
-    heard = HeardNamespaces()
+    heard = NamespaceTracker()
     for namespace, at in (("old", 100), ("new", 161)):
         heard.note("chat", Condition(namespace=namespace), at)
     assert heard.of("chat") == ("new",)
 
 
 def test_collectors_that_wait_to_learn_their_deployment_mix_nothing():
-    heard = HeardNamespaces()
+    heard = NamespaceTracker()
     for namespace in ("prod", "staging"):
         heard.note(UNKNOWN_MODEL, Condition(namespace=namespace), 100)
     assert heard.of(UNKNOWN_MODEL) == ()
@@ -119,12 +119,12 @@ async def test_through_prometheus_each_namespace_has_its_own_baseline(db, stored
 
 def test_a_name_stays_with_its_namespace_when_another_comes_and_after_a_restart():
     prod, test, third = (Origin(namespace, "m@v2") for namespace in ("prod", "test", "third"))
-    names = Names()
+    names = DeploymentNames()
     assert names.of([prod]) == {prod: "m@v2"}
     assert names.of([test]) == {test: "m@v2@test"}
     names.reserve("m@v2@test", ["test"])  # as for every name in the store
     assert names.origins["m@v2@test"] == test
-    restarted = Names()
+    restarted = DeploymentNames()
     restarted.resume({"m@v2": Counter(prod=9000, test=9), "m@v2@test": Counter(test=1)})
     assert restarted.of([third, test, prod]) == {
         prod: "m@v2",

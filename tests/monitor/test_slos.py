@@ -12,9 +12,9 @@ from specwatch.catalogue import slos as catalogue
 from specwatch.engines.export import WindowMetrics
 from specwatch.engines.sample import Buckets, Sample
 from specwatch.monitor.offline import store_replay
-from specwatch.monitor.present import Present
 from specwatch.monitor.slo_export import SloExport
 from specwatch.monitor.slo_rows import History, budgets, slo_rows
+from specwatch.monitor.state_cache import StateCache
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.service import ServiceCounts
 from specwatch.record import Record
@@ -152,15 +152,15 @@ def exported(sqlite_url):
     store_replay(settings, records)
     with Store.open(sqlite_url) as store:
         clock, registry = SimpleNamespace(now=minute + 15), CollectorRegistry()
-        present = Present(store, settings.drift)
-        export = SloExport(store, settings.slos, present, lambda: clock.now)
+        cache = StateCache(store, settings.drift)
+        export = SloExport(store, settings.slos, cache, lambda: clock.now)
         registry.register(export)
 
         def value(gauge, definition="time_to_first_token<=0.8"):
             labels = {"deployment": "chat", "definition": definition}
             return registry.get_sample_value(gauge.name, labels)
 
-        yield SimpleNamespace(refresh=export.refresh, value=value, clock=clock, present=present)
+        yield SimpleNamespace(refresh=export.refresh, value=value, clock=clock, cache=cache)
 
 
 def test_the_gauges_hold_five_whole_minutes_of_what_no_histogram_can_count(exported):
@@ -177,8 +177,8 @@ def test_the_gauges_hold_five_whole_minutes_of_what_no_histogram_can_count(expor
 
 
 def test_a_monitor_that_is_behind_exports_no_counts(exported):
-    (state,) = exported.present.states
-    exported.present.states = [msgspec.structs.replace(state, waiting_since=time.time() - 200)]
+    (state,) = exported.cache.states
+    exported.cache.states = [msgspec.structs.replace(state, waiting_since=time.time() - 200)]
     exported.refresh()
     assert exported.value(catalogue.TALLIED_BAD_REQUESTS) is None
 

@@ -8,8 +8,8 @@ import pytest
 from specwatch.fallback import Report
 from specwatch.finding import DetectorStatus, Finding
 from specwatch.ingest import Condition
-from specwatch.monitor.present import DeploymentState, Replica
 from specwatch.monitor.slo_rows import History, slo_rows
+from specwatch.monitor.state_cache import DeploymentState, ReplicaState
 from specwatch.monitor.status.board import worst_first
 from specwatch.monitor.status.evidence import Evidence, Polled
 from specwatch.monitor.status.judge import status_of
@@ -43,7 +43,7 @@ def counts_of(records):
 
 
 def pod(name="pod-0", ago_s=1, fallback=None, **changes):
-    return Replica(name, NOW - ago_s, None, Condition(**SOUND | changes), fallback)
+    return ReplicaState(name, NOW - ago_s, None, Condition(**SOUND | changes), fallback)
 
 
 def among_200(one):
@@ -183,7 +183,7 @@ NOT_HEALTHY = {
     "partial": {
         "Partly watched": [
             {"replicas": []},
-            {"replicas": among_200(Replica("pod-0", NOW, None))},
+            {"replicas": among_200(ReplicaState("pod-0", NOW, None))},
             one(stalled_s=None),
             {"fleet_size": 2000},
             one_of_200(source="scrape", tap_connected=None),

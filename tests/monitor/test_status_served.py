@@ -105,7 +105,7 @@ def test_it_answers_while_the_store_is_down_and_the_payoff_gauges_end(sqlite_url
         wait_until(lambda: monitor.metric("payoff_requests"), "the payoff")
         with monkeypatch.context() as outage:
             outage.setattr(Store, "reading", refuse)
-            outage.setattr("specwatch.monitor.present._STALE_S", 0.2)
+            outage.setattr("specwatch.monitor.state_cache._STALE_S", 0.2)
             outage.setattr(live, "_STALE_S", 0.2)
             wait_until(lambda: monitor.status()["label"] == "Blind", "the status")
             assert monitor.status()["rests_on"][0]["part"] == "store"

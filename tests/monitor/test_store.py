@@ -9,14 +9,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from specwatch.errors import BadInput
-from specwatch.monitor import watch as watching
+from specwatch.monitor import detector_job
 from specwatch.monitor.audit.messages import AcceptanceQuestion
 from specwatch.monitor.audit.over_time import over_time
+from specwatch.monitor.detector_job import DetectorJob, Superseded
 from specwatch.monitor.store import ownership, records, schema
 from specwatch.monitor.store.database import READER_ROLE, Store
 from specwatch.monitor.store.deployments import list_deployments, lock_deployment
 from specwatch.monitor.store.retention import prune
-from specwatch.monitor.watch import Superseded, Watch
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 from specwatch.settings.model import Settings
@@ -44,17 +44,17 @@ def append(store, rows, name="chat"):
 def caught_up(store):
     """A watch that has judged all records, and saved nothing yet."""
     with store.reading() as db:
-        watch = Watch(db, list_deployments(db)[0], SETTINGS)
-        watch.restore(db)
-        while batches := records.read_batches(db, watch.deployment.id, watch.seen):
+        job = DetectorJob(db, list_deployments(db)[0], SETTINGS)
+        job.restore(db)
+        while batches := records.read_batches(db, job.deployment.id, job.seen):
             for run in records.runs_of(batches):
-                watch.feed(run)
-    return watch
+                job.feed(run)
+    return job
 
 
-def save(store, watch, **how):
+def save(store, job, **how):
     with store.writing() as db:
-        watch.checkpoint(db, **how)
+        job.checkpoint(db, **how)
 
 
 def count(store, table, **where):
@@ -132,7 +132,7 @@ def test_of_two_that_believe_they_own_a_detector_only_one_can_save(store):
 
 def test_a_watch_that_is_loaded_anew_after_every_checkpoint_ends_like_one_that_ran_on(store):
     rows = traffic(700, start=1e9) + traffic(300, start=1e9 + 7, target="v2", loss=0.25)
-    steady = watching.Detector("chat", SETTINGS.drift)
+    steady = detector_job.Detector("chat", SETTINGS.drift)
     for first in range(0, 1000, 100):
         append(store, rows[first : first + 100])
         save(store, caught_up(store), snapshot=first == 200)

@@ -7,11 +7,11 @@ import uuid
 
 import msgspec
 
+from specwatch.monitor.detector_job import DetectorJob
 from specwatch.monitor.store import records as raw
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import lock_deployment
 from specwatch.monitor.store.findings import read_findings
-from specwatch.monitor.watch import Watch
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 from specwatch.settings.model import Settings
@@ -95,10 +95,10 @@ class Judged(Traffic):
             deployment = lock_deployment(db, records[0].model, time.time(), 10)
             packer = raw.Packer()
             raw.append(db, deployment, [[packer.entry(r, r.ts) for r in records]], time.time())
-            watch = Watch(db, deployment, Settings(drift=SETTINGS))
-            watch.restore(db)
-            watch.feed(records)
-            watch.checkpoint(db, snapshot=True)
+            job = DetectorJob(db, deployment, Settings(drift=SETTINGS))
+            job.restore(db)
+            job.feed(records)
+            job.checkpoint(db, snapshot=True)
         return self
 
     def serve(self, count, *pods):

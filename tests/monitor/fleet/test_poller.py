@@ -13,7 +13,7 @@ from specwatch.ingest import Condition, IngestReply
 from specwatch.monitor.fleet import poller
 from specwatch.monitor.fleet.poller import FleetPoller
 from specwatch.monitor.fleet.prometheus import Prometheus
-from specwatch.monitor.present import Replica
+from specwatch.monitor.state_cache import ReplicaState
 from specwatch.settings.model import Settings
 from specwatch.settings.scrape import ScrapeSettings
 from tests.support.pages import serving
@@ -123,7 +123,7 @@ async def test_a_collector_in_another_namespace_keeps_its_name_and_stands_for_no
 
 
 def with_collector(namespace):
-    collector = Replica("pod-0", NOW, None, Condition(namespace=namespace))
+    collector = ReplicaState("pod-0", NOW, None, Condition(namespace=namespace))
     namespaces = (namespace,) if namespace else ()
     return [SimpleNamespace(name="chat", replicas=[collector], namespaces=namespaces)]
 

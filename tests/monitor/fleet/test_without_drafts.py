@@ -5,7 +5,7 @@ import pytest
 from specwatch.drift.detector import Detector
 from specwatch.engines.metrics import names_pattern
 from specwatch.engines.series import SeriesFinder
-from specwatch.monitor.fleet.prometheus import Reading
+from specwatch.monitor.fleet.prometheus import FleetReading
 from specwatch.monitor.fleet.replicas import Replicas
 from specwatch.settings.model import Settings
 from tests.collector.scrape.test_without_speculation import drafting, plain
@@ -17,7 +17,7 @@ def records_of(*readings):
     for number, pages in enumerate(readings):
         text = "".join(page.replace("{", f'{{pod="p{n}",') for n, page in enumerate(pages))
         series, ts = list(finder.find(text)), 10**9 + 30 * number
-        yield from replicas.read(ts, Reading(series, {s.labels: ts for s in series}), (), True)
+        yield from replicas.read(ts, FleetReading(series, {s.labels: ts for s in series}), (), True)
 
 
 @pytest.mark.parametrize(("before", "paged"), [(drafting, [("p1",)]), (plain, [])])

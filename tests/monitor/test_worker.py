@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from specwatch.drift import roster
 from specwatch.drift.detector import Detector
-from specwatch.monitor import present
+from specwatch.monitor import state_cache
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
 from specwatch.record import MAX_COUNT, MAX_K
@@ -70,8 +70,8 @@ def test_a_store_that_hangs_is_not_up_and_not_ready(sqlite_url, monkeypatch):
     with running_monitor(sqlite_url) as monitor:
         assert monitor.metric("store_up") == 1
         release = threading.Event()
-        monkeypatch.setattr(present, "_STALE_S", 0.3)
-        monkeypatch.setattr(present, "read_states", lambda *_: release.wait() and [])
+        monkeypatch.setattr(state_cache, "_STALE_S", 0.3)
+        monkeypatch.setattr(state_cache, "read_states", lambda *_: release.wait() and [])
         try:
             wait_until(lambda: monitor.metric("store_up") == 0, "the gauge to fall")
             assert monitor.http.get("/readyz").status_code == 503

@@ -12,10 +12,10 @@ from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue.monitor import RECORDS_INGESTED
 from specwatch.ingest import MAX_BODY_BYTES, IngestReply, Order, Statement
-from specwatch.monitor.namespaces import HeardNamespaces
+from specwatch.monitor.namespaces import NamespaceTracker
 from specwatch.monitor.posts import MAX_REFUSALS, Busy, Part, Post
 from specwatch.monitor.store import records
-from specwatch.monitor.store.collectors import Sender, check_in, take_orders
+from specwatch.monitor.store.collectors import CheckIn, check_in, take_orders
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import list_deployments, lock_deployment
 from specwatch.monitor.store.losses import enter_statements
@@ -36,12 +36,12 @@ class _Outcome(NamedTuple):
 
 class _Waiting(NamedTuple):
     part: Part
-    sender: Sender | None
+    sender: CheckIn | None
     statement: Statement | None
     outcome: asyncio.Future[_Outcome | None]
 
 
-class Intake:
+class Ingester:
     def __init__(
         self,
         store: Store,
@@ -49,7 +49,7 @@ class Intake:
         registry: CollectorRegistry,
         hash_key: Callable[[], str],
         on_records: Callable[[], None],
-        heard: HeardNamespaces,
+        heard: NamespaceTracker,
     ) -> None:
         self._store = store
         self._settings = settings
@@ -65,7 +65,7 @@ class Intake:
         self._reader = ThreadPoolExecutor(1, "specwatch-read")
 
     async def post(
-        self, body: bytes, sender: Sender | None, statement: Statement | None = None
+        self, body: bytes, sender: CheckIn | None, statement: Statement | None = None
     ) -> IngestReply:
         """Return once the body's records are committed, or raise Busy or StoreUnavailable."""
         post = Post(sender, time.time())
@@ -178,6 +178,6 @@ class Intake:
         ]
 
 
-def _orders_for(sender: Sender | None, orders: dict[str, list[Order]]) -> list[Order]:
+def _orders_for(sender: CheckIn | None, orders: dict[str, list[Order]]) -> list[Order]:
     replicas = sender.replicas if sender else ()
     return list(dict.fromkeys(order for replica in replicas for order in orders.pop(replica, ())))

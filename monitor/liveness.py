@@ -12,7 +12,7 @@ STALL_S = 30.0
 """A monitor that has not looked for this long was down, and one that lags by it is behind."""
 
 
-class Silences:
+class Liveness:
     def __init__(self, now: float, *, after_outage: bool) -> None:
         """Times are on a monotonic clock."""
         self._looked_at = now

@@ -19,7 +19,7 @@ from specwatch.drift.detector import Detector
 from specwatch.finding import Finding
 from specwatch.ingest import Order
 from specwatch.monitor.fallback.store import parse_report
-from specwatch.monitor.silences import Silences
+from specwatch.monitor.liveness import Liveness
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.deployments import Deployment
@@ -40,8 +40,8 @@ class Superseded(Exception):
     """Someone else has saved this detector since it was loaded. Load it again."""
 
 
-class Watch:
-    """After an error in `checkpoint`, or a rollback, a Watch is spent: make a new one."""
+class DetectorJob:
+    """After an error in `checkpoint`, or a rollback, a job is spent: make a new one."""
 
     def __init__(
         self, db: sa.Connection, deployment: Deployment, settings: Settings, *, live: bool = True
@@ -62,17 +62,17 @@ class Watch:
         self._snapshot_at = time.monotonic()
         self._ordered: set[tuple[str, str]] = set()
         self._probed: set[str] = set()
-        self._silences = Silences(time.monotonic(), after_outage=self.seen > 0)
+        self._liveness = Liveness(time.monotonic(), after_outage=self.seen > 0)
         self._steered = False
         """The clock has changed the detector in a way that feeding the records again would not."""
         self._rollup = Rollup(db, deployment.id, settings.store.max_replicas)
         self._tallied = settings.slos.tallied(deployment.name)
         self._versions = VersionHistory(db, deployment.id)
 
-    def restore(self, db: sa.Connection, earlier: "Watch | None" = None) -> None:
+    def restore(self, db: sa.Connection, earlier: "DetectorJob | None" = None) -> None:
         """Bring the detector to the last checkpoint. BadInput if its snapshot is unreadable.
 
-        An `earlier` watch that was only restored saves feeding its records again, and is spent.
+        An `earlier` job that was only restored saves feeding its records again, and is spent.
         """
         position = self._snapshot_seen
         if earlier and earlier._origin == self._origin and earlier.seen <= self.seen:
@@ -90,7 +90,7 @@ class Watch:
     def feed(self, records: Sequence[Record]) -> None:
         """The records from number `seen` on. Checkpoint only at the end of a batch."""
         if records:
-            self._silences.note_delay(time.time() - records[0].ts)
+            self._liveness.note_delay(time.time() - records[0].ts)
         self._wait_for_spools()
         for record in records:
             expected = self._judge(record)
@@ -118,13 +118,13 @@ class Watch:
     def keep_time(self, reporting: Iterable[str], *, behind: bool) -> None:
         """Forget replicas that have been silent for too long. Call it every second or so."""
         roster = self.detector.roster
-        if gone := self._silences.overdue(roster, reporting, time.monotonic(), behind=behind):
+        if gone := self._liveness.overdue(roster, reporting, time.monotonic(), behind=behind):
             self.note(self.detector.forget(gone, time.time()))
             self._steered = True
         self._wait_for_spools()
 
     def _wait_for_spools(self) -> None:
-        waiting = self._silences.may_be_draining(time.monotonic())
+        waiting = self._liveness.may_be_draining(time.monotonic())
         self._steered |= waiting != self.detector.roster.waiting
         self.detector.roster.waiting = waiting
 

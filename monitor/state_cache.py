@@ -19,7 +19,7 @@ from specwatch.fallback import Report
 from specwatch.finding import DetectorStatus, Finding
 from specwatch.ingest import Condition
 from specwatch.monitor.fallback.store import parse_report
-from specwatch.monitor.namespaces import HeardNamespaces, Location, Origin, namespace_in
+from specwatch.monitor.namespaces import NamespaceTracker, Origin, Placement, namespace_in
 from specwatch.monitor.store.collectors import FORGET_AFTER_S, without_rank
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import IN_USE
@@ -33,7 +33,7 @@ _STALE_S = 30
 _decode_condition = msgspec.json.Decoder(Condition).decode
 
 
-class Replica(msgspec.Struct, frozen=True):
+class ReplicaState(msgspec.Struct, frozen=True):
     name: str
     seen_at: float
     clock_skew_s: float | None
@@ -53,7 +53,7 @@ class DeploymentState(msgspec.Struct, frozen=True, kw_only=True):
     id: int
     name: str
     status: DetectorStatus
-    replicas: list[Replica]
+    replicas: list[ReplicaState]
     findings: list[Finding]
     """The open ones."""
     backlog: int
@@ -88,7 +88,7 @@ def read_states(db: sa.Connection, settings: DriftSettings) -> list[DeploymentSt
     ):
         condition = _decode_condition(row.condition) if row.condition else None
         replicas[row.deployment_id].append(
-            Replica(
+            ReplicaState(
                 row.replica, row.seen_at, row.clock_skew_s, condition, parse_report(row.fallback)
             )
         )
@@ -127,7 +127,7 @@ def _status(stored: bytes | None, name: str, settings: DriftSettings) -> Detecto
     )
 
 
-class Fleet(Protocol):
+class PolledEngines(Protocol):
     """The engines that are read from Prometheus."""
 
     def origin_of(self, deployment: str) -> Origin | None: ...
@@ -135,13 +135,15 @@ class Fleet(Protocol):
     def replicas_of(self, deployment: str) -> list[str]: ...
 
 
-class Present:
+class StateCache:
     """A collector for prometheus_client."""
 
-    def __init__(self, store: Store, settings: DriftSettings, fleet: Fleet | None = None) -> None:
+    def __init__(
+        self, store: Store, settings: DriftSettings, fleet: PolledEngines | None = None
+    ) -> None:
         self._store = store
         self._fleet = fleet
-        self.heard = HeardNamespaces()
+        self.heard = NamespaceTracker()
         self._settings = settings
         self._one_at_a_time = threading.Lock()  # or an older picture could replace a newer
         self.on_refresh: list[Callable[[], None]] = []
@@ -166,15 +168,15 @@ class Present:
     def active(self) -> list[str]:
         return [state.name for state in self.states if state.is_active(time.time())]
 
-    def locate(self, name: str) -> Location:
+    def locate(self, name: str) -> Placement:
         """Also a deployment that is read from Prometheus, and has no record yet."""
         origin = self._fleet and self._fleet.origin_of(name)
         served = origin.deployment if origin else name
         for state in self.states:
             if state.name == name:
                 own = {each.name: each.namespace for each in state.replicas if each.namespace}
-                return Location(served, state.namespaces, own)
-        return Location(served, (origin.namespace,) if origin else (), {})
+                return Placement(served, state.namespaces, own)
+        return Placement(served, (origin.namespace,) if origin else (), {})
 
     def trouble(self) -> str | None:
         if time.monotonic() - self._read_at > _STALE_S:

@@ -1,14 +1,14 @@
 """The monitor's own clock, by which findings end when all traffic stops."""
 
 from specwatch.drift.roster import Roster
-from specwatch.monitor.silences import Silences
+from specwatch.monitor.liveness import Liveness
 from specwatch.record import Record
 
 
 class Clocked:
     def __init__(self, *, after_outage=False):
         self.roster, self.now = Roster(), 0
-        self.silences = Silences(0, after_outage=after_outage)
+        self.liveness = Liveness(0, after_outage=after_outage)
         self.hear()
 
     def hear(self):
@@ -18,7 +18,7 @@ class Clocked:
         """Returns those that are overdue at the end."""
         for _ in range(seconds):
             self.now += 1
-            gone = self.silences.overdue(self.roster, reporting, self.now, behind=behind)
+            gone = self.liveness.overdue(self.roster, reporting, self.now, behind=behind)
         return gone
 
 
@@ -39,18 +39,18 @@ def test_after_a_stall_collectors_get_five_minutes_to_come_back():
     monitor = Clocked()
     monitor.wait(290)
     monitor.now += 3600
-    assert monitor.silences.may_be_draining(monitor.now)
+    assert monitor.liveness.may_be_draining(monitor.now)
     assert (monitor.wait(300), monitor.wait(1)) == ([], ["a"])
 
 
 def test_spools_may_be_draining_only_for_a_while_after_a_restart():
     fresh, restarted = Clocked(), Clocked(after_outage=True)
-    assert (fresh.silences.may_be_draining(0), restarted.silences.may_be_draining(0)) == (
+    assert (fresh.liveness.may_be_draining(0), restarted.liveness.may_be_draining(0)) == (
         False,
         True,
     )
     restarted.wait(300)
-    assert not restarted.silences.may_be_draining(300)
+    assert not restarted.liveness.may_be_draining(300)
 
 
 def test_a_slow_replica_is_waited_for_until_its_collector_leaves():
@@ -63,8 +63,8 @@ def test_a_slow_replica_is_waited_for_until_its_collector_leaves():
 def test_a_late_spool_stops_the_records_clock_but_not_the_monitors():
     monitor = Clocked()
     monitor.wait(200, reporting=["a"])
-    monitor.silences.note_delay(10)
-    assert not monitor.silences.may_be_draining(monitor.now)
-    monitor.silences.note_delay(3600)
+    monitor.liveness.note_delay(10)
+    assert not monitor.liveness.may_be_draining(monitor.now)
+    monitor.liveness.note_delay(3600)
     assert monitor.wait(102, reporting=["a"]) == ["a"]
-    assert monitor.silences.may_be_draining(monitor.now)
+    assert monitor.liveness.may_be_draining(monitor.now)

@@ -34,17 +34,17 @@ _HOLD_SHARED_S = 3.0
 """For a /metrics that a collector shares. Its other routes never wait."""
 
 
-class Running(NamedTuple):
+class RunningMonitor(NamedTuple):
     app: ASGIApp
     registry: Collector
     trouble: NotReady
 
 
-RunMonitor = Callable[[Callable[[Running], None]], Awaitable[None]]
+RunMonitor = Callable[[Callable[[RunningMonitor], None]], Awaitable[None]]
 """Calls its argument once it is running, and goes on until it fails or is cancelled."""
 
 
-class Front:
+class AdminPort:
     """An ASGI application, and a collector for prometheus_client."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Front:
     ) -> None:
         """`not_ready` replaces the monitor's own readiness. `routes` are always served."""
         self._access = access
-        self._running: Running | None = None
+        self._running: RunningMonitor | None = None
         self._fault = _STARTING
         self._tried = asyncio.Event()
         self._started_at = time.monotonic()
@@ -120,7 +120,7 @@ class Front:
             self._tried.set()
             await asyncio.sleep(RETRY_S)
 
-    def _show(self, running: Running) -> None:
+    def _show(self, running: RunningMonitor) -> None:
         if self._fault != _STARTING:
             log.info("the monitor is running")
         self._running, self._fault = running, _STARTING
