@@ -3,20 +3,12 @@ import importlib
 
 import pytest
 
-from tests.support.processes import ROOT
-from tests.test_layout import PARTS
+from tests.support.sources import MODULES
 
-MODULES = sorted(
-    ".".join(["specwatch", *path.relative_to(ROOT).with_suffix("").parts]).replace(
-        "specwatch.specwatch.", "specwatch."
-    )
-    for folder in [*PARTS, "specwatch"]
-    for path in (ROOT / folder).rglob("*.py")
-    if ">>> " in path.read_text()
-)
+WITH_EXAMPLES = [name for name, path in MODULES.items() if ">>> " in path.read_text("utf-8")]
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_the_examples_in_docstrings_hold(name):
     result = doctest.testmod(importlib.import_module(name))
     assert (result.failed, result.attempted > 0) == (0, True)
