@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -12,7 +12,7 @@ from specwatch.cli import options
 from specwatch.cli.audit import common
 from specwatch.cli.output import plain, print_json, utc
 from specwatch.errors import BadInput
-from specwatch.files import as_utf8
+from specwatch.files import read_file
 from specwatch.ingest import MAX_BODY_BYTES
 
 if TYPE_CHECKING:
@@ -176,12 +176,12 @@ def export(file: Path, **flags: Any) -> None:
 @command.command(
     "import", epilog="Example: specwatch baseline import chat.json --deployment chat-eu"
 )
-@click.argument("file", type=click.File("rb"), default="-")
+@click.argument("file", default="-")
 @click.option("--deployment", metavar="NAME", help="[default: the one that it was exported from]")
 @common.signature
 @options.as_json
 @common.source
-def import_(file: IO[bytes], **flags: Any) -> None:
+def import_(file: str, **flags: Any) -> None:
     """Pin an exported baseline, from FILE or from standard input. The deployment may be new."""
     from specwatch.monitor.audit.operations import IMPORT_BASELINE
 
@@ -191,11 +191,8 @@ def import_(file: IO[bytes], **flags: Any) -> None:
     print_json(new) if as_json else click.echo(plain(done))
 
 
-def _read_export(file: IO[bytes]) -> dict[str, Any]:
-    data = file.read(MAX_BODY_BYTES + 1)
-    if len(data) > MAX_BODY_BYTES:
-        raise BadInput(f"the baseline is larger than {MAX_BODY_BYTES // 2**20} MiB")
+def _read_export(file: str) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(as_utf8(data), type=dict[str, Any])
+        return msgspec.json.decode(read_file(file, MAX_BODY_BYTES), type=dict[str, Any])
     except (ValueError, RecursionError) as error:
         raise BadInput(f"this is not what `specwatch baseline export` writes: {error}") from None

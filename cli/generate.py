@@ -8,6 +8,9 @@ import click
 from specwatch.cli import options
 from specwatch.cli.output import plain, print_json
 from specwatch.errors import BadInput
+from specwatch.files import read_file
+
+_MAX_FILE_BYTES = 64 * 2**20
 
 
 @click.command(
@@ -58,8 +61,8 @@ def command(ctx: click.Context, out: Path, check: bool, config: Path | None, as_
 def _read(path: Path) -> str | None:
     """A checkout that turned the line ends to CRLF is not out of date."""
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError):
+        return read_file(path, _MAX_FILE_BYTES).decode().replace("\r\n", "\n")
+    except BadInput:
         return None
 
 

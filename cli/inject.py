@@ -3,12 +3,13 @@
 import re
 import sys
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 
 from specwatch.cli.output import plain
 from specwatch.errors import BadInput
+from specwatch.files import name_of, read_file
 
 MAX_INPUT_BYTES = 64 * 2**20
 _OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
@@ -30,7 +31,7 @@ Example:
   helm template chat CHART | specwatch inject --image REGISTRY/specwatch:0.1.0 \\
       --monitor http://fleet-specwatch-monitor.specwatch:8102 - | kubectl apply -f -""",
 )
-@click.argument("file", type=click.File("rb"), default="-")
+@click.argument("file", default="-")
 @click.option("--image", metavar="IMAGE", help="Specwatch's image.")
 @click.option("--monitor", metavar="URL", help="The monitor, as the pods reach it.")
 @click.option("--remove", is_flag=True, help="Take out what an earlier run added.")
@@ -59,7 +60,7 @@ Example:
     help="Only write the tap into DIR, as the init container does.",
 )
 def command(
-    file: IO[bytes],
+    file: str,
     remove: bool,
     patches: bool,
     copy_tap: Path | None,
@@ -79,8 +80,9 @@ def command(
     from specwatch.serving.inject.request import Request
 
     request = None if remove else Request(**_checked(flags))
-    source = "standard input" if file.name in ("-", "<stdin>") else file.name
-    result = rewrite(_read(file, source), source, request)
+    if file == "-" and sys.stdin.isatty():
+        raise BadInput("name a file of Kubernetes YAML, or pipe it in")
+    result = rewrite(read_file(file, MAX_INPUT_BYTES).decode(), name_of(file), request)
     sys.stdout.buffer.write((component(result.changes) if patches else result.text).encode())
     sys.stdout.flush()
     nothing = "nothing to remove" if remove else "no vLLM or SGLang found; see --container"
@@ -97,20 +99,6 @@ def _copy_tap(directory: Path) -> None:
         write_tap(directory)
     except OSError as error:
         raise BadInput(f"--copy-tap: cannot write to {directory}: {error.strerror}") from None
-
-
-def _read(file: IO[bytes], source: str) -> str:
-    from specwatch.files import UTF16_BOMS
-
-    if file.isatty():
-        raise BadInput("name a file of Kubernetes YAML, or pipe it in")
-    data = file.read(MAX_INPUT_BYTES + 1)
-    if len(data) > MAX_INPUT_BYTES:
-        raise BadInput(f"{source} is larger than {MAX_INPUT_BYTES // 2**20} MiB")
-    try:
-        return data.decode("utf-16" if data.startswith(UTF16_BOMS) else "utf-8")
-    except UnicodeDecodeError:
-        raise BadInput(f"{source} is not text in UTF-8 or UTF-16") from None
 
 
 def _checked(flags: dict[str, Any]) -> dict[str, Any]:

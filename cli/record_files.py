@@ -1,15 +1,14 @@
 """The good records of the files that a user names. Bad lines go to standard error."""
 
 import math
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import click
 
 from specwatch.cli.output import plain
 from specwatch.errors import BadInput
+from specwatch.files import name_of
 from specwatch.jsonl import Refusal, read_records
 from specwatch.record import RecordWithPrompt
 
@@ -22,9 +21,11 @@ class RecordFiles:
     def __init__(self, files: Sequence[str]) -> None:
         self._files = list(dict.fromkeys(files))
         for file in self._files:  # a mistyped name should not wait for the files before it
-            if file != "-":
-                with _reading(file):
+            try:
+                if file != "-":
                     Path(file).stat()
+            except OSError as error:
+                raise BadInput(f"cannot read {file}: {error.strerror}") from None
         self.kept = self.rejected = self._shown = 0
         self.first_ts, self.last_ts = math.inf, -math.inf
         self._without_records: list[str] = []
@@ -41,9 +42,9 @@ class RecordFiles:
 
     def _records_of(self, file: str) -> Iterator[RecordWithPrompt]:
         """Refusals wait for the first good record: a file of another sort deserves one line."""
-        name, kept_before = "standard input" if file == "-" else file, self.kept
+        name, kept_before = name_of(file), self.kept
         untold: list[Refusal] = []
-        for item in _items_of(file):
+        for item in read_records(file, RecordWithPrompt):
             if isinstance(item, Refusal):
                 self.rejected += 1
                 if len(untold) < _MOST_REFUSALS_SHOWN:
@@ -66,19 +67,3 @@ class RecordFiles:
         for refusal in refusals[: _MOST_REFUSALS_SHOWN - self._shown]:
             click.echo(plain(f"{name}: line {refusal.line}: {refusal.cause}"), err=True)
             self._shown += 1
-
-
-def _items_of(file: str) -> Iterator[RecordWithPrompt | Refusal]:
-    with (
-        _reading(file),
-        nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream,
-    ):
-        yield from read_records(stream, RecordWithPrompt)
-
-
-@contextmanager
-def _reading(file: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}") from None

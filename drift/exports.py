@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from specwatch.drift.baseline import FORMAT, Baseline
 from specwatch.drift.generations import References
 from specwatch.errors import BadInput
-from specwatch.files import as_utf8
 
 
 class _Export(msgspec.Struct):
@@ -52,7 +51,7 @@ def write_export(deployment: str, baseline: Baseline) -> bytes:
 def read_export(data: bytes) -> Baseline:
     """It reads every format up to its own."""
     try:
-        export = msgspec.json.decode(as_utf8(data), type=_Export)
+        export = msgspec.json.decode(data, type=_Export)
         if export.specwatch_baseline == FORMAT:
             return msgspec.json.decode(export.baseline, type=Baseline)
         if export.specwatch_baseline == 1:

@@ -7,7 +7,6 @@ from collections import defaultdict
 import msgspec
 
 from specwatch.errors import BadInput, CannotTell
-from specwatch.files import as_utf8
 from specwatch.ingest import MAX_BODY_BYTES
 from specwatch.jsonl import Refusal, parse_lines
 from specwatch.monitor.store.collectors import CheckIn
@@ -85,7 +84,6 @@ def _as_text(body: bytes) -> bytes:
     data = _unpacked(body)
     if len(data) > MAX_BODY_BYTES:
         raise TooLarge(f"the body unpacks to more than {MAX_BODY_BYTES // 2**20} MiB; split it")
-    data = as_utf8(data)
     if len(data) > MAX_LINES and max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
         raise TooLarge(f"the body has more than {MAX_LINES:,} lines; split it")
     return data

@@ -1,58 +1,82 @@
-"""Files as people save them: plain, gzipped or xz, in UTF-8 or UTF-16, with or without a BOM."""
+"""The one reader of the files that users name. The name `-` is standard input.
 
-import codecs
-import gzip
+xopen unpacks gzip, xz, bzip2 and zstd. webencodings decodes UTF-8, or the UTF-16 that a byte order
+mark announces, which PowerShell's `>` and Excel's "Unicode text" write. Nothing is guessed.
+"""
+
 import io
-import lzma
-import zlib
+import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import BinaryIO, cast
 
 from specwatch.errors import BadInput
 
-DAMAGED = (gzip.BadGzipFile, lzma.LZMAError, zlib.error)
-"""What reading a damaged archive raises. One that is cut off raises EOFError."""
-UTF16_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_CHUNK_BYTES = 2**16
 
 
-def read_file(path: Path, max_bytes: int) -> bytes:
-    """The file's contents, unpacked and as UTF-8."""
-    try:
-        with path.open("rb") as file:
-            data = unpacked(file).read(max_bytes + 1)
-    except (EOFError, *DAMAGED):
-        raise BadInput(f"cannot read {path}: the archive is damaged or cut off") from None
-    except (OSError, ValueError) as error:
-        raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if len(data) > max_bytes:
-        raise BadInput(f"{path} is larger than {max_bytes // 2**20:,} MiB")
-    return as_utf8(data)
+class DamagedFile(BadInput):
+    """What was read before it was raised is sound."""
 
 
-def unpacked(stream: IO[bytes]) -> io.BufferedReader:
-    """Its first bytes say how it is packed, whatever its name."""
-    buffered: io.BufferedReader = io.BufferedReader(cast(io.RawIOBase, stream))
-    magic = buffered.peek(6)
-    if magic.startswith(b"\x1f\x8b"):
-        return cast(io.BufferedReader, gzip.GzipFile(fileobj=buffered))
-    if magic.startswith(b"\xfd7zXZ\0"):
-        return cast(io.BufferedReader, lzma.LZMAFile(buffered))
-    return buffered
+def name_of(file: Path | str) -> str:
+    return "standard input" if str(file) == "-" else str(file)
 
 
-def as_text(stream: IO[bytes]) -> io.TextIOWrapper:
-    """To read a file of any size line by line, unpacked, whatever ends its lines."""
-    contents = unpacked(stream)
-    encoding = "utf-16" if contents.peek(2).startswith(UTF16_BOMS) else "utf-8-sig"
-    return io.TextIOWrapper(contents, encoding, errors="replace")
+def read_file(file: Path | str, max_bytes: int) -> bytes:
+    """All of its text, as valid UTF-8: a `str` may take four times the memory."""
+    text = io.BytesIO()
+    for chunk in _decoded(file, "surrogateescape"):
+        try:
+            text.write(chunk.encode())
+        except UnicodeEncodeError as error:
+            line = text.getvalue().count(b"\n") + chunk.count("\n", 0, error.start) + 1
+            raise BadInput(
+                f"{name_of(file)}:{line}: not UTF-8 text; save the file as that"
+            ) from None
+        if text.tell() > max_bytes:
+            raise BadInput(f"{name_of(file)} is larger than {max_bytes // 2**20:,} MiB")
+    return text.getvalue()
 
 
-def as_utf8(data: bytes) -> bytes:
-    """Without a BOM. PowerShell's `>` and Excel's "Unicode text" write UTF-16.
+def read_lines(file: Path | str, max_chars: int, errors: str) -> Iterator[str]:
+    """Its lines, without their LF, CRLF or CR, in bounded memory. `errors` is as for `open`.
 
-    >>> as_utf8("né".encode("utf-16")).decode(), as_utf8("né".encode("utf-8-sig")).decode()
-    ('né', 'né')
+    Of a line that is longer than `max_chars`, only enough is given to show that.
     """
-    if data.startswith(UTF16_BOMS):
-        return data.decode("utf-16", errors="replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    line, is_given = "", False
+    for chunk in _decoded(file, errors):
+        more, *later = newlines.decode(chunk).split("\n")
+        if not is_given:
+            line += more
+            if is_given := bool(later) or len(line) > max_chars:
+                yield line
+        if later:
+            line, is_given = later.pop(), False
+            yield from later
+    if line and not is_given:
+        yield line
+
+
+def _decoded(file: Path | str, errors: str) -> Iterator[str]:
+    import webencodings  # here, so that a sidecar that reads no file loads neither
+    import xopen
+
+    with _opened(file) as stream:
+        try:
+            with xopen.xopen(stream, "rb", threads=0) as unpacked:
+                chunks = iter(lambda: cast(io.BufferedIOBase, unpacked).read1(_CHUNK_BYTES), b"")
+                yield from webencodings.iter_decode(chunks, "utf-8", errors)[0]
+        except Exception:  # each of xopen's decompressors has errors of its own
+            raise DamagedFile(f"cannot read {name_of(file)}: it is damaged or cut off") from None
+
+
+def _opened(file: Path | str) -> BinaryIO:
+    if str(file) == "-":
+        return sys.stdin.buffer
+    try:  # by descriptor, as xopen would believe a name, and a browser may unpack a .gz under it
+        return open(os.open(file, os.O_RDONLY), "rb")
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot read {file}: {getattr(error, 'strerror', error)}") from None

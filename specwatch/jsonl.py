@@ -1,14 +1,14 @@
 """Read records from JSON Lines. A bad line is refused by number and cause, and the rest kept."""
 
 import codecs
-import io
 import re
 from collections.abc import Iterable, Iterator
-from typing import IO, Any, TypeVar, cast
+from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 
-from specwatch.files import DAMAGED, UTF16_BOMS, unpacked
+from specwatch.files import DamagedFile, read_lines
 from specwatch.lenient_record import BadRecord, fault_of, record_of
 from specwatch.opaque_ids import opaque_id
 from specwatch.record import Record, RecordWithPrompt
@@ -30,17 +30,15 @@ class Refusal(msgspec.Struct, frozen=True):
     cause: str
 
 
-def read_records(stream: IO[bytes], kind: type[_R]) -> Iterator[_R | Refusal]:
-    """Read a file or pipe that is plain, gzipped or xz, in UTF-8 or UTF-16 with a BOM."""
+def read_records(file: Path | str, kind: type[_R]) -> Iterator[_R | Refusal]:
+    """Of a user's file. A line that is not UTF-8 keeps its bytes, and is refused by itself."""
     number = 0
     try:
-        for number, line in enumerate(_bounded_lines(_as_utf8(unpacked(stream))), 1):
-            if (item := _parse(line, number, kind)) is not None:
+        for number, line in enumerate(read_lines(file, MAX_LINE_BYTES, "surrogateescape"), 1):
+            if (item := _parse(line.encode(errors="surrogateescape"), number, kind)) is not None:
                 yield item
-    except EOFError:
-        yield Refusal(number + 1, "the compressed file is cut off here")
-    except DAMAGED:
-        yield Refusal(number + 1, "the compressed file is damaged from here on")
+    except DamagedFile:
+        yield Refusal(number + 1, "the file is damaged or cut off here")
 
 
 def parse_lines(lines: Iterable[bytes], kind: type[_R]) -> Iterator[_R | Refusal]:
@@ -97,26 +95,3 @@ def _json_object(line: bytes) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise BadRecord("expected one JSON object a line")
     return fields
-
-
-def _as_utf8(stream: io.BufferedReader) -> IO[bytes]:
-    if stream.peek(2).startswith(UTF16_BOMS):
-        return cast(IO[bytes], codecs.EncodedFile(stream, "utf-8", "utf-16", errors="replace"))
-    return stream
-
-
-def _bounded_lines(stream: IO[bytes]) -> Iterator[bytes]:
-    """Split at LF, CRLF or CR. Of an overlong line only enough is kept to refuse it."""
-    read = getattr(stream, "read1", stream.read) if isinstance(stream, io.IOBase) else stream.read
-    pending = bytearray()
-    while chunk := read(2**16):
-        ended_in_cr = pending.endswith(b"\r")
-        if not (ended_in_cr or b"\n" in chunk or b"\r" in chunk):
-            if len(pending) <= MAX_LINE_BYTES:
-                pending += chunk
-            continue
-        lines = (bytes(pending) + chunk).splitlines(keepends=True)
-        pending = bytearray(b"" if lines[-1].endswith(b"\n") else lines.pop())
-        yield from lines
-    if pending:
-        yield bytes(pending)

@@ -41,17 +41,19 @@ def read_prompts(
 
     `on_skip` is told, in a sentence, of rows that gave no prompt.
     """
-    data = read_file(path, max_bytes).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if data.startswith((b"PAR1", b"PK\3\4")):
-        raise BadInput(f"{path} is Parquet or a spreadsheet; save it as JSON Lines or CSV")
     name, *suffixes = fit_name(path.name).lower().split(".")
+    if {"parquet", "xlsx", "xls", "ods"} & set(suffixes[-1:]):
+        raise BadInput(f"{path} is Parquet or a spreadsheet; save it as JSON Lines or CSV")
+    data = read_file(path, max_bytes).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in data:
+        raise BadInput(f"{path} is not UTF-8 text; save it as that")
     rows: Iterator[_Row]
     if {"csv", "tsv"} & set(suffixes):
-        rows = _csv_rows(_text(data, path), path)
+        rows = _csv_rows(_text(data), path)
     elif {"json", "jsonl", "ndjson"} & set(suffixes) or _JSON_START.match(data):
         rows = _json_rows(data, path)
     else:
-        rows = (("", text) for line in io.StringIO(_text(data, path)) if (text := line.strip()))
+        rows = (("", text) for line in io.StringIO(_text(data)) if (text := line.strip()))
     found = [_prompt(value, f"{path}{place}", name) for place, value in islice(rows, MAX_PROMPTS)]
     if not (prompts := list(filter(None, found))):
         raise BadInput(f"{path} holds no prompt")
@@ -62,14 +64,8 @@ def read_prompts(
     return prompts
 
 
-def _text(data: bytes, path: Path) -> str:
-    if b"\0" in data:
-        raise BadInput(f"{path} is not UTF-8 text; save it as that")
-    try:
-        return data.replace(codecs.BOM_UTF8, b"").decode()  # `cat` leaves BOMs in the middle
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{path}:{line}: not UTF-8; save the file as that") from None
+def _text(data: bytes) -> str:
+    return data.replace(codecs.BOM_UTF8, b"").decode()  # `cat` leaves BOMs in the middle
 
 
 def _json_rows(data: bytes, path: Path) -> Iterator[_Row]:
@@ -81,7 +77,7 @@ def _json_rows(data: bytes, path: Path) -> Iterator[_Row]:
             raise BadInput(f"{path}: not one JSON array, nor an object a line: {error}") from None
     else:
         pieces, place = io.BytesIO(data), ":{}"
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
             listing = msgspec.json.decode(data, type=_Listing)
             if items := listing.requests or listing.rows:
                 pieces, place = items, ", item {}"
@@ -90,9 +86,7 @@ def _json_rows(data: bytes, path: Path) -> Iterator[_Row]:
             continue
         where = place.format(number)
         try:
-            yield where, msgspec.json.decode(text.decode())
-        except UnicodeDecodeError:
-            raise BadInput(f"{path}{where}: not UTF-8; save the file as that") from None
+            yield where, msgspec.json.decode(text)
         except (msgspec.DecodeError, RecursionError) as error:
             cause = "give one object a line, or an array" if text == b"{" else error
             raise BadInput(f"{path}{where}: not valid JSON: {cause}") from None

@@ -1,14 +1,8 @@
 """Text as it comes from a terminal: colour codes, pod prefixes, timestamps, any line ending."""
 
-import contextlib
 import re
-import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
-
-from specwatch.errors import BadInput
-from specwatch.files import DAMAGED, as_text
 
 MAX_CHARS = 128 * 2**20
 """Of one line, or of one JSON document."""
@@ -42,27 +36,9 @@ class Line(NamedTuple):
     """The viewer's time."""
 
 
-def read_lines(source: str) -> Iterator[str]:
-    """Of a file, or of standard input for `-`. An archive that is cut off gives what it has."""
-    try:
-        with (
-            sys.stdin.buffer if source == "-" else Path(source).open("rb") as stream,
-            contextlib.suppress(EOFError),
-        ):
-            text = as_text(stream)
-            while line := text.readline(MAX_CHARS):
-                if len(line) == MAX_CHARS:
-                    raise BadInput(f"{source} has a line of over {MAX_CHARS // 2**20} MiB")
-                yield line
-    except DAMAGED:
-        raise BadInput(f"{source} is a damaged archive") from None
-    except (OSError, ValueError) as error:
-        raise BadInput(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
-
-
 def without_prefixes(lines: Iterable[str]) -> Iterator[Line]:
     for whole in lines:
-        whole = _COLOUR.sub("", whole.rstrip("\r\n"))
+        whole = _COLOUR.sub("", whole)
         if not whole.isascii():
             whole = whole.replace("\ufeff", "").replace("\xa0", " ")
         prefix = _PREFIX.match(whole)

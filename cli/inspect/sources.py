@@ -1,7 +1,6 @@
 """Find out what a source is, and read it."""
 
 import asyncio
-import io
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,15 +11,16 @@ from specwatch.cli.inspect.bodies import ResponseReader
 from specwatch.cli.inspect.dumps import DumpReader, entries_of
 from specwatch.cli.inspect.envelopes import Body, opened
 from specwatch.cli.inspect.logs import LogReader
-from specwatch.cli.inspect.pasted import read_lines, without_prefixes
+from specwatch.cli.inspect.pasted import MAX_CHARS, without_prefixes
 from specwatch.cli.inspect.reading import Reading, reading_of
 from specwatch.cli.inspect.results import ResultReader
 from specwatch.engines.dialects import DIALECTS
 from specwatch.errors import BadInput
+from specwatch.files import DamagedFile, name_of, read_lines
 from specwatch.network import parse_engine_url
 
 _HOST_AND_PORT = re.compile(r"[\w.-]+:\d+(?:/.*)?")
-_ACCESS_LINE_END = 'HTTP/1.1" 200 OK\n'
+_ACCESS_LINE_END = 'HTTP/1.1" 200 OK'
 """Most lines of a busy engine's log end so."""
 _KEPT_CHARS = 20_000
 """Of the start of a text, to say what it is if nothing can be read."""
@@ -39,25 +39,28 @@ _OTHER_TEXTS = {
 def read_source(source: str, token: str | None) -> Reading:
     if "://" in source or (_HOST_AND_PORT.fullmatch(source) and not Path(source).exists()):
         return asyncio.run(_read_engine(source, token))
-    return _read(read_lines(source), "standard input" if source == "-" else source)
+    return read_pasted(read_lines(source, MAX_CHARS, "replace"), name_of(source))
 
 
-def read_pasted(text: str, name: str) -> Reading:
-    return _read(io.StringIO(text, newline=None), name)
-
-
-def _read(lines: Iterable[str], name: str) -> Reading:
+def read_pasted(lines: Iterable[str], name: str) -> Reading:
     """Of a text that holds several kinds, the first that has acceptance is read."""
     dumps, log, results, responses = DumpReader(), LogReader(), ResultReader(), ResponseReader()
-    start = ""
+    start, notes = "", []
 
     def worth_reading() -> Iterator[str]:
         nonlocal start
-        for line in lines:
-            if len(start) < _KEPT_CHARS:
-                start += line[:_KEPT_CHARS]
-            if not line.endswith(_ACCESS_LINE_END):
-                yield line
+        try:
+            for line in lines:
+                if len(line) > MAX_CHARS:
+                    raise BadInput(f"{name} has a line of over {MAX_CHARS // 2**20} MiB")
+                if len(start) < _KEPT_CHARS:
+                    start += f"{line[:_KEPT_CHARS]}\n"
+                if not line.endswith(_ACCESS_LINE_END):
+                    yield line
+        except DamagedFile:
+            if not start:
+                raise
+            notes.append("The file is damaged or cut off. It was read as far as that.")
 
     for item in opened(without_prefixes(worth_reading())):
         if isinstance(item, Body):
@@ -71,11 +74,11 @@ def _read(lines: Iterable[str], name: str) -> Reading:
     if not found:
         raise BadInput(f"{name} {_what_else(start)}")
     first, *others = found
-    left_out = [
+    notes += [
         f"The {r.kind} in this text was left out; give it alone." for r in others if r.measured
     ]
     has_unread = any(reading.has_unread for reading in readings)
-    return replace(first, notes=[*first.notes, *left_out], has_unread=has_unread)
+    return replace(first, notes=[*first.notes, *notes], has_unread=has_unread)
 
 
 def _what_else(text: str) -> str:

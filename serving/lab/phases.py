@@ -72,8 +72,7 @@ async def play(
 
 
 def read_saved(path: Path) -> list[Record]:
-    with path.open("rb") as file:
-        return [record for record in read_records(file, Record) if isinstance(record, Record)]
+    return [record for record in read_records(path, Record) if isinstance(record, Record)]
 
 
 def locate(

@@ -66,8 +66,6 @@ def _from_environment(key: Key, kind: inspect.Type) -> tuple[str, object] | None
             text = read_file(Path(secret_file), MAX_FILE_BYTES).decode().strip()
         except BadInput as error:
             raise BadInput(f"{name}: {error}") from None
-        except UnicodeDecodeError:
-            raise BadInput(f"{name}: {secret_file} is not UTF-8 text") from None
         if not text:
             raise BadInput(f"{name}: {secret_file} is empty")
     if not text:

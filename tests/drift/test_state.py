@@ -116,9 +116,8 @@ def test_a_reset_resolves_the_findings_and_learns_the_new_version():
 
 
 @pytest.mark.parametrize("trace", ["eagle3", "smollm2"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_an_imported_baseline_is_pinned_and_sees_at_once(trace, encoding):
-    exported = learned(trace).detector.export_baseline().decode().encode(encoding)
+def test_an_imported_baseline_is_pinned_and_sees_at_once(trace):
+    exported = learned(trace).detector.export_baseline()
     watched = Watched(trace, live=True)
     watched.detector.import_baseline(exported, watched.stream.now)
     assert watched.detector.status().baseline == "pinned"

@@ -73,7 +73,6 @@ def test_a_body_reads_the_same_however_it_was_saved(lite):
         lzma.compress,
         lambda body: gzip.compress(body[:100]) + gzip.compress(body[100:]),
         lambda body: b"\xef\xbb\xbf" + body.replace(b"\n", b"\r\n\r\n"),
-        lambda body: body.decode().encode("utf-16"),
     ]
     for form in forms:
         response = lite.http.post(RECORDS_PATH, content=form(lines(traffic(5))))

@@ -1,8 +1,8 @@
 import codecs
 import gzip
-import io
 import json
 import lzma
+import tempfile
 
 import pytest
 from hypothesis import given
@@ -18,7 +18,10 @@ SECRET = "my secret prompt"
 
 
 def read(data, kind=Record):
-    return list(read_records(io.BytesIO(data), kind))
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(data)
+        file.flush()
+        return list(read_records(file.name, kind))
 
 
 def line(**changes):
@@ -138,7 +141,7 @@ def test_a_cut_off_archive_gives_what_it_holds_and_says_so(compress):
     *records, refusal = read(compress(whole)[:-200])
     assert 4000 < len(records) < 5000
     assert records == read(whole)[: len(records)]
-    assert refusal == Refusal(len(records) + 1, "the compressed file is cut off here")
+    assert refusal == Refusal(len(records) + 1, "the file is damaged or cut off here")
 
 
 def test_an_endless_line_is_refused_and_the_next_is_read(monkeypatch):

@@ -61,7 +61,7 @@ def test_names_that_look_like_numbers_stay_text(load):
         ("tap: &a [*a]", "nested too deeply"),
         ("spool_mb: 2026-13-45", ":1: "),
         ("spool_mb: !!python/name:os.system", ":1: not valid YAML"),
-        (b"tap: \xff", "not text in UTF-8"),
+        (b"tap: \xff", ":1: not UTF-8 text"),
     ],
 )
 def test_a_wrong_file_gets_its_line_and_cause(load, text, message):

@@ -12,7 +12,8 @@ HEALTHY, DEAD = (0.8, 0.6, 0.4), (0.0, 0.0, 0.0)
 
 
 def inspect(text):
-    return report_on(read_pasted(text if isinstance(text, str) else "\n".join(text), "the text"))
+    lines = (text if isinstance(text, str) else "\n".join(text)).splitlines()
+    return report_on(read_pasted(lines, "the text"))
 
 
 def counts(report):
