@@ -77,6 +77,6 @@ def _opened(file: Path | str) -> BinaryIO:
     if str(file) == "-":
         return sys.stdin.buffer
     try:  # by descriptor, as xopen would believe a name, and a browser may unpack a .gz under it
-        return open(os.open(file, os.O_RDONLY), "rb")
+        return os.fdopen(os.open(file, os.O_RDONLY), "rb")
     except (OSError, ValueError) as error:
         raise BadInput(f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
