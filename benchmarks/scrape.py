@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from specwatch.cli.output import print_table
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.scrape.source import ScrapeSource
+from specwatch.collector.state import PodState
 from specwatch.engines.metrics import read_metrics
 from specwatch.network import Address, bound_address, listen_on
 from specwatch.settings.model import Settings
@@ -59,7 +60,7 @@ def _whole_scrape_ms(page: bytes) -> float:
         server = multiprocessing.Process(target=_serve, args=(listener, page))
         server.start()
         session = runner.run(open_session())
-        pipeline = Pipeline(Settings(), CollectorRegistry())
+        pipeline = Pipeline(PodState(Settings()), CollectorRegistry())
         scraper = ScrapeSource(bound_address(listener).url, pipeline, session)
         try:
             cpu_ms = _cpu_ms(lambda: runner.run(scraper.scrape()))

@@ -1,1 +1,1 @@
-"""The sidecar: turns what one engine does into records and metrics."""
+"""The sidecar: turns what one engine does into records and metrics. Begin at service.py."""

@@ -4,80 +4,64 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections import deque
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue.labels import UNKNOWN_MODEL
-from specwatch.collector.account import Account
-from specwatch.collector.metrics import Exemplar, TrafficMetrics
+from specwatch.collector.delivery.account import Account
+from specwatch.collector.delivery.spool import Spool
+from specwatch.collector.metrics import TrafficMetrics
+from specwatch.collector.observation import VERSION_FIELDS, Observation
+from specwatch.collector.probes.tickets import ProbeTickets
 from specwatch.collector.request_ids import id_for_record
-from specwatch.collector.spool import Spool
 from specwatch.collector.state import Identity, PodState
-from specwatch.ingest import Order
 from specwatch.methods import NO_METHOD
 from specwatch.record import Record, fit_name
-from specwatch.roles import Role
-from specwatch.settings.model import Settings
+
+if TYPE_CHECKING:  # it imports OpenTelemetry's SDK
+    from specwatch.collector.telemetry.exporter import Telemetry
 
 log = logging.getLogger(__name__)
 HOLD_S = 5.0
 MAX_HELD = 10_000
-VERSION_FIELDS = ("target", "draft", "method", "engine_version")
-
-
-@dataclass
-class Observation:
-    """A finished request, with what is known of it in this pod and never leaves it."""
-
-    record: Record
-    request_id: str | None = None
-    """The engine's id, which joins the tap's view with the relay's."""
-    probe_token: str | None = None
-    traceparent: str | None = None
-    on_account: int = 0
-    """How many requests its sources have already put on the account for it."""
-    response_id: str | None = None
-    """The id that the client got. `emit` hashes it if it may be text."""
-    role: Role = "both"
-    """What this pod did of it."""
-
-
-Sink = Callable[[Observation], None]
+MAX_RECENT = 2000
 
 
 class Pipeline:
     """Use it from the event loop only."""
 
-    def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
-        self.settings = settings
-        self.registry = registry
-        self.state = PodState(settings)
+    def __init__(
+        self,
+        state: PodState,
+        registry: CollectorRegistry,
+        spool: Spool | None = None,
+        telemetry: "Telemetry | None" = None,
+    ) -> None:
+        self.state, self.settings, self.registry = state, state.settings, registry
+        self._spool, self._telemetry = spool, telemetry
+        self.account = spool.account if spool else Account(state)
+        self.probe_tickets = ProbeTickets()
         registry.register(self.state)
         # With counters alone, the scraper exports the same names from the engine's own histograms.
         counters_alone = self.state.source == "scrape"
         self.metrics = TrafficMetrics(CollectorRegistry() if counters_alone else registry)
-        self.spool: Spool | None = None
-        self._account_in_memory = Account(self.state)
-        self.hash_key = settings.hash_key.encode() if settings.hash_key else None
 
         self.verify_steps_seen = 0
         """Of finished requests, probes too. Coverage compares it with the engine's counter."""
         self.unfinished_verify_steps: dict[str, int] = {}
 
-        self.claim_probe: Callable[[Observation], bool] = lambda observation: False
-        """Returns True if the observation is of one of our probes, and so is no traffic."""
-        self.trace: Callable[[Observation], Exemplar | None] = lambda observation: None
-        self.on_traffic: list[Callable[[Record], None]] = []
-        self.on_identity_change: list[Callable[[], None]] = []
-        self.on_order: list[Callable[[Order], None]] = []
+        self.recent_traffic: deque[Record] = deque(maxlen=MAX_RECENT)
+        """For a gate: the last requests of the present version."""
+        self.version_changes = 0
+        """How often a replica that was known has come to serve something else."""
+        self.version_changed = asyncio.Event()
+        """The probes clear it when they begin a round."""
 
-        self._held: list[Observation] | None = None if settings.deployment else []
-
-    @property
-    def account(self) -> Account:
-        return self.spool.account if self.spool else self._account_in_memory
+        self._held: list[Observation] | None = None if self.settings.deployment else []
 
     def identify(self, replica: str, learned: Identity) -> None:
         """Say what a replica serves, as often as you like. Settings override what was learned."""
@@ -86,7 +70,7 @@ class Pipeline:
             del overrides["method"]
         fields = asdict(learned) | {name: value for name, value in overrides.items() if value}
         identity = Identity(**{name: value and fit_name(value) for name, value in fields.items()})
-        if self.state.identities.get(replica) == identity:
+        if (before := self.state.identities.get(replica)) == identity:
             return
         self.state.identities[replica] = identity
         self.state.model = identity.model
@@ -94,8 +78,10 @@ class Pipeline:
         known = ", ".join(f"{name} {value!r}" for name, value in asdict(identity).items() if value)
         log.info("replica %r serves %s", replica, known)
         self.release_held()
-        for callback in self.on_identity_change:
-            callback()
+        if before is not None:
+            self.recent_traffic.clear()
+            self.version_changes += 1
+            self.version_changed.set()
 
     def emit(self, observation: Observation) -> None:
         """Count a finished request of real traffic, and ship its record."""
@@ -116,10 +102,11 @@ class Pipeline:
         record, key = self.stamp(observation.record), self.settings.hash_key
         observation.response_id = id_for_record(None, observation.response_id, key)
         record.request_id = id_for_record(observation.traceparent, observation.response_id)
-        self.metrics.count_request(record, self.trace(observation))
+        exemplar = self._telemetry.export(observation) if self._telemetry else None
+        self.metrics.count_request(record, exemplar)
         self.ship(record, observation.on_account)
-        for callback in self.on_traffic:
-            callback(record)
+        if self.settings.probes.enabled:  # without them, no gate can judge this replica
+            self.recent_traffic.append(_for_gate(record))
 
     def stamp(self, record: Record) -> Record:
         """Give a record its id and its place, and the identity that its source left out."""
@@ -146,8 +133,8 @@ class Pipeline:
         if totals := record.tally():
             self.verify_steps_seen += totals.steps or 0
         self.account.owe(1 - on_account)
-        if self.spool:
-            self.spool.append(record)
+        if self._spool:
+            self._spool.append(record)
 
     def release_held(self) -> None:
         held, self._held = self._held or [], None
@@ -161,6 +148,12 @@ class Pipeline:
         held.append(observation)
         if len(held) >= MAX_HELD:
             self.release_held()
+
+
+def _for_gate(record: Record) -> Record:
+    """A long output has thousands of steps, and the gate needs only their sums."""
+    steps = {"accepted": None, "drafted": None, "verified": None, "totals": record.tally()}
+    return replace(record, id=None, request_id=None, client=None, **steps)
 
 
 def _new_id() -> str:

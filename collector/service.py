@@ -1,4 +1,12 @@
-"""The collector as a whole: which sources run, and the order in which they start and stop."""
+"""The collector as a whole: what its parts are, who calls whom, and in which order they run.
+
+    tap receiver ─▶ relay (it joins both views) ─▶ pipeline ─▶ spool ─▶ shipper ⇄ monitor
+    scraper, probes ─────────────────────────────▶    │                    │
+                                                      ▼                    ▼
+                                             metrics, telemetry         orders ─▶ probes, fallback
+
+All of them write to and read from one `PodState`.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -10,17 +18,19 @@ from prometheus_client import CollectorRegistry
 from starlette.routing import Route
 
 from specwatch.admin.access import Access
+from specwatch.collector.delivery.shipper import shipping
 from specwatch.collector.fallback.actuator import actuator_for
+from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.probes.prompts import load_prompts
 from specwatch.collector.probes.route import probes_route
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.relay.source import RelaySource
 from specwatch.collector.scrape.source import ScrapeSource
-from specwatch.collector.shipper import Shipper
-from specwatch.collector.spool import Spool
+from specwatch.collector.state import PodState
 from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.collector.tasks import in_background
-from specwatch.collector.telemetry.startup import prepare_export
+from specwatch.collector.telemetry.startup import start_telemetry
 from specwatch.errors import BadInput
 from specwatch.network import Address, parse_engine_url, parse_url, without_credentials
 from specwatch.settings.model import Settings
@@ -33,78 +43,65 @@ class Collector:
         """`spool_name` says whom the spool is for, where the monitor's URL does not."""
         if not settings.upstream:
             raise BadInput("name the engine: --upstream URL, such as http://127.0.0.1:8000")
-        self._settings = settings
         self._upstream = parse_engine_url(settings.upstream, "--upstream")
         self._monitor = settings.monitor and parse_url(settings.monitor, "--monitor")
-        self._spool_name = spool_name
-        self._pipeline = Pipeline(settings, registry)
-        self._probes = ProbeRunner(self._upstream, self._pipeline)
-        self._export = prepare_export(self._pipeline)
-        self._relay = RelaySource(self._upstream, self._pipeline) if settings.listen else None
+        self._prompts = load_prompts(settings.probes.prompts)
+        self._registry, self._spool_name = registry, spool_name
+        self._state = PodState(settings)
+        self._probes: ProbeRunner | None = None
         self._phase: str | None = "starting"
 
     def not_ready(self) -> str | None:
         """Neither the engine nor the monitor counts: our readiness must not spread their faults."""
-        if self._phase is None and self._relay and not self._relay.up:
+        if self._phase is None and self._state.relay_up is False:
             return "the relay is restarting"
         return self._phase
 
     def routes(self, access: Access) -> list[Route]:
-        """The collector's own routes on the admin port."""
-        return [probes_route(self._probes, access)]
+        """The collector's own routes on the admin port, which opens before the probes start."""
+        return [probes_route(lambda: self._probes, access)]
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Sources stop before the shipper, so that their last records still leave."""
+        """Parts stop in the reverse order, so the sources' last records still leave."""
+        state, upstream, orders = self._state, self._upstream, Orders()
         async with contextlib.AsyncExitStack() as stack:
-            session = await stack.enter_async_context(aiohttp.ClientSession())
-            if self._monitor:
-                await self._start_shipping(stack, session, self._monitor)
-            await stack.enter_async_context(self._export)
-            stack.callback(self._pipeline.release_held)
-            await self._start_sources(stack, session)
-            self._phase = None
+            start = stack.enter_async_context
+            session = await start(aiohttp.ClientSession())
+            to_engine = await start(_session_to_engine(upstream))
+
+            spool = None
+            if monitor := self._monitor:
+                names = self._spool_name or monitor, without_credentials(upstream)
+                spool = await start(shipping(monitor, state, orders, session, *names))
+            if telemetry := start_telemetry(state):  # before the relay, which reads its verdict
+                await start(telemetry.running())
+            pipeline = Pipeline(state, self._registry, spool, telemetry)
+            stack.callback(pipeline.release_held)
+
+            relay = RelaySource(upstream, pipeline) if state.settings.listen else None
+            scraper = ScrapeSource(upstream, pipeline, to_engine, relay)
+            await start(scraper.running())
+            if relay:
+                stack.callback(relay.flush)
+            if tap := state.settings.tap:
+                sink = relay.add_tap if relay else pipeline.emit
+                await start(TapReceiver(Path(tap), pipeline, sink).running())
+            probes = ProbeRunner(upstream, self._prompts, pipeline, scraper, orders, to_engine)
+            await start(probes.running())
+            if relay:  # the last source to start, so that it drains while the others still watch
+                await start(relay.running())
+            if monitor and (way := actuator_for(upstream, state, orders, probes, relay, session)):
+                await start(in_background("the fallback", way.run))
+
+            self._probes, self._phase = probes, None
             try:
                 yield
             finally:
                 self._phase = "stopping"
 
-    async def _start_shipping(
-        self, stack: contextlib.AsyncExitStack, session: aiohttp.ClientSession, monitor: str
-    ) -> None:
-        settings, pipeline = self._settings, self._pipeline
-        spool = pipeline.spool = Spool(
-            settings.state_path / "spool",
-            self._spool_name or monitor,
-            settings.spool_mb * 2**20,
-            pipeline.state,
-            without_credentials(self._upstream),
-        )
-        stack.callback(spool.close)
-        await stack.enter_async_context(Shipper(monitor, spool, pipeline, session).running())
 
-    async def _start_sources(
-        self, stack: contextlib.AsyncExitStack, session: aiohttp.ClientSession
-    ) -> None:
-        """The relay is the last source to start, so that it drains while the others still watch."""
-        pipeline, relay = self._pipeline, self._relay
-        # An engine's certificate names its service, and loopback has no network to guard against.
-        is_local = Address(urlsplit(self._upstream).hostname or "", 0).is_loopback
-        connector = aiohttp.TCPConnector(ssl=not is_local)
-        to_engine = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
-        scraper = ScrapeSource(self._upstream, pipeline, to_engine)
-        await stack.enter_async_context(scraper.running())
-        if relay:
-            stack.callback(relay.flush)
-        if tap := self._settings.tap:
-            receiver = TapReceiver(Path(tap), pipeline, relay.add_tap if relay else pipeline.emit)
-            if relay:
-                relay.tap_was_elsewhere = receiver.was_elsewhere
-            await stack.enter_async_context(receiver.running())
-        await stack.enter_async_context(self._probes.running(to_engine, scraper))
-        if relay:
-            await stack.enter_async_context(relay.running())
-        if self._monitor and (
-            actuator := actuator_for(self._upstream, pipeline, self._probes, relay, session)
-        ):
-            await stack.enter_async_context(in_background("the fallback", actuator.run))
+def _session_to_engine(upstream: str) -> aiohttp.ClientSession:
+    """An engine's certificate names its service, and loopback has no network to guard against."""
+    is_local = Address(urlsplit(upstream).hostname or "", 0).is_loopback
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=not is_local))

@@ -68,11 +68,14 @@ class Load:
 class PodState:
     """A prometheus_client collector. A gauge whose value is None has no series."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, source: str | None = None) -> None:
+        """`source` is for a collector that is fed by neither tap, relay nor counters."""
+        self.settings = settings
         self._base_replica = settings.replica or socket.gethostname()
         sources = [name for name, on in (("tap", settings.tap), ("relay", settings.listen)) if on]
-        self.source = "+".join(sources) or "scrape"
+        self.source = source or "+".join(sources) or "scrape"
+        self.hash_key = settings.hash_key.encode() if settings.hash_key else None
+        """The user's, or else the monitor's once that has answered."""
         self.model: str | None = None
         self.engine: str | None = None
         """The name of the engine's dialect."""
@@ -95,6 +98,8 @@ class PodState:
         self.relay_up: bool | None = None
         self.coverage: float | None = None
         self.taps_connected: int | None = None
+        self.tap_elsewhere_until = 0.0
+        """In Unix seconds. Until then the tap reported to another collector."""
         self.monitor_reachable: bool | None = None
         self.fallback: Report | None = None
         """None where this pod has no way to fall back."""
@@ -108,13 +113,13 @@ class PodState:
 
     @property
     def deployment(self) -> str:
-        return fit_name(self._settings.deployment or self.model or UNKNOWN_MODEL)
+        return fit_name(self.settings.deployment or self.model or UNKNOWN_MODEL)
 
     @property
     def role(self) -> Role:
         """From the surest source that knows it."""
         shown = self.recent_requests.role or self.role_counted
-        return self._settings.role or self.role_told or shown or "both"
+        return self.settings.role or self.role_told or shown or "both"
 
     @property
     def engine_up(self) -> bool | None:
@@ -126,7 +131,7 @@ class PodState:
         self._engine_up, self._scraped_at = is_up, time.monotonic()
 
     def _is_overdue(self, scraped_at: float) -> bool:
-        return time.monotonic() - scraped_at > self._settings.scrape.interval_s + SCRAPE_OVERDUE_S
+        return time.monotonic() - scraped_at > self.settings.scrape.interval_s + SCRAPE_OVERDUE_S
 
     def _present_loads(self) -> dict[str, Load]:
         return {
@@ -155,7 +160,7 @@ class PodState:
         taps, coverage = self.taps_connected, self._present_coverage()
         return Condition(
             source=self.source,
-            namespace=self._settings.namespace,
+            namespace=self.settings.namespace,
             role=None if self.role == "both" else self.role,
             engine_up=self.engine_up,
             age_s=round(now - self._scraped_at, 1),

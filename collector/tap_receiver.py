@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 
 from specwatch.catalogue import collector as catalogue
-from specwatch.collector.account import TapStretch
-from specwatch.collector.pipeline import Pipeline, Sink
+from specwatch.collector.observation import Sink
+from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.state import Identity, Load
 from specwatch.collector.tap_records import observation_of
 from specwatch.collector.tap_socket import TapSocket
@@ -53,7 +53,6 @@ class TapReceiver:
         self._socket = TapSocket(
             path, pipeline.settings.tap_peer_uid, self._serve, self._note_socket_in_use
         )
-        self._elsewhere_until = 0.0
         self._pipeline = pipeline
         self._state = pipeline.state
         self._sink = sink
@@ -77,18 +76,13 @@ class TapReceiver:
             for connection in self._connections:
                 connection.close()
 
-    def was_elsewhere(self, ts: float) -> bool:
-        """Whether the tap then reported to another collector, which accounts for its requests."""
-        return ts <= self._elsewhere_until
-
     def _note_socket_in_use(self) -> None:
         if not self._speakers and self._pipeline.account.has_neighbour_with_tap():
-            self._elsewhere_until = time.time() + _HANDOVER_S
+            self._state.tap_elsewhere_until = time.time() + _HANDOVER_S
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
         hello: Hello | None = None
-        stretch: TapStretch | None = None
         try:
             while True:
                 message = await _read_message(reader)
@@ -96,12 +90,7 @@ class TapReceiver:
                     hello = message
                     self._greet(hello, writer)
                 elif hello:
-                    account = self._pipeline.account
-                    stretch = stretch or account.take_on_tap(hello.process, message.sent_total)
-                    earlier = message.sent_total + message.dropped_total
-                    missed = stretch.extend(earlier, len(message.finished))
                     self._take(hello, message)
-                    account.miss("tap", missed)  # only now, since the pulse may show the role
                 else:
                     raise _ProtocolError("it sent no Hello")
         except (asyncio.IncompleteReadError, ConnectionError):
@@ -110,8 +99,6 @@ class TapReceiver:
             self._complain(f"cannot read the tap: {error}")
         finally:
             self._part(writer)
-            if stretch:
-                stretch.tally.close()
 
     def _greet(self, hello: Hello, writer: asyncio.StreamWriter) -> None:
         if hello.protocol != PROTOCOL_VERSION:
@@ -124,7 +111,7 @@ class TapReceiver:
         self._state.failed_hooks[replica] = tuple(
             re.sub(r"[^\w.]", "_", hook[:_HOOK_CHARS]) for hook in hello.failed_hooks[:_MAX_HOOKS]
         )
-        self._elsewhere_until = min(self._elsewhere_until, time.time())
+        self._state.tap_elsewhere_until = min(self._state.tap_elsewhere_until, time.time())
         self._state.taps_connected = len(self._speakers)
         self._pipeline.identify(
             replica,
@@ -145,6 +132,9 @@ class TapReceiver:
 
     def _take(self, hello: Hello, pulse: Pulse) -> None:
         pipeline, replica = self._pipeline, self._state.replica_name(hello.rank)
+        missed = pipeline.account.enter_pulse(
+            hello.process, pulse.sent_total, pulse.dropped_total, len(pulse.finished)
+        )
         self._state.loads[replica] = Load(
             pulse.running,
             pulse.waiting,
@@ -159,17 +149,18 @@ class TapReceiver:
         )
         self._count_totals(hello, replica, pulse)
         for finished in pulse.finished:
-            observation = observation_of(finished, replica, hello.k, pipeline.hash_key)
+            observation = observation_of(finished, replica, hello.k, self._state.hash_key)
             observation.record.model, observation.on_account = hello.model, 1
             if "steps" in hello.failed_hooks:  # unknown, which is not the same as none
                 observation.record.accepted = observation.record.drafted = None
             pipeline.stamp_versions(observation.record)  # the sink may hold it past a reload
             if cause := inconsistency(observation.record):
                 self._complain(f"the tap reported an impossible request: {cause}")
-            elif pipeline.claim_probe(observation):
+            elif pipeline.probe_tickets.redeem(observation.probe_token, observation.record):
                 pipeline.account.owe(-1)
             else:
                 self._sink(observation)
+        pipeline.account.miss("tap", missed)  # only now, since the pulse may show the role
 
     def _count_totals(self, hello: Hello, replica: str, pulse: Pulse) -> None:
         counted = self._counted.pop(hello.process, None) or _Counted(pulse.busy_total_s)

@@ -2,7 +2,7 @@
 
 import time
 
-from specwatch.collector.pipeline import Observation
+from specwatch.collector.observation import Observation
 from specwatch.collector.request_ids import likeliest_response_id
 from specwatch.features import repetition, token_features
 from specwatch.record import Outcome, Record, fit_name

@@ -27,3 +27,12 @@ async def in_background(name: str, work: Callable[[], Awaitable[None]]) -> Async
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+async def until_any(*events: asyncio.Event, at_most_s: float) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=at_most_s, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from itertools import count
 
 from specwatch.cli.demo.threshold import Served
-from specwatch.collector.pipeline import Observation, Pipeline
+from specwatch.collector.observation import Observation
+from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.state import Identity, Load
 from specwatch.features import TEXT_KIND, Features
 from specwatch.record import Record

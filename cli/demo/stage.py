@@ -17,10 +17,10 @@ from specwatch.alerts import runbooks
 from specwatch.catalogue.metric import Metric
 from specwatch.cli.demo.audience import Audience
 from specwatch.cli.demo.playback import SOURCE, Playback
-from specwatch.collector.metrics import TrafficMetrics
+from specwatch.collector.delivery.shipper import shipping
+from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
-from specwatch.collector.shipper import Shipper
-from specwatch.collector.spool import Spool
+from specwatch.collector.state import PodState
 from specwatch.collector.tasks import in_background
 from specwatch.finding import Finding
 from specwatch.monitor.server import serve_monitor
@@ -60,10 +60,7 @@ async def set_stage(listener: socket.socket, stop: asyncio.Event) -> AsyncIterat
     address, registry = bound_address(listener), new_registry("collector", "monitor")
     with tempfile.TemporaryDirectory(prefix="specwatch-") as folder:
         settings = Settings(state_dir=folder, allow_open_admin=not address.is_loopback)
-        pipeline = Pipeline(settings, registry)
-        # With no tap or relay set, it would take itself for a scraper and export no requests.
-        pipeline.state.source, pipeline.metrics = SOURCE, TrafficMetrics(registry)
-        playback, done = Playback(pipeline), asyncio.Event()
+        state, done = PodState(settings, SOURCE), asyncio.Event()
         monitor = asyncio.create_task(
             serve_monitor(settings, registry, listener, done, runbooks=runbooks.as_html())
         )
@@ -71,23 +68,15 @@ async def set_stage(listener: socket.socket, stop: asyncio.Event) -> AsyncIterat
         try:
             async with (
                 aiohttp.ClientSession() as session,
-                _shipping(pipeline, address.url, session),
-                in_background("the replay engine", playback.engine.run),
-                in_background("the report of its load", playback.report_load),
+                # Records take the same way as in a fleet: through the spool and the ingest route.
+                shipping(address.url, state, Orders(), session, address.url, SOURCE) as spool,
             ):
-                yield Stage(Audience(Random()), playback, address.url, session)
+                playback = Playback(Pipeline(state, registry, spool))
+                async with (
+                    in_background("the replay engine", playback.engine.run),
+                    in_background("the report of its load", playback.report_load),
+                ):
+                    yield Stage(Audience(Random()), playback, address.url, session)
         finally:
             done.set()
             await monitor
-
-
-@contextlib.asynccontextmanager
-async def _shipping(
-    pipeline: Pipeline, monitor_url: str, session: aiohttp.ClientSession
-) -> AsyncIterator[None]:
-    """Records take the same way as in a fleet: through the spool and the ingest route."""
-    folder, size = pipeline.settings.state_path / "spool", pipeline.settings.spool_mb * 2**20
-    with contextlib.closing(Spool(folder, monitor_url, size, pipeline.state)) as spool:
-        pipeline.spool = spool
-        async with Shipper(monitor_url, spool, pipeline, session).running():
-            yield

@@ -4,10 +4,11 @@ import contextlib
 import logging
 from pathlib import Path
 
-from specwatch.collector.fallback.orders import StandingOrder
 from specwatch.collector.fallback.outputs import fault_in, outputs_of
-from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.orders import Orders
 from specwatch.collector.probes.runner import ProbeRunner
+from specwatch.collector.state import PodState
+from specwatch.collector.tasks import until_any
 from specwatch.engines.client import EngineClient, EngineDown
 from specwatch.errors import CannotTell
 from specwatch.fallback import (
@@ -27,11 +28,16 @@ _TRIES = 5
 
 class Restarter:
     def __init__(
-        self, folder: Path, engine: EngineClient, pipeline: Pipeline, probes: ProbeRunner
+        self,
+        folder: Path,
+        engine: EngineClient,
+        state: PodState,
+        orders: Orders,
+        probes: ProbeRunner,
     ) -> None:
         self._folder, self._engine, self._probes = folder, engine, probes
-        self._state, self._method = pipeline.state, pipeline.settings.fallback.method
-        self._order = StandingOrder(pipeline)
+        self._state, self._method = state, state.settings.fallback.method
+        self._orders = orders
         self._settled: Side | None = None
         """The side whose engine has answered, and was verified if it is the fallback."""
         self._problem: str | None = None
@@ -48,23 +54,24 @@ class Restarter:
                 if self._failures >= _TRIES:
                     self._give_up(f"{self._method} cannot be verified: {error}")
             self._report()
-            await self._order.wait(POLL_S)
+            await until_any(self._orders.side_changed, at_most_s=POLL_S)
+            self._orders.side_changed.clear()
 
     async def _step(self) -> None:
         wish, start = read_note(self._folder, RestartWish), read_note(self._folder, EngineStart)
         if wish.side == "fallback" and start.fallback_exit_status is not None:
             status = start.fallback_exit_status
             self._give_up(f"the engine with {self._method} exited with status {status}")
-        elif self._order.side == "primary" and (self._problem or wish.side == "fallback"):
+        elif self._orders.side == "primary" and (self._problem or wish.side == "fallback"):
             self._problem = None
             self._wish(RestartWish("primary"))
         elif wish.side != start.side:
             self._settled = None
         elif self._settled != start.side:
             await self._settle(wish)
-        elif self._order.side == "fallback" and wish.side == "primary" and not self._problem:
+        elif self._orders.side == "fallback" and wish.side == "primary" and not self._problem:
             before = await outputs_of(self._probes.prompts, self._probes.answer)
-            if self._order.side == "fallback":
+            if self._orders.side == "fallback":
                 self._wish(RestartWish("fallback", before))
 
     async def _settle(self, wish: RestartWish) -> None:

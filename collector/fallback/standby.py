@@ -9,13 +9,14 @@ from time import monotonic
 
 import aiohttp
 
-from specwatch.collector.fallback.orders import StandingOrder
 from specwatch.collector.fallback.outputs import fault_in, outputs_of
-from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.orders import Orders
 from specwatch.collector.probes.prompts import Prompt
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.probes.sender import ProbeSender
 from specwatch.collector.relay.source import RelaySource
+from specwatch.collector.state import PodState
+from specwatch.collector.tasks import until_any
 from specwatch.engines.client import EngineClient
 from specwatch.engines.dialect import Description
 from specwatch.errors import CannotTell
@@ -37,17 +38,18 @@ class Shifter:
         self,
         url: str,
         engine: EngineClient,
-        pipeline: Pipeline,
+        state: PodState,
+        orders: Orders,
         probes: ProbeRunner,
         relay: RelaySource,
         session: aiohttp.ClientSession,
     ) -> None:
         self._url = parse_engine_url(url, "`fallback.standby`")
         self._engine, self._probes, self._relay = engine, probes, relay
-        self._state, self._settings = pipeline.state, pipeline.settings.fallback
-        self._sender = ProbeSender(session, self._url, pipeline.settings.upstream_token)
-        self._standby = EngineClient(session, self._url, pipeline.settings.upstream_token)
-        self._order = StandingOrder(pipeline)
+        self._state, self._settings = state, state.settings.fallback
+        self._sender = ProbeSender(session, self._url, state.settings.upstream_token)
+        self._standby = EngineClient(session, self._url, state.settings.upstream_token)
+        self._orders = orders
         self._described: Description | None = None
         self._own_outputs: tuple[Output, ...] = ()
         self._verified_at = self._verify_at = -inf
@@ -55,27 +57,31 @@ class Shifter:
         self._silence: str | None = None
         self._failures = self._slow_answers = 0
         self._shifted = False
-        pipeline.on_identity_change.append(self._verify_soon)
+        self._identities = state.identities.copy()
+        """What this pod served at the last check."""
 
     async def run(self) -> None:
         try:
             while True:
-                if self._order.side != "fallback":  # the way back waits for no check
+                if self._orders.side != "fallback":  # the way back waits for no check
                     self._act()
                 await self._check()
                 self._act()
                 in_doubt = self._failures or self._described is None
-                await self._order.wait(CHECK_BUSY_S if self._shifted or in_doubt else CHECK_IDLE_S)
+                await until_any(
+                    self._orders.side_changed,
+                    at_most_s=CHECK_BUSY_S if self._shifted or in_doubt else CHECK_IDLE_S,
+                )
+                self._orders.side_changed.clear()
         except Exception:  # nobody would be watching the standby
             self._verified_at = self._verify_at = -inf
             self._act()
             raise
 
-    def _verify_soon(self) -> None:
-        self._verify_at = -inf
-        self._engine.forget()
-
     async def _check(self) -> None:
+        if self._identities != self._state.identities:
+            self._identities, self._verify_at = self._state.identities.copy(), -inf
+            self._engine.forget()
         with contextlib.suppress(CannotTell):
             self._described = await self._engine.describe()
         if self._described is None:
@@ -93,9 +99,13 @@ class Shifter:
             self._failures, self._silence = 0, None
 
     def _is_verification_due(self) -> bool:
-        about_to_shift = self._order.side == "fallback" and not (self._shifted or self._unfit)
-        now = monotonic()
-        return now >= self._verify_at or (about_to_shift and now - self._verified_at > FRESH_S)
+        about_to_shift = self._orders.side == "fallback" and not (self._shifted or self._unfit)
+        now, is_outdated = monotonic(), self._identities != self._state.identities
+        return (
+            is_outdated
+            or now >= self._verify_at
+            or (about_to_shift and now - self._verified_at > FRESH_S)
+        )
 
     async def _time_one_token(self, engine: Description) -> None:
         """It waits in the standby's queue as a client's request does, whatever the engine."""
@@ -130,7 +140,7 @@ class Shifter:
     def _act(self) -> None:
         ready, problem = self._verified_at > -inf, self._silence or self._unfit
         may_use = self._shifted or not (self._failures or self._is_verification_due())
-        shifted = self._order.side == "fallback" and ready and may_use
+        shifted = self._orders.side == "fallback" and ready and may_use
         if shifted != self._shifted:
             log.info("new requests go to %s", self._sender.name if shifted else self._engine.name)
             self._relay.shift_to(self._url if shifted else None)

@@ -1,12 +1,11 @@
 """Send a probe when the engine has room, and measure it by tap, response or counters."""
 
 import asyncio
-import secrets
 import time
 
 from specwatch.acceptance import Totals
 from specwatch.catalogue import probes as catalogue
-from specwatch.collector.pipeline import Observation, Pipeline
+from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.probes.prompts import Prompt
 from specwatch.collector.probes.sender import ProbeFailed, ProbeSender, Unmeasured
 from specwatch.collector.scrape.source import ScrapeSource
@@ -18,7 +17,6 @@ from specwatch.errors import CannotTell
 from specwatch.record import Record
 
 _TAP_DELAY_S = 5.0
-_MAX_TICKETS = 256
 _POLL_S = 0.25
 _QUEUED_S = 0.1
 """A request that has waited less is only waiting for the next step."""
@@ -27,13 +25,11 @@ _QUEUED_S = 0.1
 class ProbeMeter:
     def __init__(self, pipeline: Pipeline, sender: ProbeSender, scraper: ScrapeSource) -> None:
         self._pipeline, self._sender, self._scraper = pipeline, sender, scraper
-        self._tickets: dict[str, asyncio.Future[Record]] = {}
         self._has_stats: bool | None = None
         self._sent = catalogue.PROBES.create(pipeline.registry)
         self._steps = catalogue.PROBE_VERIFY_STEPS.create(pipeline.registry)
         self._drafted = catalogue.PROBE_DRAFT_TOKENS.create(pipeline.registry)
         self._accepted = catalogue.PROBE_ACCEPTED_TOKENS.create(pipeline.registry)
-        pipeline.claim_probe = self._claim
 
     async def wait_for_room(self, patience_s: float) -> None:
         """A rollout asks just as its engine comes up, so an obstacle is first waited out."""
@@ -91,7 +87,7 @@ class ProbeMeter:
         self._accepted.labels(deployment).inc(totals.accepted)
 
     async def _from_tap(self, prompt: Prompt) -> Record:
-        ticket, arrival = self._new_ticket()
+        ticket, arrival = self._pipeline.probe_tickets.issue()
         record = await self._send(prompt, ticket)
         await asyncio.wait([arrival], timeout=_TAP_DELAY_S)
         if not arrival.done():
@@ -137,7 +133,9 @@ class ProbeMeter:
 
     async def _send(self, prompt: Prompt, ticket: str | None = None) -> Record:
         if self._pipeline.settings.tap and ticket is None:
-            ticket, _ = self._new_ticket()  # the tap may connect before the probe ends
+            ticket, _ = (
+                self._pipeline.probe_tickets.issue()
+            )  # the tap may connect before the probe ends
         # Both series start at 0, or Prometheus's `increase` would miss their first probes.
         deployment = self._pipeline.state.deployment
         ok, failed = (self._sent.labels(deployment, result) for result in ("ok", "failed"))
@@ -149,17 +147,3 @@ class ProbeMeter:
         ok.inc()
         self._has_stats = record.tally() is not None
         return record
-
-    def _new_ticket(self) -> tuple[str, asyncio.Future[Record]]:
-        """A secret that works once, so no client can pass its requests off as probes."""
-        ticket = secrets.token_hex(16)
-        self._tickets[ticket] = asyncio.get_running_loop().create_future()
-        if len(self._tickets) > _MAX_TICKETS:
-            del self._tickets[next(iter(self._tickets))]
-        return ticket, self._tickets[ticket]
-
-    def _claim(self, observation: Observation) -> bool:
-        arrival = self._tickets.pop(observation.probe_token or "", None)
-        if arrival is not None:
-            arrival.set_result(observation.record)
-        return arrival is not None

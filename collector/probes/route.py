@@ -1,6 +1,7 @@
 """`POST /api/v1/probes` on the admin port: run a round now, or serve a gate."""
 
 import asyncio
+from collections.abc import Callable
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -16,20 +17,21 @@ from specwatch.collector.probes.runner import ProbeRunner
 _MOST_WAITING = 16
 
 
-def probes_route(runner: ProbeRunner, access: Access) -> Route:
+def probes_route(started_runner: Callable[[], ProbeRunner | None], access: Access) -> Route:
     """`?overview=1` sends nothing, and `?prompt=NAME&variation=N` sends that one probe."""
-    prompts = {prompt.name: prompt for prompt in runner.prompts}
     variations = {str(number): number for number in range(VARIATIONS)}
     places = asyncio.Semaphore(_MOST_WAITING)
 
     async def answer(request: Request) -> object:
-        query = request.query_params
+        query, runner = request.query_params, started_runner()
+        if runner is None:
+            raise HTTPException(503, "the collector is starting")
         if "overview" in query:
             return runner.overview()
         if "prompt" not in query:
             return await runner.report()
         prompt, variation = (
-            prompts.get(query["prompt"]),
+            next((prompt for prompt in runner.prompts if prompt.name == query["prompt"]), None),
             variations.get(query.get("variation", "0")),
         )
         if prompt is None or variation is None:

@@ -5,67 +5,54 @@ import contextlib
 import logging
 import random
 import time
-from collections import deque
-from collections.abc import AsyncIterator
 
 import aiohttp
-from msgspec.structs import replace
 
 from specwatch.catalogue import probes as catalogue
+from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.probes.attempts import Attempt, Overview, attempt
 from specwatch.collector.probes.budget import Budget
 from specwatch.collector.probes.meter import ProbeMeter
-from specwatch.collector.probes.prompts import Prompt, load_prompts
+from specwatch.collector.probes.prompts import Prompt
 from specwatch.collector.probes.rounds import Report, run_round
 from specwatch.collector.probes.sender import ProbeSender
 from specwatch.collector.scrape.source import ScrapeSource
-from specwatch.collector.state import Identity
-from specwatch.collector.tasks import in_background
+from specwatch.collector.tasks import in_background, until_any
 from specwatch.engines import sglang
 from specwatch.errors import CannotTell
-from specwatch.ingest import Order
 from specwatch.record import Record
 
 log = logging.getLogger(__name__)
 PATIENCE_S, GATE_PATIENCE_S = 600.0, 30.0
 """How long a probe waits for the engine to be up, awake and without a queue."""
 _RETRY_S = 300.0
-_LIVE_REQUESTS, _LIVE_S = 2000, 900.0
+_RECENT_S = 900.0
 
 
 class ProbeRunner:
-    def __init__(self, upstream: str, pipeline: Pipeline) -> None:
-        self._upstream, self._pipeline, self._state = upstream, pipeline, pipeline.state
+    def __init__(
+        self,
+        upstream: str,
+        prompts: list[Prompt],
+        pipeline: Pipeline,
+        scraper: ScrapeSource,
+        orders: Orders,
+        session: aiohttp.ClientSession,
+    ) -> None:
+        self.prompts = prompts
+        self._pipeline, self._state, self._orders = pipeline, pipeline.state, orders
         self._settings = pipeline.settings.probes
-        self.prompts = load_prompts(self._settings.prompts)
+        sender = ProbeSender(session, upstream, pipeline.settings.upstream_token)
+        self._meter = ProbeMeter(pipeline, sender, scraper)
         self._budget = Budget(self._settings.max_per_hour)
         self._usable = catalogue.PROBES_USABLE.create(pipeline.registry)
-        self._meter: ProbeMeter | None = None
         self._one_at_a_time = asyncio.Lock()
-        self._wanted, self._changed = asyncio.Event(), asyncio.Event()
-        self._identities: dict[str, Identity] = {}
-        self._changes = 0
-        self._live: deque[Record] = deque(maxlen=_LIVE_REQUESTS)
         self._for_gate: asyncio.Task[Report] | None = None
         self._last_problem: str | None = None
 
-    @contextlib.asynccontextmanager
-    async def running(
-        self, session: aiohttp.ClientSession, scraper: ScrapeSource
-    ) -> AsyncIterator[None]:
-        if not self._settings.enabled:
-            yield
-            return
-        pipeline = self._pipeline
-        sender = ProbeSender(session, self._upstream, pipeline.settings.upstream_token)
-        self._meter = ProbeMeter(pipeline, sender, scraper)
-        self._identities = self._state.identities.copy()
-        pipeline.on_identity_change.append(self._note_identity)
-        pipeline.on_order.append(self._obey)
-        pipeline.on_traffic.append(self._note_traffic)
-        async with in_background("probing", self._probe_forever):
-            yield
+    def running(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return in_background("probing", self._probe_forever)
 
     async def report(self) -> Report:
         """A fresh round without pauses. Gates that ask at the same time share it."""
@@ -74,16 +61,16 @@ class ProbeRunner:
         return await asyncio.shield(self._for_gate)
 
     def overview(self) -> Overview:
-        traffic = [record for record in self._live if record.ts > time.time() - _LIVE_S]
+        traffic = [r for r in self._pipeline.recent_traffic if r.ts > time.time() - _RECENT_S]
         return Overview(prompts=[prompt.name for prompt in self.prompts], traffic=traffic)
 
     async def attempt(self, prompt: Prompt) -> Attempt:
         """One probe for a gate, which takes turns between two replicas. It is never shipped."""
 
         async def measure(prompt: Prompt) -> Record:
-            meter = await self._meter_with_room(GATE_PATIENCE_S)
+            await self._wait_for_room(GATE_PATIENCE_S)
             async with self._one_at_a_time:
-                record = await meter.measure(prompt)
+                record = await self._meter.measure(prompt)
             totals = record.tally()
             self._pipeline.verify_steps_seen += (totals and totals.steps) or 0
             return record
@@ -92,19 +79,19 @@ class ProbeRunner:
 
     async def answer(self, prompt: Prompt) -> Record:
         """The engine's answer, queue or not. It is neither traffic nor part of a round."""
-        assert self._meter
         return await self._meter.answer(prompt)
 
     async def _probe_forever(self) -> None:
         # The jitter keeps the replicas of one rollout from probing in step.
         wait_s = self._settings.first_round_s * random.uniform(1, 1.5)
-        while True:
-            await _until(self._wanted, wait_s)
-            await _until(self._changed, self._budget.rest_s(time.monotonic()))
-            self._changed.clear()
+        wanted, changed = self._orders.probes_wanted, self._pipeline.version_changed
+        while self._settings.enabled:
+            await until_any(wanted, changed, at_most_s=wait_s)
+            await until_any(changed, at_most_s=self._budget.rest_s(time.monotonic()))
+            changed.clear()
             report = await self._round(for_gate=False)
-            if not self._changed.is_set():  # this round answers the orders that came meanwhile
-                self._wanted.clear()
+            if not changed.is_set():  # this round answers the orders that came meanwhile
+                wanted.clear()
                 self._say(report.problem)
             wait_s = self._settings.interval_s * random.uniform(0.9, 1.1)
             if report.problem:
@@ -112,7 +99,7 @@ class ProbeRunner:
 
     async def _round(self, for_gate: bool) -> Report:
         """Records leave together, when the round's size is known."""
-        changes, unshipped = self._changes, self._pipeline.unfinished_verify_steps
+        changes, unshipped = self._pipeline.version_changes, self._pipeline.unfinished_verify_steps
         key = f"probes for_gate={for_gate}"
 
         async def measure(prompt: Prompt) -> Record:
@@ -120,11 +107,11 @@ class ProbeRunner:
                 await asyncio.sleep(
                     max(self._settings.pause_s, self._budget.take(time.monotonic()))
                 )
-            meter = await self._meter_with_room(GATE_PATIENCE_S if for_gate else PATIENCE_S)
+            await self._wait_for_room(GATE_PATIENCE_S if for_gate else PATIENCE_S)
             async with self._one_at_a_time:
-                if changes != self._changes:
+                if changes != self._pipeline.version_changes:
                     raise CannotTell("the engine's identity changed during the round")
-                record = await meter.measure(prompt)
+                record = await self._meter.measure(prompt)
             totals = record.tally()
             unshipped[key] = unshipped.get(key, 0) + ((totals and totals.steps) or 0)
             return record
@@ -137,14 +124,13 @@ class ProbeRunner:
             self._pipeline.ship(record)
         return report
 
-    async def _meter_with_room(self, patience_s: float) -> ProbeMeter:
-        if self._meter is None:
+    async def _wait_for_room(self, patience_s: float) -> None:
+        if not self._settings.enabled:
             raise CannotTell("this collector sends no probes; set `probes.enabled`")
         if not self._why_exempt():
             await self._meter.wait_for_room(patience_s)
         if cause := self._why_exempt():  # the role may have shown meanwhile
             raise CannotTell(cause)
-        return self._meter
 
     def _why_exempt(self) -> str | None:
         """A vLLM decode pod prefills a probe itself, as it does any short prompt."""
@@ -167,26 +153,3 @@ class ProbeRunner:
         elif self._last_problem and not problem:
             log.info("probes work again")
         self._last_problem = problem
-
-    def _note_identity(self) -> None:
-        """Learning of a replica for the first time is no change."""
-        before, self._identities = self._identities, self._state.identities.copy()
-        if any(before.get(name, now) != now for name, now in self._identities.items()):
-            self._changes += 1
-            self._live.clear()
-            self._changed.set()
-            self._wanted.set()
-
-    def _obey(self, order: Order) -> None:
-        if order.kind == "run_probes":
-            self._wanted.set()
-
-    def _note_traffic(self, record: Record) -> None:
-        # A long output has thousands of steps, and the gate needs only their sums.
-        steps = {"accepted": None, "drafted": None, "verified": None, "totals": record.tally()}
-        self._live.append(replace(record, id=None, request_id=None, client=None, **steps))
-
-
-async def _until(event: asyncio.Event, at_most_s: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), at_most_s)

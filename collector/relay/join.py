@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from math import inf
 
-from specwatch.collector.pipeline import VERSION_FIELDS, Observation, Sink
+from specwatch.collector.observation import VERSION_FIELDS, Observation, Sink
 from specwatch.collector.relay.records import Relayed
 from specwatch.collector.request_ids import response_ids
 from specwatch.record import Record

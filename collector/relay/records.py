@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
-from specwatch.collector.pipeline import Observation
+from specwatch.collector.observation import Observation
 from specwatch.collector.relay.events import (
     UNREADABLE,
     Event,

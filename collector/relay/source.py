@@ -5,12 +5,14 @@ import contextlib
 import logging
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from math import inf
 
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.catalogue.relay import CHUNK_GAP
-from specwatch.collector.pipeline import Observation, Pipeline
+from specwatch.collector.delivery.counter import FileCounter
+from specwatch.collector.observation import Observation
+from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.relay.join import Join
 from specwatch.collector.relay.messages import Ask, Begun, Config, Ended, Report, Status
 from specwatch.collector.relay.metrics import RelayMetrics
@@ -23,7 +25,6 @@ from specwatch.collector.relay.records import (
     role_in,
 )
 from specwatch.collector.relay.supervisor import Supervisor
-from specwatch.collector.tally import Tally
 from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.environment import exports
 from specwatch.engines import llama_cpp, sglang, vllm
@@ -65,25 +66,23 @@ class RelaySource:
         self._open: dict[int, Relayed] = {}
         self._heard_of = 0
         """Requests that the relay's processes have reported, if only by their number."""
-        self.tap_was_elsewhere: Callable[[float], bool] = lambda ts: False
         self._tracing = exports("traces")
         self._quiet_until: dict[str, float] = {}
         self._supervisor = Supervisor(self._config(), self._take, self._lose_open_requests)
-        pipeline.on_identity_change.append(self._reconfigure)
 
     @property
     def up(self) -> bool:
         return self._metrics.up
 
     @property
-    def _tally(self) -> Tally | None:
+    def _tally(self) -> FileCounter | None:
         """With the tap on, the tap's totals put the same requests on the account."""
         return None if self._pipeline.settings.tap else self._pipeline.account.relayed
 
     def shift_to(self, standby: str | None) -> None:
         """Send new requests there, or with None to our engine again. Open ones stay."""
         self._standby = standby and without_credentials(standby)
-        self._reconfigure()
+        self.reconfigure()
 
     def add_tap(self, observation: Observation) -> None:
         self._join.add_tap(observation)
@@ -133,7 +132,7 @@ class RelaySource:
             promises_done=engine in (vllm.NAME, sglang.NAME),
         )
 
-    def _reconfigure(self) -> None:
+    def reconfigure(self) -> None:
         self._supervisor.configure(self._config())
 
     def _take(self, report: Report) -> None:
@@ -153,7 +152,7 @@ class RelaySource:
 
     def _opened(self, begun: Begun) -> Relayed:
         try:
-            return open_request(begun, self._pipeline.hash_key)
+            return open_request(begun, self._state.hash_key)
         except Exception as error:
             self._warn_of(error)
             relayed = bare_request(begun)
@@ -200,7 +199,7 @@ class RelaySource:
     def _learn(self, stats: ResponseStats) -> None:
         self._state.fingerprint = stats.fingerprint or self._state.fingerprint
         self._state.engine = self._state.engine or stats.engine
-        self._reconfigure()
+        self.reconfigure()
 
     def _emit(self, observation: Observation) -> None:
         if isinstance(observation, Relayed) and self._is_another_collectors(observation):
@@ -216,7 +215,7 @@ class RelaySource:
         """While collectors overlap, the one with the tap records what reached the scheduler."""
         reached_it = relayed.request_id is not None or relayed.record.outcome == "ok"
         is_alone = relayed.record.source == "relay"
-        return reached_it and is_alone and self.tap_was_elsewhere(relayed.started_ts)
+        return reached_it and is_alone and relayed.started_ts <= self._state.tap_elsewhere_until
 
     def _tell_what_is_missing(self, relayed: Relayed) -> None:
         if relayed.unobserved:

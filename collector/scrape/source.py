@@ -13,6 +13,7 @@ import msgspec
 from specwatch.acceptance import Totals
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.relay.source import RelaySource
 from specwatch.collector.scrape.coverage import Coverage
 from specwatch.collector.state import Identity, Load
 from specwatch.collector.tasks import in_background
@@ -37,8 +38,14 @@ MAX_RANKS = 1024
 
 
 class ScrapeSource:
-    def __init__(self, upstream: str, pipeline: Pipeline, session: aiohttp.ClientSession) -> None:
-        self._pipeline = pipeline
+    def __init__(
+        self,
+        upstream: str,
+        pipeline: Pipeline,
+        session: aiohttp.ClientSession,
+        relay: RelaySource | None = None,
+    ) -> None:
+        self._pipeline, self._relay = pipeline, relay
         self._state = pipeline.state
         self._settings = pipeline.settings
         self._client = EngineClient(session, upstream, self._settings.upstream_token)
@@ -146,6 +153,8 @@ class ScrapeSource:
         self._state.engine = self.description.engine or self._state.engine
         self._state.role_told = self.description.role
         self._state.depth_unknown = self.description.depth_unknown
+        if self._relay:  # what it asks of the engine depends on which engine that is
+            self._relay.reconfigure()
 
     async def _ask_for_weights(self) -> None:
         """Nothing else shows a reload. Where this one page fails, the last answer stands."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from specwatch.collector.pipeline import Observation
+from specwatch.collector.observation import Observation
 from specwatch.collector.relay.records import Relayed
 
 Attributes = dict[str, Any]

@@ -15,9 +15,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from specwatch import __version__
 from specwatch.catalogue import telemetry as catalogue
 from specwatch.collector.metrics import Exemplar
-from specwatch.collector.pipeline import Observation, Pipeline
+from specwatch.collector.observation import Observation
 from specwatch.collector.relay.messages import Trace
 from specwatch.collector.relay.records import Relayed
+from specwatch.collector.state import PodState
 from specwatch.collector.telemetry import providers
 from specwatch.collector.telemetry.attributes import Attributes, metric_attributes, span_attributes
 from specwatch.collector.telemetry.environment import exports
@@ -46,11 +47,11 @@ class _PromisedIds(RandomIdGenerator):
 
 
 class Telemetry:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, state: PodState) -> None:
+        self._state = state
         self._ids = _PromisedIds()
         self._tracing = exports("traces")
-        resource = providers.resource(pipeline.state.replica_name())
+        resource = providers.resource(state.replica_name())
         self._traces = providers.tracer_provider(resource, self._ids)
         self._metrics = providers.meter_provider(resource)
         self._tracer = self._traces.get_tracer("specwatch", __version__)
@@ -68,7 +69,6 @@ class Telemetry:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._pipeline.trace = self.export
         log.info("exporting to OpenTelemetry, as the OTEL_* variables ask")
         try:
             yield
@@ -84,7 +84,7 @@ class Telemetry:
             return None
 
     def _export(self, observation: Observation) -> Exemplar | None:
-        attributes = metric_attributes(observation, self._pipeline.state.engine)
+        attributes = metric_attributes(observation, self._state.engine)
         span = self._span(observation, attributes) if self._tracing else trace.INVALID_SPAN
         self._measure(observation.record, attributes, trace.set_span_in_context(span))
         ids = span.get_span_context()

@@ -9,17 +9,15 @@ from itertools import islice, pairwise
 from random import Random
 
 import pytest
-from prometheus_client import CollectorRegistry
 
 from specwatch.cli.demo import admin_listener, chart, threshold
 from specwatch.cli.demo.audience import Audience
 from specwatch.cli.demo.playback import Playback
 from specwatch.cli.demo.threshold import Served
-from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.tasks import in_background
 from specwatch.network import bound_address
 from specwatch.serving.replay.public_trace import ARMS
-from specwatch.settings.model import Settings
+from tests.support.pod import Pod
 from tests.support.processes import SPECWATCH, free_port, get, wait_until
 
 
@@ -131,14 +129,14 @@ def test_no_prompt_comes_twice_and_conversations_keep_their_order():
 
 
 @pytest.mark.parametrize("draft", ["aligned", "stale"])
-async def test_a_record_holds_what_was_recorded_and_no_label(draft):
-    pipeline, records = Pipeline(Settings(), CollectorRegistry()), []
-    pipeline.on_traffic.append(records.append)
-    playback = Playback(pipeline)
+async def test_a_record_holds_what_was_recorded_and_no_label(tmp_path, draft):
+    pod = Pod(tmp_path, deployment="replay")
+    playback = Playback(pod.pipeline)
     playback.roll_out(draft)
     prompts = {f"replayed-{p.as_text.prompt}": p for p in islice(Audience(Random(0)).prompts(), 50)}
     async with in_background("the engine", playback.engine.run):
         await playback.serve(prompts.values(), clients=50)
+    records = pod.records()
     assert len(records) == 50
     for record in records:
         prompt = prompts[record.features.prompt_hash]

@@ -38,7 +38,7 @@ def up(engine, tmp_path, monkeypatch):
     monkeypatch.setattr(admin_port, "RETRY_S", 0.05)
     monkeypatch.setattr(admin_port, "_HOLD_SHARED_S", 0.1)
     monkeypatch.setattr(database, "_SETTLE_S", 0)
-    monkeypatch.setattr("specwatch.collector.shipper.MAX_BACKOFF_S", 0.2)
+    monkeypatch.setattr("specwatch.collector.delivery.shipper.MAX_BACKOFF_S", 0.2)
 
     async def run(check, **fields):
         relay, stop = f"127.0.0.1:{free_port()}", asyncio.Event()

@@ -7,10 +7,10 @@ import time
 import aiohttp
 import pytest
 
-from specwatch.collector import shipper, spool
-from specwatch.collector.pipeline import Observation
-from specwatch.collector.shipper import Shipper
-from specwatch.collector.tally import Tally
+from specwatch.collector.delivery import shipper, spool
+from specwatch.collector.delivery.counter import FileCounter
+from specwatch.collector.delivery.shipper import Shipper
+from specwatch.collector.observation import Observation
 from specwatch.record import Record
 from tests.support.disk import SmallDisk
 from tests.support.front import Front
@@ -47,7 +47,7 @@ def serve(pod, requests, steps=60):
 async def shipping(pod, url):
     async with (
         aiohttp.ClientSession() as session,
-        Shipper(url, pod.spool, pod.pipeline, session).running(),
+        Shipper(url, pod.spool, pod.state, pod.orders, session).running(),
     ):
         yield
     pod.spool.close()
@@ -119,7 +119,9 @@ async def test_a_kill_on_a_full_disk_is_counted_exactly_though_replies_were_lost
         serve(killed, 30)
         front.start("lost_reply")
         async with aiohttp.ClientSession() as session:
-            shipping_in_vain = Shipper(front.url, killed.spool, killed.pipeline, session)
+            shipping_in_vain = Shipper(
+                front.url, killed.spool, killed.state, killed.orders, session
+            )
             async with shipping_in_vain.running():
                 await eventually(lambda: stored(monitor) == 30)
         serve(killed, 12)
@@ -147,20 +149,20 @@ async def test_records_that_an_earlier_monitor_took_are_not_lost(tmp_path, monit
 async def test_a_loss_that_was_shown_reaches_the_monitor_and_is_not_shown_again(tmp_path, monitor):
     first = new_pod(tmp_path / "spool")
     serve(first, 1)
-    stretch = first.pipeline.account.take_on_tap("engine", sent_total=0)
-    first.pipeline.account.lose("tap", stretch.extend(earlier=5, arriving=0))
+    account = first.pipeline.account
+    account.lose("tap", account.enter_pulse("engine", sent=0, dropped=5, arriving=0))
     kill(first)
     second = new_pod(tmp_path / "spool")
     async with shipping(second, monitor.url):
         await eventually(lambda: not list(tmp_path.glob(f"spool/{first.spool.account.run}*")))
-        assert second.pipeline.account.take_on_tap("engine", sent_total=0).first == 5
+        assert second.pipeline.account.enter_pulse("engine", sent=2, dropped=5, arriving=0) == 2
     assert (lost(monitor), second.metric("records_dropped_total")) == (5, 0)
 
 
 async def test_an_account_stays_open_while_its_relay_drains(tmp_path, monitor):
     first = new_pod(tmp_path / "spool")
     serve(first, 1)
-    relays = Tally(os.dup(first.pipeline.account.relayed.descriptor))
+    relays = FileCounter(os.dup(first.pipeline.account.relayed.descriptor))
     relays.lock()
     relays.add(4)
     kill(first)

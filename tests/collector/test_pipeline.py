@@ -1,5 +1,5 @@
 from specwatch.collector import pipeline as pipeline_module
-from specwatch.collector.pipeline import Observation
+from specwatch.collector.observation import Observation
 from specwatch.collector.state import Identity
 from specwatch.record import Record
 from tests.support.pod import Pod, eventually
@@ -58,13 +58,12 @@ async def test_requests_are_not_held_for_ever_by_an_engine_without_a_name(tmp_pa
     assert (await eventually(pod.records))[0].deployment == "unknown"
 
 
-def test_a_setting_overrides_the_learned_identity_and_a_change_is_announced_once(tmp_path):
-    pod, changes = Pod(tmp_path, target="mine"), []
-    pod.pipeline.on_identity_change.append(lambda: changes.append(1))
+def test_a_setting_overrides_the_learned_identity_and_a_change_counts_once(tmp_path):
+    pod = Pod(tmp_path, target="mine")
     for draft in ("d1", "d1", "d2"):
         pod.pipeline.identify("pod-0", Identity("chat", "learned", draft))
     pod.pipeline.emit(request(target="learned"))
-    assert (pod.records()[0].target, len(changes)) == ("mine", 2)
+    assert (pod.records()[0].target, pod.pipeline.version_changes) == ("mine", 1)
     assert (
         pod.metric("identity_info") == pod.metric("identity_info", target="mine", draft="d2") == 1
     )

@@ -6,7 +6,7 @@ import pytest
 
 from specwatch.collector.request_ids import likeliest_response_id
 from specwatch.collector.tap_records import observation_of
-from specwatch.jsonl import encode_lines, parse_lines
+from specwatch.jsonl import parse_lines
 from specwatch.record import Record, RecordWithPrompt
 from tests.collector.test_tap_receiver import finished
 from tests.support.pod import Pod
@@ -38,13 +38,14 @@ def digest(text):
 
 def shipped(folder, response_id, traceparent=None, **settings):
     """The line that leaves the pod, before any reader has seen it."""
-    pod, records = Pod(folder, deployment="chat", **settings), []
-    pod.pipeline.on_traffic.append(records.append)
+    pod = Pod(folder, deployment="chat", **settings)
     suffix = "-0123abcd" if response_id.startswith(("chatcmpl-", "resp_")) else ""
     request = finished(request_id=response_id + suffix, traceparent=traceparent)
     pod.pipeline.emit(observation_of(request, "pod-0", 3, None))
+    shipment = pod.spool.oldest()
+    pod.spool.answered(shipment)
     pod.spool.close()
-    return json.loads(encode_lines(records))["request_id"]
+    return json.loads(shipment.body)["request_id"]
 
 
 @pytest.mark.parametrize("response_id", MERE_IDS)

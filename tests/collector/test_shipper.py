@@ -5,10 +5,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from specwatch.collector import shipper
-from specwatch.collector.pipeline import Observation
-from specwatch.collector.shipper import Shipper
-from specwatch.ingest import RECORDS_PATH, Order
+from specwatch.collector.delivery import shipper
+from specwatch.collector.delivery.shipper import Shipper
+from specwatch.collector.observation import Observation
+from specwatch.ingest import RECORDS_PATH
 from specwatch.record import Record
 from tests.support.pod import Pod, eventually
 
@@ -39,7 +39,7 @@ async def shipping(pod, *replies):
     app.router.add_post(RECORDS_PATH, take)
     async with TestServer(app) as server, aiohttp.ClientSession() as session:
         url = str(server.make_url("")).rstrip("/")
-        async with Shipper(url, pod.spool, pod.pipeline, session).running():
+        async with Shipper(url, pod.spool, pod.state, pod.orders, session).running():
             yield posts
 
 
@@ -67,12 +67,10 @@ async def test_a_batch_that_the_monitor_refuses_does_not_block_the_rest(pod):
 
 
 async def test_the_reply_brings_refusals_orders_and_the_fleets_key(pod):
-    orders = []
-    pod.pipeline.on_order.append(orders.append)
     reply = {"accepted": 2, "rejected": 1, "orders": [{"kind": "run_probes"}], "hash_key": "k"}
     async with shipping(pod, word(**reply)):
-        await eventually(lambda: orders)
-    assert (orders, pod.pipeline.hash_key) == ([Order("run_probes")], b"k")
+        await eventually(pod.orders.probes_wanted.is_set)
+    assert pod.state.hash_key == b"k"
     assert (pod.metric("records_shipped_total"), pod.metric("records_dropped_total")) == (2, 1)
 
 

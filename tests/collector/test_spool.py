@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from specwatch.collector import spool as spool_module
-from specwatch.collector.spool import Spool
+from specwatch.collector.delivery import spool as spool_module
+from specwatch.collector.delivery.spool import Spool
 from specwatch.collector.state import PodState
 from specwatch.jsonl import parse_lines
 from specwatch.record import Record
@@ -161,7 +161,7 @@ def test_on_a_full_disk_records_still_reach_the_monitor(tmp_path, state):
 
 def test_without_a_disk_memory_is_bounded_and_drops_are_counted(tmp_path, state, monkeypatch):
     monkeypatch.setattr(spool_module, "MEMORY_BYTES", 20_000)
-    monkeypatch.setattr(spool_module, "SEGMENT_BYTES", 2_000)
+    monkeypatch.setattr(spool_module, "CHUNK_BYTES", 2_000)
     (tmp_path / "file").touch()
     spool = Spool(tmp_path / "file", "monitor", 2**20, state)
     fill(spool, range(1000))

@@ -5,8 +5,10 @@ import time
 
 from prometheus_client import CollectorRegistry, generate_latest
 
+from specwatch.collector.delivery.spool import Spool
+from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
-from specwatch.collector.spool import Spool
+from specwatch.collector.state import PodState
 from specwatch.jsonl import parse_lines
 from specwatch.record import Record
 from specwatch.settings.model import Settings
@@ -16,9 +18,12 @@ USUAL = {"replica": "pod-0", "tap": "unused.sock"}
 
 
 class Pod:
-    def __init__(self, folder, **settings):
-        self.pipeline = Pipeline(Settings(**USUAL | settings), CollectorRegistry())
-        self.spool = self.pipeline.spool = Spool(folder, "monitor", 2**24, self.pipeline.state)
+    def __init__(self, folder, telemetry=None, **settings):
+        """`telemetry` makes the exporter from the pod's state."""
+        self.state, self.orders = PodState(Settings(**USUAL | settings)), Orders()
+        self.spool = Spool(folder, "monitor", 2**24, self.state)
+        self.telemetry = telemetry and telemetry(self.state)
+        self.pipeline = Pipeline(self.state, CollectorRegistry(), self.spool, self.telemetry)
         self._shipped = []
 
     def page(self):

@@ -38,11 +38,12 @@ def collector(path, become_user):
     from prometheus_client import CollectorRegistry
 
     from specwatch.collector.pipeline import Pipeline
+    from specwatch.collector.state import PodState
     from specwatch.collector.tap_receiver import TapReceiver
     from specwatch.settings.loading import load_settings
 
     async def collect():
-        pipeline = Pipeline(load_settings(tap=path), CollectorRegistry())
+        pipeline = Pipeline(PodState(load_settings(tap=path)), CollectorRegistry())
         become_user()
         async with TapReceiver(Path(path), pipeline, lambda _: print("a request")).running():
             print("started")

@@ -9,8 +9,8 @@ from typing import cast
 
 import msgspec
 
+from specwatch.collector.delivery.counter import FileCounter
 from specwatch.collector.relay.messages import Begun, Config, Ended, FrameReader, Status, frame
-from specwatch.collector.tally import Tally
 from specwatch.record import Outcome
 
 MAX_BACKLOG_BYTES = 32 * 2**20
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 class Link(asyncio.Protocol):
     def __init__(
-        self, configure: Callable[[Config], None], lost: Callable[[], None], begun: Tally
+        self, configure: Callable[[Config], None], lost: Callable[[], None], begun: FileCounter
     ) -> None:
         self._configure, self._lost = configure, lost
         self._begun, self._newly_begun = begun, 0

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+from specwatch.collector.delivery.counter import FileCounter
 from specwatch.collector.relay.messages import Config, Trace
 from specwatch.collector.relay.proxy.acceptor import Acceptor
 from specwatch.collector.relay.proxy.batch import BatchEstimate
@@ -20,7 +21,6 @@ from specwatch.collector.relay.proxy.heads import Headers
 from specwatch.collector.relay.proxy.link import Link
 from specwatch.collector.relay.proxy.memory import BUDGET_BYTES, Budget
 from specwatch.collector.relay.proxy.upstream import IDLE_S, Upstream
-from specwatch.collector.tally import Tally
 
 TICK_S = 0.5
 EVICTED_SHARE = 1 / 8
@@ -36,7 +36,7 @@ class Proxy:
         self.standby: Upstream | None = None
         """If it is set, the next generation request goes there."""
         self.propagate: Callable[[Headers], Trace] | None = None
-        self.link = Link(self._configure, self.drain, Tally(tally))
+        self.link = Link(self._configure, self.drain, FileCounter(tally))
         self.clients: set[ClientConnection] = set()
         self.batch = BatchEstimate()
         self.numbers = itertools.count()

@@ -9,10 +9,14 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, generate_latest
 
 from benchmarks.probe_rounds import Rounds
+from specwatch.collector.delivery.account import Account
+from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.probes import runner as runner_module
+from specwatch.collector.probes.prompts import load_prompts
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.scrape.source import ScrapeSource
+from specwatch.collector.state import PodState
 from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.engines.metrics import read_metrics
 from specwatch.engines.sample import DEPTH_UNKNOWN
@@ -26,13 +30,17 @@ from tests.support.replay import eventually, replay_in_loop
 
 
 class Pod:
-    def __init__(self, server, url, tap, probes):
+    def __init__(self, server, url, session, tap, probes):
         self.server, self.url, self.shipped = server, url, []
         probes = ProbeSettings(**{"pause_s": 0, "max_per_hour": 100_000} | probes)
-        self.pipeline = Pipeline(Settings(tap=tap and str(tap), probes=probes), CollectorRegistry())
-        self.account = self.pipeline.account
-        self.pipeline.spool = self  # it stands in for the spool too, and keeps nothing on disk
-        self.runner = ProbeRunner(url, self.pipeline)
+        state = PodState(Settings(tap=tap and str(tap), probes=probes))
+        self.account = Account(state)  # it stands in for the spool too, and keeps nothing on disk
+        self.pipeline = Pipeline(state, CollectorRegistry(), spool=self)
+        self.session, self.orders = session, Orders()
+        self.scraper = ScrapeSource(url, self.pipeline, session)
+        self.runner = ProbeRunner(
+            url, load_prompts(None), self.pipeline, self.scraper, self.orders, session
+        )
 
     def append(self, record):
         self.shipped.append(record)
@@ -45,8 +53,7 @@ class Pod:
         return metric(page, f"specwatch_{name}", **labels)
 
     def order(self):
-        for obey in self.pipeline.on_order:
-            obey(Order("run_probes"))
+        self.orders.take(Order("run_probes"))
 
     def occupy(self):
         """Start a request that outlasts the test."""
@@ -62,14 +69,12 @@ def pod(tmp_path):
         async with contextlib.AsyncExitStack() as stack:
             enter = stack.enter_async_context
             engine = replay_in_loop(tap, **{"stats": source == "stats", "noise": 0} | controls)
-            pod = Pod(*await enter(engine), tap, probes or {})
-            session = pod.session = await enter(aiohttp.ClientSession())
-            pod.scraper = ScrapeSource(pod.url, pod.pipeline, session)
+            pod = Pod(*await enter(engine), await enter(aiohttp.ClientSession()), tap, probes or {})
             if tap:
                 await enter(TapReceiver(tap, pod.pipeline, pod.pipeline.emit).running())
                 await eventually(lambda: pod.pipeline.state.taps_connected, "the tap")
             await pod.scraper.scrape()
-            await enter(pod.runner.running(session, pod.scraper))
+            await enter(pod.runner.running())
             yield pod
 
     return start
@@ -114,13 +119,13 @@ async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
 
 async def test_a_probe_carries_the_tokens_that_the_tap_saw_verified(pod):
     async with pod("tap") as pod:
-        claim = pod.pipeline.claim_probe
+        redeem = pod.pipeline.probe_tickets.redeem
 
-        def verify_only_what_is_accepted(observation):
-            observation.record.verified = observation.record.accepted
-            return claim(observation)
+        def verify_only_what_is_accepted(ticket, record):
+            record.verified = record.accepted
+            return redeem(ticket, record)
 
-        pod.pipeline.claim_probe = verify_only_what_is_accepted
+        pod.pipeline.probe_tickets.redeem = verify_only_what_is_accepted
         report = await pod.runner.report()
     assert {record.tally().alpha for record in report.probes} == {1.0}
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specwatch.collector.pipeline import Observation
+from specwatch.collector.observation import Observation
 from specwatch.collector.relay.join import MAX_WAIT_S, MAX_WAITING, WAIT_S, Join
 from specwatch.collector.relay.records import Relayed
 from specwatch.record import Record

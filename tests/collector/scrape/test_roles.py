@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from specwatch.collector.probes.prompts import load_prompts
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.scrape import source
 from specwatch.settings.probes import ProbeSettings
@@ -96,8 +97,10 @@ async def test_sglang_says_its_role_and_gets_probes_only_if_it_does_both(watch, 
         "/server_info": json.dumps({"disaggregation_mode": mode}),
     }
     await pod.scrape('sglang:num_running_reqs{model_name="chat"} 0\n')
-    runner = ProbeRunner(pod.site.url, pod.pipeline)
-    async with runner.running(pod.session, pod.scraper):
+    runner = ProbeRunner(
+        pod.site.url, load_prompts(None), pod.pipeline, pod.scraper, pod.orders, pod.session
+    )
+    async with runner.running():
         problem = await eventually(lambda: runner._last_problem)
     is_whole = mode == "null"
     assert any(path.endswith("completions") for path in pod.site.asked) == is_whole

@@ -1,19 +1,17 @@
 """No value of an `OTEL_*` variable stops a collector or its relay, or puts a secret in the log."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import sys
 from unittest import mock
 
 import pytest
-from prometheus_client import CollectorRegistry
 
-from specwatch.collector.service import Collector
 from specwatch.collector.tap_records import observation_of
 from specwatch.collector.telemetry import startup
 from specwatch.collector.telemetry.environment import exports
-from specwatch.settings.model import Settings
 from specwatch.tap_messages import Finished
 from tests.support.otlp import receiving
 from tests.support.pod import Pod
@@ -57,10 +55,10 @@ def set_variables(**variables):
 
 async def export_one(tmp_path):
     """Return the records of a collector that exported one request, if it could."""
-    pod = Pod(tmp_path, deployment="chat")
+    pod = Pod(tmp_path, startup.start_telemetry, deployment="chat")
     counts = {"accepted": [3], "drafted": [3], "prompt_tokens": 5, "output_tokens": 4}
     request = Finished(request_id="r", finish_reason="stop", duration_s=2.0, **counts)
-    async with startup.prepare_export(pod.pipeline):
+    async with pod.telemetry.running() if pod.telemetry else contextlib.nullcontext():
         pod.pipeline.emit(observation_of(request, "pod-0", 3, None))
     return pod.records()
 
@@ -128,7 +126,7 @@ async def test_trouble_is_logged_without_its_secret(tmp_path, caplog, capfd, pro
 async def test_a_password_is_not_looked_up_as_part_of_a_grpc_host(tmp_path, caplog):
     set_variables(EXPORTER_OTLP_ENDPOINT=f"ada:{SECRET}@127.0.0.1:1", EXPORTER_OTLP_PROTOCOL=GRPC)
 
-    startup.prepare_export(Pod(tmp_path).pipeline)
+    assert Pod(tmp_path, startup.start_telemetry).telemetry is None
 
     assert "use OTEL_EXPORTER_OTLP_HEADERS" in caplog.text
     assert not exports("traces")
@@ -138,7 +136,7 @@ async def test_without_the_grpc_package_it_says_what_to_install(tmp_path, caplog
     monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.grpc.trace_exporter", None)
     set_variables(EXPORTER_OTLP_ENDPOINT="http://127.0.0.1:1", EXPORTER_OTLP_PROTOCOL=GRPC)
 
-    Collector(Settings(upstream="127.0.0.1:1", listen="127.0.0.1:0"), CollectorRegistry())
+    assert Pod(tmp_path, startup.start_telemetry).telemetry is None
 
     assert "pip install 'specwatch[grpc]'" in caplog.text
     assert not exports("traces"), "the relay would name spans that never come"

@@ -27,10 +27,10 @@ def receiver(monkeypatch):
 
 async def exported(rig, traceparent=None, response=STREAM):
     """Relay one request, flush the exporters, and return the `traceparent` that the engine got."""
-    await rig.start()
+    await rig.start(telemetry=Telemetry)
     rig.pod.pipeline.state.model = "chat"
     header = b"traceparent: %b\r\n" % traceparent.encode() if traceparent else b""
-    async with Telemetry(rig.pod.pipeline).running():
+    async with rig.pod.telemetry.running():
         request = post(CHAT | {"stream": True, "max_tokens": 16}, headers=header)
         received, _ = await rig.exchange(request, response)
         await rig.record()
@@ -101,8 +101,8 @@ async def test_a_trace_that_is_not_sampled_passes_untouched_and_is_no_exemplar(r
 async def test_the_engine_is_told_the_verdict_of_the_sampler(receiver, rig, monkeypatch):
     monkeypatch.setenv("OTEL_TRACES_SAMPLER", "traceidratio")
     monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.5")
-    await rig.start()
-    async with Telemetry(rig.pod.pipeline).running():
+    await rig.start(telemetry=Telemetry)
+    async with rig.pod.telemetry.running():
         sent = [(await rig.exchange(post(CHAT), reply(b"{}")))[0] for _ in range(40)]
         await rig.records(40)
 
@@ -129,7 +129,7 @@ async def test_without_the_variables_a_traceparent_passes_as_it_is(relay):
 
 
 async def test_the_taps_requests_get_spans_too(receiver, tmp_path):
-    pod = Pod(tmp_path, deployment="chat", tap="tap.sock")
+    pod = Pod(tmp_path, Telemetry, deployment="chat", tap="tap.sock")
     finished = Finished(
         request_id="cmpl-x-0-0123abcd",
         finish_reason="stop",
@@ -143,7 +143,7 @@ async def test_the_taps_requests_get_spans_too(receiver, tmp_path):
         duration_s=2.0,
     )
 
-    async with Telemetry(pod.pipeline).running():
+    async with pod.telemetry.running():
         pod.pipeline.emit(observation_of(finished, "pod-0", 3, None))
 
     (span,) = receiver.spans()

@@ -15,10 +15,11 @@ from collections.abc import AsyncIterator
 import aiohttp
 import msgspec
 
-from specwatch.collector.account import Account
-from specwatch.collector.pipeline import Pipeline
-from specwatch.collector.segment import Batch
-from specwatch.collector.spool import SEGMENT_BYTES, Spool
+from specwatch.collector.delivery.account import Account
+from specwatch.collector.delivery.chunk import Shipment
+from specwatch.collector.delivery.spool import CHUNK_BYTES, Spool
+from specwatch.collector.orders import Orders
+from specwatch.collector.state import PodState
 from specwatch.collector.tasks import in_background
 from specwatch.ingest import RECORDS_PATH, IngestReply, Statement
 from specwatch.network import access_headers, without_credentials
@@ -29,13 +30,13 @@ MAX_BACKOFF_S = 10.0
 POST_TIMEOUT_S = 30.0
 LAST_FLUSH_S = 5.0
 _GROW_AFTER_S = 60.0
-"""A batch that had to be split stays that small for this long, and then doubles."""
+"""A shipment that had to be split stays that small for this long, and then doubles."""
 _MAY_BE_THE_BODY = (400, 403, 413, 422)
 """What proxies and firewalls say of a body that is too large, or that they dislike."""
 
 
 class _NotTaken(Exception):
-    """The monitor may take the same batch later."""
+    """The monitor may take the same shipment later."""
 
     def __init__(self, problem: str, status: int | None = None) -> None:
         super().__init__(problem)
@@ -50,20 +51,39 @@ class _Counts(msgspec.Struct):
     rejected: int
 
 
+@contextlib.asynccontextmanager
+async def shipping(
+    url: str,
+    state: PodState,
+    orders: Orders,
+    session: aiohttp.ClientSession,
+    name: str,
+    engine: str,
+) -> AsyncIterator[Spool]:
+    """Open the spool of this `engine` for the monitor of this `name`, and ship what it gets."""
+    folder, limit_bytes = state.settings.state_path / "spool", state.settings.spool_mb * 2**20
+    with contextlib.closing(Spool(folder, name, limit_bytes, state, engine)) as spool:
+        async with Shipper(url, spool, state, orders, session).running():
+            yield spool
+
+
 class Shipper:
     def __init__(
-        self, url: str, spool: Spool, pipeline: Pipeline, session: aiohttp.ClientSession
+        self,
+        url: str,
+        spool: Spool,
+        state: PodState,
+        orders: Orders,
+        session: aiohttp.ClientSession,
     ) -> None:
         self._url = without_credentials(url)
-        self._spool = spool
-        self._pipeline = pipeline
-        self._state = pipeline.state
+        self._spool, self._state, self._orders = spool, state, orders
         self._session = session
         self._headers = {"Content-Type": "application/jsonl"}
-        self._headers |= access_headers(url, pipeline.settings.ingest_token)
+        self._headers |= access_headers(url, state.settings.ingest_token)
         self._process = secrets.token_hex(8)
         self._problem: str | None = None
-        self._batch_bytes = SEGMENT_BYTES
+        self._shipment_bytes = CHUNK_BYTES
         self._grow_at = 0.0
         self._quiet_until = 0.0
 
@@ -76,7 +96,7 @@ class Shipper:
             yield
         with contextlib.suppress(_NotTaken, TimeoutError):  # the rest waits for the next start
             async with asyncio.timeout(LAST_FLUSH_S):
-                while await self._ship_batch():
+                while await self._ship_oldest():
                     pass
                 if self._spool.is_empty_of(self._spool.account):
                     await self._close(self._spool.account)
@@ -91,7 +111,7 @@ class Shipper:
         pause_s = INTERVAL_S
         while True:
             try:
-                await self._ship_batch()
+                await self._ship_oldest()
                 for account in self._spool.emptied_accounts():
                     await self._close(account)
             except _NotTaken as error:
@@ -104,47 +124,49 @@ class Shipper:
             pause_s = INTERVAL_S
             await asyncio.sleep(0 if self._spool.has_backlog else pause_s)
 
-    async def _ship_batch(self) -> bool:
-        """Post the oldest batch, or an empty one. Return whether there were records."""
-        if self._batch_bytes < SEGMENT_BYTES and time.monotonic() >= self._grow_at:
-            self._resize_batches(2 * self._batch_bytes)
-        batch = self._spool.oldest(self._batch_bytes)
-        if batch is None:
+    async def _ship_oldest(self) -> bool:
+        """Post the oldest shipment, or an empty one. Return whether there were records."""
+        if self._shipment_bytes < CHUNK_BYTES and time.monotonic() >= self._grow_at:
+            self._resize_shipments(2 * self._shipment_bytes)
+        shipment = self._spool.oldest(self._shipment_bytes)
+        if shipment is None:
             await self._post(b"", self._spool.account.statement())
             return False
         try:
-            reply = await self._post(batch.body, batch.segment.account.statement())
+            reply = await self._post(shipment.body, shipment.chunk.account.statement())
         except _NotTaken as error:
             if error.status not in (*_MAY_BE_THE_BODY, None):
                 raise
             # Where a post without a body passes, the body was the trouble.
             await self._post(b"", self._spool.account.statement())
-            self._get_past(batch, error)
+            self._get_past(shipment, error)
             return True
-        if reply.accepted + reply.duplicates + reply.rejected < len(batch.lines):
+        if reply.accepted + reply.duplicates + reply.rejected < len(shipment.lines):
             raise _NotTaken("an answer for fewer records than were sent")
-        self._spool.answered(batch, min(reply.rejected, len(batch.lines)))
+        self._spool.answered(shipment, min(reply.rejected, len(shipment.lines)))
         return True
 
-    def _get_past(self, batch: Batch, error: _NotTaken) -> None:
-        """Split the batch, or let the others go before a single record that does not pass."""
-        if len(batch.lines) > 1:
-            self._resize_batches(len(batch.body) // 2, _GROW_AFTER_S if error.status == 413 else 1)
+    def _get_past(self, shipment: Shipment, error: _NotTaken) -> None:
+        """Split the shipment, or let the others go before a single record that does not pass."""
+        if len(shipment.lines) > 1:
+            self._resize_shipments(
+                len(shipment.body) // 2, _GROW_AFTER_S if error.status == 413 else 1
+            )
         elif error.status is None:
             raise error
         else:
-            self._spool.hold_back(batch)
+            self._spool.hold_back(shipment)
             self._grow_at = 0.0
             if time.monotonic() >= self._quiet_until:
                 self._quiet_until = time.monotonic() + _GROW_AFTER_S
                 log.warning(
                     "a record of %d bytes waits in the spool: a proxy before the monitor gives %s",
-                    len(batch.body),
+                    len(shipment.body),
                     error,
                 )
 
-    def _resize_batches(self, size_bytes: int, for_s: float = 0.0) -> None:
-        self._batch_bytes, self._grow_at = size_bytes, time.monotonic() + for_s
+    def _resize_shipments(self, size_bytes: int, for_s: float = 0.0) -> None:
+        self._shipment_bytes, self._grow_at = size_bytes, time.monotonic() + for_s
 
     async def _close(self, account: Account) -> None:
         """Have the monitor count what a run has lost, once it can tell under which deployment."""
@@ -180,7 +202,7 @@ class Shipper:
 
     @property
     def _is_named(self) -> bool:
-        return bool(self._state.model or self._pipeline.settings.deployment)
+        return bool(self._state.model or self._state.settings.deployment)
 
     def _query(self, leaving: bool) -> list[tuple[str, str]]:
         query = [("collector", self._process), ("sent_at", f"{time.time():.3f}")]
@@ -198,11 +220,10 @@ class Shipper:
             log.warning(
                 "the monitor refused %d records: %s", reply.rejected, reply.refusals[0].cause
             )
-        if reply.hash_key and not self._pipeline.settings.hash_key:
-            self._pipeline.hash_key = reply.hash_key.encode()
+        if reply.hash_key and not self._state.settings.hash_key:
+            self._state.hash_key = reply.hash_key.encode()
         for order in reply.orders:
-            for callback in self._pipeline.on_order:
-                callback(order)
+            self._orders.take(order)
 
     def _report(self, problem: str | None) -> None:
         """Log each change of state once."""

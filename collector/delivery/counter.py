@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 
-class Tally:
+class FileCounter:
     """Without a file, or while writing fails, it counts in memory."""
 
     def __init__(self, descriptor: int | None = None) -> None:
@@ -19,7 +19,7 @@ class Tally:
         self.reread()
 
     @classmethod
-    def at(cls, path: Path | None) -> "Tally":
+    def at(cls, path: Path | None) -> "FileCounter":
         for flags in (os.O_RDWR | os.O_CREAT, os.O_RDONLY) if path else ():
             with contextlib.suppress(OSError):
                 return cls(os.open(str(path), flags, 0o600))

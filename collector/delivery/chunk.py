@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from specwatch.collector.account import Account
+from specwatch.collector.delivery.account import Account
 
 PLAIN, PACKED = ".jsonl", ".gz"
 _check_record = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 @dataclass(eq=False)
-class Segment:
+class Chunk:
     account: Account
     path: Path | None
     since: float
@@ -47,8 +47,10 @@ class Segment:
         return list(filter(_is_whole, (line.strip(b"\0\r\n") + b"\n" for line in lines)))
 
 
-class Batch(NamedTuple):
-    segment: Segment
+class Shipment(NamedTuple):
+    """The records of one post: these lines of a chunk."""
+
+    chunk: Chunk
     lines: list[int]
     body: bytes
 
