@@ -89,5 +89,6 @@ def main(argv: list[str] | None = None) -> int:
 def _fail(message: str, status: int) -> int:
     from specwatch.network import without_secrets
 
-    click.echo(f"specwatch: {plain(without_secrets(' '.join(message.splitlines())))}", err=True)
+    lines = map(plain, without_secrets(message).splitlines())
+    click.echo("specwatch: " + "\n  ".join(lines), err=True)
     return status

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
-from msgspec import inspect
 
 from specwatch.catalogue.metric import Histogram, Metric
+from specwatch.settings.conversion import bare_type, is_struct
 from specwatch.settings.model import Settings
-from specwatch.settings.yaml_file import without_wrappers
 
 FOLDER = Path(__file__).parent
 HEADER = "<!-- Made by docs/reference.py. Do not edit. -->"
@@ -75,18 +74,15 @@ def pages() -> dict[Path, str]:
     }
 
 
-def _settings_tables(section: type, name: str) -> Iterator[str]:
-    info = inspect.type_info(section)
-    assert isinstance(info, inspect.StructType)
+def _settings_tables(section: type[msgspec.Struct], name: str) -> Iterator[str]:
     rows = []
     inner: list[str] = []
-    for field in info.fields:
-        kind = without_wrappers(field.type)
-        if isinstance(kind, inspect.StructType):
-            inner += _settings_tables(kind.cls, f"{name}.{field.name}".lstrip("."))
+    for field in msgspec.structs.fields(section):
+        if is_struct(kind := bare_type(field.type)):
+            inner += _settings_tables(kind, f"{name}.{field.name}".lstrip("."))
         else:
-            assert isinstance(field.type, inspect.Metadata), f"{field.name} has no description"
-            meaning = (field.type.extra_json_schema or {})["description"]
+            meaning = field.type.__metadata__[-1].description
+            assert meaning, f"{field.name} has no description"
             rows.append((f"`{field.name}`", _default(field.default), meaning))
     yield _table(f"`{name}`" if name else "Top level", ("Key", "Default", "Meaning"), rows)
     yield from inner

@@ -1,4 +1,4 @@
-"""Failures that the command line reports in one line, without a traceback."""
+"""Failures that the command line reports without a traceback."""
 
 
 class BadInput(Exception):

@@ -6,7 +6,6 @@ if the line has no `id`, and only if that makes a valid record.
 
 import re
 from contextlib import suppress
-from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from specwatch.acceptance import Totals
 from specwatch.features import Features
 from specwatch.record import Probe, Record, inconsistency
 from specwatch.spellings import Ambiguous, agreed_value, plain_message, spellings_of
+from specwatch.times import parse_timestamp
 
 _R = TypeVar("_R", bound=Record)
 _Fields = dict[str, Any]
@@ -102,30 +102,18 @@ def _with_what_fits(sure: _Fields, doubtful: _Fields, kind: type[_R]) -> _R | No
 
 
 def _valid_record(fields: _Fields, kind: type[_R]) -> _R:
-    if isinstance(fields.get("ts"), str):
-        fields = fields | {"ts": _unix_seconds(fields["ts"])}
     try:
+        if isinstance(fields.get("ts"), str):
+            fields = fields | {"ts": parse_timestamp(fields["ts"])}
         record = msgspec.convert(fields, kind, strict=False)
     except msgspec.ValidationError as error:
         cause = _QUOTED_VALUE.sub(r"Unknown value - at \1", str(error))
         raise BadRecord(cause.replace(" - at `$.", " at `")) from None
+    except ValueError as error:
+        raise BadRecord(f"`ts` {error}") from None
     if fault := fault_of(record):
         raise BadRecord(fault)
     return record
-
-
-def _unix_seconds(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        pass
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise BadRecord("`ts` is neither Unix seconds nor an ISO 8601 time") from None
-    if moment.tzinfo is None:
-        raise BadRecord("`ts` has no time zone; add one, such as Z")
-    return moment.timestamp()
 
 
 def _nul_in_name(record: Record) -> str | None:

@@ -18,7 +18,6 @@ from specwatch.monitor.audit.history import SUMS, measures, ratio, rollups_of, s
 from specwatch.monitor.audit.kept import NotKept, drafted_records, drafted_tokens, moment
 from specwatch.monitor.audit.messages import Acceptance, AcceptanceQuestion, By, Period
 from specwatch.monitor.audit.scope import Span, coverage, deployments_named, span_of
-from specwatch.monitor.audit.times import parse_duration
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.rollups import DAY, HOUR, MINUTE, WIDTHS, Facet
 from specwatch.monitor.store.schema import acceptance, positions
@@ -26,6 +25,7 @@ from specwatch.monitor.store.traffic import add_cells
 from specwatch.record import Record
 from specwatch.segment import band_limits, context_band
 from specwatch.settings.store import StoreSettings
+from specwatch.times import parse_duration
 
 MAX_ROWS = 100_000
 _STEPS_S = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)

@@ -11,12 +11,12 @@ from specwatch.drift.upgrades import name_of
 from specwatch.errors import BadInput
 from specwatch.methods import counted_method
 from specwatch.monitor.audit.messages import NotFound, Scope
-from specwatch.monitor.audit.times import parse_time
 from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.deployments import Deployment, list_deployments
 from specwatch.monitor.store.rollups import DAY, WIDTHS, Facet
 from specwatch.monitor.store.schema import acceptance
 from specwatch.record import MAX_TS
+from specwatch.times import parse_time
 
 _MAX_PERIODS = 400
 

@@ -6,8 +6,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from specwatch.serving.bench.results import HostedCost, Results
+from specwatch.settings.conversion import convert
 from specwatch.settings.section import Section
-from specwatch.settings.yaml_file import convert, read_yaml
+from specwatch.settings.yaml_file import read_yaml
 
 BUILT_IN_PRICES = Path(__file__).with_name("prices.yaml")
 _Dollars = Annotated[float, Meta(ge=0, le=1e6)]
@@ -26,8 +27,7 @@ class _PriceList(Section, frozen=True):
 
 
 def read_prices(path: Path) -> tuple[Price, ...]:
-    values, origins = read_yaml(path, _PriceList)
-    return convert(values, _PriceList, origins).hosted
+    return convert(read_yaml(path), _PriceList, str(path)).hosted
 
 
 def add_costs(results: Results, prices: tuple[Price, ...]) -> None:

@@ -8,8 +8,9 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from specwatch.errors import BadInput
+from specwatch.settings.conversion import convert, override, take
 from specwatch.settings.section import Section
-from specwatch.settings.yaml_file import convert, read_yaml
+from specwatch.settings.yaml_file import read_yaml
 
 Engine = Literal["vllm", "sglang"]
 Method = Literal[
@@ -122,13 +123,14 @@ def load_profile(source: str, **overrides: object) -> Profile:
         path = Path(source).expanduser()
         if not path.is_file():
             raise BadInput(f"{source} is no file, and none of {', '.join(built_in_profiles())}")
-    values, origins = read_yaml(path, Profile)
-    origins[()] = source
+    values = read_yaml(path)
     given = {name: value for name, value in overrides.items() if value is not None}
-    if given.get("method") not in (None, values.get("method", "eagle3")):
-        for name in _METHODS_OWN:
-            values.pop(name, None)
+    if "method" in given:
+        own: str = convert(take(values, "method") or "eagle3", Method, source)
+        for name in _METHODS_OWN if given["method"] != own else ():
+            take(values, name)
     if "k" in given:
-        values.pop("k_by_batch", None)
-    origins |= {(name,): f"--{name.replace('_', '-')}" for name in given}
-    return convert(values | given, Profile, origins)
+        take(values, "k_by_batch")
+    for name, value in given.items():
+        override(values, (name,), value, f"--{name.replace('_', '-')}")
+    return convert(values, Profile, source)

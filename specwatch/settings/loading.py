@@ -5,21 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-from msgspec import inspect
+import msgspec
 
 from specwatch.errors import BadInput
 from specwatch.files import read_file
-from specwatch.settings.faults import Key
+from specwatch.settings.conversion import Key, bare_type, convert, is_struct, override
 from specwatch.settings.model import Settings
-from specwatch.settings.yaml_file import (
-    BAD_SCALAR,
-    MAX_FILE_BYTES,
-    Origins,
-    convert,
-    read_yaml,
-    without_wrappers,
-)
+from specwatch.settings.yaml_file import MAX_FILE_BYTES, parse_yaml, read_yaml
 
 DEFAULT_FILE = Path("specwatch.yaml")
 PREFIX = "SPECWATCH_"
@@ -30,24 +22,21 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     path = config or (Path(named) if (named := os.environ.get(f"{PREFIX}CONFIG")) else None)
     if path is None and DEFAULT_FILE.exists():
         path = DEFAULT_FILE
-    values, origins = read_yaml(path, Settings) if path else ({}, {})
+    values = read_yaml(path) if path else {}
     for key, kind in setting_keys():
         if found := _from_environment(key, kind):
-            _override(values, origins, key, *found)
+            override(values, key, *found)
     for name, value in flags.items():
         if value is not None:
-            _override(values, origins, (name,), f"--{name.replace('_', '-')}", value)
-    return convert(values, Settings, origins)
+            override(values, (name,), value, f"--{name.replace('_', '-')}")
+    return convert(values, Settings, str(path or "settings"))
 
 
-def setting_keys(section: type = Settings, path: Key = ()) -> Iterator[tuple[Key, inspect.Type]]:
+def setting_keys(section: Any = Settings, path: Key = ()) -> Iterator[tuple[Key, object]]:
     """Every setting that is not itself a section, with its type."""
-    info = inspect.type_info(section)
-    assert isinstance(info, inspect.StructType)
-    for field in info.fields:
-        kind = without_wrappers(field.type)
-        if isinstance(kind, inspect.StructType):
-            yield from setting_keys(kind.cls, (*path, field.name))
+    for field in msgspec.structs.fields(section):
+        if is_struct(kind := bare_type(field.type)):
+            yield from setting_keys(kind, (*path, field.name))
         else:
             yield (*path, field.name), kind
 
@@ -56,8 +45,8 @@ def variable_name(key: Key) -> str:
     return PREFIX + "_".join(map(str, key)).upper()
 
 
-def _from_environment(key: Key, kind: inspect.Type) -> tuple[str, object] | None:
-    """Unknown variables are left alone: Kubernetes sets SPECWATCH_PORT and more for a Service."""
+def _from_environment(key: Key, kind: object) -> tuple[object, str] | None:
+    """The value and its variable. Others are left alone: Kubernetes sets SPECWATCH_PORT, say."""
     name = variable_name(key)
     text = os.environ.get(name)
     if not text and (secret_file := os.environ.get(f"{name}_FILE")):
@@ -70,20 +59,4 @@ def _from_environment(key: Key, kind: inspect.Type) -> tuple[str, object] | None
             raise BadInput(f"{name}: {secret_file} is empty")
     if not text:
         return None
-    if isinstance(kind, inspect.StrType):
-        return name, text
-    try:
-        return name, yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError, *BAD_SCALAR):
-        raise BadInput(f"{name}: the value is not valid YAML") from None
-
-
-def _override(
-    values: dict[str, Any], origins: Origins, key: Key, origin: str, value: object
-) -> None:
-    for section in map(str, key[:-1]):
-        if not isinstance(values.get(section), dict):
-            values[section] = {}
-        values = values[section]
-    values[str(key[-1])] = value
-    origins[key] = origin
+    return text if kind is str else parse_yaml(text, lambda _: name), name

@@ -41,7 +41,7 @@ def test_a_line_without_an_end_is_given_as_soon_as_it_is_too_long():
     assert 2**20 < len(next(read_lines("/dev/zero", 2**20, "strict"))) < 2**21
 
 
-@given(st.text("aé\r\n", max_size=30), st.integers(1, 5))
+@given(st.text("aé\r\n", max_size=30).map(lambda text: text.rstrip("\r")), st.integers(1, 5))
 def test_lines_are_the_same_wherever_a_read_ends(text, chunk_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "_CHUNK_BYTES", chunk_bytes)

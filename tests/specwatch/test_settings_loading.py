@@ -54,11 +54,15 @@ def test_names_that_look_like_numbers_stay_text(load):
         ("scrape:\n\n  interval_s: -1", ":3: `scrape.interval_s`: Expected `float` >"),
         ("payoff:\n a: {}\n b:\n  gpu_hour_dollars: -1", ":4: `payoff.b.gpu_hour_dollars`: Exp"),
         ("tap: a\n---\ntap: b", ":2: not valid YAML: expected a single document"),
-        ("spool_mb: !!bool x", ":1: `spool_mb`: the value does not fit its tag"),
+        ("spool_mb: !!bool x", ":1: `spool_mb`: Expected `int`"),
         ("tap: a\ntap: b", ":2: `tap` is set twice"),
         ("scrape:\n\tinterval_s: 1", ":2: not valid YAML"),
         ("- tap", ":1: expected `key: value` lines"),
-        ("tap: &a [*a]", "nested too deeply"),
+        ("tap: a\nTap: b", ":2: `tap` is set twice"),
+        ("tap: &a [*a]", "more than 50,000 values"),
+        ("tap: " + "[" * 60 + "]" * 60, "nested too deeply"),
+        ("tap: " + "[" * 600 + "]" * 600, "nested too deeply"),
+        ("\ntap: \a", ":2: not valid YAML"),
         ("spool_mb: 2026-13-45", ":1: "),
         ("spool_mb: !!python/name:os.system", ":1: not valid YAML"),
         (b"tap: \xff", ":1: not UTF-8 text"),
@@ -70,10 +74,35 @@ def test_a_wrong_file_gets_its_line_and_cause(load, text, message):
     assert message in str(error.value)
 
 
-def test_aliases_cannot_blow_a_small_file_up(load):
-    levels = ["&a0 [x]"] + [f"&a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
+@pytest.mark.parametrize(("first", "form"), [("[x]", "[{}]"), ("{x: 1}", "{{<<: [{}]}}")])
+def test_aliases_cannot_blow_a_small_file_or_a_variable_up(load, monkeypatch, first, form):
+    levels = [f"&a{n} " + form.format(", ".join([f"*a{n - 1}"] * 9)) for n in range(1, 12)]
+    bomb = f"[&a0 {first}, {', '.join(levels)}]"
     with pytest.raises(BadInput, match="more than 50,000 values"):
-        load(f"tap: [{', '.join(levels)}]")
+        load(f"tap: {bomb}")
+    monkeypatch.setenv("SPECWATCH_PAYOFF", bomb)
+    with pytest.raises(BadInput, match=r"^SPECWATCH_PAYOFF: there are more than 50,000 values"):
+        load("")
+
+
+def test_a_key_may_override_one_that_was_merged_in(load):
+    payoff = load("payoff:\n a: &a {gpu_hour_dollars: 2}\n b: {<<: *a, gpu_hour_dollars: 3}").payoff
+    assert [each.gpu_hour_dollars for each in payoff.values()] == [2, 3]
+
+
+def test_a_variable_overrides_a_key_in_any_spelling_and_leaves_the_rest(load, monkeypatch):
+    monkeypatch.setenv("SPECWATCH_SCRAPE_INTERVAL_S", "7")
+    scrape = load("Scrape: {Interval-S: 2, k: 3}").scrape
+    assert (scrape.interval_s, scrape.k) == (7, 3)
+
+
+def test_the_command_line_gives_each_error_a_line(cli, tmp_path):
+    (tmp_path / "a.yaml").write_text("spool_mb: 0\nupstraem: x\n")
+    status, _, err = cli("inspect", "-", "--config", tmp_path / "a.yaml")
+    title, first, second = err.splitlines()
+    assert (status, title) == (2, "specwatch: 2 errors:")
+    assert "a.yaml:1: `spool_mb`" in first
+    assert "a.yaml:2: unknown key" in second
 
 
 def test_a_wrong_variable_is_named(load, monkeypatch):

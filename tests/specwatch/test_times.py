@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specwatch.errors import BadInput
-from specwatch.monitor.audit.times import parse_time
+from specwatch.times import parse_time
 
 NOW = datetime(2026, 3, 20, 12, 30, tzinfo=UTC).timestamp()
 
@@ -57,6 +57,9 @@ def test_until_a_date_includes_that_day():
     {
         "01/02/2026": "2026-01-02 or 2026-02-01",
         "2026-03-01 14:30 CST": "zone CST is ambiguous",
+        "1 2 2026": "2026-01-02 or 2026-02-01",
+        "Monday": "names no day",
+        "2026-03 14:30": "names no day",
         "March 2026": "names no day",
         "2026": "not a time",
         "24": "not a time",
