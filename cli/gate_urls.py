@@ -5,10 +5,10 @@ import time
 
 import aiohttp
 
-from specwatch.collector.probes.attempts import Overview
-from specwatch.collector.probes.prompts import VARIATIONS, Prompt
-from specwatch.collector.probes.remote import reach
-from specwatch.collector.probes.turns import Replica, Turns
+from specwatch.cli.gate_pairs import PairedProber, ProbedReplica
+from specwatch.cli.gate_replicas import reach
+from specwatch.collector.probes.api import ReplicaOverview
+from specwatch.collector.probes.prompts import VARIATIONS, ProbePrompt
 from specwatch.drift.gate.decision import decide
 from specwatch.drift.gate.evidence import Evidence, Pair
 from specwatch.drift.gate.verdict import Decision, Limits
@@ -20,14 +20,14 @@ from specwatch.settings.model import Settings
 
 async def gate_urls(
     urls: tuple[str, str],
-    prompts: list[Prompt],
+    prompts: list[ProbePrompt],
     settings: Settings,
     limits: Limits,
     within_s: float,
 ) -> Decision:
     async with aiohttp.ClientSession() as session:
 
-        async def meet(url: str) -> tuple[Replica, Overview] | str:
+        async def meet(url: str) -> tuple[ProbedReplica, ReplicaOverview] | str:
             try:
                 replica = await reach(session, url, prompts, settings)
                 return replica, await replica.overview()
@@ -42,8 +42,8 @@ async def gate_urls(
 
 
 async def _probe(
-    stable: tuple[Replica, Overview],
-    canary: tuple[Replica, Overview],
+    stable: tuple[ProbedReplica, ReplicaOverview],
+    canary: tuple[ProbedReplica, ReplicaOverview],
     limits: Limits,
     deadline: float,
 ) -> Decision:
@@ -52,23 +52,25 @@ async def _probe(
     if len(shared) < MIN_PAIRS:
         problem = "it has other prompts than the stable; give both the same `probes.prompts`"
         return decide(_evidence([], overviews), limits, None, problem)
-    turns, timed = Turns(*replicas), True
+    prober, timed = PairedProber(*replicas), True
     for variation in range(VARIATIONS):
-        await turns.send(shared, variation, deadline, timed)
+        await prober.send(shared, variation, deadline, timed)
         overviews = await asyncio.gather(*map(_renewed, replicas, overviews))
-        decision = decide(_evidence(turns.pairs, overviews), limits, *turns.problems)
-        if not decision.wants_probes or any(turns.problems) or time.monotonic() > deadline:
+        decision = decide(_evidence(prober.pairs, overviews), limits, *prober.problems)
+        if not decision.wants_probes or any(prober.problems) or time.monotonic() > deadline:
             break
         clocks = decision.checks["time_per_token"], decision.checks["time_to_first_token"]
         timed = any(check.wants_probes for check in clocks)
     return decision
 
 
-def _evidence(pairs: list[tuple[str, Record, Record]], overviews: list[Overview]) -> Evidence:
+def _evidence(
+    pairs: list[tuple[str, Record, Record]], overviews: list[ReplicaOverview]
+) -> Evidence:
     return Evidence([Pair(*pair) for pair in pairs], overviews[0].traffic, overviews[1].traffic)
 
 
-async def _renewed(replica: Replica, earlier: Overview) -> Overview:
+async def _renewed(replica: ProbedReplica, earlier: ReplicaOverview) -> ReplicaOverview:
     try:
         return await replica.overview()
     except CannotTell:

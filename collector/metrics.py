@@ -1,10 +1,12 @@
 """The counters and histograms of served traffic."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from prometheus_client import CollectorRegistry
 
+from specwatch.acceptance import Totals
 from specwatch.catalogue import collector as catalogue
 from specwatch.catalogue.labels import (
     MAX_ADAPTERS,
@@ -39,6 +41,8 @@ class TrafficMetrics:
         self.time_per_output_token = catalogue.TIME_PER_OUTPUT_TOKEN.create(registry)
         self.request_duration = catalogue.REQUEST_DURATION.create(registry)
         self.step_duration = catalogue.STEP_DURATION.create(registry)
+        self._series = functools.cache(lambda metric, *labels: metric.labels(*labels))
+        """`labels` takes longer than the counting, and a request needs about twenty series."""
         self._workloads = BoundedValues(MAX_WORKLOADS)
         self._adapters = BusyValues(MAX_ADAPTERS, on_drop=self._drop_adapter)
         self._adapter_series: set[tuple[str, str]] = set()
@@ -46,35 +50,38 @@ class TrafficMetrics:
     def start_at_zero(self, deployment: str, replica: str) -> None:
         """`rate()` cannot see the first errors of a series that appears with them."""
         for outcome in get_args(Outcome):
-            self.requests.labels(deployment, replica, outcome)
+            self._series(self.requests, deployment, replica, outcome)
 
-    def count_request(self, record: Record, exemplar: Exemplar | None = None) -> None:
-        self.requests.labels(*_place(record), record.outcome or "ok").inc()
-        self.count_tokens(record)
+    def count_request(
+        self, record: Record, totals: Totals | None, exemplar: Exemplar | None
+    ) -> None:
+        self._series(self.requests, *_place(record), record.outcome or "ok").inc()
+        self.count_tokens(record, totals)
         self._observe_latency(record, exemplar)
 
-    def count_tokens(self, record: Record) -> None:
+    def count_tokens(self, record: Record, totals: Totals | None) -> None:
         place = _place(record)
         traffic = (*place, self._workloads.label(record.workload), batch_bucket(record.batch))
         if record.output_tokens:
-            self.output_tokens.labels(*traffic).inc(record.output_tokens)
-        totals = record.tally()
+            self._series(self.output_tokens, *traffic).inc(record.output_tokens)
         if totals is None or not totals.drafted:
             return
         if totals.steps is not None:
-            self.verify_steps.labels(*traffic).inc(totals.steps)
+            self._series(self.verify_steps, *traffic).inc(totals.steps)
             self._count_by_adapter_and_context(record, totals.steps, totals.accepted)
-        self.draft_tokens.labels(*traffic).inc(totals.drafted)
-        self.accepted_tokens.labels(*traffic).inc(totals.accepted)
+        self._series(self.draft_tokens, *traffic).inc(totals.drafted)
+        self._series(self.accepted_tokens, *traffic).inc(totals.accepted)
         for position, (drafted, accepted) in enumerate(zip(*record.positions(), strict=True)):
-            self.position_drafted.labels(*place, position_label(position)).inc(drafted)
-            self.position_accepted.labels(*place, position_label(position)).inc(accepted)
+            self._series(self.position_drafted, *place, position_label(position)).inc(drafted)
+            self._series(self.position_accepted, *place, position_label(position)).inc(accepted)
 
     def observe_steps(
         self, deployment: str, replica: str, batches: Iterable[int], durations_s: Sequence[float]
     ) -> None:
         for batch, duration_s in zip(batches, durations_s, strict=False):
-            self.step_duration.labels(deployment, replica, batch_bucket(batch)).observe(duration_s)
+            self._series(self.step_duration, deployment, replica, batch_bucket(batch)).observe(
+                duration_s
+            )
 
     def _count_by_adapter_and_context(self, record: Record, steps: int, accepted: int) -> None:
         if record.source == "scrape":  # a window of counters mixes them all
@@ -82,30 +89,33 @@ class TrafficMetrics:
         label = self._adapters.label(adapter_label(record.adapter), record.ts)
         adapter = record.deployment_name, label
         self._adapter_series.add(adapter)
-        self.adapter_steps.labels(*adapter).inc(steps)
-        self.adapter_accepted.labels(*adapter).inc(accepted)
+        self._series(self.adapter_steps, *adapter).inc(steps)
+        self._series(self.adapter_accepted, *adapter).inc(accepted)
         context = record.deployment_name, context_band(record.prompt_tokens) or ""
-        self.context_steps.labels(*context).inc(steps)
-        self.context_accepted.labels(*context).inc(accepted)
+        self._series(self.context_steps, *context).inc(steps)
+        self._series(self.context_accepted, *context).inc(accepted)
 
     def _drop_adapter(self, name: str) -> None:
         for labels in [labels for labels in self._adapter_series if labels[1] == name]:
             self._adapter_series.remove(labels)
             self.adapter_steps.remove(*labels)
             self.adapter_accepted.remove(*labels)
+        self._series.cache_clear()
 
     def _observe_latency(self, record: Record, exemplar: Exemplar | None) -> None:
         """A request that failed fast must not flatter the latency, so only `ok` has a duration."""
         place = _place(record)
         if record.queue_wait_s is not None:
-            self.queue_wait.labels(*place).observe(record.queue_wait_s, exemplar)
+            self._series(self.queue_wait, *place).observe(record.queue_wait_s, exemplar)
         timings = [(self.time_to_first_token, record.first_token_s)]
         if record.outcome in ("ok", None):
             timings.append((self.time_per_output_token, record.time_per_output_token_s))
             timings.append((self.request_duration, record.duration_s))
         for histogram, seconds in timings:
             if seconds is not None:
-                histogram.labels(*place, batch_bucket(record.batch)).observe(seconds, exemplar)
+                self._series(histogram, *place, batch_bucket(record.batch)).observe(
+                    seconds, exemplar
+                )
 
 
 def _place(record: Record) -> tuple[str, str]:

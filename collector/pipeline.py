@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
+from specwatch.acceptance import Totals
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.collector.delivery.account import Account
 from specwatch.collector.delivery.spool import Spool
@@ -103,10 +104,12 @@ class Pipeline:
         observation.response_id = id_for_record(None, observation.response_id, key)
         record.request_id = id_for_record(observation.traceparent, observation.response_id)
         exemplar = self._telemetry.export(observation) if self._telemetry else None
-        self.metrics.count_request(record, exemplar)
+        totals = record.tally()
+        self.verify_steps_seen += (totals and totals.steps) or 0
+        self.metrics.count_request(record, totals, exemplar)
         self.ship(record, observation.on_account)
         if self.settings.probes.enabled:  # without them, no gate can judge this replica
-            self.recent_traffic.append(_for_gate(record))
+            self.recent_traffic.append(_for_gate(record, totals))
 
     def stamp(self, record: Record) -> Record:
         """Give a record its id and its place, and the identity that its source left out."""
@@ -130,8 +133,6 @@ class Pipeline:
 
     def ship(self, record: Record, on_account: int = 0) -> None:
         """Send a stamped record to the monitor, without counting it as traffic."""
-        if totals := record.tally():
-            self.verify_steps_seen += totals.steps or 0
         self.account.owe(1 - on_account)
         if self._spool:
             self._spool.append(record)
@@ -150,9 +151,9 @@ class Pipeline:
             self.release_held()
 
 
-def _for_gate(record: Record) -> Record:
+def _for_gate(record: Record, totals: Totals | None) -> Record:
     """A long output has thousands of steps, and the gate needs only their sums."""
-    steps = {"accepted": None, "drafted": None, "verified": None, "totals": record.tally()}
+    steps = {"accepted": None, "drafted": None, "verified": None, "totals": totals}
     return replace(record, id=None, request_id=None, client=None, **steps)
 
 

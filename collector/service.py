@@ -22,8 +22,8 @@ from specwatch.collector.delivery.shipper import shipping
 from specwatch.collector.fallback.actuator import actuator_for
 from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
+from specwatch.collector.probes.api import probes_route
 from specwatch.collector.probes.prompts import load_prompts
-from specwatch.collector.probes.route import probes_route
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.relay.source import RelaySource
 from specwatch.collector.scrape.source import ScrapeSource

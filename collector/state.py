@@ -42,7 +42,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Load:
+class ReplicaLoad:
     """A replica's queue when it was last heard from. What its source cannot know is None."""
 
     running: int | None = None
@@ -54,7 +54,7 @@ class Load:
     deferred: int | None = None
     heard_at: float = field(default_factory=time.monotonic)
 
-    def aged(self) -> "Load":
+    def aged(self) -> "ReplicaLoad":
         """The same queue now: requests go on waiting while the engine says nothing."""
         silence_s = time.monotonic() - self.heard_at
         load = self
@@ -92,7 +92,7 @@ class PodState:
         """Of the taps that are connected, by replica."""
         self.kv_cache_used: dict[str, float | None] = {}
         self.identities: dict[str, Identity] = {}
-        self.loads: dict[str, Load] = {}
+        self.loads: dict[str, ReplicaLoad] = {}
         self._engine_up: bool | None = None
         self._scraped_at = self._queue_empty_at = self._not_held_at = time.monotonic()
         self.relay_up: bool | None = None
@@ -133,7 +133,7 @@ class PodState:
     def _is_overdue(self, scraped_at: float) -> bool:
         return time.monotonic() - scraped_at > self.settings.scrape.interval_s + SCRAPE_OVERDUE_S
 
-    def _present_loads(self) -> dict[str, Load]:
+    def _present_loads(self) -> dict[str, ReplicaLoad]:
         return {
             replica: load.aged()
             for replica, load in self.loads.copy().items()

@@ -14,7 +14,7 @@ import msgspec
 from specwatch.catalogue import collector as catalogue
 from specwatch.collector.observation import Sink
 from specwatch.collector.pipeline import Pipeline
-from specwatch.collector.state import Identity, Load
+from specwatch.collector.state import Identity, ReplicaLoad
 from specwatch.collector.tap_records import observation_of
 from specwatch.collector.tap_socket import TapSocket
 from specwatch.record import inconsistency
@@ -135,7 +135,7 @@ class TapReceiver:
         missed = pipeline.account.enter_pulse(
             hello.process, pulse.sent_total, pulse.dropped_total, len(pulse.finished)
         )
-        self._state.loads[replica] = Load(
+        self._state.loads[replica] = ReplicaLoad(
             pulse.running,
             pulse.waiting,
             pulse.longest_wait_s,

@@ -12,7 +12,7 @@ from itertools import count
 from specwatch.cli.demo.threshold import Served
 from specwatch.collector.observation import Observation
 from specwatch.collector.pipeline import Pipeline
-from specwatch.collector.state import Identity, Load
+from specwatch.collector.state import Identity, ReplicaLoad
 from specwatch.features import TEXT_KIND, Features
 from specwatch.record import Record
 from specwatch.serving.replay.controls import Controls
@@ -45,7 +45,9 @@ class Playback:
         while True:
             is_busy = engine.running or engine.waiting
             stalled_s = time.monotonic() - engine.progressed_at if is_busy else 0.0
-            state.loads[_REPLICA] = Load(len(engine.running), len(engine.waiting), None, stalled_s)
+            state.loads[_REPLICA] = ReplicaLoad(
+                len(engine.running), len(engine.waiting), None, stalled_s
+            )
             state.engine_up = True
             await asyncio.sleep(_REPORT_EVERY_S)
 

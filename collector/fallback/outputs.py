@@ -11,7 +11,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from statistics import median
 
-from specwatch.collector.probes.prompts import Prompt
+from specwatch.collector.probes.prompts import ProbePrompt
 from specwatch.fallback import Output
 from specwatch.record import Record
 
@@ -20,7 +20,7 @@ _LOOPING = 0.95
 
 
 async def outputs_of(
-    prompts: Sequence[Prompt], answer: Callable[[Prompt], Awaitable[Record]]
+    prompts: Sequence[ProbePrompt], answer: Callable[[ProbePrompt], Awaitable[Record]]
 ) -> tuple[Output, ...]:
     """All at once, so that an engine's queue is waited out only once. Raises CannotTell."""
     asked = [asyncio.ensure_future(answer(prompt)) for prompt in prompts[:PROMPTS]]

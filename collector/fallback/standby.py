@@ -11,7 +11,7 @@ import aiohttp
 
 from specwatch.collector.fallback.outputs import fault_in, outputs_of
 from specwatch.collector.orders import Orders
-from specwatch.collector.probes.prompts import Prompt
+from specwatch.collector.probes.prompts import ProbePrompt
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.probes.sender import ProbeSender
 from specwatch.collector.relay.source import RelaySource
@@ -30,7 +30,7 @@ VERIFY_EVERY_S, VERIFY_AGAIN_S, FRESH_S = 3600.0, 300.0, 600.0
 """Between verifications: as a rule, after a failed one, and at most before a shift."""
 PATIENCE_S = 10.0
 _IN_A_ROW = 2
-_ONE_TOKEN = Prompt("", "/v1/completions", {"prompt": "Hello", "max_tokens": 1})
+_ONE_TOKEN = ProbePrompt("", "/v1/completions", {"prompt": "Hello", "max_tokens": 1})
 
 
 class Shifter:

@@ -16,7 +16,7 @@ class BrokeOff(Exception):
     """A stream ended with the engine's error."""
 
 
-class Answer(msgspec.Struct, frozen=True):
+class EngineAnswer(msgspec.Struct, frozen=True):
     output: str
     finish_reason: str | None
     stats: ResponseStats
@@ -46,17 +46,17 @@ class _Completion(msgspec.Struct):
     error: object = None
 
 
-async def read_whole(response: aiohttp.ClientResponse) -> Answer | None:
+async def read_whole(response: aiohttp.ClientResponse) -> EngineAnswer | None:
     """None for anything but a completion."""
     body = await read_body(response, _MAX_BYTES)
     try:
         stats, choices = read_response(body), msgspec.json.decode(body, type=_Completion).choices
     except _UNREADABLE:
         return None
-    return Answer(choices[0].output(), choices[0].finish_reason, stats) if choices else None
+    return EngineAnswer(choices[0].output(), choices[0].finish_reason, stats) if choices else None
 
 
-async def read_stream(response: aiohttp.ClientResponse, sent_at: float) -> Answer | None:
+async def read_stream(response: aiohttp.ClientResponse, sent_at: float) -> EngineAnswer | None:
     """Events are only parsed after the last has come, so that parsing is not timed."""
     events, rest, size = [], b"", 0
     async for chunk in response.content.iter_any():
@@ -79,4 +79,4 @@ async def read_stream(response: aiohttp.ClientResponse, sent_at: float) -> Answe
         return None
     first_token_s = next((at_s for at_s, choice in choices if choice.output()), None)
     output = "".join(choice.output() for _, choice in choices)
-    return Answer(output, finish_reason, stats, first_token_s, choices[-1][0])
+    return EngineAnswer(output, finish_reason, stats, first_token_s, choices[-1][0])

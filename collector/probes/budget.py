@@ -1,10 +1,10 @@
 """The cap on probes, which holds however many rounds are asked for."""
 
 
-class Budget:
+class ProbeBudget:
     """A token bucket. Half of the hour's probes may go at once, and the rest evenly.
 
-    >>> budget = Budget(per_hour=4)
+    >>> budget = ProbeBudget(per_hour=4)
     >>> [budget.take(now=0) for _ in range(3)]
     [0.0, 0.0, 1800.0]
     """

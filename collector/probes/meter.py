@@ -6,7 +6,7 @@ import time
 from specwatch.acceptance import Totals
 from specwatch.catalogue import probes as catalogue
 from specwatch.collector.pipeline import Pipeline
-from specwatch.collector.probes.prompts import Prompt
+from specwatch.collector.probes.prompts import ProbePrompt
 from specwatch.collector.probes.sender import ProbeFailed, ProbeSender, Unmeasured
 from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.engines.client import EngineDown
@@ -49,7 +49,7 @@ class ProbeMeter:
             return "has had a queue"
         return None
 
-    async def measure(self, prompt: Prompt) -> Record:
+    async def measure(self, prompt: ProbePrompt) -> Record:
         """Raises Unmeasured, or CannotTell if no further probe would fare better."""
         if self._engine().depth_unknown and not self._pipeline.state.taps_connected:
             raise Unmeasured(DEPTH_UNKNOWN)
@@ -69,7 +69,7 @@ class ProbeMeter:
             )
         return self._pipeline.stamp(record)
 
-    async def answer(self, prompt: Prompt) -> Record:
+    async def answer(self, prompt: ProbePrompt) -> Record:
         """A probe for its output alone. It is never shipped, and needs no speculation."""
         if self._pipeline.state.taps_connected:
             record = await self._from_tap(prompt)
@@ -77,16 +77,16 @@ class ProbeMeter:
             record = await self._scraper.exclude(lambda: self._send(prompt))
         if totals := record.tally():
             self._count(totals)
-            self._pipeline.verify_steps_seen += totals.steps or 0
         return record
 
     def _count(self, totals: Totals) -> None:
+        self._pipeline.verify_steps_seen += totals.steps or 0
         deployment = self._pipeline.state.deployment
         self._steps.labels(deployment).inc(totals.steps or 0)
         self._drafted.labels(deployment).inc(totals.drafted)
         self._accepted.labels(deployment).inc(totals.accepted)
 
-    async def _from_tap(self, prompt: Prompt) -> Record:
+    async def _from_tap(self, prompt: ProbePrompt) -> Record:
         ticket, arrival = self._pipeline.probe_tickets.issue()
         record = await self._send(prompt, ticket)
         await asyncio.wait([arrival], timeout=_TAP_DELAY_S)
@@ -101,7 +101,7 @@ class ProbeMeter:
         record.first_token_s, record.duration_s = seen.first_token_s, seen.duration_s
         return record
 
-    async def _from_counters(self, prompt: Prompt) -> Record:
+    async def _from_counters(self, prompt: ProbePrompt) -> Record:
         """Until a response has shown whether it has stats, this is the way that cannot pollute."""
         answers: list[Record] = []
 
@@ -131,7 +131,7 @@ class ProbeMeter:
     def _engine(self) -> Description:
         return self._scraper.description or Description()
 
-    async def _send(self, prompt: Prompt, ticket: str | None = None) -> Record:
+    async def _send(self, prompt: ProbePrompt, ticket: str | None = None) -> Record:
         if self._pipeline.settings.tap and ticket is None:
             ticket, _ = (
                 self._pipeline.probe_tickets.issue()

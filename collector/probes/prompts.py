@@ -30,7 +30,7 @@ _PART_OF_A_CHAT = ("tools", "documents", "continue_final_message", "add_generati
 log = logging.getLogger(__name__)
 
 
-class Prompt(msgspec.Struct, frozen=True):
+class ProbePrompt(msgspec.Struct, frozen=True):
     name: str
     """A hash of the request, so an edited prompt is never paired with its former self."""
     path: str
@@ -42,7 +42,7 @@ class Prompt(msgspec.Struct, frozen=True):
     def is_chat(self) -> bool:
         return "messages" in self.body
 
-    def in_other_form(self) -> "Prompt":
+    def in_other_form(self) -> "ProbePrompt":
         """Text as a chat, or a chat as a transcript. It is another probe, with another name."""
         if not self.is_chat:
             return self._saying([{"role": "user", "content": self.body["prompt"]}])
@@ -53,7 +53,7 @@ class Prompt(msgspec.Struct, frozen=True):
         )
         return self._saying("\n\n".join((*turns, "Assistant:")))
 
-    def for_gate(self, variation: int) -> "Prompt":
+    def for_gate(self, variation: int) -> "ProbePrompt":
         """Variation 0 is the prompt itself. The others give longer outputs, each another one."""
         content = self.body["messages" if self.is_chat else "prompt"]
         if not variation:
@@ -65,11 +65,11 @@ class Prompt(msgspec.Struct, frozen=True):
             content = [*content[:-1], last | {"content": last["content"] + addition}]
         return _prompt(content, self.body, LONG_OUTPUT_TOKENS, timed=True)
 
-    def _saying(self, content: str | list[dict[str, Any]]) -> "Prompt":
+    def _saying(self, content: str | list[dict[str, Any]]) -> "ProbePrompt":
         return _prompt(content, self.body, self.body["max_tokens"], timed=self.timed)
 
 
-def load_prompts(file: str | None) -> list[Prompt]:
+def load_prompts(file: str | None) -> list[ProbePrompt]:
     path = BUILT_IN if file is None else Path(file).expanduser()
     rows = read_prompts(path, MAX_FILE_BYTES, log.warning)
     if unused := sorted({name for row in rows for name in row.fields} - {*_PART_OF_A_CHAT}):
@@ -101,7 +101,7 @@ def _prompt(
     tokens: int = OUTPUT_TOKENS,
     *,
     timed: bool = False,
-) -> Prompt:
+) -> ProbePrompt:
     is_text = isinstance(content, str)
     path, key = ("/v1/completions", "prompt") if is_text else ("/v1/chat/completions", "messages")
     body = {key: content, "temperature": 0, "max_tokens": tokens}
@@ -110,4 +110,4 @@ def _prompt(
     if "tools" in body:  # so that the engine needs no parser, and a call stays in the output
         body["tool_choice"] = "none"
     digest = hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()
-    return Prompt(digest[:16], path, body, timed)
+    return ProbePrompt(digest[:16], path, body, timed)

@@ -4,19 +4,19 @@ import asyncio
 import contextlib
 import logging
 import random
+import secrets
 import time
 
 import aiohttp
+import msgspec
 
 from specwatch.catalogue import probes as catalogue
 from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
-from specwatch.collector.probes.attempts import Attempt, Overview, attempt
-from specwatch.collector.probes.budget import Budget
+from specwatch.collector.probes.budget import ProbeBudget
 from specwatch.collector.probes.meter import ProbeMeter
-from specwatch.collector.probes.prompts import Prompt
-from specwatch.collector.probes.rounds import Report, run_round
-from specwatch.collector.probes.sender import ProbeSender
+from specwatch.collector.probes.prompts import ProbePrompt
+from specwatch.collector.probes.sender import MAX_MISSES_IN_A_ROW, ProbeSender, Unmeasured
 from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.collector.tasks import in_background, until_any
 from specwatch.engines import sglang
@@ -30,11 +30,17 @@ _RETRY_S = 300.0
 _RECENT_S = 900.0
 
 
+class RoundResult(msgspec.Struct, kw_only=True):
+    probes: list[Record] = []
+    problem: str | None = None
+    """Why the round was cut short."""
+
+
 class ProbeRunner:
     def __init__(
         self,
         upstream: str,
-        prompts: list[Prompt],
+        prompts: list[ProbePrompt],
         pipeline: Pipeline,
         scraper: ScrapeSource,
         orders: Orders,
@@ -45,39 +51,30 @@ class ProbeRunner:
         self._settings = pipeline.settings.probes
         sender = ProbeSender(session, upstream, pipeline.settings.upstream_token)
         self._meter = ProbeMeter(pipeline, sender, scraper)
-        self._budget = Budget(self._settings.max_per_hour)
+        self._budget = ProbeBudget(self._settings.max_per_hour)
         self._usable = catalogue.PROBES_USABLE.create(pipeline.registry)
         self._one_at_a_time = asyncio.Lock()
-        self._for_gate: asyncio.Task[Report] | None = None
+        self._asked_for: asyncio.Task[RoundResult] | None = None
         self._last_problem: str | None = None
 
     def running(self) -> contextlib.AbstractAsyncContextManager[None]:
         return in_background("probing", self._probe_forever)
 
-    async def report(self) -> Report:
-        """A fresh round without pauses. Gates that ask at the same time share it."""
-        if self._for_gate is None or self._for_gate.done():
-            self._for_gate = asyncio.create_task(self._round(for_gate=True))
-        return await asyncio.shield(self._for_gate)
+    async def round_now(self) -> RoundResult:
+        """A fresh round without pauses. Those who ask at the same time share it."""
+        if self._asked_for is None or self._asked_for.done():
+            self._asked_for = asyncio.create_task(self._round(is_routine=False))
+        return await asyncio.shield(self._asked_for)
 
-    def overview(self) -> Overview:
-        traffic = [r for r in self._pipeline.recent_traffic if r.ts > time.time() - _RECENT_S]
-        return Overview(prompts=[prompt.name for prompt in self.prompts], traffic=traffic)
+    async def probe_now(self, prompt: ProbePrompt) -> Record:
+        """One probe for a gate. It is never shipped. Raises CannotTell."""
+        return await self._probe(prompt, GATE_PATIENCE_S)
 
-    async def attempt(self, prompt: Prompt) -> Attempt:
-        """One probe for a gate, which takes turns between two replicas. It is never shipped."""
+    def recent_traffic(self) -> list[Record]:
+        since = time.time() - _RECENT_S
+        return [record for record in self._pipeline.recent_traffic if record.ts > since]
 
-        async def measure(prompt: Prompt) -> Record:
-            await self._wait_for_room(GATE_PATIENCE_S)
-            async with self._one_at_a_time:
-                record = await self._meter.measure(prompt)
-            totals = record.tally()
-            self._pipeline.verify_steps_seen += (totals and totals.steps) or 0
-            return record
-
-        return await attempt(prompt, measure)
-
-    async def answer(self, prompt: Prompt) -> Record:
+    async def answer(self, prompt: ProbePrompt) -> Record:
         """The engine's answer, queue or not. It is neither traffic nor part of a round."""
         return await self._meter.answer(prompt)
 
@@ -89,48 +86,54 @@ class ProbeRunner:
             await until_any(wanted, changed, at_most_s=wait_s)
             await until_any(changed, at_most_s=self._budget.rest_s(time.monotonic()))
             changed.clear()
-            report = await self._round(for_gate=False)
+            problem = (await self._round(is_routine=True)).problem
             if not changed.is_set():  # this round answers the orders that came meanwhile
                 wanted.clear()
-                self._say(report.problem)
+                self._say(problem)
             wait_s = self._settings.interval_s * random.uniform(0.9, 1.1)
-            if report.problem:
+            if problem:
                 wait_s = min(wait_s, _RETRY_S)
 
-    async def _round(self, for_gate: bool) -> Report:
-        """Records leave together, when the round's size is known."""
-        changes, unshipped = self._pipeline.version_changes, self._pipeline.unfinished_verify_steps
-        key = f"probes for_gate={for_gate}"
+    async def _round(self, is_routine: bool) -> RoundResult:
+        version, result, misses = self._pipeline.version_changes, RoundResult(), 0
+        patience_s = PATIENCE_S if is_routine else GATE_PATIENCE_S
+        for prompt in self.prompts:
+            if is_routine:
+                wait_s = self._budget.take(time.monotonic())
+                await asyncio.sleep(max(self._settings.pause_s, wait_s))
+            try:
+                result.probes.append(await self._probe(prompt, patience_s, version))
+                misses = 0
+            except CannotTell as error:
+                misses += 1
+                if misses == MAX_MISSES_IN_A_ROW or not isinstance(error, Unmeasured):
+                    result.problem = str(error)
+                    break
+        self._ship_round(result.probes)
+        return result
 
-        async def measure(prompt: Prompt) -> Record:
-            if not for_gate:
-                await asyncio.sleep(
-                    max(self._settings.pause_s, self._budget.take(time.monotonic()))
-                )
-            await self._wait_for_room(GATE_PATIENCE_S if for_gate else PATIENCE_S)
-            async with self._one_at_a_time:
-                if changes != self._pipeline.version_changes:
-                    raise CannotTell("the engine's identity changed during the round")
-                record = await self._meter.measure(prompt)
-            totals = record.tally()
-            unshipped[key] = unshipped.get(key, 0) + ((totals and totals.steps) or 0)
-            return record
-
-        try:
-            report = await run_round(self.prompts, measure)
-        finally:
-            unshipped.pop(key, None)
-        for record in report.probes:
+    def _ship_round(self, records: list[Record]) -> None:
+        """They leave together, when the round's size is known."""
+        name, size = secrets.token_hex(6), len(records)
+        for record in records:
+            assert record.probe
+            record.probe = msgspec.structs.replace(record.probe, round=name, round_size=size)
             self._pipeline.ship(record)
-        return report
 
-    async def _wait_for_room(self, patience_s: float) -> None:
+    async def _probe(
+        self, prompt: ProbePrompt, patience_s: float, version: int | None = None
+    ) -> Record:
+        """`version` is the count of version changes when the probe's round began."""
         if not self._settings.enabled:
             raise CannotTell("this collector sends no probes; set `probes.enabled`")
         if not self._why_exempt():
             await self._meter.wait_for_room(patience_s)
         if cause := self._why_exempt():  # the role may have shown meanwhile
             raise CannotTell(cause)
+        async with self._one_at_a_time:
+            if version not in (None, self._pipeline.version_changes):
+                raise CannotTell("the engine's identity changed during the round")
+            return await self._meter.measure(prompt)
 
     def _why_exempt(self) -> str | None:
         """A vLLM decode pod prefills a probe itself, as it does any short prompt."""

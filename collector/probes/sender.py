@@ -6,8 +6,8 @@ import time
 
 import aiohttp
 
-from specwatch.collector.probes.answers import Answer, BrokeOff, read_stream, read_whole
-from specwatch.collector.probes.prompts import OUTPUT_TOKENS, Prompt
+from specwatch.collector.probes.answers import BrokeOff, EngineAnswer, read_stream, read_whole
+from specwatch.collector.probes.prompts import OUTPUT_TOKENS, ProbePrompt
 from specwatch.engines.client import EngineClient, describe_error
 from specwatch.engines.dialect import Description
 from specwatch.engines.responses import request_fields
@@ -20,6 +20,8 @@ TIMEOUT_S = 60
 """For each `OUTPUT_TOKENS` that are asked for."""
 FINGERPRINT_CHARS = 64
 """About 16 tokens: other weights change most outputs by then, and rounding few."""
+MAX_MISSES_IN_A_ROW = 4
+"""After so many `Unmeasured` probes, the rest are not sent."""
 _FIXED_DATE = {"date_string": "26 Jul 2024"}
 """Llama's chat templates put in today's date unless they are given one."""
 
@@ -36,7 +38,7 @@ class EngineFailed(ProbeFailed):
     """The engine took the probe, and answered with an error of its own."""
 
 
-class Refused(Unmeasured):
+class PromptRefused(Unmeasured):
     """The engine would not take this prompt."""
 
 
@@ -52,13 +54,15 @@ class ProbeSender:
         self.name = without_credentials(url)
         self._headers = {"Authorization": f"Bearer {token}"} if token and url == self.name else {}
 
-    async def send(self, prompt: Prompt, engine: Description, ticket: str | None = None) -> Record:
+    async def send(
+        self, prompt: ProbePrompt, engine: Description, ticket: str | None = None
+    ) -> Record:
         """`ticket` comes back through the tap. The record has counts if the response had."""
         try:
             return await self._send(prompt, engine, ticket)
         except _NoSuchRoute:  # some gateways serve only one of the two routes
             return await self._send(prompt.in_other_form(), engine, ticket)
-        except Refused as refusal:
+        except PromptRefused as refusal:
             if not prompt.is_chat:
                 raise
             # The model may have no chat template, or one without a system role. A prompt that
@@ -68,7 +72,7 @@ class ProbeSender:
             except _NoSuchRoute:
                 raise refusal from None
 
-    async def _send(self, prompt: Prompt, engine: Description, ticket: str | None) -> Record:
+    async def _send(self, prompt: ProbePrompt, engine: Description, ticket: str | None) -> Record:
         body = {**prompt.body, **request_fields(engine.engine)}
         if engine.model:
             body["model"] = engine.model
@@ -117,7 +121,7 @@ class ProbeSender:
             return None
         return None if None in ranks else 1 + sum(filter(None, ranks)) // len(ranks)
 
-    async def _post(self, prompt: Prompt, body: dict[str, object]) -> Answer:
+    async def _post(self, prompt: ProbePrompt, body: dict[str, object]) -> EngineAnswer:
         """An engine's error may quote the prompt, so only its status is passed on."""
         timeout_s = TIMEOUT_S * max(1, prompt.body["max_tokens"] / OUTPUT_TOKENS)
         cannot, sent_at = f"cannot probe {self.name}{prompt.path}", time.monotonic()
@@ -148,7 +152,7 @@ class ProbeSender:
 
 def _failure(cannot: str, status: int) -> CannotTell:
     if status in (400, 413, 422):
-        return Refused(f"the engine refused a prompt with status {status}; is it too long?")
+        return PromptRefused(f"the engine refused a prompt with status {status}; is it too long?")
     if status in (401, 403):
         advice = "set SPECWATCH_UPSTREAM_TOKEN to the engine's API key"
         return ProbeFailed(f"{cannot}: status {status}; {advice}")

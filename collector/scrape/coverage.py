@@ -19,7 +19,7 @@ class _Interval(NamedTuple):
     finished: int
 
 
-class Coverage:
+class StepCoverage:
     """It compares increases, never totals, so it holds through restarts of either side."""
 
     def __init__(self, sees_unfinished: bool) -> None:

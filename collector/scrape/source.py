@@ -14,8 +14,8 @@ from specwatch.acceptance import Totals
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.relay.source import RelaySource
-from specwatch.collector.scrape.coverage import Coverage
-from specwatch.collector.state import Identity, Load
+from specwatch.collector.scrape.coverage import StepCoverage
+from specwatch.collector.state import Identity, ReplicaLoad
 from specwatch.collector.tasks import in_background
 from specwatch.engines.client import EngineClient, EngineDown, NoMetrics
 from specwatch.engines.dialect import Description, Weights
@@ -52,7 +52,7 @@ class ScrapeSource:
         self._only_source = self._state.source == "scrape"
         self._metrics = WindowMetrics()
         pipeline.registry.register(self._metrics)
-        self._coverage = Coverage(sees_unfinished=bool(self._settings.tap))
+        self._coverage = StepCoverage(sees_unfinished=bool(self._settings.tap))
         self._seen_at_last_scrape = 0
         self._replicas: dict[str, ScrapedReplica] = {}
         self._scraping = asyncio.Lock()
@@ -209,7 +209,7 @@ class ScrapeSource:
         else:
             replica = self._replicas[name] = ScrapedReplica(sample, now, self._settings.scrape.k)
         if not self._settings.tap:
-            self._state.loads[name] = Load(
+            self._state.loads[name] = ReplicaLoad(
                 sample.running, sample.waiting, None, replica.stalled_s, deferred=sample.deferred
             )
         counts = window or increase(sample, sample)  # from 0, so that `rate()` sees the first

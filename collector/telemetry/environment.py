@@ -14,9 +14,9 @@ from specwatch.otel_plugins import ignore_otel_plugins
 
 log = logging.getLogger(__name__)
 
-Signal = Literal["traces", "metrics"]
+OtelSignal = Literal["traces", "metrics"]
 Transport = Literal["http/protobuf", "grpc", "console"]
-SIGNALS: tuple[Signal, ...] = ("traces", "metrics")
+SIGNALS: tuple[OtelSignal, ...] = ("traces", "metrics")
 _MAX_NUMBER = 2**31 - 1
 _DEFAULT_SPAN_BATCH, _DEFAULT_SPAN_QUEUE = 512, 2048
 
@@ -68,11 +68,11 @@ _RULES: dict[str, _OneOf | _Number] = {
 }
 
 
-def exports(signal: Signal) -> bool:
+def exports(signal: OtelSignal) -> bool:
     return bool(transports(signal))
 
 
-def transports(signal: Signal) -> list[Transport]:
+def transports(signal: OtelSignal) -> list[Transport]:
     """A signal is on if it has an endpoint, or if its exporter is named."""
     if _read("SDK_DISABLED") == "true":
         return []
@@ -86,7 +86,7 @@ def transports(signal: Signal) -> list[Transport]:
     return [way for exporter, way in ways.items() if exporter in exporters]
 
 
-def has_user_in_endpoint(signal: Signal) -> bool:
+def has_user_in_endpoint(signal: OtelSignal) -> bool:
     return re.match(r"(\w+://)?[^/]*@", _endpoint(signal)) is not None
 
 
@@ -128,7 +128,7 @@ def _fit_batch_to_queue() -> None:
         os.environ["OTEL_BSP_MAX_EXPORT_BATCH_SIZE"] = str(queue)
 
 
-def _endpoint(signal: Signal) -> str:
+def _endpoint(signal: OtelSignal) -> str:
     return _read(f"EXPORTER_OTLP_{signal.upper()}_ENDPOINT") or _read("EXPORTER_OTLP_ENDPOINT")
 
 

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from specwatch import __version__
 from specwatch.collector.telemetry.environment import (
     SIGNALS,
-    Signal,
+    OtelSignal,
     Transport,
     has_user_in_endpoint,
     transports,
@@ -61,7 +61,7 @@ def import_exporters() -> None:
                 _otlp(way, signal)
 
 
-def _otlp(way: Transport, signal: Signal) -> Any:
+def _otlp(way: Transport, signal: OtelSignal) -> Any:
     package, module = way.partition("/")[0], f"{signal.removesuffix('s')}_exporter"
     if way == "grpc":
         if has_user_in_endpoint(signal):  # it would go to the name server as part of the host

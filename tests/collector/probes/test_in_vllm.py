@@ -5,8 +5,8 @@ import json
 import aiohttp
 import pytest
 
+from specwatch.cli.gate_replicas import reach
 from specwatch.collector.probes.prompts import load_prompts
-from specwatch.collector.probes.remote import reach
 from specwatch.settings.model import Settings
 from tests.support.processes import SPECWATCH, free_port, get, metric, wait_until
 from tests.support.replay import post
@@ -45,7 +45,7 @@ async def test_the_built_in_chats_pass_the_template_and_those_too_long_are_skipp
     prompts = load_prompts(None)
     async with aiohttp.ClientSession() as session:
         engine = await reach(session, vllm.url, prompts, Settings())
-        tried = [await engine.attempt(prompt.name, 0) for prompt in prompts]
+        tried = [await engine.probe(prompt.name, 0) for prompt in prompts]
     assert {each.result for each in tried} == {"measured", "refused"}
     records = [each.record for each in tried if each.record]
     assert all(r.batch and r.finish_reason and r.first_token_s <= r.duration_s for r in records)

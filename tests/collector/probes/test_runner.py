@@ -83,7 +83,7 @@ def pod(tmp_path):
 @pytest.mark.parametrize("source", ["tap", "stats", "counters"])
 async def test_every_source_measures_the_probes_exactly_and_none_counts_as_traffic(pod, source):
     async with pod(source) as pod:
-        report = await pod.runner.report()
+        report = await pod.runner.round_now()
         await pod.scraper.scrape()
         [engine] = read_metrics(pod.server.engine.metrics.page(speculates=True))
 
@@ -109,7 +109,7 @@ async def test_counters_that_other_traffic_pollutes_are_not_used_and_it_says_so(
 async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
     async with pod("stats") as pod:
         traffic = send_traffic([pod.url], Traffic(requests=200, concurrency=2))
-        report, _ = await asyncio.gather(pod.runner.report(), traffic)
+        report, _ = await asyncio.gather(pod.runner.round_now(), traffic)
         await pod.scraper.scrape()
         [engine] = read_metrics(pod.server.engine.metrics.page(speculates=True))
     assert len(report.probes) == 64
@@ -126,14 +126,14 @@ async def test_a_probe_carries_the_tokens_that_the_tap_saw_verified(pod):
             return redeem(ticket, record)
 
         pod.pipeline.probe_tickets.redeem = verify_only_what_is_accepted
-        report = await pod.runner.report()
+        report = await pod.runner.round_now()
     assert {record.tally().alpha for record in report.probes} == {1.0}
 
 
 async def test_an_engine_that_hides_its_depth_is_sent_no_probe(pod):
     async with pod("stats") as pod:
         pod.scraper.description = replace(pod.scraper.description, depth_unknown=True)
-        report = await pod.runner.report()
+        report = await pod.runner.round_now()
     assert DEPTH_UNKNOWN in report.problem
     assert (report.probes, pod.metric("probes_total")) == ([], None)
 
@@ -144,7 +144,7 @@ async def test_no_probe_joins_a_queue(pod, monkeypatch):
         pod.occupy(), pod.occupy()
         loads = pod.pipeline.state.loads.values()
         await eventually(lambda: any(load.longest_wait_s > 0.1 for load in loads), "a queue")
-        report = await pod.runner.report()
+        report = await pod.runner.round_now()
     assert "has had a queue" in report.problem
     assert pod.metric("probes_total") is None
 
@@ -152,7 +152,7 @@ async def test_no_probe_joins_a_queue(pod, monkeypatch):
 async def test_a_gate_that_asks_before_the_engine_is_known_waits_for_it(pod):
     async with pod("tap") as pod:
         pod.scraper.description = None
-        asked = asyncio.create_task(pod.runner.report())
+        asked = asyncio.create_task(pod.runner.round_now())
         await pod.scraper.scrape()
         assert len((await asked).probes) == 64
 
@@ -161,7 +161,7 @@ async def test_a_sleeping_engine_is_left_asleep(pod, monkeypatch):
     monkeypatch.setattr(runner_module, "GATE_PATIENCE_S", 0.1)
     async with pod("stats") as pod:
         monkeypatch.setattr(ScrapeSource, "asleep", True)
-        assert "asleep" in (await pod.runner.report()).problem
+        assert "asleep" in (await pod.runner.round_now()).problem
     assert pod.metric("probes_total") is None
 
 
@@ -200,14 +200,14 @@ async def test_a_flood_of_orders_is_capped_but_never_holds_up_a_new_version(pod)
 
 async def test_an_engine_that_does_not_speculate_is_asked_only_a_few_times(pod):
     async with pod("tap", draft="none") as pod:
-        report = await pod.runner.report()
+        report = await pod.runner.round_now()
     assert "is speculation off?" in report.problem
     assert pod.metric("probes_total") == 4
 
 
 async def test_an_engine_that_fails_ends_the_round_at_once(pod):
     async with pod("counters", error_rate=1) as pod:
-        assert "status 500" in (await pod.runner.report()).problem
+        assert "status 500" in (await pod.runner.round_now()).problem
     assert [pod.metric("probes_total", result=name) for name in ("failed", "ok")] == [1, 0]
 
 
@@ -223,7 +223,7 @@ async def test_a_missing_api_key_keeps_showing_in_the_series_that_the_alert_read
 
 async def test_probes_that_are_switched_off_are_not_sent_for_a_gate_either(pod):
     async with pod("stats", {"enabled": False}) as pod:
-        assert "probes.enabled" in (await pod.runner.report()).problem
+        assert "probes.enabled" in (await pod.runner.round_now()).problem
 
 
 async def test_an_overview_has_the_recent_traffic_of_the_present_version_only(pod):
@@ -232,7 +232,7 @@ async def test_an_overview_has_the_recent_traffic_of_the_present_version_only(po
             pod.server.control(draft=draft)
             await send_traffic([pod.url], Traffic(requests=requests))
             await eventually(lambda n=total: pod.metric("requests_total") == n, "the records")
-        traffic = pod.runner.overview().traffic
+        traffic = pod.runner.recent_traffic()
     assert [(record.draft, record.accepted) for record in traffic] == [("head-v1", None)] * 30
     assert any(record.totals for record in traffic)
 
@@ -240,7 +240,7 @@ async def test_an_overview_has_the_recent_traffic_of_the_present_version_only(po
 @pytest.mark.parametrize("source", ["tap", "stats", "counters"])
 async def test_a_gates_probe_is_timed_and_is_neither_traffic_nor_part_of_a_round(pod, source):
     async with pod(source, step_ms=1) as pod:
-        record = (await pod.runner.attempt(pod.runner.prompts[0].for_gate(0))).record
+        record = await pod.runner.probe_now(pod.runner.prompts[0].for_gate(0))
         await pod.scraper.scrape()
         [engine] = read_metrics(pod.server.engine.metrics.page(speculates=True))
     played = Rounds().play(noise=0)[0]

@@ -5,7 +5,7 @@ import aiohttp
 import pytest
 
 from specwatch.collector.scrape import source
-from specwatch.collector.scrape.coverage import SPAN_S, Coverage
+from specwatch.collector.scrape.coverage import SPAN_S, StepCoverage
 from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.collector.state import Identity
 from specwatch.engines.sample import Sample
@@ -175,7 +175,7 @@ async def test_steps_that_died_with_the_engine_do_not_lower_coverage(watch):
 
 
 def test_coverage_is_of_recent_minutes_and_absent_once_idle():
-    coverage = Coverage(sees_unfinished=True)
+    coverage = StepCoverage(sees_unfinished=True)
     coverage.add(0, 0, [Sample(engine="vllm", steps=100)])
     coverage.add(SPAN_S, 50, [Sample(engine="vllm", steps=0)])
     assert coverage.ratio(50) == 0.5
@@ -280,7 +280,7 @@ async def test_adaptive_sglang_has_no_acceptance_to_judge(watch, caplog):
 
 @pytest.mark.parametrize(("seen", "ratio"), [(200, 1), (100, 0.5)])
 def test_the_step_that_sglang_runs_past_a_requests_end_is_not_missed_by_the_tap(seen, ratio):
-    coverage = Coverage(sees_unfinished=True)
+    coverage = StepCoverage(sees_unfinished=True)
     window = Sample(engine="sglang", steps=300, finished_steps=200, requests={"ok": 100})
     coverage.add(0, 0, [window])
     assert coverage.ratio(seen) == ratio

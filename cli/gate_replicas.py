@@ -1,4 +1,4 @@
-"""A replica from afar: a collector sends each probe itself, and an engine is probed from here."""
+"""What a gate's URL leads to: a collector, which sends each probe itself, or a bare engine."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,9 +7,8 @@ from typing import TypeVar
 import aiohttp
 import msgspec
 
-from specwatch.collector.probes.attempts import Attempt, Overview, attempt
-from specwatch.collector.probes.prompts import Prompt
-from specwatch.collector.probes.rounds import PROBES_PATH
+from specwatch.collector.probes.api import PROBES_PATH, ProbeResult, ReplicaOverview, result_of
+from specwatch.collector.probes.prompts import ProbePrompt
 from specwatch.collector.probes.sender import ProbeSender, Unmeasured
 from specwatch.engines.client import TIMEOUT_S, EngineClient, describe_error, read_body
 from specwatch.engines.responses import stats_hint
@@ -24,26 +23,26 @@ _MAX_ANSWER_BYTES = 16 * 2**20
 _Answer = TypeVar("_Answer")
 
 
-class Collector:
+class CollectorClient:
     def __init__(self, session: aiohttp.ClientSession, url: str, token: str | None) -> None:
         self._session, self._url, self._name = session, url, without_credentials(url)
         self._headers = {"Authorization": f"Bearer {token}"} if token and url == self._name else {}
 
-    async def overview(self) -> Overview:
+    async def overview(self) -> ReplicaOverview:
         """Raises CannotTell, or BadInput for a wrong token."""
-        overview = await self._ask({"overview": 1}, Overview)
+        overview = await self._ask({"overview": 1}, ReplicaOverview)
         if not overview.prompts:
             raise CannotTell(f"the collector at {self._name} is older than this gate; upgrade it")
         overview.traffic = [record for record in overview.traffic if not inconsistency(record)]
         return overview
 
-    async def attempt(self, prompt: str, variation: int) -> Attempt:
+    async def probe(self, prompt: str, variation: int) -> ProbeResult:
         try:
-            tried = await self._ask({"prompt": prompt, "variation": variation}, Attempt)
+            tried = await self._ask({"prompt": prompt, "variation": variation}, ProbeResult)
         except CannotTell as error:
-            return Attempt("down", problem=str(error))
+            return ProbeResult("down", problem=str(error))
         if tried.record and (cause := inconsistency(tried.record)):
-            return Attempt("unmeasured", problem=f"{self._name} sent a faulty probe: {cause}")
+            return ProbeResult("unmeasured", problem=f"{self._name} sent a faulty probe: {cause}")
         return tried
 
     async def _ask(self, query: dict[str, str | int], kind: type[_Answer]) -> _Answer:
@@ -68,19 +67,23 @@ class Collector:
 
 class BareEngine:
     def __init__(
-        self, session: aiohttp.ClientSession, url: str, token: str | None, prompts: list[Prompt]
+        self,
+        session: aiohttp.ClientSession,
+        url: str,
+        token: str | None,
+        prompts: list[ProbePrompt],
     ) -> None:
         self._client = EngineClient(session, url, token)
         self._sender = ProbeSender(session, url, token)
         self._prompts = {prompt.name: prompt for prompt in prompts}
 
-    async def overview(self) -> Overview:
-        return Overview(prompts=list(self._prompts))
+    async def overview(self) -> ReplicaOverview:
+        return ReplicaOverview(prompts=list(self._prompts))
 
-    async def attempt(self, prompt: str, variation: int) -> Attempt:
-        return await attempt(self._prompts[prompt].for_gate(variation), self._measure)
+    async def probe(self, prompt: str, variation: int) -> ProbeResult:
+        return await result_of(self._measure(self._prompts[prompt].for_gate(variation)))
 
-    async def _measure(self, prompt: Prompt) -> Record:
+    async def _measure(self, prompt: ProbePrompt) -> Record:
         engine = await self._client.describe()
         record = await self._sender.send(prompt, engine)
         if record.tally() is None:
@@ -93,14 +96,14 @@ class BareEngine:
 
 
 async def reach(
-    session: aiohttp.ClientSession, url: str, prompts: list[Prompt], settings: Settings
-) -> Collector | BareEngine:
+    session: aiohttp.ClientSession, url: str, prompts: list[ProbePrompt], settings: Settings
+) -> CollectorClient | BareEngine:
     """It is first asked without a token, so that neither kind of server is sent the other's."""
     timeout = aiohttp.ClientTimeout(total=TIMEOUT_S)
     with _reaching(url):
         async with session.get(url + PROBES_PATH, timeout=timeout, allow_redirects=False) as reply:
             if reply.status == 405 and reply.headers.get("Allow") == "POST":
-                return Collector(session, url, settings.admin_token)
+                return CollectorClient(session, url, settings.admin_token)
     return BareEngine(session, url, settings.upstream_token, prompts)
 
 

@@ -3,8 +3,8 @@ from math import inf
 
 import pytest
 
-from specwatch.collector.probes.attempts import Attempt
-from specwatch.collector.probes.turns import Turns
+from specwatch.cli.gate_pairs import PairedProber
+from specwatch.collector.probes.api import ProbeResult
 from specwatch.record import Record
 
 
@@ -12,12 +12,12 @@ class Replica:
     def __init__(self, name, log, batch=1, targets="aaaa"):
         self.name, self.log, self.batch, self.targets = name, log, batch, iter(targets)
 
-    async def attempt(self, prompt, variation):
+    async def probe(self, prompt, variation):
         self.log.append(self.name)
         await asyncio.sleep(0)
         self.log.append(".")
         fields = {"batch": self.batch, "target": next(self.targets), "first_token_s": 0.1}
-        return Attempt("measured", Record(ts=0, model=self.name, **fields))
+        return ProbeResult("measured", Record(ts=0, model=self.name, **fields))
 
 
 @pytest.mark.parametrize(
@@ -26,14 +26,14 @@ class Replica:
 )
 async def test_idle_replicas_take_turns_and_busy_ones_are_asked_at_once(stable_batch, timed, order):
     log = []
-    turns = Turns(Replica("S", log, stable_batch), Replica("C", log))
-    await turns.send(list("xyz"), 0, inf, timed)
+    prober = PairedProber(Replica("S", log, stable_batch), Replica("C", log))
+    await prober.send(list("xyz"), 0, inf, timed)
     assert "".join(log) == order
-    sides = {(a.model, b.model, bool(b.first_token_s)) for _, a, b in turns.pairs}
+    sides = {(a.model, b.model, bool(b.first_token_s)) for _, a, b in prober.pairs}
     assert sides == {("S", "C", timed)}
 
 
 async def test_a_url_that_leads_to_two_versions_is_a_problem():
-    turns = Turns(Replica("S", []), Replica("C", [], targets="aba"))
-    await turns.send(list("xyz"), 0, inf, timed=True)
-    assert turns.problems[0] is None and "several" in turns.problems[1]
+    prober = PairedProber(Replica("S", []), Replica("C", [], targets="aba"))
+    await prober.send(list("xyz"), 0, inf, timed=True)
+    assert prober.problems[0] is None and "several" in prober.problems[1]

@@ -12,8 +12,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from specwatch.collector.probes.attempts import Attempt, Overview
-from specwatch.collector.probes.rounds import MAX_MISSES_IN_A_ROW
+from specwatch.collector.probes.api import ProbeResult, ReplicaOverview
+from specwatch.collector.probes.sender import MAX_MISSES_IN_A_ROW
 from specwatch.record import Record
 
 _MAX_FAILURES_IN_A_ROW = 12
@@ -21,14 +21,14 @@ _MAX_FAILURES_IN_A_ROW = 12
 _IDLE_PROBES = 16
 
 
-class Replica(Protocol):
-    async def overview(self) -> Overview: ...
+class ProbedReplica(Protocol):
+    async def overview(self) -> ReplicaOverview: ...
 
-    async def attempt(self, prompt: str, variation: int) -> Attempt: ...
+    async def probe(self, prompt: str, variation: int) -> ProbeResult: ...
 
 
 class _Side:
-    def __init__(self, replica: Replica) -> None:
+    def __init__(self, replica: ProbedReplica) -> None:
         self.replica = replica
         self.problem: str | None = None
         self._misses = self._failures = 0
@@ -36,7 +36,7 @@ class _Side:
 
     async def probe(self, prompt: str, variation: int) -> Record | None:
         """None for a probe that says nothing of the engine."""
-        tried = await self.replica.attempt(prompt, variation)
+        tried = await self.replica.probe(prompt, variation)
         # A longer output may not fit into the context, which is no reason to give up.
         missed = tried.result == "unmeasured" or (tried.result == "refused" and not variation)
         self._misses = self._misses + 1 if missed else 0
@@ -55,8 +55,8 @@ class _Side:
         return record
 
 
-class Turns:
-    def __init__(self, stable: Replica, canary: Replica) -> None:
+class PairedProber:
+    def __init__(self, stable: ProbedReplica, canary: ProbedReplica) -> None:
         self._sides = _Side(stable), _Side(canary)
         self._busy: deque[bool] = deque(maxlen=_IDLE_PROBES)
         self.pairs: list[tuple[str, Record, Record]] = []
