@@ -15,6 +15,7 @@ import msgspec
 from specwatch.cli import options
 from specwatch.cli.check import print_report
 from specwatch.cli.output import plain, print_json, print_table, start_logging
+from specwatch.cli.supervisor import Launch, supervise
 from specwatch.errors import BadInput, CannotTell
 from specwatch.network import Address, listen_on, parse_address
 from specwatch.serving.launch import engine_version, find_engine
@@ -38,7 +39,6 @@ from specwatch.serving.profiles.profile import (
     built_in_profiles,
     load_profile,
 )
-from specwatch.serving.supervisor import Launch, supervise
 from specwatch.settings.loading import load_settings
 from specwatch.settings.model import Settings
 

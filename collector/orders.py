@@ -4,8 +4,7 @@ import asyncio
 import logging
 from math import inf
 
-from specwatch.fallback import Side
-from specwatch.ingest import Order
+from specwatch.ingest import FallbackSide, Order
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +14,7 @@ class Orders:
 
     def __init__(self) -> None:
         self.probes_wanted = asyncio.Event()
-        self.side: Side | None = None
+        self.side: FallbackSide | None = None
         """None until the monitor has spoken. It stands for as long as the monitor is away."""
         self.side_changed = asyncio.Event()
         self._decided_at = -inf

@@ -12,8 +12,7 @@ from prometheus_client.core import Metric
 from specwatch.catalogue import collector as catalogue
 from specwatch.catalogue.fallback import FALLBACK_ACTIVE, STANDBY_READY
 from specwatch.catalogue.labels import UNKNOWN_MODEL
-from specwatch.fallback import Report
-from specwatch.ingest import Condition
+from specwatch.ingest import Condition, FallbackReport
 from specwatch.methods import method_label
 from specwatch.record import fit_name
 from specwatch.roles import RecentRoles, Role
@@ -101,7 +100,7 @@ class PodState:
         self.tap_elsewhere_until = 0.0
         """In Unix seconds. Until then the tap reported to another collector."""
         self.monitor_reachable: bool | None = None
-        self.fallback: Report | None = None
+        self.fallback: FallbackReport | None = None
         """None where this pod has no way to fall back."""
         self.spool_bytes: int | None = None
         self.spool_wait_s: float | None = None

@@ -15,9 +15,8 @@ import sqlalchemy as sa
 from prometheus_client import Metric
 
 from specwatch.catalogue import monitor as catalogue
-from specwatch.fallback import Report
 from specwatch.finding import DetectorStatus, Finding
-from specwatch.ingest import Condition
+from specwatch.ingest import Condition, FallbackReport
 from specwatch.monitor.fallback.store import parse_report
 from specwatch.monitor.namespaces import NamespaceTracker, Origin, Placement, namespace_in
 from specwatch.monitor.store.collectors import FORGET_AFTER_S, without_rank
@@ -38,7 +37,7 @@ class ReplicaState(msgspec.Struct, frozen=True):
     seen_at: float
     clock_skew_s: float | None
     condition: Condition | None = None
-    fallback: Report | None = None
+    fallback: FallbackReport | None = None
 
     @property
     def pod(self) -> str:

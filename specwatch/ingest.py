@@ -5,23 +5,23 @@ The query names it: `?deployment=NAME&replica=NAME`, with `replica` once for eac
 `collector` is random for each process, so that the monitor forgets names that it no longer uses.
 `sent_at` is the collector's clock, so that the monitor can correct a skewed one.
 `condition` is a `Condition` as JSON.
-`fallback` is a `Report` as JSON, from a collector that can fall back.
+`fallback` is a `FallbackReport` as JSON, from a collector that can fall back.
 `account` is a `Statement` as JSON, from which the monitor counts lost records.
 A collector that stops in good order adds `&leaving=1` to its last post.
 An `IngestReply` means that every line that it does not count as rejected is committed.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
-from specwatch.fallback import Side
 from specwatch.jsonl import Refusal
 
 RECORDS_PATH = "/api/v1/records"
 MAX_BODY_BYTES = 16 * 2**20
 """Of one request, both as sent and unpacked."""
+FallbackSide = Literal["primary", "fallback"]
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
@@ -63,13 +63,29 @@ class Condition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Its last post got no answer from a monitor, whether or not it arrived."""
 
 
+class FallbackReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A collector that can fall back sends this with every post."""
+
+    pod: str
+    """The engine as a whole: its data-parallel ranks switch together."""
+    restarts_with: str | None = None
+    """The method, where falling back restarts the engine. Otherwise there is a standby."""
+    side: FallbackSide = "primary"
+    """Where new requests go now."""
+    ready: bool = False
+    """The standby is verified and answers; or the engine has restarted, and answers."""
+    overloaded: bool = False
+    problem: str | None = None
+    """Why the fallback cannot be used. The collector has then left it by itself."""
+
+
 class Order(msgspec.Struct, frozen=True, omit_defaults=True):
     """Something that the monitor asks of a collector. A collector ignores unknown kinds."""
 
     kind: str
     """`run_probes`, or `serve`, which is repeated in every reply."""
     reason: str | None = None
-    side: Side | None = None
+    side: FallbackSide | None = None
     decided_at: float | None = None
     """Of two monitors one may lag, so an older `serve` never undoes a newer."""
 

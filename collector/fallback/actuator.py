@@ -6,6 +6,7 @@ from pathlib import Path
 
 import aiohttp
 
+from specwatch.collector.fallback.notes import SERVE_FOLDER
 from specwatch.collector.fallback.restart import Restarter
 from specwatch.collector.fallback.standby import Shifter
 from specwatch.collector.orders import Orders
@@ -13,7 +14,6 @@ from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.relay.source import RelaySource
 from specwatch.collector.state import PodState
 from specwatch.engines.client import EngineClient
-from specwatch.fallback import SERVE_FOLDER
 
 log = logging.getLogger(__name__)
 

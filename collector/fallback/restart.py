@@ -4,22 +4,15 @@ import contextlib
 import logging
 from pathlib import Path
 
-from specwatch.collector.fallback.outputs import fault_in, outputs_of
+from specwatch.collector.fallback.notes import EngineStart, RestartWish, read_note, write_note
+from specwatch.collector.fallback.verification import MAX_PROBLEM_CHARS, fault_in, outputs_of
 from specwatch.collector.orders import Orders
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.state import PodState
 from specwatch.collector.tasks import until_any
 from specwatch.engines.client import EngineClient, EngineDown
 from specwatch.errors import CannotTell
-from specwatch.fallback import (
-    MAX_PROBLEM_CHARS,
-    EngineStart,
-    Report,
-    RestartWish,
-    Side,
-    read_note,
-    write_note,
-)
+from specwatch.ingest import FallbackReport, FallbackSide
 
 log = logging.getLogger(__name__)
 POLL_S = 1.0
@@ -38,7 +31,7 @@ class Restarter:
         self._folder, self._engine, self._probes = folder, engine, probes
         self._state, self._method = state, state.settings.fallback.method
         self._orders = orders
-        self._settled: Side | None = None
+        self._settled: FallbackSide | None = None
         """The side whose engine has answered, and was verified if it is the fallback."""
         self._problem: str | None = None
         self._failures = 0
@@ -97,7 +90,7 @@ class Restarter:
 
     def _report(self) -> None:
         side = read_note(self._folder, EngineStart).side
-        self._state.fallback = Report(
+        self._state.fallback = FallbackReport(
             pod=self._state.replica_name(),
             restarts_with=self._method,
             side=side,

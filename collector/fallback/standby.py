@@ -9,7 +9,8 @@ from time import monotonic
 
 import aiohttp
 
-from specwatch.collector.fallback.outputs import fault_in, outputs_of
+from specwatch.collector.fallback.notes import GreedyOutput
+from specwatch.collector.fallback.verification import MAX_PROBLEM_CHARS, fault_in, outputs_of
 from specwatch.collector.orders import Orders
 from specwatch.collector.probes.prompts import ProbePrompt
 from specwatch.collector.probes.runner import ProbeRunner
@@ -20,7 +21,7 @@ from specwatch.collector.tasks import until_any
 from specwatch.engines.client import EngineClient
 from specwatch.engines.dialect import Description
 from specwatch.errors import CannotTell
-from specwatch.fallback import MAX_PROBLEM_CHARS, Output, Report
+from specwatch.ingest import FallbackReport
 from specwatch.network import parse_engine_url
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Shifter:
         self._standby = EngineClient(session, self._url, state.settings.upstream_token)
         self._orders = orders
         self._described: Description | None = None
-        self._own_outputs: tuple[Output, ...] = ()
+        self._own_outputs: tuple[GreedyOutput, ...] = ()
         self._verified_at = self._verify_at = -inf
         self._unfit: str | None = None
         self._silence: str | None = None
@@ -147,7 +148,7 @@ class Shifter:
         if problem and not (self._state.fallback and self._state.fallback.problem):
             log.warning("%s", problem)
         self._shifted = shifted
-        self._state.fallback = Report(
+        self._state.fallback = FallbackReport(
             pod=self._state.replica_name(),
             side="fallback" if shifted else "primary",
             ready=ready,

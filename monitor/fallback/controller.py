@@ -17,10 +17,10 @@ from specwatch.ingest import Order
 from specwatch.monitor.audit.messages import Change
 from specwatch.monitor.audit.trail import log_action
 from specwatch.monitor.fallback import store as stored
-from specwatch.monitor.fallback.evidence import PodRecords
+from specwatch.monitor.fallback.evidence import AcceptanceTracker
 from specwatch.monitor.fallback.machine import decide, wants_probes
-from specwatch.monitor.fallback.policy import Pod, speeds_of
-from specwatch.monitor.fallback.state import Hold, State
+from specwatch.monitor.fallback.policy import ObservedPod, speeds_of
+from specwatch.monitor.fallback.state import FallbackState, Hold
 from specwatch.monitor.payoff.live import LivePayoff
 from specwatch.monitor.state_cache import DeploymentState, StateCache
 from specwatch.monitor.store.collectors import CheckIn
@@ -41,8 +41,8 @@ class FallbackController:
         self, store: Store, settings: FallbackSettings, cache: StateCache, payoff: LivePayoff
     ) -> None:
         self._store, self._settings, self._cache, self._payoff = store, settings, cache, payoff
-        self._states: dict[str, State] = {}
-        self._records: dict[int, dict[str, PodRecords]] = {}
+        self._states: dict[str, FallbackState] = {}
+        self._trackers: dict[int, dict[str, AcceptanceTracker]] = {}
         """By deployment and replica. The ranks of a pod share one."""
 
     def orders_for(self, sender: CheckIn | None) -> list[Order]:
@@ -58,7 +58,7 @@ class FallbackController:
         return orders
 
     def observe(self, deployment_id: int, records: Sequence[Record], detector: Detector) -> None:
-        if by_replica := self._records.get(deployment_id):
+        if by_replica := self._trackers.get(deployment_id):
             for record in records:
                 if pod := by_replica.get(record.replica or ""):
                     pod.add(record, detector.wants_round)
@@ -67,12 +67,12 @@ class FallbackController:
         now = time.time()
         with self._store.reading() as db:
             states, reporters = stored.read_states(db), stored.read_reporters(db, now)
-        self._records = {
+        self._trackers = {
             key: self._follow(key, pods) for key, pods in reporters.items() if key in owned
         }
         deployments = [d for d in self._cache.states if d.id in states or d.id in reporters]
         for each in deployments:
-            state = states.setdefault(each.id, State())
+            state = states.setdefault(each.id, FallbackState())
             if each.id in owned and each.lag_s(now) < MAX_LAG_S:
                 states[each.id] = self._decide(each, state, reporters.get(each.id, {}), now)
         self._states = {each.name: states[each.id] for each in deployments}
@@ -84,19 +84,21 @@ class FallbackController:
             samples |= {(name, hold): holds[hold] for hold in get_args(Hold) if holds}
         yield FALLBACK_HELD.family(samples)
 
-    def _follow(self, key: int, pods: Mapping[str, stored.Reporter]) -> dict[str, PodRecords]:
-        known, followed = self._records.get(key, {}), dict[str, PodRecords]()
+    def _follow(
+        self, key: int, pods: Mapping[str, stored.ReportingPod]
+    ) -> dict[str, AcceptanceTracker]:
+        known, followed = self._trackers.get(key, {}), dict[str, AcceptanceTracker]()
         for _, replicas in pods.values():
-            followed |= dict.fromkeys(replicas, known.get(replicas[0]) or PodRecords())
+            followed |= dict.fromkeys(replicas, known.get(replicas[0]) or AcceptanceTracker())
         return followed
 
     def _decide(
         self,
         deployment: DeploymentState,
-        state: State,
-        reporters: Mapping[str, stored.Reporter],
+        state: FallbackState,
+        reporters: Mapping[str, stored.ReportingPod],
         now: float,
-    ) -> State:
+    ) -> FallbackState:
         pods = {name: self._pod(deployment, reporter) for name, reporter in reporters.items()}
         method = next((pod.report.restarts_with for pod in pods.values()), None)
         speeds = speeds_of(deployment.name, method, self._payoff.estimates)
@@ -112,10 +114,10 @@ class FallbackController:
             log.info("fallback of %r, %r: %s: %r", deployment.name, pod, action, reason)
         return state
 
-    def _pod(self, deployment: DeploymentState, reporter: stored.Reporter) -> Pod:
+    def _pod(self, deployment: DeploymentState, reporter: stored.ReportingPod) -> ObservedPod:
         pages = (finding for finding in deployment.findings if finding.severity == "page")
-        return Pod(
+        return ObservedPod(
             report=reporter.report,
-            evidence=self._records[deployment.id][reporter.replicas[0]].evidence,
+            evidence=self._trackers[deployment.id][reporter.replicas[0]].evidence,
             findings=tuple(f for f in pages if {*f.affected_replicas} & {*reporter.replicas}),
         )

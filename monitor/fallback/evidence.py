@@ -17,7 +17,7 @@ BLOCK_REQUESTS, BLOCK_STEPS = 25, 500
 _BLOCKS = 16
 
 
-class Span(msgspec.Struct, frozen=True, kw_only=True):
+class AcceptanceBlock(msgspec.Struct, frozen=True, kw_only=True):
     """Consecutive requests, or a round of probes."""
 
     started_at: float
@@ -34,18 +34,18 @@ class Span(msgspec.Struct, frozen=True, kw_only=True):
         return 1 + self.accepted / self.steps if self.steps else None
 
 
-class Evidence(msgspec.Struct, frozen=True):
-    blocks: tuple[Span, ...] = ()
-    probes: Span | None = None
+class RecentAcceptance(msgspec.Struct, frozen=True):
+    blocks: tuple[AcceptanceBlock, ...] = ()
+    probes: AcceptanceBlock | None = None
 
-    def since(self, ts: float, other_than: str | None) -> "Evidence":
+    def since(self, ts: float, other_than: str | None) -> "RecentAcceptance":
         """Without what came before `ts`, or from that method."""
 
-        def counts(span: Span) -> bool:
-            return span.started_at >= ts and (other_than is None or span.method != other_than)
+        def counts(block: AcceptanceBlock) -> bool:
+            return block.started_at >= ts and (other_than is None or block.method != other_than)
 
         probes = self.probes if self.probes and counts(self.probes) else None
-        return Evidence(tuple(filter(counts, self.blocks)), probes)
+        return RecentAcceptance(tuple(filter(counts, self.blocks)), probes)
 
     @property
     def length(self) -> float | None:
@@ -56,13 +56,13 @@ class Evidence(msgspec.Struct, frozen=True):
         return sum(block.requests for block in self.blocks)
 
 
-class PodRecords:
+class AcceptanceTracker:
     """One thread adds, and any may read `evidence`."""
 
     def __init__(self) -> None:
-        self.evidence = Evidence()
-        self._block: Span | None = None
-        self._round: Span | None = None
+        self.evidence = RecentAcceptance()
+        self._block: AcceptanceBlock | None = None
+        self._round: AcceptanceBlock | None = None
 
     def add(self, record: Record, is_troubled: Callable[[str], bool]) -> None:
         """The detector has seen the record, and `is_troubled` is its word on a replica's probes."""
@@ -74,7 +74,7 @@ class PodRecords:
     def _add_traffic(self, record: Record) -> None:
         block = self._block
         if block is None or block.method != _method_of(record):
-            block = Span(started_at=record.ts, method=_method_of(record))
+            block = AcceptanceBlock(started_at=record.ts, method=_method_of(record))
         self._block = block = _with(block, record)
         if block.requests >= BLOCK_REQUESTS and (block.steps >= BLOCK_STEPS or not block.steps):
             blocks = (*self.evidence.blocks, block)[-_BLOCKS:]
@@ -84,7 +84,9 @@ class PodRecords:
         assert record.probe
         latest = self._round
         if latest is None or latest.round != record.probe.round:
-            latest = Span(started_at=record.ts, method=_method_of(record), round=record.probe.round)
+            latest = AcceptanceBlock(
+                started_at=record.ts, method=_method_of(record), round=record.probe.round
+            )
         self._round = latest = _with(latest, record)
         if latest.requests == record.probe.round_size >= MIN_PAIRS:  # fewer are not judged
             judged = replace(latest, troubled=is_troubled(record.replica or ""))
@@ -96,13 +98,13 @@ def _method_of(record: Record) -> str | None:
     return record.method and without_config(record.method)
 
 
-def _with(span: Span, record: Record) -> Span:
+def _with(block: AcceptanceBlock, record: Record) -> AcceptanceBlock:
     requests = (record.requests or 0) if record.source == "scrape" else 1
     totals = record.tally()
     steps, accepted = (totals.steps, totals.accepted) if totals and totals.steps else (0, 0)
     return replace(
-        span,
-        requests=span.requests + requests,
-        steps=span.steps + steps,
-        accepted=span.accepted + accepted,
+        block,
+        requests=block.requests + requests,
+        steps=block.steps + steps,
+        accepted=block.accepted + accepted,
     )

@@ -7,12 +7,12 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Meta
 
-from specwatch.fallback import Report, Side
+from specwatch.ingest import FallbackReport, FallbackSide
 from specwatch.monitor.audit.messages import NotFound, OfDeployment, Reset
 from specwatch.monitor.audit.scope import deployments_named, one_deployment
 from specwatch.monitor.audit.trail import log_action
 from specwatch.monitor.fallback import store
-from specwatch.monitor.fallback.state import Backoff, Override, Place, State
+from specwatch.monitor.fallback.state import Backoff, FallbackState, Override, Placement
 
 
 class SetOverride(Reset, kw_only=True):
@@ -26,8 +26,8 @@ class ReplicaFallback(msgspec.Struct, kw_only=True):
     replica: str
     fallback: str | None
     """`standby`, or the method that it restarts with; None while its collector is silent."""
-    ordered: Side
-    serving: Side | None
+    ordered: FallbackSide
+    serving: FallbackSide | None
     ready: bool | None
     override: Override
     switched_at: float | None
@@ -83,7 +83,7 @@ def set_override(db: sa.Connection, change: SetOverride) -> DeploymentFallback:
 
 
 def _describe(
-    name: str, state: State, reporters: dict[str, store.Reporter], now: float
+    name: str, state: FallbackState, reporters: dict[str, store.ReportingPod], now: float
 ) -> DeploymentFallback:
     replicas = []
     for pod, place in sorted(state.places.items()):
@@ -105,7 +105,7 @@ def _describe(
     )
 
 
-def _note(state: State, place: Place, report: Report, now: float) -> str | None:
+def _note(state: FallbackState, place: Placement, report: FallbackReport, now: float) -> str | None:
     if place.held:
         return f"{'would fall back' if place.held == 'dry_run' else 'stays'}: {place.held_reason}"
     if report.problem or not place.arrived:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from specwatch.fallback import Report
 from specwatch.finding import Finding
-from specwatch.monitor.fallback.evidence import Evidence
-from specwatch.monitor.fallback.state import Place
+from specwatch.ingest import FallbackReport
+from specwatch.monitor.fallback.evidence import RecentAcceptance
+from specwatch.monitor.fallback.state import Placement
 from specwatch.monitor.payoff.estimate import Payoff
 from specwatch.monitor.store.timing import NO_SPECULATION
 from specwatch.settings.fallback import FallbackSettings
@@ -20,15 +20,15 @@ WORTH_A_SWITCH = 1.05
 MAY_STILL_PAY = "the draft may still pay; a `payoff` curve would tell"
 
 
-class Pod(msgspec.Struct, frozen=True, kw_only=True):
+class ObservedPod(msgspec.Struct, frozen=True, kw_only=True):
     """What is known of a pod whose collector reports."""
 
-    report: Report
-    evidence: Evidence = Evidence()
+    report: FallbackReport
+    evidence: RecentAcceptance = RecentAcceptance()
     findings: tuple[Finding, ...] = ()
     """The open ones that page and name it."""
 
-    def evidence_at(self, place: Place) -> Evidence:
+    def evidence_at(self, place: Placement) -> RecentAcceptance:
         """On its draft, since it last switched."""
         return self.evidence.since(place.since, self.report.restarts_with)
 
@@ -46,7 +46,7 @@ class Trouble(NamedTuple):
     """The outputs are sound, so speed may decide."""
 
 
-def trouble_of(pod: Pod, place: Place, settings: FallbackSettings) -> Trouble | None:
+def trouble_of(pod: ObservedPod, place: Placement, settings: FallbackSettings) -> Trouble | None:
     evidence, least = pod.evidence_at(place), settings.min_acceptance_length
     findings = [
         finding
@@ -66,7 +66,7 @@ def trouble_of(pod: Pod, place: Place, settings: FallbackSettings) -> Trouble | 
     return None
 
 
-def probes_pass(pod: Pod, place: Place, settings: FallbackSettings) -> bool | None:
+def probes_pass(pod: ObservedPod, place: Placement, settings: FallbackSettings) -> bool | None:
     """None until a round has run since the pod last switched."""
     if (probes := pod.evidence_at(place).probes) is None:
         return None
@@ -74,13 +74,13 @@ def probes_pass(pod: Pod, place: Place, settings: FallbackSettings) -> bool | No
     return not probes.troubled and (probes.length is None or probes.length >= least)
 
 
-def length_in_trouble(pod: Pod, place: Place) -> float | None:
+def length_in_trouble(pod: ObservedPod, place: Placement) -> float | None:
     """The pod's own, since its trouble began: the deployment's estimate mixes in healthy times."""
     evidence = pod.evidence_at(place)
     recent = [block for block in evidence.blocks if block.started_at >= (place.trouble_since or 0)]
-    spans = recent or evidence.blocks[-1:] or ([evidence.probes] if evidence.probes else [])
-    steps = sum(span.steps for span in spans)
-    return 1 + sum(span.accepted for span in spans) / steps if steps else None
+    blocks = recent or evidence.blocks[-1:] or ([evidence.probes] if evidence.probes else [])
+    steps = sum(block.steps for block in blocks)
+    return 1 + sum(block.accepted for block in blocks) / steps if steps else None
 
 
 def weigh(draft: float | None, fallback: float | None, margin: float) -> tuple[bool, str]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from specwatch.fallback import Side
+from specwatch.ingest import FallbackSide
 
 Override = Literal["auto", "primary", "fallback"]
 Hold = Literal["dry_run", "payoff", "unmeasured", "unready", "override"]
@@ -32,10 +32,10 @@ class Backoff(msgspec.Struct, omit_defaults=True):
         return self.until - now
 
 
-class Place(msgspec.Struct, kw_only=True, omit_defaults=True):
+class Placement(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Where one pod is meant to serve from."""
 
-    side: Side = "primary"
+    side: FallbackSide = "primary"
     since: float = 0.0
     reason: str | None = None
     arrived: bool = True
@@ -51,12 +51,12 @@ class Place(msgspec.Struct, kw_only=True, omit_defaults=True):
     silent_since: float | None = None
 
 
-class State(msgspec.Struct, kw_only=True, omit_defaults=True):
+class FallbackState(msgspec.Struct, kw_only=True, omit_defaults=True):
     dry_run: bool = True
     """The setting of the monitor that last decided."""
     override: Override = "auto"
     pod_overrides: dict[str, Override] = {}
-    places: dict[str, Place] = {}
+    places: dict[str, Placement] = {}
     switched_at: float = 0.0
     after_failure: Backoff = msgspec.field(default_factory=Backoff)
     """The fallback itself failed, so no pod falls back for a while."""

@@ -22,6 +22,6 @@ FALLBACK_REQUESTS = Counter(
 FALLBACK_HELD = Gauge(
     "specwatch_fallback_held_replicas",
     "From the monitor: replicas in trouble that stay on their draft, by `dry_run`, `payoff`, "
-    "`unready` or `override`.",
+    "`unmeasured`, `unready` or `override`.",
     (*_POD, "cause"),
 )

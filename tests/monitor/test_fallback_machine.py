@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from specwatch.fallback import Report
 from specwatch.finding import Finding
-from specwatch.monitor.fallback.evidence import Evidence, PodRecords, Span
+from specwatch.ingest import FallbackReport
+from specwatch.monitor.fallback.evidence import AcceptanceBlock, AcceptanceTracker, RecentAcceptance
 from specwatch.monitor.fallback.machine import FORGET_AFTER_S, MAX_SILENT_PODS, decide, wants_probes
-from specwatch.monitor.fallback.policy import Pod, Speeds, speeds_of
-from specwatch.monitor.fallback.state import State
+from specwatch.monitor.fallback.policy import ObservedPod, Speeds, speeds_of
+from specwatch.monitor.fallback.state import FallbackState
 from specwatch.monitor.payoff.estimate import Payoff
 from specwatch.record import Probe, Record
 from specwatch.settings.fallback import FallbackSettings
@@ -26,8 +26,11 @@ class Fleet:
         timing = {"after_s": AFTER_S, "hold_s": HOLD_S, "interval_s": INTERVAL_S}
         self.settings = FallbackSettings(**{"dry_run": False} | timing | settings)
         method = "ngram" if restart_s else None
-        self.pods = {n: Pod(report=Report(pod=n, restarts_with=method, ready=True)) for n in names}
-        self.state, self.speeds, self.now, self.log = State(), Speeds(), 1000.0, []
+        self.pods = {
+            n: ObservedPod(report=FallbackReport(pod=n, restarts_with=method, ready=True))
+            for n in names
+        }
+        self.state, self.speeds, self.now, self.log = FallbackState(), Speeds(), 1000.0, []
         self._restart_s, self._up_at = restart_s or 0, {}
 
     def run(self, seconds):
@@ -36,7 +39,7 @@ class Fleet:
         for _ in range(seconds):
             self.now += 1
             state, decisions = decide(self.state, self.pods, self.speeds, self.settings, self.now)
-            self.state = msgspec.json.decode(msgspec.json.encode(state), type=State)
+            self.state = msgspec.json.decode(msgspec.json.encode(state), type=FallbackState)
             self.log += decisions
             self._obey()
         return [f"{action} {pod}" for action, pod, _ in self.log[start:]]
@@ -71,7 +74,9 @@ class Fleet:
         self.pods[name] = replace(pod, evidence=replace(pod.evidence, **fields))
 
     def _span(self, length, **fields):
-        return Span(started_at=self.now, steps=1000, accepted=round(1000 * (length - 1)), **fields)
+        return AcceptanceBlock(
+            started_at=self.now, steps=1000, accepted=round(1000 * (length - 1)), **fields
+        )
 
     @property
     def reason(self):
@@ -295,7 +300,7 @@ def test_a_flood_of_pod_names_is_remembered_within_a_bound():
 
 def test_a_monitor_that_lost_its_store_leaves_pods_where_they_are():
     fleet = Fleet().fallen()
-    fleet.state = State()
+    fleet.state = FallbackState()
     assert fleet.run(100) == []
     assert fleet.state.places["a"].side == "fallback"
 
@@ -382,7 +387,7 @@ def test_the_fallback_is_compared_at_the_batch_size_of_the_draft():
 
 
 def test_evidence_is_of_whole_blocks_and_whole_rounds_only():
-    pod = PodRecords()
+    pod = AcceptanceTracker()
 
     def add(count, accepted, size=None):
         probe = size and Probe(prompt="p", round=f"of {size}", round_size=size)
@@ -393,7 +398,7 @@ def test_evidence_is_of_whole_blocks_and_whole_rounds_only():
     add(24, 0)
     add(3, 0, size=3)
     add(31, 2, size=32)
-    assert pod.evidence == Evidence()
+    assert pod.evidence == RecentAcceptance()
     add(1, 0)
     add(1, 2, size=32)
     assert (pod.evidence.length, pod.evidence.probes.length) == (1, 3)

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from specwatch.monitor.fallback.evidence import BLOCK_REQUESTS, BLOCK_STEPS, PodRecords
+from specwatch.monitor.fallback.evidence import BLOCK_REQUESTS, BLOCK_STEPS, AcceptanceTracker
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import lock_deployment
@@ -31,7 +31,7 @@ def test_payoff_knows_a_method_by_the_name_that_a_fallback_gives_it():
 
 
 def test_traffic_of_the_fallback_method_says_nothing_of_the_draft():
-    pod = PodRecords()
+    pod = AcceptanceTracker()
     for _ in range(BLOCK_REQUESTS):
         pod.add(Record(ts=1, model="m", method=NGRAM, k=3, accepted=[1] * BLOCK_STEPS), bool)
     assert len(pod.evidence.since(0, other_than="eagle3").blocks) == 1

@@ -4,14 +4,14 @@ import time
 
 import msgspec
 
-from specwatch.fallback import Report
+from specwatch.ingest import FallbackReport
 from tests.support.monitor import traffic
 from tests.support.processes import wait_until
 
 
 def test_only_the_replica_that_no_fallback_restarted_is_paged_for(monitor):
     def serve_without_drafts(replica, **report):
-        fallback = msgspec.json.encode(Report(pod=replica, **report)).decode()
+        fallback = msgspec.json.encode(FallbackReport(pod=replica, **report)).decode()
         plain = {"ts": time.time(), "model": "chat", "source": "tap", "output_tokens": 50}
         records = [plain | {"replica": replica}] * 20 + traffic(1, replica="pod-9")
         before = monitor.requests()

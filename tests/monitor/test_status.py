@@ -5,9 +5,8 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from specwatch.fallback import Report
 from specwatch.finding import DetectorStatus, Finding
-from specwatch.ingest import Condition
+from specwatch.ingest import Condition, FallbackReport
 from specwatch.monitor.slo_rows import History, slo_rows
 from specwatch.monitor.state_cache import DeploymentState, ReplicaState
 from specwatch.monitor.status.board import worst_first
@@ -20,7 +19,7 @@ from specwatch.settings.slos import BatchedTimeObjective, SloSettings
 from tests.support.monitor import SOUND, TIMINGS
 
 NOW = 1_800_000_000.0
-FALLEN_BACK = Report(pod="pod-0", side="fallback")
+FALLEN_BACK = FallbackReport(pod="pod-0", side="fallback")
 
 
 def served(count, ago_s=1, **fields):
@@ -97,7 +96,7 @@ HEALTHY = {
     "a prefill pod has only its counters": {
         "replicas": [pod(), pod("pod-1", role="prefill", source="scrape", tap_connected=None)]
     },
-    "a standby is not in use": one(fallback=Report(pod="pod-0")),
+    "a standby is not in use": one(fallback=FallbackReport(pod="pod-0")),
     "a collector left, and another reports": {"left_at": NOW - 1},
     "short answers have no verify step": {
         "recent": served(9, 60) + served(50, accepted=[], output_tokens=1)
@@ -162,7 +161,7 @@ NOT_HEALTHY = {
             one_of_200(fallback=FALLEN_BACK),
             one(fallback=FALLEN_BACK) | {"recent": NO_DRAFTS},
         ],
-        "Fallback unusable": [one(fallback=Report(pod="pod-0", problem="it differs"))],
+        "Fallback unusable": [one(fallback=FallbackReport(pod="pod-0", problem="it differs"))],
         "SLO missed": [
             {"recent": served(3) + served(3, outcome="server_error")},
             {"earlier": served(50, 3000, outcome="server_error")},

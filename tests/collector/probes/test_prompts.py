@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from specwatch.collector.fallback import outputs
+from specwatch.collector.fallback import verification
 from specwatch.collector.probes.prompts import BUILT_IN, load_prompts
 from specwatch.errors import BadInput
 from specwatch.prompts import read_prompts
@@ -28,7 +28,7 @@ def test_the_built_in_prompts_are_greedy_chats_of_many_kinds():
 
 def test_a_small_context_holds_those_that_verify_a_fallback_and_never_refuses_two_in_a_row():
     sizes = [len(prompt.in_other_form().body["prompt"]) for prompt in load_prompts(None)]
-    assert max(sizes[: outputs.PROMPTS]) < 400
+    assert max(sizes[: verification.PROMPTS]) < 400
     assert max(map(min, pairwise(sizes))) < 400
     assert sum(size > 2500 for size in sizes) == 4
 

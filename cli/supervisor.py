@@ -1,4 +1,4 @@
-"""Run an engine beside its sidecar. The engine never depends on the sidecar."""
+"""`specwatch serve` runs an engine beside its sidecar. The engine never depends on the sidecar."""
 
 import asyncio
 import contextlib
@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from specwatch.fallback import SERVE_FOLDER, EngineStart, RestartWish, read_note, write_note
+from specwatch.collector.fallback.notes import SERVE_FOLDER, EngineStart, follow_wishes
 from specwatch.serving.launch import child_process
 
 log = logging.getLogger(__name__)
 RESTART_AFTER_S = 2.0
 MAX_RESTART_AFTER_S = 60.0
-POLL_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,8 @@ async def supervise(launch: Launch, folder: Path, stop: asyncio.Event) -> int | 
         while not stop.is_set():
             on_fallback = start.side == "fallback"
             command = launch.fallback if on_fallback and launch.fallback else launch.engine
-            _tell(folder, start)
             async with child_process(command, launch.engine_env) as engine:
-                await _until_change(engine, start, folder, stop)
+                await follow_wishes(folder, start, engine, stop)
                 status = engine.returncode
                 if stop.is_set() or (status is not None and not on_fallback):
                     if launch.relayed:
@@ -57,26 +55,6 @@ async def supervise(launch: Launch, folder: Path, stop: asyncio.Event) -> int | 
         return None
     finally:
         await _end(sidecar)
-
-
-async def _until_change(
-    engine: asyncio.subprocess.Process, start: EngineStart, folder: Path, stop: asyncio.Event
-) -> None:
-    """After a fallback engine has exited, the wish for it is void until it is withdrawn."""
-    while engine.returncode is None and not stop.is_set():
-        wished = read_note(folder, RestartWish).side
-        if start.fallback_exit_status is None and wished != start.side:
-            return
-        if start.fallback_exit_status is not None and wished == "primary":
-            _tell(folder, start := EngineStart())
-        await asyncio.sleep(POLL_S)
-
-
-def _tell(folder: Path, start: EngineStart) -> None:
-    try:
-        write_note(folder, start)
-    except OSError as error:  # a full disk must not stop the engine
-        log.warning("cannot tell the sidecar which engine runs: %s", error)
 
 
 async def _keep_running(command: Sequence[str], environment: Mapping[str, str]) -> None:
