@@ -4,14 +4,14 @@ It reads the shapes of /v1/chat/completions, /v1/completions, /v1/responses and 
 of SGLang's /generate.
 """
 
-import re
 from typing import Any
 
 import msgspec
 
 from specwatch.record import Outcome
 
-EVENT_END = re.compile(rb"\n\r?\n")
+TAIL_CHUNKS = 64
+"""On how many of a stream's last chunks its repetition is measured."""
 DONE = b"[DONE]"
 NULL = msgspec.Raw(b"null")
 Fields = dict[str, msgspec.Raw]
@@ -50,7 +50,7 @@ class _Native(msgspec.Struct):
     finish_reason: _NativeEnd | None = None
 
 
-class Event(msgspec.Struct):
+class ResponseEvent(msgspec.Struct):
     id: str | None = None
     type: str | None = None
     object: str | None = None
@@ -134,7 +134,7 @@ class Event(msgspec.Struct):
         return "aborted" if "abort" in reasons or status == "cancelled" else None
 
 
-_events = msgspec.json.Decoder(Event)
+_events = msgspec.json.Decoder(ResponseEvent)
 decode_event = _events.decode
 decode_fields = msgspec.json.Decoder(Fields).decode
 
@@ -146,8 +146,8 @@ def data_of(event: bytes) -> bytes:
 
 
 def text_of_chunks(stream: bytes) -> str:
-    """What a run of chunks says. One that is cut at its start is left out."""
-    lines = [line[5:] for line in stream.split(b"\n") if line.startswith(b"data:")]
+    """What the last of a run of chunks say. One that is cut at its start is left out."""
+    lines = [line[5:] for line in stream.split(b"\n") if line[:5] == b"data:"][-TAIL_CHUNKS:]
     try:
         return "".join([event.text for event in _events.decode_lines(b"\n".join(lines))])
     except UNREADABLE:

@@ -18,7 +18,7 @@ Unobserved = Literal["no_stats", "unreadable", "too_large", "backlog", "fault"]
 _M = TypeVar("_M")
 
 
-class Ask(msgspec.Struct, frozen=True, kw_only=True):
+class StatsRequest(msgspec.Struct, frozen=True, kw_only=True):
     """What the relay adds to a request so that the response has the engine's stats."""
 
     usage: bool = False
@@ -28,18 +28,22 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True):
     """What `fields` bring about: a key at the top of the response, and the key inside that."""
 
 
-class Config(msgspec.Struct, frozen=True, kw_only=True):
+class ProxyConfig(msgspec.Struct, frozen=True, kw_only=True):
     """Sent at the start and on every change. Open requests stay with the upstream they have."""
 
     upstream: str
     standby: str | None = None
     """While it is set, it gets the generation requests, which are then counted but not read."""
-    ask: Ask
+    stats_request: StatsRequest
     limits: RelaySettings
     gap_buckets_s: tuple[float, ...]
     tracing: bool = False
     promises_done: bool = False
     """The engine is known to end every stream of chunks with a finish reason and `[DONE]`."""
+
+    @property
+    def max_read_bytes(self) -> int:
+        return self.limits.max_read_mb * 2**20
 
 
 class Trace(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,7 +53,7 @@ class Trace(msgspec.Struct, frozen=True, kw_only=True):
     span_id: bytes
 
 
-class Summary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RequestSummary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a record and a span need of a request's body. Its size does not depend on the body's."""
 
     model: str | None = None
@@ -68,14 +72,14 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     prompt: Excerpt | None = None
 
 
-class Begun(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
-    """A generation request came. Its `Ended` always follows."""
+class RequestBegan(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
+    """A generation request came. Its `RequestEnded` always follows."""
 
     number: int
     ts: float
     path: str
     choices: int = 1
-    summary: Summary = Summary()
+    summary: RequestSummary = RequestSummary()
     workload: bytes = b""
     credential: bytes = b""
     address: str = ""
@@ -84,23 +88,23 @@ class Begun(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
     trace: Trace | None = None
 
 
-class Gaps(msgspec.Struct, kw_only=True):
+class ChunkGaps(msgspec.Struct):
     """The times between the chunks of one stream."""
 
     counts: list[int]
-    """For each of `Config.gap_buckets_s`, and one more for the rest."""
+    """For each of `ProxyConfig.gap_buckets_s`, and one more for the rest."""
     total_s: float
     longest_s: float
 
 
-class Ended(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
+class RequestEnded(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
     number: int
     outcome: Outcome
     duration_s: float
     status: int | None = None
     batch: int | None = None
     first_token_s: float | None = None
-    gaps: Gaps | None = None
+    gaps: ChunkGaps | None = None
     response_id: str | None = None
     documents: list[bytes] = []
     """JSON that may hold stats: a response, or the closing events of a stream, without bulk."""
@@ -109,8 +113,8 @@ class Ended(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
     unobserved: Unobserved | None = None
 
 
-class Status(msgspec.Struct, tag=True, kw_only=True):
-    """Counts since the last status. The first one says that the relay takes requests."""
+class ProxyCounts(msgspec.Struct, tag=True, kw_only=True):
+    """What happened since the last of these. The first one says that the relay takes requests."""
 
     own_responses: dict[int, int] = {}
     shifted: dict[Outcome, int] = {}
@@ -120,12 +124,12 @@ class Status(msgspec.Struct, tag=True, kw_only=True):
     faults: int = 0
 
 
-Report = Begun | Ended | Status
+ProxyReport = RequestBegan | RequestEnded | ProxyCounts
 
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def frame(message: Config | Report) -> bytes:
+def frame(message: ProxyConfig | ProxyReport) -> bytes:
     body = _encode(message)
     return FRAME_HEADER.pack(len(body)) + body
 

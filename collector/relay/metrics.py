@@ -10,7 +10,7 @@ from prometheus_client.utils import floatToGoString
 
 from specwatch.catalogue import relay as catalogue
 from specwatch.catalogue.fallback import FALLBACK_REQUESTS
-from specwatch.collector.relay.messages import Gaps, Unobserved
+from specwatch.collector.relay.messages import ChunkGaps, Unobserved
 from specwatch.collector.state import PodState
 from specwatch.record import Outcome
 
@@ -30,7 +30,7 @@ class RelayMetrics:
         self._gap_counts = [0] * (len(catalogue.CHUNK_GAP.buckets) + 1)
         self._gap_total_s = 0.0
 
-    def add_gaps(self, gaps: Gaps) -> None:
+    def add_gaps(self, gaps: ChunkGaps) -> None:
         """The relay's process has bucketed them, so a chunk costs the collector nothing."""
         self._gap_counts = [a + b for a, b in zip(self._gap_counts, gaps.counts, strict=True)]
         self._gap_total_s += gaps.total_s

@@ -4,13 +4,8 @@ import contextlib
 from dataclasses import dataclass
 
 from specwatch.collector.observation import Observation
-from specwatch.collector.relay.events import (
-    UNREADABLE,
-    Event,
-    decode_event,
-    text_of_chunks,
-)
-from specwatch.collector.relay.messages import Begun, Ended, Trace, Unobserved
+from specwatch.collector.relay.events import UNREADABLE, ResponseEvent, decode_event, text_of_chunks
+from specwatch.collector.relay.messages import RequestBegan, RequestEnded, Trace, Unobserved
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response
 from specwatch.features import excerpt_features, keyed_hash, text_repetition
 from specwatch.record import Record, fit_name
@@ -41,7 +36,7 @@ class Relayed(Observation):
         return self.path.endswith(("/completions", "/generate")) and not self.record.choices
 
 
-def bare_request(begun: Begun) -> Relayed:
+def bare_request(begun: RequestBegan) -> Relayed:
     """That there was a request, and no more. Nothing that a client sends can make this fail."""
     record = Record(
         ts=begun.ts,
@@ -52,7 +47,7 @@ def bare_request(begun: Begun) -> Relayed:
     return Relayed(record, started_ts=begun.ts, path=begun.path, trace=begun.trace)
 
 
-def open_request(begun: Begun, hash_key: bytes | None) -> Relayed:
+def open_request(begun: RequestBegan, hash_key: bytes | None) -> Relayed:
     """Reduce a request at once, so that no text is held while its answer is generated."""
     relayed, request = bare_request(begun), begun.summary
     relayed.traceparent = begun.traceparent.decode("latin-1") or None
@@ -70,14 +65,14 @@ def open_request(begun: Begun, hash_key: bytes | None) -> Relayed:
     return relayed
 
 
-def close_bare_request(relayed: Relayed, ended: Ended) -> None:
+def close_bare_request(relayed: Relayed, ended: RequestEnded) -> None:
     """Its outcome and times, which need nothing of what the engine wrote."""
     relayed.status, relayed.request_id = ended.status, ended.response_id
     relayed.unobserved = relayed.unobserved or ended.unobserved
     _add_timing(relayed.record, relayed.started_ts, ended)
 
 
-def close_request(relayed: Relayed, ended: Ended) -> ResponseStats:
+def close_request(relayed: Relayed, ended: RequestEnded) -> ResponseStats:
     """Complete the record, and return what the response said."""
     record = relayed.record
     close_bare_request(relayed, ended)
@@ -115,7 +110,7 @@ def role_in(relayed: Relayed, told: Role | None) -> Role:
     return told or ("prefill" if was_cut else "both")
 
 
-def _add_timing(record: Record, started_ts: float, ended: Ended) -> None:
+def _add_timing(record: Record, started_ts: float, ended: RequestEnded) -> None:
     record.ts = round(started_ts + ended.duration_s, 3)
     record.outcome = ended.outcome
     record.duration_s = round(ended.duration_s, 6)
@@ -152,7 +147,7 @@ def _discount_padded_step(record: Record) -> None:
         record.verified = [0, *(record.offered or [record.k or 0] * len(accepted))[1:]]
 
 
-def _events(documents: list[bytes]) -> list[Event]:
+def _events(documents: list[bytes]) -> list[ResponseEvent]:
     events = []
     for document in documents:
         with contextlib.suppress(*UNREADABLE):

@@ -14,9 +14,16 @@ from specwatch.collector.delivery.counter import FileCounter
 from specwatch.collector.observation import Observation
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.relay.join import Join
-from specwatch.collector.relay.messages import Ask, Begun, Config, Ended, Report, Status
+from specwatch.collector.relay.messages import (
+    ProxyConfig,
+    ProxyCounts,
+    ProxyReport,
+    RequestBegan,
+    RequestEnded,
+    StatsRequest,
+)
 from specwatch.collector.relay.metrics import RelayMetrics
-from specwatch.collector.relay.proxy.link import describe_fault
+from specwatch.collector.relay.proxy.collector_link import describe_fault
 from specwatch.collector.relay.records import (
     Relayed,
     bare_request,
@@ -28,12 +35,7 @@ from specwatch.collector.relay.supervisor import Supervisor
 from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.environment import exports
 from specwatch.engines import llama_cpp, sglang, vllm
-from specwatch.engines.responses import (
-    ResponseStats,
-    added_to_response,
-    request_fields,
-    stats_hint,
-)
+from specwatch.engines.responses import ResponseStats, added_to_response, request_fields, stats_hint
 from specwatch.engines.sample import DEPTH_UNKNOWN
 from specwatch.errors import BadInput
 from specwatch.network import bound_address, listen_on, parse_address, without_credentials
@@ -115,17 +117,17 @@ class RelaySource:
         finally:
             self._fail_open_requests()
 
-    def _config(self) -> Config:
+    def _config(self) -> ProxyConfig:
         engine = self._state.engine
-        ask = Ask(
+        stats_request = StatsRequest(
             usage=engine != llama_cpp.NAME,  # it needs none, and would move `timings` into it
             fields=dict(request_fields(engine)),
             added=added_to_response(engine),
         )
-        return Config(
+        return ProxyConfig(
             upstream=without_credentials(self._upstream),
             standby=self._standby,
-            ask=ask,
+            stats_request=stats_request,
             limits=self._pipeline.settings.relay,
             gap_buckets_s=CHUNK_GAP.buckets,
             tracing=self._tracing,
@@ -135,13 +137,13 @@ class RelaySource:
     def reconfigure(self) -> None:
         self._supervisor.configure(self._config())
 
-    def _take(self, report: Report) -> None:
+    def _take(self, report: ProxyReport) -> None:
         try:
-            if isinstance(report, Begun):
+            if isinstance(report, RequestBegan):
                 self._heard_of += 1
                 opened = self._open[report.number] = self._opened(report)
                 opened.on_account = int(self._tally is not None)
-            elif isinstance(report, Status):
+            elif isinstance(report, ProxyCounts):
                 self._count(report)
             elif relayed := self._open.pop(report.number, None):
                 self._finish(relayed, report)
@@ -150,7 +152,7 @@ class RelaySource:
             self._warn_of(error)
         self._metrics.open_requests = len(self._open)
 
-    def _opened(self, begun: Begun) -> Relayed:
+    def _opened(self, begun: RequestBegan) -> Relayed:
         try:
             return open_request(begun, self._state.hash_key)
         except Exception as error:
@@ -159,7 +161,7 @@ class RelaySource:
             relayed.unobserved = "fault"
             return relayed
 
-    def _closed(self, relayed: Relayed, ended: Ended) -> ResponseStats:
+    def _closed(self, relayed: Relayed, ended: RequestEnded) -> ResponseStats:
         try:
             return close_request(relayed, ended)
         except Exception as error:  # the outcome and the times are set first
@@ -167,7 +169,7 @@ class RelaySource:
             relayed.unobserved = "fault"
             return ResponseStats()
 
-    def _count(self, status: Status) -> None:
+    def _count(self, status: ProxyCounts) -> None:
         self._metrics.up = self._state.relay_up = True
         self._metrics.own_responses.update(status.own_responses)
         self._metrics.shifted.update(status.shifted)
@@ -176,7 +178,7 @@ class RelaySource:
         if self._tally:
             self._pipeline.account.miss("relay", status.dropped)
 
-    def _finish(self, relayed: Relayed, ended: Ended) -> None:
+    def _finish(self, relayed: Relayed, ended: RequestEnded) -> None:
         stats = self._closed(relayed, ended)
         self._learn(stats)
         record, state = relayed.record, self._state
@@ -251,7 +253,7 @@ class RelaySource:
         for number, relayed in list(self._open.items()):
             relayed.end_unheard = True
             duration_s = max(0.0, time.time() - relayed.started_ts)
-            self._take(Ended(number=number, outcome="server_error", duration_s=duration_s))
+            self._take(RequestEnded(number=number, outcome="server_error", duration_s=duration_s))
 
     async def _expire_joins(self) -> None:
         while self._pipeline.settings.tap:

@@ -14,7 +14,7 @@ from time import monotonic
 
 import msgspec
 
-from specwatch.collector.relay.messages import Config, FrameReader, Report, frame
+from specwatch.collector.relay.messages import FrameReader, ProxyConfig, ProxyReport, frame
 from specwatch.errors import CannotTell
 
 log = logging.getLogger(__name__)
@@ -26,14 +26,17 @@ EXIT_GRACE_S = 5.0
 
 class Supervisor:
     def __init__(
-        self, config: Config, on_report: Callable[[Report], None], on_death: Callable[[], None]
+        self,
+        config: ProxyConfig,
+        on_report: Callable[[ProxyReport], None],
+        on_death: Callable[[], None],
     ) -> None:
         self._config, self._on_report, self._on_death = config, on_report, on_death
         self._writer: asyncio.StreamWriter | None = None
         self._serving = asyncio.Event()
         self._stopping = False
 
-    def configure(self, config: Config) -> None:
+    def configure(self, config: ProxyConfig) -> None:
         """It holds for the requests that come from now on."""
         if config != self._config and self._writer and not self._stopping:
             self._writer.write(frame(config))
@@ -92,7 +95,7 @@ class Supervisor:
 
     async def _converse(self, connection: socket.socket) -> None:
         reader, writer = await asyncio.open_unix_connection(sock=connection)
-        frames = FrameReader[Report](msgspec.msgpack.Decoder(Report))
+        frames = FrameReader[ProxyReport](msgspec.msgpack.Decoder(ProxyReport))
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             if self._stopping:
                 return

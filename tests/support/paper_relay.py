@@ -1,13 +1,17 @@
 """The relay's proxy in the test's own process, on transports of paper: one call is one read."""
 
 import asyncio
-from unittest.mock import Mock
 
 import h11
 import msgspec
 
-from specwatch.collector.relay.messages import Ask, Config, FrameReader, Report, frame
-from specwatch.collector.relay.proxy.client import ClientConnection
+from specwatch.collector.relay.messages import (
+    FrameReader,
+    ProxyConfig,
+    ProxyReport,
+    StatsRequest,
+    frame,
+)
 from specwatch.collector.relay.proxy.server import Proxy
 from specwatch.collector.relay.proxy.upstream import UpstreamConnection
 from specwatch.settings.relay import RelaySettings
@@ -15,7 +19,8 @@ from tests.support.relay import post
 
 
 class Paper:
-    def __init__(self):
+    def __init__(self, protocol):
+        self.protocol = protocol
         self.written = bytearray()
         self.write = self.written.extend
         self.unread_bytes = 0
@@ -23,15 +28,18 @@ class Paper:
     def get_write_buffer_size(self):
         return self.unread_bytes
 
-    def get_extra_info(self, name):
-        return Mock() if name == "socket" else None
+    def set_protocol(self, protocol):
+        self.protocol = protocol
+
+    def receive(self, data):
+        self.protocol.data_received(data)
 
     def __getattr__(self, name):
         return lambda *arguments: False
 
 
 def connected(protocol):
-    paper = Paper()
+    paper = Paper(protocol)
     protocol.connection_made(paper)
     return paper
 
@@ -41,25 +49,33 @@ class PaperRelay:
 
     def __init__(self, **config):
         self.proxy = Proxy()
-        self.to_collector = connected(self.proxy.link)
-        usual = {"ask": Ask(usage=True), "limits": RelaySettings(), "gap_buckets_s": ()}
-        self.proxy.link.data_received(frame(Config(upstream="http://engine", **usual | config)))
+        self.state = self.proxy.state
+        self.to_collector = connected(self.state.link)
+        usual = {
+            "stats_request": StatsRequest(usage=True),
+            "limits": RelaySettings(),
+            "gap_buckets_s": (),
+        }
+        self.state.link.data_received(
+            frame(ProxyConfig(upstream="http://engine", **usual | config))
+        )
 
     def client(self, first_bytes=b""):
-        client = ClientConnection(self.proxy)
+        client = self.proxy.new_client("192.0.2.1")
         connected(client)
         client.data_received(first_bytes)
         return client
 
     def start(self, request):
-        """Return the client and the engine's connection, which has the request."""
-        engine = UpstreamConnection(self.proxy.upstream.keep)
-        connected(engine)
+        """Return the client and the engine's transport, which has the request."""
+        engine = connected(UpstreamConnection(self.state.engine, self.state.engine.keep))
         return self.client(request), engine
 
     def reports(self):
-        self.proxy.link.close()
-        return list(FrameReader(msgspec.msgpack.Decoder(Report)).feed(self.to_collector.written))
+        self.state.link.close()
+        return list(
+            FrameReader(msgspec.msgpack.Decoder(ProxyReport)).feed(self.to_collector.written)
+        )
 
 
 def play(request, reads, path="/v1/chat/completions", **config):
@@ -69,8 +85,8 @@ def play(request, reads, path="/v1/chat/completions", **config):
         relay = PaperRelay(**config)
         client, engine = relay.start(post(request, path))
         for data in reads:
-            engine.data_received(data)
-        engine.eof_received()
+            engine.receive(data)
+        engine.protocol.eof_received()
         return body_of(client.transport.written), relay.reports()
 
     return asyncio.run(in_loop())

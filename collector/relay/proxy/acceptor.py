@@ -24,11 +24,14 @@ _log = logging.getLogger(__name__)
 
 class Acceptor:
     def __init__(
-        self, new_client: Callable[[], asyncio.BaseProtocol], make_room: Callable[[], None]
+        self,
+        new_client: Callable[[str], asyncio.BaseProtocol],
+        make_room: Callable[[], None],
+        on_drained: Callable[[], None],
     ) -> None:
         self.taken = 0
         """Places: one for each client, and one for each response that is read after it left."""
-        self._new_client, self._make_room = new_client, make_room
+        self._new_client, self._make_room, self._on_drained = new_client, make_room, on_drained
         self._listener: socket.socket | None = None
         self._retry: asyncio.TimerHandle | None = None
         self._starting: set[asyncio.Task[None]] = set()
@@ -63,7 +66,9 @@ class Acceptor:
 
     def free_place(self) -> None:
         self.taken -= 1
-        if self._retry:
+        if not (self._listener or self.taken):
+            self._on_drained()
+        elif self._retry:
             self._watch()
 
     def _watch(self) -> None:
@@ -76,25 +81,28 @@ class Acceptor:
             )
 
     def _accept(self, listener: socket.socket) -> None:
-        if self.taken >= self.capacity:
+        room = self.capacity - self.taken
+        if room <= 0:
             self._wait_for_room(listener)
-        for _ in range(min(_ACCEPTS_IN_A_ROW, self.capacity - self.taken)):
+        for _ in range(min(_ACCEPTS_IN_A_ROW, room)):
             try:
-                connection, _ = listener.accept()
+                connection, (address, *_) = listener.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
             except OSError:  # the machine as a whole is out of descriptors or memory
                 self._wait_for_room(listener)
                 return
             self.take_place()
-            task = asyncio.create_task(self._serve(connection))
+            task = asyncio.create_task(self._serve(connection, address))
             self._starting.add(task)
             task.add_done_callback(self._starting.discard)
 
-    async def _serve(self, connection: socket.socket) -> None:
+    async def _serve(self, connection: socket.socket, address: str) -> None:
         """The client takes a place of its own once its connection is made."""
+        loop = asyncio.get_running_loop()
         try:
-            await asyncio.get_running_loop().connect_accepted_socket(self._new_client, connection)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            await loop.connect_accepted_socket(lambda: self._new_client(address), connection)
         finally:
             self.free_place()
 

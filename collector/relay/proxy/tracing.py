@@ -12,7 +12,7 @@ from opentelemetry.trace import get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from specwatch.collector.relay.messages import Trace
-from specwatch.collector.relay.proxy.heads import Headers
+from specwatch.collector.relay.proxy.http_messages import Headers
 
 
 def propagator() -> Callable[[Headers], Trace]:

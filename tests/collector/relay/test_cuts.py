@@ -3,6 +3,7 @@
 The proxy runs in this process on transports of paper, so that every cut really is one read.
 """
 
+import asyncio
 import json
 from itertools import pairwise
 from unittest.mock import Mock
@@ -12,10 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specwatch.collector.relay.proxy import stream
+from specwatch.collector.relay.proxy import stream_reader
 from specwatch.collector.relay.records import close_request, open_request
-from tests.support.paper_relay import play
-from tests.support.relay import CHAT, END, STREAM_HEAD, capture, chunked, events, reply
+from tests.support.paper_relay import PaperRelay, play
+from tests.support.relay import CHAT, END, STREAM_HEAD, capture, chunked, events, post, reply
 
 TIMES = ("ts", "duration_s", "first_token_s", "chunk_gap_mean_s", "chunk_gap_max_s")
 PLAIN = CHAT | {"stream": True}
@@ -94,6 +95,28 @@ def test_cuts_change_nothing_in_a_long_stream_of_which_only_the_end_is_kept(plac
     assert (got_body, record, ended.gaps.counts) == (expected_body, expected_record, [150])
 
 
+def test_an_ordinary_chunk_is_written_as_the_engine_framed_it():
+    token = events()[1].replace(b" one", b" one" + b"!" * (0x1AB - len(events()[1])))
+
+    async def written():
+        client, engine = PaperRelay().start(post(PLAIN))
+        for data in (STREAM_HEAD + chunked(token), b"1AB\r\n%b\r\n" % token):
+            engine.receive(data)
+        return client.transport.written
+
+    assert asyncio.run(written()).endswith(b"1ab\r\n%b\r\n1AB\r\n%b\r\n" % (token, token))
+
+
+@pytest.mark.parametrize("before", [b"", b": a\n\n\r\n", b": a\n\n"])
+def test_body_that_looks_like_an_http_chunk_stays_body(before):
+    token = events()[1]
+    inside = [before, chunked(token), b"\n", *events()[-3:]]
+    size_line = b"%x\r\n" % sum(map(len, inside))
+    reads = [STREAM_HEAD + chunked(token), size_line + before, *inside[1:], b"\r\n" + END]
+
+    assert play(WITH_USAGE, reads)[0] == token + b"".join(inside)
+
+
 @given(PLACES)
 def test_cuts_change_nothing_in_a_response_that_is_one_document(places):
     body = widened(capture("vllm-0.35-chat.json"))
@@ -122,7 +145,7 @@ def test_an_event_over_the_limit_is_passed_on_and_the_rest_still_read(places):
     pieces = cut(body, [*places, 4000])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "MAX_EVENT_BYTES", 2000)
+        patch.setattr(stream_reader, "MAX_EVENT_BYTES", 2000)
         got_body, record, ended = relay(PLAIN, [STREAM_HEAD, *map(chunked, pieces), END])
 
     assert got_body == large + relay(PLAIN, one_event_a_read(capture("vllm-0.35-usage.sse")))[0]
@@ -130,7 +153,7 @@ def test_an_event_over_the_limit_is_passed_on_and_the_rest_still_read(places):
 
 
 @pytest.mark.parametrize(
-    "place", ["stream.decode_event", "observation.add_ask", "observation.Ended"]
+    "place", ["stream_reader.decode_event", "observer.add_stats_request", "observer.RequestEnded"]
 )
 def test_a_bug_in_observing_does_not_touch_the_request_or_quote_it(monkeypatch, caplog, place):
     body = capture("vllm-0.35-plain.sse")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from specwatch.collector.relay.proxy import stream
+from specwatch.collector.relay.proxy import stream_reader
 from specwatch.settings.relay import RelaySettings
 from tests.support.paper_relay import play
 from tests.support.relay import CAPTURES, CHAT, END, STREAM_HEAD, capture, chunked, events, post
@@ -111,7 +111,7 @@ def test_the_endings_of_named_events(path, ending, outcome):
 
 
 def test_a_last_event_that_is_too_large_to_read_counts_only_if_it_ends(monkeypatch):
-    monkeypatch.setattr(stream, "MAX_EVENT_BYTES", 2000)
+    monkeypatch.setattr(stream_reader, "MAX_EVENT_BYTES", 2000)
     body = b"".join(RESPONSES[:2]) + named("response.completed", response={"a": "a" * 9000})
 
     assert outcomes(body, "/v1/responses") == {"ok"}

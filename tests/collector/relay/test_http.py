@@ -94,6 +94,17 @@ async def test_pipelined_requests_are_answered_in_order_over_one_upstream_connec
     assert [int((await client.response()).body) for _ in range(20)] == list(range(20))
 
 
+@pytest.mark.parametrize("surplus", [reply(b"stale"), b"nonsense"])
+async def test_what_follows_a_response_unasked_is_not_the_next_ones_answer(relay, surplus):
+    client, engine = await relay.client(GET + GET), await relay.engine()
+    await engine.request()
+    engine.send(reply(b"first") + surplus)
+
+    assert await asyncio.wait_for(engine.closed(), 10) == b""
+    (await relay.engine()).send(reply(b"second"))
+    assert [(await client.response()).body for _ in range(2)] == [b"first", b"second"]
+
+
 async def test_a_broken_request_is_refused_after_the_sound_one_before_it(relay):
     client, engine = await relay.client(GET + b"nonsense\r\n\r\n"), await relay.engine()
     await engine.request()

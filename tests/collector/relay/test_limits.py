@@ -10,7 +10,7 @@ from unittest.mock import Mock
 import psutil
 import pytest
 
-from specwatch.collector.relay.messages import Ask, Ended
+from specwatch.collector.relay.messages import RequestEnded, StatsRequest
 from tests.support.paper_relay import PaperRelay
 from tests.support.pod import eventually
 from tests.support.relay import CHAT, END, STREAM_HEAD, chunked, post, relay_process, reply
@@ -64,15 +64,17 @@ async def test_a_client_is_seen_to_leave_while_the_engine_does_not_read(relay):
 
 
 async def test_responses_share_one_budget_until_their_clients_have_read_them():
-    relay = PaperRelay(ask=Ask(fields={"details": True}, added=("ours", "details")))
-    relay.proxy.budget.limit_bytes = 2**20
+    relay = PaperRelay(
+        stats_request=StatsRequest(fields={"details": True}, added=("ours", "details"))
+    )
+    relay.state.budget.limit_bytes = 2**20
     answer = json.dumps({"text": "a" * 600_000}).encode()
 
     def serve(*, slowly=False):
         client, engine = relay.start(post(CHAT))
         if slowly:
             client.pause_writing()
-        engine.data_received(reply(answer))
+        engine.receive(reply(answer))
         assert answer in client.transport.written
         return client
 
@@ -81,25 +83,25 @@ async def test_responses_share_one_budget_until_their_clients_have_read_them():
     slow.resume_writing()
     serve()
 
-    reports = [report for report in relay.reports() if isinstance(report, Ended)]
+    reports = [report for report in relay.reports() if isinstance(report, RequestEnded)]
     assert [report.unobserved for report in reports] == [None, "too_large", None]
-    assert relay.proxy.budget.used_bytes == 0
+    assert relay.state.budget.used_bytes == 0
 
 
 async def test_unfinished_events_share_the_budget_too():
     relay = PaperRelay()
-    relay.proxy.budget.limit_bytes = 2**20
+    relay.state.budget.limit_bytes = 2**20
     start = b'data: {"choices":[{"text":"' + b"a" * 600_000
     streams = [relay.start(post(CHAT | {"stream": True})) for _ in range(2)]
 
     for _, engine in streams:
-        engine.data_received(STREAM_HEAD + chunked(start))
+        engine.receive(STREAM_HEAD + chunked(start))
     passed_on = [len(client.transport.written) > 600_000 for client, _ in streams]
     for _, engine in streams:
-        engine.data_received(chunked(b'"}]}\n\ndata: [DONE]\n\n') + END)
+        engine.receive(chunked(b'"}]}\n\ndata: [DONE]\n\n') + END)
 
     assert passed_on == [False, True]
-    assert relay.proxy.budget.used_bytes == 0
+    assert relay.state.budget.used_bytes == 0
 
 
 @pytest.fixture
@@ -146,7 +148,7 @@ async def test_idle_silent_and_slow_clients_give_way_to_a_new_request(cramped):
 
 async def test_a_client_that_does_not_read_is_dropped_without_waiting_for_it():
     client, engine = PaperRelay().start(GET)
-    engine.data_received(reply())
+    engine.receive(reply())
     client.transport.unread_bytes, client.transport.abort = 2, Mock()
 
     client.evict()

@@ -7,8 +7,8 @@ from unittest.mock import Mock
 import pytest
 
 from specwatch.collector.relay.events import decode_fields
-from specwatch.collector.relay.messages import Begun, Ended, Status
-from specwatch.collector.relay.proxy.summarizing import summarize
+from specwatch.collector.relay.messages import ProxyCounts, RequestBegan, RequestEnded
+from specwatch.collector.relay.proxy.request_summary import summarize_request
 from specwatch.collector.relay.records import close_request, open_request
 from specwatch.features import text_features
 from tests.support.paper_relay import PaperRelay, play
@@ -98,7 +98,7 @@ def test_a_reduced_request_tells_whether_it_may_stop(fields, ignore_eos):
 def test_a_prompt_of_countless_parts_is_not_taken_apart():
     body = json.dumps({"model": "m", "messages": [{"content": "a"}] * 2**17}).encode()
 
-    summary = summarize(body, decode_fields(body))
+    summary = summarize_request(body, decode_fields(body))
 
     assert (summary.model, summary.prompt) == ("m", None)
 
@@ -124,7 +124,7 @@ async def test_a_collector_that_is_behind_gets_bare_reports_and_at_last_a_count(
     for backlog_mb in (20, 40):
         relay.to_collector.unread_bytes = backlog_mb * 2**20
         _, engine = relay.start(post(CHAT, headers=b"Authorization: Bearer k\r\n"))
-        engine.data_received(reply(ANSWER))
+        engine.receive(reply(ANSWER))
     relay.to_collector.unread_bytes = 0
 
     begun, ended, status = relay.reports()
@@ -138,7 +138,7 @@ async def test_a_collector_that_is_behind_gets_bare_reports_and_at_last_a_count(
 async def test_a_request_that_was_only_counted_is_a_dropped_record(rig):
     await rig.start(tap=None)
 
-    rig.source._take(Status(dropped=3))
+    rig.source._take(ProxyCounts(dropped=3))
 
     assert rig.pod.metric("records_dropped_total", reason="relay") == 3
 
@@ -173,20 +173,24 @@ async def test_a_request_that_the_engine_never_answers_is_reported_once(sent, wa
     client.connection_lost(None)
 
     reports = relay.reports()
-    assert [(r.outcome, r.status) for r in reports if isinstance(r, Ended)] == ends
-    assert [r.number for r in reports if isinstance(r, Begun)] == list(range(len(ends)))
+    assert [(r.outcome, r.status) for r in reports if isinstance(r, RequestEnded)] == ends
+    assert [r.number for r in reports if isinstance(r, RequestBegan)] == list(range(len(ends)))
 
 
 @pytest.mark.parametrize(
     "place",
-    ["observation.add_ask", "stream.StreamReader.describe", "stream.StreamReader.flush"],
+    [
+        "observer.add_stats_request",
+        "stream_reader.StreamReader.describe",
+        "stream_reader.StreamReader.flush",
+    ],
 )
 def test_a_bug_in_the_proxy_costs_no_report(monkeypatch, place):
     monkeypatch.setattr(f"specwatch.collector.relay.proxy.{place}", Mock(side_effect=KeyError))
 
     _, reports = play(CHAT | {"stream": True}, [STREAM_HEAD + chunked(*events()) + END])
 
-    assert [type(report) for report in reports] == [Begun, Ended, Status]
+    assert [type(report) for report in reports] == [RequestBegan, RequestEnded, ProxyCounts]
 
 
 @pytest.mark.parametrize("place", ["keyed_hash", "merge_stats"])

@@ -9,18 +9,22 @@ from typing import Annotated, Any, TypedDict, TypeVar
 import msgspec
 from msgspec.json import Decoder
 
-from specwatch.collector.relay.events import NULL, UNREADABLE, Fields
-from specwatch.collector.relay.messages import Summary
+from specwatch.collector.relay.events import NULL, UNREADABLE, Fields, decode_fields
+from specwatch.collector.relay.messages import RequestSummary
 from specwatch.features import Excerpt, excerpt_of
 from specwatch.record import Count, fit_name
 from specwatch.roles import Role
 
 MAX_OBJECTS = 2**16
 """Messages and their parts. To build more would hold up the other requests."""
+MAX_CHOICES = 2**16
 _LEAST_OBJECT_BYTES = 16
 _USER_CHARS = 1024
 _FILLED = re.compile(rb"[\[{]\s*[^\]}\s]")
 _OBJECT = re.compile(rb"\{")
+_LIST_OF_PROMPTS = re.compile(rb'\[\s*["\[]')
+_GRAMMARS = ("json_schema", "regex", "ebnf", "structural_tag")
+_GENERATE_NAMES = {"input_ids": "prompt", "text": "prompt", "max_new_tokens": "max_tokens"}
 _T = TypeVar("_T")
 
 
@@ -61,14 +65,14 @@ _FORMAT, _EXTRAS = Decoder(_ResponseFormat), Decoder(_Extras)
 _KV_TRANSFER, _DISAGGREGATED = Decoder(_KvTransfer, strict=False), Decoder(_Disaggregated)
 
 
-def summarize(body: bytes, request: Fields) -> Summary:
+def summarize_request(body: bytes, request: Fields) -> RequestSummary:
     """`request` is the top level of `body`. A field of an odd type costs only itself."""
     model, extras = (
         _read(request, _TEXT, "model"),
         _read(request, _EXTRAS, "vllm_xargs", "custom_params"),
     )
     crowded = len(body) > MAX_OBJECTS * _LEAST_OBJECT_BYTES and _has_too_many_objects(body)
-    return Summary(
+    return RequestSummary(
         model=model and fit_name(model),
         user=(_read(request, _TEXT, "user") or "")[:_USER_CHARS],
         workload=fit_name(extras.specwatch_workload) if extras else "",
@@ -84,6 +88,30 @@ def summarize(body: bytes, request: Fields) -> Summary:
         tools=_is_filled(request, "tools"),
         prompt=None if crowded else _excerpt(request),
     )
+
+
+def count_choices(request: Fields) -> int:
+    """How many outputs the engine makes side by side: `n` for each prompt."""
+    n = bytes(request.get("n", NULL))
+    count = int(n) if n.isdigit() and len(n) < 6 else 1
+    if "prompt" in request and _LIST_OF_PROMPTS.match(request["prompt"]):
+        count *= len(msgspec.json.decode(request["prompt"], type=list[msgspec.Raw]))
+    return min(max(count, 1), MAX_CHOICES)
+
+
+def generate_as_completion(request: Fields) -> Fields:
+    """SGLang's `/generate` in the words of `/v1/completions`. The engine gets it as it came."""
+    given = _without_nulls(request)
+    sampling = bytes(given.get("sampling_params", b""))
+    given |= _without_nulls(decode_fields(sampling)) if sampling.startswith(b"{") else {}
+    given |= {ours: given[theirs] for theirs, ours in _GENERATE_NAMES.items() if theirs in given}
+    if not given.keys().isdisjoint(_GRAMMARS):
+        given["response_format"] = msgspec.Raw(b'{"type":"grammar"}')
+    return given
+
+
+def _without_nulls(fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if value != NULL}
 
 
 def _read(request: Fields, decoder: Decoder[_T], *names: str) -> _T | None:

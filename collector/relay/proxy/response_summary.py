@@ -4,12 +4,7 @@ from typing import Any
 
 import msgspec
 
-from specwatch.collector.relay.events import (
-    UNREADABLE,
-    Fields,
-    decode_event,
-    decode_fields,
-)
+from specwatch.collector.relay.events import UNREADABLE, Fields, decode_event, decode_fields
 from specwatch.features import REPETITION_CHARS
 
 MAX_READ_CHOICES = 256
@@ -25,14 +20,14 @@ _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _encode = msgspec.json.Encoder().encode
 
 
-def shrink_each(response: bytes) -> list[bytes]:
+def summarize_outputs(response: bytes) -> list[bytes]:
     """`/generate` answers with a list where it made several outputs."""
     if not response.startswith(b"["):
-        return [shrink(response)]
-    return [shrink(bytes(each)) for each in _decode_list(response)[:MAX_READ_CHOICES]]
+        return [summarize_response(response)]
+    return [summarize_response(bytes(each)) for each in _decode_list(response)[:MAX_READ_CHOICES]]
 
 
-def shrink(document: bytes) -> bytes:
+def summarize_response(document: bytes) -> bytes:
     """JSON that makes the same record. Raises one of `UNREADABLE` for a large one that is none."""
     if len(document) <= _USUAL_BYTES:
         return document

@@ -5,17 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specwatch.collector.relay.events import decode_fields
-from specwatch.collector.relay.messages import Ask
-from specwatch.collector.relay.proxy.asking import add_ask, count_choices
+from specwatch.collector.relay.messages import StatsRequest
+from specwatch.collector.relay.proxy.request_summary import count_choices
+from specwatch.collector.relay.proxy.stats_request import add_stats_request
 
-USAGE = Ask(usage=True)
+USAGE = StatsRequest(usage=True)
 ASKED = b'"stream_options":{"include_usage":true}'
 
 
 def ask(body, wanted=USAGE):
     """Each body is given a prompt on its way in, which is taken out again."""
     body = body.replace(b"{", b'{"prompt":"",', 1)
-    sent, asked = add_ask(body, decode_fields(body), wanted)
+    sent, asked = add_stats_request(body, decode_fields(body), wanted)
     return sent.replace(b'"prompt":"",', b"", 1), asked
 
 
@@ -51,21 +52,21 @@ def test_the_same_key_deeper_in_the_body_is_left_alone():
     ],
 )
 def test_nothing_is_added_where_it_is_needless_or_could_not_be_hidden(body):
-    assert ask(body) == (body, Ask())
+    assert ask(body) == (body, StatsRequest())
 
 
 def test_a_request_without_a_prompt_is_left_to_be_refused_as_it_is():
     body = b'{"stream":true}'
 
-    assert add_ask(body, decode_fields(body), USAGE) == (body, Ask())
+    assert add_stats_request(body, decode_fields(body), USAGE) == (body, StatsRequest())
 
 
 def test_an_engines_own_field_is_added_unless_the_client_asks_for_it():
-    sglang = Ask(fields={"return_details": True}, added=("sglext", "details"))
+    sglang = StatsRequest(fields={"return_details": True}, added=("sglext", "details"))
 
     assert ask(b'{"return_ids":1}', sglang) == (b'{"return_ids":1,"return_details":true}', sglang)
     assert ask(b'{"return_details": false}', sglang) == (b'{"return_details": true}', sglang)
-    assert ask(b'{"return_details":true}', sglang) == (b'{"return_details":true}', Ask())
+    assert ask(b'{"return_details":true}', sglang) == (b'{"return_details":true}', StatsRequest())
 
 
 @pytest.mark.parametrize(

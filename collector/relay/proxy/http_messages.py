@@ -1,8 +1,11 @@
-"""The heads of requests and responses: what is passed on, and the relay's own answers."""
+"""The parts of HTTP messages: which headers are passed on, framing, and the relay's own answers."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 
 import msgspec
+
+Send = Callable[[bytes], None]
 
 MAX_HEAD_BYTES = 64 * 2**10
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
@@ -52,10 +55,12 @@ class Headers:
         return b"".join([line for key, line in self._lines if key not in dropped])
 
 
-class Request(msgspec.Struct, kw_only=True):
+class RequestHead(msgspec.Struct, kw_only=True):
     method: bytes
     target: bytes
     headers: Headers
+    address: str
+    """The client's."""
     http_1_0: bool = False
     keep_alive: bool = False
     length: int | None = None
@@ -63,7 +68,7 @@ class Request(msgspec.Struct, kw_only=True):
     upgrade: bytes | None = None
 
 
-class Refusal(Exception):
+class ProxyError(Exception):
     """An error that the relay answers itself, in the shape of OpenAI's."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
@@ -89,6 +94,10 @@ def content_length(length: int) -> bytes:
 
 def chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def discard(data: bytes) -> None:
+    pass
 
 
 def upgrade_to(protocol: bytes) -> bytes:

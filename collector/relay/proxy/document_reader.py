@@ -1,29 +1,22 @@
 """Keep a copy of a response that is one JSON document, and read it once it is whole."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
 from specwatch.collector.relay.events import UNREADABLE, decode_fields
-from specwatch.collector.relay.messages import Ended
-from specwatch.collector.relay.proxy.asking import without_added
-from specwatch.collector.relay.proxy.ending import failure_of_document, looks_cut
-from specwatch.collector.relay.proxy.shrinking import shrink_each
-
-if TYPE_CHECKING:
-    from specwatch.collector.relay.proxy.observation import Observation
+from specwatch.collector.relay.messages import ProxyConfig, RequestEnded, StatsRequest
+from specwatch.collector.relay.proxy.http_messages import Send
+from specwatch.collector.relay.proxy.memory_budget import Reservation
+from specwatch.collector.relay.proxy.response_outcome import failure_of_document, looks_cut
+from specwatch.collector.relay.proxy.response_summary import summarize_outputs
+from specwatch.collector.relay.proxy.stats_request import without_stats
 
 _END_BYTES = 64
 
 
 class DocumentReader:
-    finished = False
-
-    def __init__(self, observation: "Observation", send: Callable[[bytes], None]) -> None:
-        self._send = send
-        self._hidden = observation.asked.added
-        self.edits = bool(self._hidden)
-        self._limit_bytes = observation.config.limits.max_read_mb * 2**20
-        self._lease = observation.lease
+    def __init__(
+        self, config: ProxyConfig, requested: StatsRequest, send: Send, memory: Reservation
+    ) -> None:
+        self._limit_bytes, self._hidden = config.max_read_bytes, requested.added
+        self._send, self._memory, self.edits = send, memory, bool(self._hidden)
         self._copy: bytearray | None = bytearray()
         """None once it has proved too large."""
         self._start = self._end = b""
@@ -36,12 +29,12 @@ class DocumentReader:
             self._send(piece)
             return
         copy += piece
-        if len(copy) > self._limit_bytes or not self._lease.cover(len(copy)):
+        if len(copy) > self._limit_bytes or not self._memory.cover(len(copy)):
             self._copy = None
             if self.edits:
                 piece = bytes(copy)
             else:
-                self._lease.release()
+                self._memory.release()
         elif self.edits:
             return
         self._send(piece)
@@ -50,7 +43,7 @@ class DocumentReader:
         if self._hidden and self._copy:
             self._send(_without(bytes(self._copy), self._hidden))
 
-    def describe(self, ended: Ended) -> None:
+    def describe(self, ended: RequestEnded) -> None:
         if self._copy is None:
             ended.unobserved = "too_large"
             if ended.outcome == "ok" and looks_cut(self._start, self._end):
@@ -58,7 +51,7 @@ class DocumentReader:
         elif ended.outcome == "ok":
             documents = [bytes(self._copy)]
             try:
-                documents = ended.documents = shrink_each(documents[0])
+                documents = ended.documents = summarize_outputs(documents[0])
             except UNREADABLE:
                 ended.unobserved = "unreadable"
             ended.outcome = next(filter(None, map(failure_of_document, documents)), "ok")
@@ -66,7 +59,7 @@ class DocumentReader:
 
 def _without(document: bytes, added: tuple[str, str]) -> bytes:
     try:
-        if edited := without_added(document, added):
+        if edited := without_stats(document, added):
             return edited
     except UNREADABLE:
         return document

@@ -6,31 +6,22 @@ from itertools import islice
 import msgspec
 
 from specwatch.collector.relay.events import NULL, UNREADABLE, Fields, decode_fields
-from specwatch.collector.relay.messages import Ask
+from specwatch.collector.relay.messages import StatsRequest
 
-NOTHING = Ask()
-MAX_CHOICES = 2**16
-_LIST_OF_PROMPTS = re.compile(rb'\[\s*["\[]')
-
-
-def count_choices(request: Fields) -> int:
-    """How many outputs the engine makes side by side: `n` for each prompt."""
-    n = bytes(request.get("n", NULL))
-    count = int(n) if n.isdigit() and len(n) < 6 else 1
-    if "prompt" in request and _LIST_OF_PROMPTS.match(request["prompt"]):
-        count *= len(msgspec.json.decode(request["prompt"], type=list[msgspec.Raw]))
-    return min(max(count, 1), MAX_CHOICES)
+NOTHING = StatsRequest()
 
 
 def is_streamed(request: Fields) -> bool:
     return _is_true(request, "stream")
 
 
-def add_ask(body: bytes, request: Fields, wanted: Ask) -> tuple[bytes, Ask]:
-    """Return the body to send, and the part of `wanted` that the client had not asked itself."""
+def add_stats_request(
+    body: bytes, request: Fields, wanted: StatsRequest
+) -> tuple[bytes, StatsRequest]:
+    """Return the body to send, and the part of `wanted` that the client had not asked for."""
     if "messages" not in request and "prompt" not in request:
         return body, NOTHING  # vLLM's refusal would describe the body, with our part in it
-    asked, additions = NOTHING, {}
+    requested, additions = NOTHING, {}
     for name, value in wanted.fields.items():
         given = bytes(request.get(name, b""))
         if not given:
@@ -41,18 +32,18 @@ def add_ask(body: bytes, request: Fields, wanted: Ask) -> tuple[bytes, Ask]:
             body = edited
         else:
             continue
-        asked = msgspec.structs.replace(wanted, usage=False)
+        requested = msgspec.structs.replace(wanted, usage=False)
     if wanted.usage and is_streamed(request):
         if "stream_options" not in request:
             additions["stream_options"] = {"include_usage": True}
-            asked = msgspec.structs.replace(asked, usage=True)
+            requested = msgspec.structs.replace(requested, usage=True)
         elif edited := _with_usage_in_options(body, bytes(request["stream_options"])):
-            body, asked = edited, msgspec.structs.replace(asked, usage=True)
+            body, requested = edited, msgspec.structs.replace(requested, usage=True)
     if additions:
         end = body.rindex(b"}")
         added = msgspec.json.encode(additions)[1:-1]
         body = b"".join((memoryview(body)[:end], b",", added, body[end:]))
-    return body, asked
+    return body, requested
 
 
 def _with_usage_in_options(body: bytes, given: bytes) -> bytes | None:
@@ -80,8 +71,8 @@ def _replaced(body: bytes, name: str, given: bytes, wanted: bytes) -> bytes | No
     return None
 
 
-def without_added(document: bytes, added: tuple[str, str]) -> bytes | None:
-    """Take out what the ask brought about. None if the client asked for nothing beside it.
+def without_stats(document: bytes, added: tuple[str, str]) -> bytes | None:
+    """Take out the stats that were added. None if the client asked for nothing beside it.
 
     Raises one of `UNREADABLE`.
     """

@@ -4,7 +4,6 @@ A connection holds little, because it is read in small pieces and only while the
 to go. Whatever is kept whole in order to be read, such as a prompt, comes out of one budget.
 """
 
-import asyncio
 import contextlib
 
 PIECE_BYTES = 32 * 2**10
@@ -14,28 +13,8 @@ SMALL_BYTES = 128 * 2**10
 BUDGET_BYTES = 128 * 2**20
 _WORTH_RETURNING_BYTES = 4 * 2**20
 
-Bytes = bytes | memoryview
-_PIECE = memoryview(bytearray(PIECE_BYTES))
 
-
-class SmallReads(asyncio.BufferedProtocol):
-    """uvloop would read 256 KB at once, which a stalled connection would then be left holding.
-
-    It costs a little for each read, so the engine's side, with its many chunks, does without.
-    """
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return _PIECE
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self.data_received(_PIECE[:nbytes])
-
-    def data_received(self, data: Bytes) -> None:
-        """The next read overwrites `data`, so what is kept or written has to be a copy."""
-        raise NotImplementedError
-
-
-class Budget:
+class MemoryBudget:
     def __init__(self) -> None:
         self.limit_bytes = BUDGET_BYTES
         self.used_bytes = self.peak_bytes = 0
@@ -50,12 +29,12 @@ class Budget:
                 ctypes.CDLL(None).malloc_trim(0)
 
 
-class Lease:
+class Reservation:
     """The part of the budget that one body has."""
 
     __slots__ = ("_budget", "_size")
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: MemoryBudget) -> None:
         self._budget, self._size = budget, 0
 
     def cover(self, size: int) -> bool:

@@ -7,7 +7,7 @@ import msgspec
 from specwatch.collector.relay.events import (
     DONE,
     UNREADABLE,
-    Event,
+    ResponseEvent,
     data_of,
     decode_event,
     decode_fields,
@@ -22,13 +22,13 @@ _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 _START_BYTES = 256
 
 
-class StreamEnding:
+class StreamOutcome:
     """It hears of every event of a stream but the ordinary chunks."""
 
-    def __init__(self, path: bytes, choices: int, *, promises_done: bool) -> None:
-        self.failure: Outcome | None = None
-        self._of_chunks = path.endswith((b"/completions", b"/generate"))
-        self._choices, self._promises_done = choices, promises_done
+    def __init__(self, path: str, choices: int, promises_done: bool) -> None:
+        self._failure: Outcome | None = None
+        self._of_chunks = path.endswith(("/completions", "/generate"))
+        self.choices, self._promises_done = choices, promises_done
         self._finishes = 0
         self._done = self._last_event = self._stopped_in_an_event = False
         self._missed_one = False
@@ -36,12 +36,20 @@ class StreamEnding:
         """Set while the latest event that it heard of is one that could not be read."""
 
     @property
-    def finished(self) -> bool:
+    def generated_all(self) -> bool:
         """Every token has been generated, although the stream may have more to say."""
-        return self._done or self._last_event or self._finishes >= self._choices
+        return self._done or self._last_event or self._finishes >= self.choices
 
-    def is_whole(self, chunks: int) -> bool:
-        """`chunks` had output. An event that could not be read gets the benefit of the doubt."""
+    def judge(self, by_http: Outcome, chunks: int) -> Outcome:
+        """The outcome of a stream in which `chunks` had output, given how its connection ended."""
+        if self._failure:
+            return self._failure
+        if by_http == "aborted" and self.generated_all:
+            return "ok"  # many clients hang up at the last token
+        return "server_error" if by_http == "ok" and not self._is_whole(chunks) else by_http
+
+    def _is_whole(self, chunks: int) -> bool:
+        """An event that could not be read gets the benefit of the doubt."""
         if self._stopped_in_an_event:
             return False
         if not self._of_chunks:
@@ -51,25 +59,26 @@ class StreamEnding:
             return self._done and may_have_finished
         if self._done:
             return may_have_finished or chunks > 0
-        return self._finishes >= self._choices or self._missed_after_chunks == chunks
+        return self._finishes >= self.choices or self._missed_after_chunks == chunks
 
-    def note(self, event: bytes, parsed: Event) -> None:
+    def note(self, event: bytes, parsed: ResponseEvent) -> None:
         self._missed_after_chunks = None
-        self.failure = self.failure or parsed.failure
-        if not self.failure and _NAMED_ERROR.match(event):
-            self.failure = "server_error"
+        self._failure = self._failure or parsed.failure
+        if not self._failure and _NAMED_ERROR.match(event):
+            self._failure = "server_error"
         self._finishes += len(parsed.finish_reasons)
         self._last_event = self._last_event or parsed.type in _LAST_EVENTS
 
     def note_without_json(self, event: bytes) -> None:
         self._done = self._done or data_of(event) == DONE
         if error := _ERROR_FIELD.search(event):
-            self.failure = self.failure or _failure_of(b'{"error":%b}' % error[1]) or "server_error"
+            document = b'{"error":%b}' % error[1]
+            self._failure = self._failure or failure_of_document(document) or "server_error"
 
     def note_unread(self, event: bytes, chunks: int) -> None:
         """One that is too large or of an unknown shape. Its name may still tell what it was."""
         if name := _EVENT_NAME.search(event, 0, _START_BYTES):
-            self.note(event, Event(type=name[1].decode()))
+            self.note(event, ResponseEvent(type=name[1].decode()))
         self._missed_one, self._missed_after_chunks = True, chunks
 
     def note_rest(self, rest: bytes) -> None:
@@ -104,10 +113,3 @@ def _is_cut(document: bytes) -> bool:
         truncated = isinstance(error, msgspec.DecodeError) and "truncated" in str(error)
         return truncated or looks_cut(document[:_START_BYTES], document[-_START_BYTES:])
     return False
-
-
-def _failure_of(data: bytes) -> Outcome | None:
-    try:
-        return decode_event(data).failure
-    except UNREADABLE:
-        return None

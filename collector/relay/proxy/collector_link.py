@@ -1,6 +1,7 @@
 """The way to the collector. It never blocks: past a backlog its reports are bare, or counted."""
 
 import asyncio
+import itertools
 import logging
 import traceback
 from collections.abc import Callable
@@ -10,7 +11,14 @@ from typing import cast
 import msgspec
 
 from specwatch.collector.delivery.counter import FileCounter
-from specwatch.collector.relay.messages import Begun, Config, Ended, FrameReader, Status, frame
+from specwatch.collector.relay.messages import (
+    FrameReader,
+    ProxyConfig,
+    ProxyCounts,
+    RequestBegan,
+    RequestEnded,
+    frame,
+)
 from specwatch.record import Outcome
 
 MAX_BACKLOG_BYTES = 32 * 2**20
@@ -22,19 +30,21 @@ FLUSH_DELAY_S = 0.05
 _log = logging.getLogger(__name__)
 
 
-class Link(asyncio.Protocol):
+class CollectorLink(asyncio.Protocol):
     def __init__(
-        self, configure: Callable[[Config], None], lost: Callable[[], None], begun: FileCounter
+        self, configure: Callable[[ProxyConfig], None], lost: Callable[[], None], begun: FileCounter
     ) -> None:
         self._configure, self._lost = configure, lost
         self._begun, self._newly_begun = begun, 0
         self._disk = ThreadPoolExecutor(1, "specwatch-tally")  # no request waits for a disk
-        self._reader = FrameReader(msgspec.msgpack.Decoder(Config))
+        self._reader = FrameReader(msgspec.msgpack.Decoder(ProxyConfig))
         self._transport: asyncio.Transport
         self._batch = bytearray()
-        self._status: Status | None = None
+        self._counts: ProxyCounts | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._logged: set[str] = set()
+        self.numbers = itertools.count()
+        """For the requests, so that the collector can match each end to its start."""
         self.closed = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -58,37 +68,37 @@ class Link(asyncio.Protocol):
         """Only bare reports may be sent."""
         return not self._has_room(MAX_RICH_BACKLOG_BYTES)
 
-    def begin(self, begun: Begun) -> bool:
+    def begin(self, began: RequestBegan) -> bool:
         """False if there is no room, and then the request's end must not be reported either."""
         self._newly_begun += 1
         if not self._has_room():
-            self.status().dropped += 1
+            self.counts().dropped += 1
             return False
-        self._queue(begun)
+        self._queue(began)
         return True
 
-    def end(self, ended: Ended) -> None:
+    def end(self, ended: RequestEnded) -> None:
         """Always sent, as the collector waits for it; without its bulk if there is no room."""
         if self.behind:
             ended.documents, ended.tail, ended.unobserved = [], b"", "backlog"
         self._queue(ended)
 
-    def status(self) -> Status:
+    def counts(self) -> ProxyCounts:
         """The counts that go with the next batch."""
         self._flush_soon()
-        self._status = self._status or Status()
-        return self._status
+        self._counts = self._counts or ProxyCounts()
+        return self._counts
 
     def count_own_response(self, status: int) -> None:
-        counts = self.status().own_responses
+        counts = self.counts().own_responses
         counts[status] = counts.get(status, 0) + 1
 
     def count_shifted(self, outcome: Outcome) -> None:
-        counts = self.status().shifted
+        counts = self.counts().shifted
         counts[outcome] = counts.get(outcome, 0) + 1
 
     def count_fault(self, error: BaseException) -> None:
-        self.status().faults += 1
+        self.counts().faults += 1
         if (where := describe_fault(error)) not in self._logged:
             self._logged.add(where)
             _log.error("relay: %s; please report this as a bug", where)
@@ -102,7 +112,7 @@ class Link(asyncio.Protocol):
             return False
         return self._transport.get_write_buffer_size() + len(self._batch) < limit_bytes
 
-    def _queue(self, report: Begun | Ended) -> None:
+    def _queue(self, report: RequestBegan | RequestEnded) -> None:
         self._batch += frame(report)
         self._flush_soon()
 
@@ -117,10 +127,10 @@ class Link(asyncio.Protocol):
         self._newly_begun = 0
         if self._transport.is_closing():
             return
-        if self._status is not None and self._has_room():
-            batch += frame(self._status)
-            self._status = None
-        elif self._status is not None:
+        if self._counts is not None and self._has_room():
+            batch += frame(self._counts)
+            self._counts = None
+        elif self._counts is not None:
             self._flush_soon()
         self._transport.write(batch)
 
