@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, starmap
+from operator import lt
 
 import msgspec
 
@@ -59,7 +60,7 @@ def totals_of_steps(
     if isinstance(offered, int):
         rejections = steps - accepted.count(offered)
     else:
-        rejections = sum(a < o for a, o in zip(accepted, offered, strict=True))
+        rejections = sum(starmap(lt, zip(accepted, offered, strict=True)))
     return Totals(
         steps=steps,
         drafted=drafted * steps if isinstance(drafted, int) else sum(drafted),

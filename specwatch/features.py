@@ -230,7 +230,10 @@ def character_loop(text: str) -> float:
     if len(last) < _GRAM_BYTES or end.find(last) == len(end) - _GRAM_BYTES - 4:
         return 0.0
     starts = range(len(end) - _GRAM_BYTES + 1)
-    share = 1 - len({end[at : at + _GRAM_BYTES] for at in starts}) / len(starts)
+    # Where all of it repeats, the grams after its first period are nothing new.
+    period = starts[-5] - end.rfind(last, 0, -5)
+    new = [*starts[:period], *starts[-4:]] if end[period:-4] == end[: -4 - period] else starts
+    share = 1 - len({end[at : at + _GRAM_BYTES] for at in new}) / len(starts)
     return round(share, 3) if share > LOOPING_REPETITION else 0.0
 
 

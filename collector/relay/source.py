@@ -196,12 +196,16 @@ class RelaySource:
         relayed.ids_may_differ = state.engine == sglang.NAME
         if ended.gaps and not self._pipeline.is_prefill_only(relayed):
             self._metrics.add_gaps(ended.gaps)
-        self._join.add_relay(relayed, wait=bool(state.taps_connected))
+        if self._pipeline.settings.tap:
+            self._join.add_relay(relayed, wait=bool(state.taps_connected))
+        else:
+            self._emit(relayed)
 
     def _learn(self, stats: ResponseStats) -> None:
         self._state.fingerprint = stats.fingerprint or self._state.fingerprint
-        self._state.engine = self._state.engine or stats.engine
-        self.reconfigure()
+        if stats.engine and not self._state.engine:
+            self._state.engine = stats.engine
+            self.reconfigure()
 
     def _emit(self, observation: Observation) -> None:
         if isinstance(observation, Relayed) and self._is_another_collectors(observation):

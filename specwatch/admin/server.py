@@ -60,6 +60,18 @@ def open_routes(registry: prom.CollectorRegistry, not_ready: NotReady) -> list[R
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, stop: asyncio.Event, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._stop = stop
+
+    async def main_loop(self) -> None:
+        """uvicorn's wakes ten times a second to look at a flag. Only `Date` needs a clock."""
+        while not self._stop.is_set():
+            await self.on_tick(0)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._stop.wait()
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The command owns the signals, because it stops several parts in order."""
@@ -69,6 +81,7 @@ class _Server(uvicorn.Server):
 async def serve_admin(app: ASGIApp, listener: socket.socket, stop: asyncio.Event) -> None:
     """Serve until `stop` is set, then finish the requests in flight."""
     server = _Server(
+        stop,
         uvicorn.Config(
             app,
             log_config=None,
@@ -78,15 +91,6 @@ async def serve_admin(app: ASGIApp, listener: socket.socket, stop: asyncio.Event
             ws="none",
             timeout_keep_alive=75,
             timeout_graceful_shutdown=5,
-        )
+        ),
     )
-
-    async def exit_on_stop() -> None:
-        await stop.wait()
-        server.should_exit = True
-
-    watcher = asyncio.create_task(exit_on_stop())
-    try:
-        await server.serve([listener])
-    finally:
-        watcher.cancel()
+    await server.serve([listener])

@@ -1,6 +1,7 @@
 """vLLM, from the V0 engine of 0.7 to 0.36, with the Python or the Rust front end."""
 
 from math import ceil
+from operator import le
 from typing import Annotated
 
 import msgspec
@@ -137,28 +138,25 @@ def _read_response(fields: ResponseFields) -> ResponseStats | None:
             *counts, given.acceptance_histogram, k, given.num_verified_draft_tokens
         )
         return msgspec.structs.replace(stats, k=k, totals=totals)
-    positions = max(k or 0, *drafted)
+    varied = drafted if drafted != [k] * len(drafted) else None
     fewer = verified if verified != drafted else None
+    depth, offered = max([k or 0, *(varied or ())]), fewer or varied
     totals = msgspec.structs.replace(
-        totals_of_steps(accepted, drafted, fewer),
-        position_drafted=tuple(by_position(verified, positions)),
-        position_accepted=tuple(by_position(accepted, positions)),
+        totals_of_steps(accepted, varied or depth, fewer),
+        position_drafted=tuple(by_position(offered, depth) if offered else [len(drafted)] * depth),
+        position_accepted=tuple(by_position(accepted, depth)),
     )
-    varied = set(drafted) != {k}
     return msgspec.structs.replace(
-        stats,
-        k=k,
-        totals=totals,
-        accepted=accepted,
-        drafted=drafted if varied else None,
-        verified=fewer,
+        stats, k=k, totals=totals, accepted=accepted, drafted=varied, verified=fewer
     )
 
 
 def _could_be_steps(accepted: list[int], verified: list[int], drafted: list[int]) -> bool:
     if not len(accepted) == len(verified) == len(drafted):
         return False
-    return all(a <= v <= d for a, v, d in zip(accepted, verified, drafted, strict=True))
+    return all(map(le, accepted, verified)) and (
+        verified == drafted or all(map(le, verified, drafted))
+    )
 
 
 _N, _X = r"(\d{1,15})", r"(\d{1,15}\.\d+)"
