@@ -35,9 +35,10 @@ CLAIMS: tuple[Claim, ...] = get_args(Claim)
 _LEAST_OWN_ROWS = 8
 """Of a replica, to be followed by itself."""
 _NEARLY_ALL = 0.75
+_ALARMS = attrgetter("alarms")
 
 
-class Stream(msgspec.Struct, array_like=True):
+class Stream(msgspec.Struct, array_like=True, gc=False):
     """The requests of a whole cohort, or of one of its replicas."""
 
     fall: Run = msgspec.field(default_factory=Run)
@@ -68,7 +69,7 @@ class OutputTrial(msgspec.Struct):
     """The measures that have moved, each in words."""
 
 
-class Cohort(msgspec.Struct):
+class Cohort(msgspec.Struct, gc=False):
     version: Version
     first_ts: float
     requests: int = 0
@@ -93,7 +94,9 @@ class Cohort(msgspec.Struct):
     @property
     def has_new_target(self) -> bool:
         """One that has yet to show itself healthy."""
-        return not self.is_trusted and any(change.field == "target" for change in self.changes)
+        if self.proven_at is not None or not self.changes:
+            return False
+        return any(change.field == "target" for change in self.changes)
 
     @property
     def is_calm(self) -> bool:
@@ -102,7 +105,7 @@ class Cohort(msgspec.Struct):
         return not (self.new_method or suspect or self.has(*CLAIMS))
 
     def has(self, *claims: Claim) -> bool:
-        return any(claim in stream.alarms for stream in self._streams() for claim in claims)
+        return not self._claims().isdisjoint(claims)
 
     def raise_alarm(
         self,
@@ -143,7 +146,7 @@ class Cohort(msgspec.Struct):
         return last or any(not self.has(claim) for claim in claims)
 
     def signals(self, baseline: Baseline | None) -> Iterator[Signal]:
-        for claim in sorted({claim for stream in self._streams() for claim in stream.alarms}):
+        for claim in sorted(self._claims()):
             yield self._signal(claim, baseline)
         if (stray := self.stray_loops) is not None:
             yield Signal(
@@ -165,15 +168,15 @@ class Cohort(msgspec.Struct):
                 observed_alpha=self.total_alpha / self.requests if self.requests else None,
             )
 
-    def _streams(self) -> tuple[Stream, ...]:
-        return self.whole, *self.replicas.values()
+    def _claims(self) -> set[Claim]:
+        return set(self.whole.alarms).union(*filter(None, map(_ALARMS, self.replicas.values())))
 
     def _carriers(self, claim: Claim, rows: Sequence[Scored]) -> list[str]:
         """Records come in batches, so one replica's may be all that the whole has just seen."""
         if claim not in ("fell", "dead", "degenerate"):
             return []
         counts = Counter(row.sample.replica for row in rows)
-        carrying = counts.keys() - _alive(rows) if claim == "dead" else _carrying(claim, rows)
+        carrying = _carrying(claim, rows, set(counts))
         names = [n for n in _without_strays(carrying or counts, counts) if n in self.replicas]
         few = len(names) <= len(self.replicas) / 2
         return sorted(names) if few and all(counts[n] >= _LEAST_OWN_ROWS for n in names) else []
@@ -182,11 +185,7 @@ class Cohort(msgspec.Struct):
         own = [s.alarms[claim] for s in self.replicas.values() if claim in s.alarms]
         names = set().union(*(alarm.replicas for alarm in own))
         if (first := self.whole.alarms.get(claim)) is not None:
-            if claim == "dead":
-                carriers: set[str] | None = first.replicas - _alive(first.rows)
-            else:
-                carriers = _carrying(claim, first.rows)
-            names |= (first.replicas & carriers if carriers else None) or first.replicas
+            names |= _carrying(claim, first.rows, first.replicas) or first.replicas
             rows = [row for row in first.rows if row.sample.replica in names] or first.rows
             requests = round(first.requests * len(rows) / len(first.rows))
         else:
@@ -235,9 +234,13 @@ def _without_strays(names: Collection[str], counts: Counter[str]) -> Collection[
     return main if share >= _NEARLY_ALL else names
 
 
-def _carrying(claim: Claim, rows: Sequence[Scored]) -> set[str] | None:
-    if claim == "changed":  # it is the version's
-        return None
-    if claim == "degenerate":
-        return looping_replicas(rows)
-    return affected_replicas(rows, RISE if claim == "rose" else FALL)
+def _carrying(claim: Claim, rows: Sequence[Scored], replicas: set[str]) -> set[str]:
+    """Those of the replicas that show it. Empty if none stands out from the others."""
+    match claim:
+        case "dead":
+            return replicas - _alive(rows)
+        case "degenerate":
+            return replicas & looping_replicas(rows)
+        case "changed":  # it is the version's
+            return set()
+    return replicas & affected_replicas(rows, RISE if claim == "rose" else FALL)

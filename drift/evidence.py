@@ -71,18 +71,18 @@ def length_change(run: Sequence[Scored]) -> float:
     return length_at(observed, k) / length_at(expected, k) - 1
 
 
-def affected_replicas(run: Sequence[Scored], direction: int) -> set[str] | None:
-    """Those that carry a shift. None if the replicas differ no more than chance would have it."""
+def affected_replicas(run: Sequence[Scored], direction: int) -> set[str]:
+    """Those that carry a shift. Empty if the replicas differ no more than chance would have it."""
     return _carrying(run, [direction * row.score for row in run])
 
 
-def looping_replicas(run: Sequence[Scored]) -> set[str] | None:
+def looping_replicas(run: Sequence[Scored]) -> set[str]:
     """The same for looping outputs."""
     looped = np.array([is_loop(row.sample) is True for row in run])
-    return _carrying(run, (looped / looped.std()).tolist()) if looped.std() else None
+    return _carrying(run, (looped / looped.std()).tolist()) if looped.std() else set()
 
 
-def _carrying(run: Sequence[Scored], values: Sequence[float]) -> set[str] | None:
+def _carrying(run: Sequence[Scored], values: Sequence[float]) -> set[str]:
     from scipy.special import chdtri
 
     scores = defaultdict(list)
@@ -92,14 +92,14 @@ def _carrying(run: Sequence[Scored], values: Sequence[float]) -> set[str] | None
     squares = sum(sum(own) ** 2 / len(own) for own in scores.values())
     # Scores have a variance of about 1, so this is a chi-square test of equal means.
     if total <= 0 or not squares - total**2 / len(run) > chdtri(len(scores) - 1, _UNEVEN_P):
-        return None
+        return set()
     # If each replica is either healthy or off by d, this estimates d.
     size = (squares - len(scores)) / total
     return {
         replica
         for replica, own in scores.items()
         if sum(own) / len(own) > max(size / 2, Z_95 / sqrt(len(own)))
-    } or None
+    }
 
 
 def _means(run: Sequence[Scored]) -> tuple[float, float]:

@@ -73,26 +73,30 @@ def make_baseline(
     )
 
 
-def grow(baseline: Baseline, strangers: Sequence[Sample], *, new_kinds: bool) -> list[Sample]:
+def grow(
+    scorer: Scorer, strangers: Sequence[Sample], *, new_kinds: bool
+) -> tuple[Scorer, list[Sample]]:
     """Learn the traits, and maybe the kinds, that enough of these unfamiliar requests share.
 
-    What the baseline expects of familiar requests stays as it is. Returns those still unfamiliar.
+    What the baseline expects of familiar requests stays as it is. Returns the scorer to go on
+    with, and the requests that are still unfamiliar.
     """
-    scorer, by_model = Scorer(baseline), defaultdict(list)
+    baseline, by_model, left = scorer.baseline, defaultdict(list), []
     for sample in strangers:
         if predictor := scorer.predictor_for(sample):
             by_model[predictor].append(sample)
-    left = []
     for predictor, own in by_model.items():
-        if new_kinds:
-            _add_kinds(predictor, own)
-        while _add_trait(predictor.model, own, baseline.k):
-            pass
-        grown = Predictor(predictor.model)
+        grown = predictor
+        if new_kinds and _add_kinds(grown, own):
+            grown = Predictor(grown.model)
+        while _add_trait(grown, own, baseline.k):
+            grown = Predictor(grown.model)
         left += [s for s in own if (said := grown.predict(s))[1].strange or said[2] > 1]
+        if grown is not predictor:  # a new scorer is slow until it has filled its tables
+            scorer = Scorer(baseline)
     baseline.requests += len(strangers) - len(left)
-    baseline.segments = _with_new_segments(baseline, strangers)
-    return left
+    baseline.segments = _with_new_segments(scorer, strangers)
+    return scorer, left
 
 
 def _prevailing(names: Sequence[str | None]) -> str | None:
@@ -151,27 +155,27 @@ def largest_first(segments: Iterable[BaselineSegment]) -> tuple[BaselineSegment,
     return tuple(sorted(segments, key=lambda segment: -segment.requests))[:MAX_SEGMENTS]
 
 
-def _with_new_segments(
-    baseline: Baseline, samples: Sequence[Sample]
-) -> tuple[BaselineSegment, ...]:
-    scorer, old = Scorer(baseline), {segment.segment for segment in baseline.segments}
+def _with_new_segments(scorer: Scorer, samples: Sequence[Sample]) -> tuple[BaselineSegment, ...]:
+    old = {segment.segment for segment in scorer.baseline.segments}
     rows = [row for s in samples if (row := scorer.score(s, 0)) and row.strange is None]
     new = _describe([row.segment for row in rows], np.array([row.alpha for row in rows]))
-    both = (*baseline.segments, *(segment for segment in new if segment.segment not in old))
+    both = (*scorer.baseline.segments, *(segment for segment in new if segment.segment not in old))
     return largest_first(both)
 
 
-def _add_kinds(predictor: Predictor, samples: Sequence[Sample]) -> None:
+def _add_kinds(predictor: Predictor, samples: Sequence[Sample]) -> bool:
     model = predictor.model
     novel = [sample for sample in samples if predictor.predict(sample)[2] > 1]
     most = int(weights(novel).sum()) // (2 * _LEAST_TO_JOIN) if novel else 0
+    known = len(model.kinds)
     if model.feature_kind and most:
-        model.kinds += find_kinds(novel, model.feature_kind, len(model.kinds), most)
+        model.kinds += find_kinds(novel, model.feature_kind, known, most)
+    return len(model.kinds) > known
 
 
-def _add_trait(model: Model, samples: Sequence[Sample], k: int) -> bool:
+def _add_trait(predictor: Predictor, samples: Sequence[Sample], k: int) -> bool:
     """Give the most frequent unknown trait the mean error of its requests as its effect."""
-    predictor = Predictor(model)
+    model = predictor.model
     members: dict[Trait, list[tuple[Sample, float]]] = defaultdict(list)
     for sample in samples:
         expected, cell, distance = predictor.predict(sample)

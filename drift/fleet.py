@@ -22,7 +22,7 @@ class _Serving(msgspec.Struct, array_like=True, gc=False):
     replica, or one name stands for several, versions alternate, and this grows."""
 
 
-class Fleet(msgspec.Struct):
+class Fleet(msgspec.Struct, gc=False):
     cohorts: dict[Version, Cohort] = {}
     serving: dict[str, _Serving] = {}
     lost_alarm: bool = False

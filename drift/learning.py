@@ -15,7 +15,7 @@ from specwatch.drift.detectors.misfits import MISFIT_SCORE
 from specwatch.drift.fitting import grow, make_baseline
 from specwatch.drift.loop_bars import without_gross_loops
 from specwatch.drift.sample import Sample
-from specwatch.drift.scoring import Scored
+from specwatch.drift.scoring import Scored, Scorer
 from specwatch.drift.shifts import LEAST_SHIFT
 
 _BLOCK_REQUESTS = 200
@@ -27,7 +27,7 @@ _NEW_KINDS_SHARE = 0.1
 """Of the traffic. A few percent of any traffic lie outside all kinds, and form none."""
 
 
-class Learning(msgspec.Struct):
+class Learning(msgspec.Struct, gc=False):
     kept: list[Sample] = []
     """What the next baseline is made from."""
     fitted: int = 0
@@ -68,7 +68,10 @@ class Learning(msgspec.Struct):
             self.total_score += row.score
         return self.requests >= _BLOCK_REQUESTS
 
-    def end_block(self, baseline: Baseline, *, calm: bool, fits: Callable[[Scored], bool]) -> None:
+    def end_block(
+        self, baseline: Baseline, *, calm: bool, fits: Callable[[Scored], bool] | None
+    ) -> None:
+        """Without `fits`, no request is held back."""
         shift = self.total_score / max(1, self.scored) - 0.5 / max(1, self.scored) ** 0.5
         # New traffic changes nothing of what is known, so it needs less assurance.
         healthy = calm and shift <= 2 * LEAST_SHIFT
@@ -84,24 +87,26 @@ class Learning(msgspec.Struct):
         self.strangers = [*filter(fits, self.strangers), *strangers][-_MOST_STRANGERS:]
         self.new_strangers += len(strangers)
 
-    def improved(self, baseline: Baseline, needs: int, *, may_refit: bool) -> Baseline | None:
-        """The baseline with what is ready to be learned; None if nothing is."""
+    def improved(self, scorer: Scorer, needs: int, *, may_refit: bool) -> Scorer:
+        """The scorer to go on with, once its baseline has learned what is ready."""
+        baseline = scorer.baseline
         ready = min(needs, _MOST_KEPT) if baseline.rough else self.fitted + _REFIT_EVERY
         if may_refit and len(self.kept) >= ready:
-            return self._refit(baseline)
+            return Scorer(self._refit(baseline))
         if self.new_strangers < _BLOCK_REQUESTS / 2:
-            return None
+            return scorer
         self.new_strangers, rows = 0, self._fitting_strangers()
         novel = [row.number for row in rows if row.strange and row.strange.axis == "near_kind"]
         many = bool(novel) and len(novel) > _NEW_KINDS_SHARE * (novel[-1] - novel[0])
-        left = set(map(id, grow(baseline, [row.sample for row in rows], new_kinds=many)))
-        self.strangers = [row for row in rows if id(row.sample) in left]
-        return baseline
+        scorer, left = grow(scorer, [row.sample for row in rows], new_kinds=many)
+        left_ids = set(map(id, left))
+        self.strangers = [row for row in rows if id(row.sample) in left_ids]
+        return scorer
 
     def _refit(self, old: Baseline) -> Baseline:
         kinds = old.with_features.kinds if old.with_features and not old.rough else []
         new = make_baseline(self.kept, old.created_at, pinned=old.pinned, kinds=kinds)
-        new.requests = max(new.requests, old.requests)
+        new.version, new.requests = old.version, max(new.requests, old.requests)
         self.strangers = []
         self.begin(new)
         return new

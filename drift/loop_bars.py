@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import log
 from statistics import fmean
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from specwatch.drift.baseline import Baseline
@@ -23,7 +23,7 @@ _SURE_ODDS = 1e6
 _LEAST_IN_GROUP = 3
 
 
-class Reading(NamedTuple):
+class Reading(msgspec.Struct, gc=False):
     looped: bool
     bar: float
     norm: Norm | None

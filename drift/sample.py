@@ -111,7 +111,7 @@ def _count_positions(
     k = drafted[0] if drafted else k
     left = len(steps)
     counts: _Counts = (left,)
-    for position in range(min(k, MAX_DEPTH)):
+    for position in range(k if k < MAX_DEPTH else MAX_DEPTH):
         left -= steps.count(position)
         counts += (left,)
     return k, counts[:-1], counts[1:]

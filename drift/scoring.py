@@ -132,14 +132,6 @@ class Predictor:
                 for centre, kind in zip(centres, model.kinds, strict=True)
             ]
 
-    def takes(self, sample: Sample) -> bool:
-        features = sample.features
-        return (
-            features is not None
-            and features.kind == self.model.feature_kind
-            and len(features.vector) == self.dimensions
-        )
-
     def predict(self, sample: Sample) -> tuple[float, _Cell, float]:
         """The expected alpha, the request's cell, and its distance from its kind."""
         model, features = self.model, sample.features
@@ -209,13 +201,16 @@ class Scorer:
 
     def predictor_for(self, sample: Sample) -> Predictor | None:
         """None for a request with neither a label nor the sort of features that were learned."""
-        if self._with_features is None:
+        finer, features = self._with_features, sample.features
+        if finer is None:
             return self._plain
-        if self._with_features.takes(sample):
-            return (
-                self._plain if sample.segment.workload in self._plain_only else self._with_features
-            )
-        bare = sample.features is None and self.baseline.featureless
+        if (
+            features is not None
+            and features.kind == finer.model.feature_kind
+            and len(features.vector) == finer.dimensions
+        ):
+            return self._plain if sample.segment.workload in self._plain_only else finer
+        bare = features is None and self.baseline.featureless
         return self._plain if bare or sample.segment.workload else None
 
     def score(self, sample: Sample, number: int, *, new_target: bool = False) -> Scored | None:

@@ -47,7 +47,7 @@ def _gains(values: Floats, worth: Floats, stakes: tuple[float, ...]) -> Floats:
     return np.asarray(worth * np.log1p(np.outer(stakes, np.maximum(values, -_LARGEST_LOSS))))
 
 
-class Run(msgspec.Struct, array_like=True):
+class Run(msgspec.Struct, array_like=True, gc=False):
     """The requests since a CUSUM (Page, 1954) last stood at 0. It only says when to look."""
 
     level: float = 0.0

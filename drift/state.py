@@ -9,7 +9,7 @@ from specwatch.drift.fleet import Fleet
 from specwatch.drift.learning import Learning
 
 
-class State(msgspec.Struct):
+class State(msgspec.Struct, gc=False):
     requests: int = 0
     learned: int = 0
     """Requests towards the first baseline, with verify steps or without."""

@@ -79,7 +79,7 @@ class _Replica(msgspec.Struct, array_like=True, gc=False):
     several replicas, versions alternate, and this grows."""
 
 
-class _Served(msgspec.Struct):
+class _Served(msgspec.Struct, gc=False):
     since: float
     counted: bool
     """Only counters show it."""
@@ -94,7 +94,7 @@ class _Served(msgspec.Struct):
     """Against the present baseline, while its ticket is open."""
 
 
-class Upgrades(msgspec.Struct):
+class Upgrades(msgspec.Struct, gc=False):
     versions: dict[Version, _Served] = {}
     replicas: dict[str, _Replica] = {}
     unreviewed: int = 0

@@ -50,8 +50,8 @@ def segment_of(record: Record, kind: str | None = None) -> Segment:
         record.workload or None,
         kind,
         record.temperature,
-        None if output is None else max(0, output - 1).bit_length(),
-        None if context is None else max(0, context - 1).bit_length(),
+        output and (output - 1).bit_length(),
+        context and (context - 1).bit_length(),
         record.structured,
         record.adapter or None,
     )

@@ -49,7 +49,7 @@ _SAYS: dict[Lapse, tuple[Claim, str]] = {
 }
 
 
-class _Replica(msgspec.Struct):
+class _Replica(msgspec.Struct, gc=False):
     heard_at: float = 0.0
     drafted_at: float | None = None
     batch: float | None = None
@@ -70,7 +70,7 @@ class _Replica(msgspec.Struct):
         return shown is not None
 
 
-class Drafting(msgspec.Struct):
+class Drafting(msgspec.Struct, gc=False):
     drafted: int = 0
     """Requests with drafts, up to `SPECULATES_AFTER`."""
     names_draft: bool = False

@@ -10,6 +10,7 @@ from math import log, log1p, sqrt
 from statistics import fmean
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from specwatch.drift.alarm import Alarm
@@ -43,7 +44,7 @@ _USUAL_CUT = 0.25
 """Stands in where no baseline says what share of outputs reach their limit."""
 
 
-class Scene(NamedTuple):
+class Scene(msgspec.Struct, gc=False):
     cohort: Cohort
     context: Context
     baseline: Baseline | None
@@ -88,9 +89,10 @@ def watch(own: Stream, row: Scored, scene: Scene) -> bool:
         cohort.whole.runs.pop("degenerate", None)
     value = log1p(_STAKES[0] * (reading.looped / reading.bar - 1))
     for stream in (own, cohort.whole) if len(cohort.replicas) > 1 else (cohort.whole,):
-        if value <= 0 and "degenerate" not in stream.runs:
-            continue
-        run = stream.runs.setdefault("degenerate", Run())
+        if (run := stream.runs.get("degenerate")) is None:
+            if value <= 0:
+                continue
+            run = stream.runs["degenerate"] = Run()
         is_due = run.add(row, value, _TRIGGER_SHARE * scene.context.trigger)
         if not run.rows:
             del stream.runs["degenerate"]
@@ -103,7 +105,7 @@ def watch(own: Stream, row: Scored, scene: Scene) -> bool:
 
 def are_suspected(cohort: Cohort, context: Context) -> bool:
     """Whether more outputs loop than chance explains, though that may be no finding yet."""
-    runs = (s.runs.get("degenerate") for s in (cohort.whole, *cohort.replicas.values()))
+    runs = [s.runs.get("degenerate") for s in (cohort.whole, *cohort.replicas.values()) if s.runs]
     is_high = any(run and run.level >= _TRIGGER_SHARE * context.trigger for run in runs)
     return is_high or cohort.stray_loops is not None
 
@@ -174,7 +176,7 @@ def _find_grounds(
     whole: _Case, replica: str | None, scene: Scene, log_threshold: float
 ) -> tuple[bool, Grounds | None]:
     """Whether it pages, and on what grounds. A gross fault of all the traffic needs none."""
-    cohort, context, baseline, _ = scene
+    cohort, context, baseline = scene.cohort, scene.context, scene.baseline
     is_blind = fmean([reading.is_blind for reading in whole.readings]) > 1 / 2
     case = whole.where(
         [

@@ -23,7 +23,7 @@ _LENGTH_MEMORY, _USUAL_LENGTH = 50, 0.5
 """Requests, and deviations: five times what chance gives a mean over so many."""
 
 
-class Mix(msgspec.Struct):
+class Mix(msgspec.Struct, gc=False):
     """Moving means over about `memory` requests."""
 
     memory: float = LEAST_MEMORY
@@ -52,8 +52,8 @@ class Mix(msgspec.Struct):
         """If not, clients have changed them, and a new target cannot be blamed for its own."""
         return abs(self.longer) < _USUAL_LENGTH
 
-    def add_length(self, row: Scored, *, trusted: bool) -> None:
-        if trusted and (row.strange is None or row.strange.axis == "output"):
+    def add_length(self, row: Scored) -> None:
+        if row.strange is None or row.strange.axis == "output":
             self.longer += (row.longer - self.longer) / _LENGTH_MEMORY
 
     def doubt_from_neighbours(self, row: Scored) -> float:

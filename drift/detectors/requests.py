@@ -35,6 +35,7 @@ class RequestDetector:
         self, settings: DriftSettings, *, live: bool, baseline: Baseline | None = None
     ) -> None:
         self._settings, self._live = settings, live
+        self._learning_s = settings.learning_hours * 3600
         self.expected_alpha: float | None = None
         self._take(State(baseline=baseline))
 
@@ -180,11 +181,11 @@ class RequestDetector:
         alike = scorer.score(sample, state.requests, new_target=new_target)
         row, whole, changed = None if cohort.new_method else alike, cohort.whole, False
         # Most requests are plainly free of faults, and then there is nothing to add up.
-        troubled = own.runs or own.alarms or whole.runs or whole.alarms or cohort.stray_loops
-        if troubled or sample.length < DEAD_LENGTH:
+        alarmed = bool(own.alarms or whole.alarms)
+        if alarmed or sample.length < DEAD_LENGTH or "dead" in whole.runs or "dead" in own.runs:
             seen = row or unscored(sample, state.requests)
             changed = faults.watch(cohort, own, seen, baseline, context)
-        if troubled or is_loop(sample):
+        if alarmed or own.runs or whole.runs or cohort.stray_loops or is_loop(sample):
             scene = loops.Scene(cohort, context, baseline, ())
             changed |= loops.watch(own, alike or unscored(sample, state.requests), scene)
         if cohort.output_trial is not None and alike is not None:
@@ -193,7 +194,13 @@ class RequestDetector:
             state.mix.add_incomparable(foreign=not cohort.new_method)
             sample.features = None
             return changed
-        state.mix.add_length(row, trusted=cohort.is_trusted)
+        return changed | self._judge_acceptance(row, cohort, own, scorer)
+
+    def _judge_acceptance(self, row: Scored, cohort: Cohort, own: Stream, scorer: Scorer) -> bool:
+        state, baseline, context = self.state, scorer.baseline, self.state.context
+        is_trusted, changed = cohort.is_trusted, False
+        if is_trusted:
+            state.mix.add_length(row)
         if row.strange is None and (swollen := context.misfits.swollen(row, baseline)):
             row = scorer.as_stranger(row, swollen)
         row.doubt += state.mix.doubt_from_neighbours(row)
@@ -208,18 +215,21 @@ class RequestDetector:
         elif not alarmed:
             changed |= context.misfits.look_out(row)
         if misfit is None:
-            self._offer(row, baseline, healthy=cohort.is_trusted and not alarmed)
+            self._offer(row, scorer, healthy=is_trusted and not alarmed)
         if row.strange is None and row.score < MISFIT_SCORE:
-            sample.features = None  # they are most of a request's size, and only describe misfits
+            row.sample.features = None  # they are most of its size, and only describe misfits
         return changed
 
-    def _offer(self, row: Scored, baseline: Baseline, *, healthy: bool) -> None:
-        state, learning = self.state, self.state.learning
-        if healthy and learning.wants(row, baseline, self._settings.learning_hours * 3600):
+    def _offer(self, row: Scored, scorer: Scorer, *, healthy: bool) -> None:
+        learning = self.state.learning
+        if healthy and learning.wants(row, scorer.baseline, self._learning_s):
             kept = row if row.strange else msgspec.structs.replace(row, sample=copy(row.sample))
             learning.block.append(kept)
-        if not learning.count(row):
-            return
+        if learning.count(row):
+            self._end_block(scorer)
+
+    def _end_block(self, scorer: Scorer) -> None:
+        state, learning = self.state, self.state.learning
         cohorts, misfits = state.fleet.cohorts.values(), state.context.misfits
         calm = not any(cohort.has(*CLAIMS) for cohort in cohorts)
         looping = any(loops.are_suspected(cohort, state.context) for cohort in cohorts)
@@ -227,15 +237,16 @@ class RequestDetector:
         def fits(row: Scored) -> bool:
             return misfits.covering(row) is None and not (looping and is_loop(row.sample))
 
-        learning.end_block(baseline, calm=calm, fits=fits)
+        learning.end_block(
+            scorer.baseline, calm=calm, fits=fits if looping or misfits.alarms else None
+        )
         needs = self._settings.baseline_requests
-        if improved := learning.improved(baseline, needs, may_refit=calm and not misfits.alarms):
-            improved.version = baseline.version
-            state.baseline, self._scorer = improved, Scorer(improved)
+        self._scorer = learning.improved(scorer, needs, may_refit=calm and not misfits.alarms)
+        state.baseline = self._scorer.baseline
 
     def _review(self, ts: float, baseline: Baseline) -> bool:
         state, cohorts = self.state, self.state.fleet.cohorts.values()
-        if not baseline.pinned and ts - baseline.created_at >= self._settings.learning_hours * 3600:
+        if not baseline.pinned and ts - baseline.created_at >= self._learning_s:
             baseline.pinned = True
             if not baseline.rough:
                 state.learning.kept, state.learning.fitted = [], 0
