@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, starmap
+from itertools import accumulate, zip_longest, starmap
 from operator import lt
 
 import msgspec
@@ -68,6 +68,30 @@ def totals_of_steps(
         accepted=sum(accepted),
         rejections=rejections,
     )
+
+
+def sum_of_totals(parts: Sequence[Totals]) -> Totals:
+    """A count is None in the sum if any part lacks it."""
+    drafted, offered = sum(part.drafted for part in parts), sum(part.offered for part in parts)
+    return Totals(
+        drafted=drafted,
+        accepted=sum(part.accepted for part in parts),
+        verified=offered if offered < drafted else None,
+        steps=sum_if_known([part.steps for part in parts]),
+        rejections=sum_if_known([part.rejections for part in parts]),
+        position_drafted=_sum_by_position([part.position_drafted for part in parts]),
+        position_accepted=_sum_by_position([part.position_accepted for part in parts]),
+    )
+
+
+def sum_if_known(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
+
+
+def _sum_by_position(rows: Sequence[Sequence[int] | None]) -> tuple[int, ...] | None:
+    if not all(rows):
+        return None
+    return tuple(map(sum, zip_longest(*filter(None, rows), fillvalue=0)))
 
 
 def by_position(per_step: Sequence[int], positions: int) -> list[int]:

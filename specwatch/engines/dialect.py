@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import Annotated
 
 import msgspec
 
-from specwatch.acceptance import Totals
+from specwatch.acceptance import Totals, sum_if_known, sum_of_totals
 from specwatch.engines.sample import Sample, totals_of_counts
 from specwatch.engines.series import Family
 from specwatch.record import MAX_K, Count, Outcome
@@ -199,33 +198,10 @@ def stats_of_choices(choices: Sequence[ResponseStats]) -> ResponseStats:
         engine=choices[0].engine,
         choices=sum(each.choices or 1 for each in choices),
         prompt_tokens=choices[0].prompt_tokens,
-        output_tokens=_sum_if_known([each.output_tokens for each in choices]),
+        output_tokens=sum_if_known([each.output_tokens for each in choices]),
         k=depths.pop() if len(depths) == 1 else None,
-        totals=_sum_of_totals(counted) if counted else None,
+        totals=sum_of_totals(counted) if counted else None,
     )
-
-
-def _sum_of_totals(parts: Sequence[Totals]) -> Totals:
-    drafted, offered = sum(part.drafted for part in parts), sum(part.offered for part in parts)
-    return Totals(
-        drafted=drafted,
-        accepted=sum(part.accepted for part in parts),
-        verified=offered if offered < drafted else None,
-        steps=_sum_if_known([part.steps for part in parts]),
-        rejections=_sum_if_known([part.rejections for part in parts]),
-        position_drafted=_sum_by_position([part.position_drafted for part in parts]),
-        position_accepted=_sum_by_position([part.position_accepted for part in parts]),
-    )
-
-
-def _sum_if_known(counts: Sequence[int | None]) -> int | None:
-    return None if None in counts else sum(filter(None, counts))
-
-
-def _sum_by_position(rows: Sequence[Sequence[int] | None]) -> tuple[int, ...] | None:
-    if not all(rows):
-        return None
-    return tuple(map(sum, zip_longest(*filter(None, rows), fillvalue=0)))
 
 
 def steps_reaching(histogram: Sequence[int], k: int) -> tuple[int, ...]:
