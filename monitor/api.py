@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
@@ -10,19 +9,20 @@ from typing import Any, TypeVar
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
+from multidict import MultiDictProxy
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
-from starlette.routing import Route
+from yarl import URL
 
 from specwatch.admin.access import Access
 from specwatch.errors import BadInput
-from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, Condition, IngestReply, Order, Statement
+from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, Condition, Order, Statement
 from specwatch.monitor import openapi
 from specwatch.monitor.audit.messages import OfDeployment, Scope
 from specwatch.monitor.audit.operations import OPERATIONS, STATUS, Operation, read_question
 from specwatch.monitor.audit.trail import raw_records
 from specwatch.monitor.ingester import Ingester
-from specwatch.monitor.posts import Busy, TooLarge
+from specwatch.monitor.posts import Busy, Post, TooLarge
 from specwatch.monitor.status.board import StatusBoard
 from specwatch.monitor.store.collectors import CheckIn
 from specwatch.monitor.store.database import Store, StoreUnavailable
@@ -33,6 +33,7 @@ MAX_REPLICAS_A_POST = 1024
 _MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 _BODY_TIMEOUT_S = 60
 _MAX_PARAMETER_CHARS = 1000
+_CONDITION, _STATEMENT = msgspec.json.Decoder(Condition), msgspec.json.Decoder(Statement)
 _Message = TypeVar("_Message")
 
 
@@ -54,24 +55,26 @@ class Api:
         self._standing_orders = standing_orders
         self._bytes_in_flight = 0
 
-    def ingest_route(self) -> Route:
-        """To be put first. It skips the work of FastAPI, whose twin of it only documents it."""
-        return Route(RECORDS_PATH, self._post_records, methods=["POST"])
-
     def router(self) -> APIRouter:
         router = APIRouter()
-        router.add_api_route(RECORDS_PATH, self._post_records, **openapi.POST_RECORDS)
+        router.add_api_route(RECORDS_PATH, self.post_records, **openapi.POST_RECORDS)
         router.add_api_route(RECORDS_PATH, self._get_records, **openapi.GET_RECORDS)
         for operation in (each for each in OPERATIONS if each is not STATUS):
             router.add_api_route(operation.path, self._serve(operation), **openapi.of(operation))
         return router
 
-    async def _post_records(self, request: Request) -> Response:
+    async def post_records(self, request: Request) -> Response:
         self._access.check(request, "ingest")
-        sender = _sender(request)
-        statement = _optional(request, "account", Statement)
-        async with self._body(request) as body:
-            reply: IngestReply = await self._ingester.post(body, sender, statement)
+        # It is three times as quick as `request.query_params`.
+        query_string = request.scope["query_string"].decode("latin-1")
+        query = URL.build(query_string=query_string, encoded=True).query
+        sender = _sender(query)
+        statement = _optional(query.get("account", ""), _STATEMENT)
+        if request.headers.get("content-length") == "0":
+            reply = await self._ingester.commit(Post(b"", sender, statement))
+        else:
+            async with self._body(request) as body:
+                reply = await self._ingester.commit(Post(body, sender, statement))
         reply.orders += self._standing_orders(sender)
         all_refused = reply.rejected and not (reply.accepted or reply.duplicates)
         return _json(reply, 400 if all_refused else 200)
@@ -137,11 +140,10 @@ def status_router(board: StatusBoard, access: Access) -> APIRouter:
     return router
 
 
-def _sender(request: Request) -> CheckIn | None:
-    query = request.query_params
+def _sender(query: MultiDictProxy[str]) -> CheckIn | None:
     if not (deployment := fit_name(query.get("deployment", ""))):
         return None
-    replicas = tuple(map(fit_name, query.getlist("replica")))
+    replicas = tuple(map(fit_name, query.getall("replica", ())))
     if len(replicas) > MAX_REPLICAS_A_POST:
         raise BadInput(f"a post may name at most {MAX_REPLICAS_A_POST} replicas")
     fallback = query.get("fallback", "")
@@ -153,24 +155,23 @@ def _sender(request: Request) -> CheckIn | None:
         leaving=query.get("leaving") == "1",
         clock_skew_s=_clock_skew_s(query["sent_at"]) if "sent_at" in query else None,
         fallback=fallback if is_storable else None,
-        condition=_optional(request, "condition", Condition),
+        condition=_optional(query.get("condition", ""), _CONDITION),
     )
 
 
-def _optional(request: Request, name: str, kind: type[_Message]) -> _Message | None:
+def _optional(text: str, decoder: msgspec.json.Decoder[_Message]) -> _Message | None:
     """One that cannot be read counts as none. It must not cost the post its records."""
-    text = request.query_params.get(name, "")
-    with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        if 0 < len(text) <= _MAX_PARAMETER_CHARS:
-            return msgspec.json.decode(text, type=kind)
-    return None
+    try:
+        return decoder.decode(text) if 0 < len(text) <= _MAX_PARAMETER_CHARS else None
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
 
 
 def _clock_skew_s(sent_at: str) -> float:
-    with contextlib.suppress(ValueError):
-        if math.isfinite(skew_s := float(sent_at) - time.time()):
-            return round(skew_s, 3)
-    raise BadInput("sent_at: expected Unix seconds")
+    try:
+        return round((float(sent_at) - time.time()) * 1000) / 1000
+    except (ValueError, OverflowError):  # also for NaN and infinity
+        raise BadInput("sent_at: expected Unix seconds") from None
 
 
 def _json_object(body: bytes) -> dict[str, Any]:

@@ -1,15 +1,16 @@
 """The monitor's web application: the API and the pages, with their errors and headers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
-from starlette.routing import BaseRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from specwatch import __version__
 from specwatch.admin.server import wants_a_page
 from specwatch.errors import BadInput, CannotTell
+from specwatch.ingest import RECORDS_PATH
 from specwatch.monitor.audit.messages import NotFound
 from specwatch.monitor.posts import Busy, TooLarge
 from specwatch.monitor.store.database import StoreUnavailable
@@ -24,7 +25,9 @@ _STATUSES = (
 )
 
 
-def create_app(routes: Sequence[BaseRoute], frame: Frame, *routers: APIRouter) -> FastAPI:
+def create_app(
+    post_records: Callable[[Request], Awaitable[Response]], frame: Frame, *routers: APIRouter
+) -> ASGIApp:
     async def problem(request: Request, error: Exception) -> Response:
         status, message, headers = _describe(error)
         if wants_a_page(request):
@@ -34,13 +37,25 @@ def create_app(routes: Sequence[BaseRoute], frame: Frame, *routers: APIRouter) -
     app = FastAPI(
         title="Specwatch",
         version=__version__,
-        routes=list(routes),
         openapi_url=None,  # FastAPI's own pages load scripts from other sites
         exception_handlers=dict.fromkeys((BadInput, CannotTell, HTTPException, Exception), problem),
     )
     for router in routers:
         app.include_router(router)
-    return app
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        """FastAPI's layers would cost more than all the rest of an idle collector's post."""
+        if scope["path"] != RECORDS_PATH or scope["method"] != "POST":
+            await app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            response = await post_records(request)
+        except (BadInput, CannotTell, HTTPException) as error:
+            response = await problem(request, error)
+        await response(scope, receive, send)
+
+    return dispatch
 
 
 def _describe(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:

@@ -27,7 +27,6 @@ from specwatch.monitor.store.findings import IS_OPEN, read_findings, save_findin
 from specwatch.monitor.store.records import read_batches, runs_of
 from specwatch.monitor.store.rollups import Rollup
 from specwatch.monitor.store.schema import collectors, detectors
-from specwatch.monitor.store.versions import VersionHistory
 from specwatch.record import Record
 from specwatch.settings.model import Settings
 
@@ -65,9 +64,8 @@ class DetectorJob:
         self._liveness = Liveness(time.monotonic(), after_outage=self.seen > 0)
         self._steered = False
         """The clock has changed the detector in a way that feeding the records again would not."""
-        self._rollup = Rollup(db, deployment.id, settings.store.max_replicas)
-        self._tallied = settings.slos.tallied(deployment.name)
-        self._versions = VersionHistory(db, deployment.id)
+        tallied = settings.slos.tallied(deployment.name)
+        self._rollup = Rollup(db, deployment.id, settings.store.max_replicas, tallied)
 
     def restore(self, db: sa.Connection, earlier: "DetectorJob | None" = None) -> None:
         """Bring the detector to the last checkpoint. BadInput if its snapshot is unreadable.
@@ -92,16 +90,16 @@ class DetectorJob:
         if records:
             self._liveness.note_delay(time.time() - records[0].ts)
         self._wait_for_spools()
+        traffic, expected = [], []
         for record in records:
-            expected = self._judge(record)
+            alpha = self._judge(record)
             if record.probe:
                 self._probed.add(record.replica or "")
-                continue
-            totals = record.tally()
-            self._rollup.count_service(record, totals, self._tallied)
-            if totals and totals.drafted:
-                version = self._versions.number_of(record)
-                self._rollup.count_acceptance(record, totals, version, expected)
+            else:
+                traffic.append(record)
+                expected.append(alpha)
+        if traffic:
+            self._rollup.count(traffic, expected)
         self.seen += len(records)
 
     def _judge(self, record: Record) -> float | None:
@@ -154,7 +152,6 @@ class DetectorJob:
         if not db.execute(ours.values(values)).rowcount:
             raise Superseded
         self._rollup.flush(db)
-        self._versions.flush(db)
         changed, self.changed = self.changed, {}
         refreshed = {finding.id: finding for finding in self.detector.open_findings()}
         save_findings(db, self.deployment.id, (changed | refreshed).values())

@@ -8,6 +8,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Metric
@@ -57,13 +58,17 @@ class NamespaceTracker:
         self._heard_at: dict[str, dict[str, float]] = defaultdict(dict)
         self._lock = threading.Lock()
 
-    def note(self, deployment: str, condition: Condition | None, at: float) -> None:
-        if (namespace := namespace_in(condition)) and deployment != UNKNOWN_MODEL:
-            with self._lock:
-                heard_at = self._heard_at[deployment]
-                heard_at[namespace] = max(at, heard_at.get(namespace, at))
-                if len(heard_at) > _MAX_NAMESPACES:
-                    del heard_at[min(heard_at, key=heard_at.__getitem__)]
+    def note(self, deployment: str, reports: Iterable[tuple[Condition | None, float]]) -> None:
+        """Each condition comes with the time at which it was posted."""
+        by_time = sorted(reports, key=itemgetter(1))
+        said = {condition.namespace: at for condition, at in by_time if condition}
+        for namespace, at in said.items():
+            if namespace and is_namespace(namespace) and deployment != UNKNOWN_MODEL:
+                with self._lock:
+                    heard_at = self._heard_at[deployment]
+                    heard_at[namespace] = max(at, heard_at.get(namespace, at))
+                    if len(heard_at) > _MAX_NAMESPACES:
+                        del heard_at[min(heard_at, key=heard_at.__getitem__)]
 
     def of(self, deployment: str) -> tuple[str, ...]:
         with self._lock:

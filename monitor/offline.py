@@ -97,7 +97,7 @@ def _store(
         job.checkpoint(db, snapshot=True)
     except Superseded:
         raise CannotTell(f"{name!r} was changed during the replay; use another --db") from None
-    return accepted
+    return len(accepted)
 
 
 def _refuse_the_past(db: sa.Connection, found: Deployment, entries: list[raw.Entry]) -> None:

@@ -72,15 +72,15 @@ class Monitor:
 
     async def run(self, show: Callable[[RunningMonitor], None]) -> None:
         """Until cancelled. It fails if the store cannot be read at first, but outlasts it later."""
-        store = await _apart(lambda: Store.open(self._settings.db_url, create=True))
+        store = await _in_daemon_thread(lambda: Store.open(self._settings.db_url, create=True))
         try:
             if fleet := self._fleet:
-                await _apart(lambda: fleet.resume(store))
+                await _in_daemon_thread(lambda: fleet.resume(store))
             # Open findings are read before /metrics first answers, or a restart would resolve them.
-            cache = await _apart(lambda: StateCache(store, self._settings.drift, fleet))
+            cache = await _in_daemon_thread(lambda: StateCache(store, self._settings.drift, fleet))
             await self._run_on(store, cache, show)
         finally:
-            await _apart(store.close)
+            await _in_daemon_thread(store.close)
 
     async def _run_on(
         self, store: Store, cache: StateCache, show: Callable[[RunningMonitor], None]
@@ -90,11 +90,7 @@ class Monitor:
         registry.register(cache)
         registry.register(payoff)
         worker = Worker(self._name, store, settings, registry, cache, fleet)
-
-        def hash_key() -> str:
-            return settings.hash_key or store.hash_key()
-
-        ingester = Ingester(store, settings.store, registry, hash_key, worker.wake, cache.heard)
+        ingester = Ingester(store, settings, registry, cache.namespaces, worker.offer)
         fallback = FallbackController(store, settings.fallback, cache, payoff)
         registry.register(fallback)
         worker.on_judged.append(fallback.observe)
@@ -109,9 +105,9 @@ class Monitor:
         registry.register(tallies)
         cache.on_refresh.append(board.refresh)
         with contextlib.suppress(StoreUnavailable):  # the board shows that itself
-            await _apart(board.refresh)
+            await _in_daemon_thread(board.refresh)
         pages = Pages(store, settings, self._access, self._runbooks, board, trouble)
-        app = create_app([api.ingest_route()], pages.frame, api.router(), pages.router())
+        app = create_app(api.post_records, pages.frame, api.router(), pages.router())
 
         done, checked = threading.Event(), threading.Event()
 
@@ -136,11 +132,8 @@ class Monitor:
             if fleet:
                 registry.register(fleet)
                 tasks.append(asyncio.create_task(fleet.run(ingester.ingest, lambda: cache.states)))
-            show(
-                RunningMonitor(
-                    app, NamespaceLabeller(registry, cache.active, cache.locate), cache.trouble
-                )
-            )
+            labelled = NamespaceLabeller(registry, cache.active, cache.locate)
+            show(RunningMonitor(app, labelled, cache.trouble))
             for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                 ended.result()
         finally:
@@ -158,7 +151,7 @@ async def _check_location(settings: Settings, stop: asyncio.Event) -> None:
     deadline, warned = time.monotonic() + _WAIT_FOR_STORE_S, False
     while True:
         try:
-            return await _apart(lambda: Store.open(settings.db_url, create=True).close())
+            return await _in_daemon_thread(lambda: Store.open(settings.db_url, create=True).close())
         except StoreUnavailable as error:
             if is_file:  # it is full, locked or damaged, which is for the monitor to show
                 return None
@@ -170,7 +163,7 @@ async def _check_location(settings: Settings, stop: asyncio.Event) -> None:
         await asyncio.sleep(0.5)
 
 
-async def _apart(work: Callable[[], _T]) -> _T:
+async def _in_daemon_thread(work: Callable[[], _T]) -> _T:
     """Like `asyncio.to_thread`, but the process can end without waiting for it."""
     outcome: Future[_T] = Future()
     outcome.set_running_or_notify_cancel()

@@ -1,7 +1,7 @@
 """The fleet as the store last showed it, and the gauges made from that.
 
-/metrics never waits for the database. While it is away the last picture stands, so no open finding
-is forgotten, and `specwatch_store_up` says that the picture is old.
+/metrics never waits for the database. While it is away the last reading stands, so no open finding
+is forgotten, and `specwatch_store_up` says that the reading is old.
 """
 
 import threading
@@ -29,6 +29,9 @@ from specwatch.monitor.wording import what_changed, which_replicas
 from specwatch.settings.drift import DriftSettings
 
 _STALE_S = 30
+_CHECK_INS = sa.select(
+    *collectors.c["deployment_id", "replica", "seen_at", "clock_skew_s", "condition", "fallback"]
+).where(collectors.c.seen_at > sa.bindparam("since"))
 _decode_condition = msgspec.json.Decoder(Condition).decode
 
 
@@ -82,15 +85,11 @@ class DeploymentState(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_states(db: sa.Connection, settings: DriftSettings) -> list[DeploymentState]:
     replicas = defaultdict(list)
-    for row in db.execute(
-        sa.select(collectors).where(collectors.c.seen_at > time.time() - FORGET_AFTER_S)
-    ):
-        condition = _decode_condition(row.condition) if row.condition else None
-        replicas[row.deployment_id].append(
-            ReplicaState(
-                row.replica, row.seen_at, row.clock_skew_s, condition, parse_report(row.fallback)
-            )
-        )
+    check_ins = db.execute(_CHECK_INS, {"since": time.time() - FORGET_AFTER_S}).all()
+    for key, name, seen_at, clock_skew_s, condition, fallback in check_ins:
+        condition = _decode_condition(condition) if condition else None
+        report = parse_report(fallback) if fallback else None
+        replicas[key].append(ReplicaState(name, seen_at, clock_skew_s, condition, report))
     findings, losses = read_findings(db, IS_OPEN), read_losses(db)
     is_next = (batches.c.deployment_id == deployments.c.id) & (batches.c.first == detectors.c.seen)
     query = (
@@ -142,9 +141,9 @@ class StateCache:
     ) -> None:
         self._store = store
         self._fleet = fleet
-        self.heard = NamespaceTracker()
+        self.namespaces = NamespaceTracker()
         self._settings = settings
-        self._one_at_a_time = threading.Lock()  # or an older picture could replace a newer
+        self._one_at_a_time = threading.Lock()  # or an older reading could replace a newer
         self.on_refresh: list[Callable[[], None]] = []
         self.refresh()
 
@@ -156,9 +155,9 @@ class StateCache:
             listener()
 
     def _with_namespaces(self, state: DeploymentState) -> DeploymentState:
-        for replica in state.replicas:  # some may post to another monitor
-            self.heard.note(state.name, replica.condition, replica.seen_at)
-        namespaces = set(self.heard.of(state.name))
+        reports = ((replica.condition, replica.seen_at) for replica in state.replicas)
+        self.namespaces.note(state.name, reports)  # some may post to another monitor
+        namespaces = set(self.namespaces.of(state.name))
         origin = self._fleet and self._fleet.origin_of(state.name)
         if self._fleet and origin and (self._fleet.replicas_of(state.name) or not namespaces):
             namespaces.add(origin.namespace)

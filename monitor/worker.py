@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,14 +18,14 @@ from specwatch.monitor.state_cache import StateCache
 from specwatch.monitor.store import ownership
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.deployments import Deployment, list_deployments
-from specwatch.monitor.store.records import read_batches, runs_of
+from specwatch.monitor.store.records import NewRecords, read_batches, runs_of
 from specwatch.record import Record
 from specwatch.settings.model import Settings
 
 log = logging.getLogger(__name__)
 TICK_S = 1.0
-_PAUSE_S = 0.1
-"""Between rounds, so that records are read in batches worth a query."""
+_PATIENCE_S = 0.5
+"""Ingest waits this long for the detectors. Then they must read its records from the store."""
 _RETRY_S = 10.0
 _CHECKPOINT_SHARE = 0.02
 """Of a core. Checkpoints come each tick, or as seldom as this takes."""
@@ -56,17 +57,23 @@ class Worker:
         """Called on this thread with a deployment's id. After a crash, records may come again."""
         self._retry_at: dict[int, float] = {}
         self._renew_at = self._checkpoint_at = 0.0
-        self._woken = threading.Event()
+        self._offered: queue.Queue[dict[int, NewRecords]] = queue.Queue(1)
+
+    def offer(self, new: dict[int, NewRecords]) -> None:
+        """By deployment. Records that other monitors commit wait for the next tick."""
+        with contextlib.suppress(queue.Full):
+            self._offered.put(new, timeout=_PATIENCE_S)
 
     def wake(self) -> None:
-        """There are new records. Those that other monitors commit wait for the next tick."""
-        self._woken.set()
+        with contextlib.suppress(queue.Full):
+            self._offered.put_nowait({})
 
     def run(self, stop: threading.Event) -> None:
         failing: str | None = None
+        behind = True
         while not stop.is_set():
             try:
-                behind = self._round()
+                behind = self._round(self._take_offer(0 if behind else TICK_S / 2))
             except Exception as error:
                 if failing != str(error):
                     log.error("%s", error, exc_info=not isinstance(error, StoreUnavailable))
@@ -75,14 +82,16 @@ class Worker:
                 if failing is not None:
                     log.info("the detectors are running again")
                 failing = None
-            if not behind and not stop.wait(_PAUSE_S):
-                self._woken.wait(TICK_S / 2)
         with contextlib.suppress(StoreUnavailable):
             self._hand_over()
 
-    def _round(self) -> bool:
+    def _take_offer(self, wait_s: float) -> dict[int, NewRecords]:
+        with contextlib.suppress(queue.Empty):
+            return self._offered.get(timeout=wait_s)
+        return {}
+
+    def _round(self, new: dict[int, NewRecords]) -> bool:
         """Give each deployment one short turn. Return whether any has more records waiting."""
-        self._woken.clear()
         self._renew()
         with self._store.reading() as db:
             deployments = list_deployments(db)
@@ -90,7 +99,7 @@ class Worker:
         behind = False
         for deployment in deployments:
             if deployment.id in self.owned:
-                behind |= self._turn(deployment)
+                behind |= self._turn(deployment, new.get(deployment.id))
                 self._renew()
         self._checkpoints()
         return behind
@@ -118,7 +127,7 @@ class Worker:
                 with self._contained(job.deployment):
                     job.keep_time(names, behind=behind)
 
-    def _turn(self, deployment: Deployment) -> bool:
+    def _turn(self, deployment: Deployment, new: NewRecords | None) -> bool:
         errors = self._errors.labels(deployment.name)
         if time.monotonic() < self._retry_at.get(deployment.id, 0):
             return False
@@ -126,20 +135,34 @@ class Worker:
             job = self._jobs.get(deployment.id) or self._load(deployment)
             if job.seen > deployment.received:
                 raise Superseded  # the database has gone back, as to a backup or a late replica
-            if job.seen == deployment.received:
-                return False
-            with self._store.reading() as db:
-                batches = read_batches(db, deployment.id, job.seen)
-            if not batches or batches[0].first != job.seen:
-                raise Superseded  # they were judged by another, and have expired since
             before = job.errors
-            for records in runs_of(batches):
-                job.feed(records)
-                for listener in self.on_judged:
-                    listener(deployment.id, records, job.detector)
+            at_hand = new if new and self._can_feed(new, job, deployment) else None
+            if job.seen < (until := at_hand.first if at_hand else deployment.received):
+                self._feed_from_store(job, until)
+            if at_hand and at_hand.first == job.seen:
+                self._feed(job, at_hand.records)
             errors.inc(job.errors - before)
             return job.seen < deployment.received
         return False
+
+    def _can_feed(self, new: NewRecords, job: DetectorJob, deployment: Deployment) -> bool:
+        """Not if the database has been replaced or has gone back since they were committed."""
+        end = new.first + len(new.records)
+        is_ahead = job.seen <= new.first < end <= deployment.received
+        return is_ahead and new.generation == self._generation
+
+    def _feed_from_store(self, job: DetectorJob, until: int) -> None:
+        with self._store.reading() as db:
+            batches = read_batches(db, job.deployment.id, job.seen)
+        if not batches or batches[0].first != job.seen:
+            raise Superseded  # they were judged by another, and have expired since
+        for records in runs_of(batch for batch in batches if batch.first < until):
+            self._feed(job, records)
+
+    def _feed(self, job: DetectorJob, records: Sequence[Record]) -> None:
+        job.feed(records)
+        for listener in self.on_judged:
+            listener(job.deployment.id, records, job.detector)
 
     def _load(self, deployment: Deployment) -> DetectorJob:
         with self._store.reading() as db:

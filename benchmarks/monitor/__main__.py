@@ -1,19 +1,21 @@
-"""`python -m benchmarks.monitor`. It starts its own PostgreSQL, and takes about four minutes."""
+"""`python -m benchmarks.monitor`. It starts its own PostgreSQL, and takes about ten minutes."""
 
 import asyncio
 import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import click
 import psutil
 
-from benchmarks.monitor import history, ingest
+from benchmarks.monitor import history, ingest, steady
 from benchmarks.postgres import Postgres
 from specwatch.cli.output import print_table
 from specwatch.network import Address, bound_address, listen_on
+
+SOAK_SHARE = 0.8
 
 
 def _free_address() -> Address:
@@ -40,22 +42,37 @@ def _monitor(db_url: str) -> Iterator[tuple[str, psutil.Process]]:
             child.terminate()
 
 
+async def _measure(postgres: Postgres, seconds: int, soak_minutes: int, with_history: bool) -> None:
+    server, db_url = psutil.Process(postgres.pid), postgres.new_database()
+    with _monitor(postgres.new_database()) as (url, monitor):
+        async with ingest.session_with(url) as session:
+            _print(steady.IDLE_HEADER, [await steady.idle(session, monitor, server)])
+    with _monitor(db_url) as (url, monitor):
+        async with ingest.session_with(url) as session:
+            rows, best_rate = await ingest.measure(session, monitor, server, seconds)
+            _print(ingest.HEADER, [*rows, ingest.row_for_each_record(postgres)])
+            if soak_minutes:
+                rows = await steady.soak(session, monitor, SOAK_SHARE * best_rate, soak_minutes)
+                _print(steady.SOAK_HEADER, rows)
+        if with_history:
+            history.lengthen(postgres, db_url)
+            _print(history.HEADER, history.time_queries(url))
+        _print(("table", "rows", "MB", "bytes a row"), history.sizes(postgres, db_url))
+
+
+def _print(header: Sequence[str], rows: Iterable[ingest.Row]) -> None:
+    print_table(header, rows)
+    print(flush=True)
+
+
 @click.command()
 @click.option("--seconds", default=40, show_default=True, help="Of traffic, paced and flat out.")
+@click.option("--soak-minutes", default=5, show_default=True, help="At 4/5 of the best rate.")
 @click.option("--history/--no-history", "with_history", default=True, help="Time audit queries.")
-def main(seconds: int, with_history: bool) -> None:
+def main(seconds: int, soak_minutes: int, with_history: bool) -> None:
     with Postgres(_free_address().port) as postgres:
-        db_url = postgres.new_database()
-        with _monitor(db_url) as (url, monitor):
-            rows = asyncio.run(ingest.measure(url, monitor, psutil.Process(postgres.pid), seconds))
-            rows.append(ingest.row_for_each_record(postgres))
-            print_table(ingest.HEADER, rows)
-            print()
-            if with_history:
-                history.lengthen(postgres, db_url)
-                print_table(history.HEADER, history.time_queries(url))
-                print()
-            print_table(("table", "rows", "MB", "bytes a row"), history.sizes(postgres, db_url))
+        asyncio.run(_measure(postgres, seconds, soak_minutes, with_history))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -103,10 +103,8 @@ def time_queries(url: str) -> Iterator[tuple[str, ...]]:
 
 def sizes(postgres: Postgres, db_url: str) -> Iterator[tuple[str, ...]]:
     """With indexes. Batches and receipts are counted in records."""
+    counts = {"batches": "sum(records)", "receipts": "sum(length(digests)) / 8"}
     for table in ("batches", "receipts", "acceptance", "positions", "service", "traffic"):
-        is_raw = table in ("batches", "receipts")
-        count = "sum(records) FROM batches" if is_raw else f"count(*) FROM {table}"
-        ((size, rows),) = postgres.execute(
-            f"SELECT pg_total_relation_size('{table}'), {count}", db_url
-        )
+        figures = f"pg_total_relation_size('{table}'), {counts.get(table, 'count(*)')}"
+        ((size, rows),) = postgres.execute(f"SELECT {figures} FROM {table}", db_url)
         yield table, f"{rows:,}", f"{size / 1e6:,.0f}", f"{size / rows:,.0f}"

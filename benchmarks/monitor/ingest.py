@@ -6,7 +6,7 @@ import gzip
 import re
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import aiohttp
@@ -90,13 +90,13 @@ class _Run:
             await asyncio.sleep(1)
             async with self._session.get("/metrics") as response:
                 page = await response.text()
-            self.most_lag_s = max(self.most_lag_s, _gauge(page, DETECTOR_LAG.name))
-            if was_done and not _gauge(page, DETECTOR_BACKLOG.name):
+            self.most_lag_s = max(self.most_lag_s, gauge(page, DETECTOR_LAG.name))
+            if was_done and not gauge(page, DETECTOR_BACKLOG.name):
                 posting.result()
                 return
 
 
-def _gauge(page: str, name: str) -> float:
+def gauge(page: str, name: str) -> float:
     return sum(map(float, re.findall(rf"^{name}\S* (\S+)$", page, re.MULTILINE)))
 
 
@@ -114,42 +114,45 @@ def _peak_mb(process: psutil.Process) -> float:
 
 
 async def measure(
-    url: str, monitor: psutil.Process, postgres: psutil.Process, seconds: int
-) -> list[Row]:
-    """A run's time ends when its last record is judged and saved, not when it is committed."""
-    bodies, rows = _bodies(2 * seconds), []
+    session: aiohttp.ClientSession, monitor: psutil.Process, postgres: psutil.Process, seconds: int
+) -> tuple[list[Row], float]:
+    """The rows, and the best rate. A run ends when its last record is judged and saved."""
+    bodies, rows, best_rate = _bodies(2 * seconds), list[Row](), 0.0
+    for name, every_s, first in (("10,000 a second", 1.0, 0), ("flat out", 0.0, seconds)):
+        run, began = _Run(session), time.monotonic()
+        cpu_before = [cpu_s(monitor), cpu_s(postgres)]
+        posts = (its[first : first + seconds] for its in bodies)
+        await run.until_judged(
+            asyncio.gather(*(run.collector(n, its, every_s) for n, its in enumerate(posts)))
+        )
+        rate = run.accepted / (time.monotonic() - began)
+        best_rate = max(best_rate, rate)
+        assert run.accepted == seconds * COLLECTORS * RECORDS_A_POST
+        spent = (cpu_s(monitor) - cpu_before[0], cpu_s(postgres) - cpu_before[1])
+        percentiles = statistics.quantiles(run.replies_s, n=100)
+        figures = (
+            rate,
+            *(spent_s / run.accepted * 1e6 for spent_s in spent),
+            *(_peak_mb(monitor), percentiles[49] * 1000, percentiles[98] * 1000),
+        )
+        rows.append((name, *(f"{each:,.0f}" for each in figures), f"{run.most_lag_s:.1f}"))
+    async with session.get("/api/v1/versions") as response:
+        (version,) = (await response.json())["versions"]
+    assert version["requests"] > 0.99 * 2 * run.accepted  # a few have no verify step
+    return rows, best_rate
+
+
+@contextlib.asynccontextmanager
+async def session_with(url: str) -> AsyncIterator[aiohttp.ClientSession]:
+    """It begins once the monitor answers."""
     async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as session:
-        await _until_ready(session)
-        for name, every_s, first in (("10,000 a second", 1.0, 0), ("flat out", 0.0, seconds)):
-            run, began = _Run(session), time.monotonic()
-            cpu_before = [cpu_s(monitor), cpu_s(postgres)]
-            posts = (its[first : first + seconds] for its in bodies)
-            await run.until_judged(
-                asyncio.gather(*(run.collector(n, its, every_s) for n, its in enumerate(posts)))
-            )
-            elapsed_s = time.monotonic() - began
-            assert run.accepted == seconds * COLLECTORS * RECORDS_A_POST
-            spent = (cpu_s(monitor) - cpu_before[0], cpu_s(postgres) - cpu_before[1])
-            percentiles = statistics.quantiles(run.replies_s, n=100)
-            figures = (
-                run.accepted / elapsed_s,
-                *(spent_s / run.accepted * 1e6 for spent_s in spent),
-                *(_peak_mb(monitor), percentiles[49] * 1000, percentiles[98] * 1000),
-            )
-            rows.append((name, *(f"{each:,.0f}" for each in figures), f"{run.most_lag_s:.1f}"))
-        async with session.get("/api/v1/versions") as response:
-            (version,) = (await response.json())["versions"]
-        assert version["requests"] > 0.99 * 2 * run.accepted  # a few have no verify step
-    return list(rows)
-
-
-async def _until_ready(session: aiohttp.ClientSession) -> None:
-    async with asyncio.timeout(60):
-        while True:
-            with contextlib.suppress(aiohttp.ClientConnectionError):
-                async with session.get("/readyz"):
-                    return
-            await asyncio.sleep(0.2)
+        async with asyncio.timeout(60):
+            while True:
+                with contextlib.suppress(aiohttp.ClientConnectionError):
+                    async with session.get("/readyz"):
+                        break
+                await asyncio.sleep(0.2)
+        yield session
 
 
 def row_for_each_record(postgres: Postgres, count: int = 30_000) -> Row:

@@ -3,13 +3,16 @@
 import time
 from collections.abc import Iterator
 
+import numpy as np
 import sqlalchemy as sa
 
 from specwatch.monitor.audit.history import rollups_of
 from specwatch.monitor.audit.scope import Span, coverage
 from specwatch.monitor.store.blocks import blocks_in
+from specwatch.monitor.store.columns import RecordColumns
 from specwatch.monitor.store.deployments import Deployment
-from specwatch.monitor.store.rollups import MINUTE, Facet, Sums, sums_of
+from specwatch.monitor.store.records import runs_of
+from specwatch.monitor.store.rollups import MINUTE, Facet, Sums, acceptance_columns
 from specwatch.monitor.store.schema import acceptance
 from specwatch.record import Record
 
@@ -36,12 +39,16 @@ def drafted_records(
         raise NotKept(
             f"that time has {size:,} raw records, and a question reads at most {MAX_RECORDS:,}"
         )
-    for block in blocks:
-        for record in block.records(db):
-            if not record.probe and (totals := record.tally()) and totals.drafted:
-                owed -= totals.drafted
+    for run in runs_of(batch for block in blocks for batch in block.batches(db)):
+        traffic = [r for r in run if not r.probe and minutes.since <= r.ts < minutes.until]
+        columns = RecordColumns(traffic)
+        for record, drafted, sums in zip(
+            traffic, columns.drafted, np.transpose(acceptance_columns(columns)), strict=True
+        ):
+            if drafted > 0:
+                owed -= drafted
                 if span.since <= record.ts < span.until:
-                    yield record, sums_of(record, totals)
+                    yield record, sums.tolist()
     if owed > 0:
         raise NotKept(_EXPIRED)
 

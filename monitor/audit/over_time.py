@@ -19,9 +19,9 @@ from specwatch.monitor.audit.kept import NotKept, drafted_records, drafted_token
 from specwatch.monitor.audit.messages import Acceptance, AcceptanceQuestion, By, Period
 from specwatch.monitor.audit.scope import Span, coverage, deployments_named, span_of
 from specwatch.monitor.store.deployments import Deployment
+from specwatch.monitor.store.grouping import add_cells
 from specwatch.monitor.store.rollups import DAY, HOUR, MINUTE, WIDTHS, Facet
 from specwatch.monitor.store.schema import acceptance, positions
-from specwatch.monitor.store.traffic import add_cells
 from specwatch.record import Record
 from specwatch.segment import band_limits, context_band
 from specwatch.settings.store import StoreSettings

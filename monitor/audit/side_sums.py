@@ -17,9 +17,9 @@ from specwatch.monitor.audit.messages import CompareQuestion
 from specwatch.monitor.audit.scope import Span, coverage
 from specwatch.monitor.audit.sides import Membership, Named, read_recent
 from specwatch.monitor.store.deployments import Deployment
+from specwatch.monitor.store.grouping import add_cells
 from specwatch.monitor.store.rollups import HOUR
 from specwatch.monitor.store.schema import acceptance
-from specwatch.monitor.store.traffic import add_cells
 from specwatch.record import Record
 from specwatch.segment import band_limits, context_and_adapter, context_band
 from specwatch.strata import stratum

@@ -16,7 +16,8 @@ from specwatch.catalogue.labels import OTHER
 from specwatch.catalogue.payoff import WORTH_A_CHANGE
 from specwatch.drift.traffic import Cell, Traffic, traffic_of, usual_rarity
 from specwatch.monitor.payoff.curve import MIN_REQUESTS
-from specwatch.monitor.store.traffic import StepSums, TrafficCounts, add_cells
+from specwatch.monitor.store.grouping import add_cells
+from specwatch.monitor.store.traffic import StepSums, TrafficCounts
 from specwatch.strata import alpha_at_rate
 
 ID_PREFIX = "traffic-"

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -14,13 +13,14 @@ from specwatch.monitor.store.schema import collectors, deployments, orders
 SILENT_S = 5.0
 """A collector posts once a second."""
 FORGET_AFTER_S = 3600
+_encode = msgspec.json.Encoder().encode
 _REPLICAS = sa.select(collectors.c.replica).filter_by(deployment_id=sa.bindparam("deployment"))
 _ORDERS = sa.select(*orders.c["replica", "kind", "message"]).filter_by(
     deployment_id=sa.bindparam("deployment")
 )
 
 
-class CheckIn(NamedTuple):
+class CheckIn(msgspec.Struct, gc=False):
     """What a collector says of itself when it posts."""
 
     deployment: str
@@ -39,7 +39,7 @@ def without_rank(replica: str) -> str:
     return pod if mark and rank.isdigit() else replica
 
 
-def check_in(
+def save_check_ins(
     db: sa.Connection, deployment_id: int, senders: Sequence[CheckIn], now: float, limit: int
 ) -> None:
     """Note that these collectors are alive, or have left. Past `limit`, new ones go unnoted."""
@@ -54,7 +54,7 @@ def _note(
     db: sa.Connection, deployment_id: int, senders: Sequence[CheckIn], now: float, limit: int
 ) -> None:
     latest = {replica: sender for sender in senders for replica in sender.replicas}
-    known = set(db.scalars(_REPLICAS, {"deployment": deployment_id}))
+    known = set(db.scalars(_REPLICAS, {"deployment": deployment_id}).all())
     if new := [replica for replica in latest if replica not in known]:
         _forget_earlier_names(db, [latest[replica] for replica in new], now)
         room = limit - db.execute(sa.select(sa.func.count()).select_from(collectors)).scalar_one()
@@ -68,7 +68,7 @@ def _note(
             "seen_at": now,
             "clock_skew_s": sender.clock_skew_s,
             "fallback": sender.fallback,
-            "condition": sender.condition and msgspec.json.encode(sender.condition).decode(),
+            "condition": sender.condition and _encode(sender.condition).decode(),
         }
         for replica, sender in latest.items()
     ]
@@ -111,9 +111,10 @@ def take_orders(
     db: sa.Connection, deployment_id: int, senders: Sequence[CheckIn]
 ) -> dict[str, list[Order]]:
     """By replica. An order is delivered at most once."""
-    replicas = {replica for sender in senders for replica in sender.replicas}
+    waiting = db.execute(_ORDERS, {"deployment": deployment_id}).all()
+    replicas = {replica for sender in senders for replica in sender.replicas} if waiting else ()
     taken: dict[str, list[Order]] = {}
-    for replica, kind, message in db.execute(_ORDERS, {"deployment": deployment_id}).all():
+    for replica, kind, message in waiting:
         if replica in replicas:
             key = {"deployment_id": deployment_id, "replica": replica, "kind": kind}
             db.execute(orders.delete().filter_by(**key))

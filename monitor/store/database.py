@@ -1,6 +1,7 @@
 """Open the database, bring its schema up to date, and run transactions on it."""
 
 import contextlib
+import functools
 import logging
 import math
 import secrets
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -316,14 +318,25 @@ def upsert(
     """Where a row's key exists, replace the columns that it gives, or add to them."""
     if not rows:
         return
-    statement = insert(db, table)
-    changes = {
-        name: table.c[name] + statement.excluded[name] if add else statement.excluded[name]
-        for name in rows[0]
-        if not table.c[name].primary_key
-    }
-    db.execute(
-        statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows
+    # The driver takes long over each parameter, so PostgreSQL gets all rows as one, in JSON.
+    as_json = db.dialect.name != "sqlite" and bytes not in map(type, rows[0].values())
+    statement = _upsert_statement(table, tuple(rows[0]), add, as_json)
+    db.execute(statement, {"rows": msgspec.json.encode(rows).decode()} if as_json else rows)
+
+
+@functools.cache
+def _upsert_statement(
+    table: sa.Table, columns: tuple[str, ...], add: bool, as_json: bool
+) -> sa.TextClause:
+    names = ", ".join(f'"{name}"' for name in columns)
+    source = f"VALUES ({', '.join(f':{name}' for name in columns)})"
+    if as_json:
+        source = f"SELECT {names} FROM json_populate_recordset(NULL::{table.name}, :rows)"
+    keys = ", ".join(f'"{column.name}"' for column in table.primary_key)
+    change = '"{0}" = excluded."{0}"' + f' + {table.name}."{{0}}"' * add
+    changes = ", ".join(change.format(name) for name in columns if not table.c[name].primary_key)
+    return sa.text(
+        f"INSERT INTO {table.name} ({names}) {source} ON CONFLICT ({keys}) DO UPDATE SET {changes}"
     )
 
 

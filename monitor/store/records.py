@@ -4,16 +4,18 @@ A row for each record would cost ten times the work. So a batch is one row, and 
 harmless is a receipt: the digests of a batch's records that finished in the same second.
 """
 
-import hashlib
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from hashlib import blake2b
+from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 import sqlalchemy as sa
+from isal import isal_zlib
 
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.schema import batches, deployments, receipts
@@ -25,8 +27,9 @@ BATCH_BYTES = 2**20
 _READ_BATCHES = 20
 _READ_BYTES = 2**20
 """As stored. A read ends with the batch that passes this."""
-_RUN_BYTES = 2**15
+_PIECE_BYTES = 2**18
 _SECONDS_PER_QUERY = 500
+_LOW_BITS = 2**17 - 1
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
 _decode_lines = msgspec.json.Decoder(Record).decode_lines
@@ -38,13 +41,31 @@ _RECEIPTS = sa.select(receipts.c.digests).where(
 _COUNT = deployments.update().where(deployments.c.id == sa.bindparam("deployment"))
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, gc=False):
     """A record as it waits for its commit."""
 
     second: int
-    digest: int
+    digest: bytes
     ts: float
     line: bytes
+    record: Record | None
+    """What `line` decodes to, if that is kept for the detector."""
+
+
+class NewRecords(NamedTuple):
+    """Records that were just committed, so that the detector need not read them back."""
+
+    generation: int
+    """Of the store, from before the commit."""
+    first: int
+    records: list[Record]
+    """From number `first` on. Empty unless all of them were kept decoded."""
+
+    @classmethod
+    def of(cls, generation: int, first: int, posts: list[list[Entry]]) -> "NewRecords":
+        records = (entry.record for entry in chain.from_iterable(posts))
+        kept = [record for record in records if record]
+        return cls(generation, first, kept if len(kept) == sum(map(len, posts)) else [])
 
 
 class StoredBatch(NamedTuple):
@@ -55,9 +76,9 @@ class StoredBatch(NamedTuple):
     def pieces(self) -> Iterator[bytes]:
         """Whole lines, a few at a time, whatever the size of the batch."""
         inflater, unfinished = zlib.decompressobj(), bytearray()
-        for start in range(0, len(self.deflated), _RUN_BYTES):
-            deflated = self.deflated[start : start + _RUN_BYTES]
-            while text := inflater.decompress(deflated, _RUN_BYTES):
+        for start in range(0, len(self.deflated), _PIECE_BYTES):
+            deflated = self.deflated[start : start + _PIECE_BYTES]
+            while text := inflater.decompress(deflated, _PIECE_BYTES):
                 deflated = inflater.unconsumed_tail
                 if end := text.rfind(b"\n") + 1:
                     yield bytes(unfinished) + text[:end]
@@ -68,7 +89,7 @@ class StoredBatch(NamedTuple):
 
 
 def runs_of(batches: Iterable[StoredBatch]) -> Iterator[list[Record]]:
-    """Their records a few at a time, so that they are still in the CPU's cache when used."""
+    """Their records a few hundred at a time, or fewer if they are long."""
     for batch in batches:
         yield from map(_decode_lines, batch.pieces())
 
@@ -92,47 +113,48 @@ def in_chunks(
 class Packer:
     """Makes the entries of one post or file."""
 
-    def __init__(self) -> None:
-        self._twins: Counter[bytes] = Counter()
+    def __init__(self, *, keeps_records: bool = False) -> None:
+        self._keeps_records = keeps_records
+        self._twins: dict[bytes, int] = defaultdict(int)
 
-    def entry(self, record: Record, ts: float) -> Entry:
-        """`ts` is stored. The record's own time only serves to know it again."""
+    def entry(self, record: Record, ts: float, line: bytes | None = None) -> Entry:
+        """`ts` is stored. The record's own time only serves to know it again.
+
+        `line` is the record encoded, where the caller has that.
+        """
+        line, second = line or _encode(record), int(record.ts)
         if record.id:
             name = f"{record.id}\0{record.replica}".encode()
         else:
             # Equal lines in one post are different requests; in two posts they are a resend.
-            content = hashlib.blake2b(_encode(record), digest_size=8).digest()
+            content = blake2b(line, digest_size=8).digest()
             self._twins[content] += 1
             name = b"%b%d" % (content, self._twins[content])
-        digest = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest(), "little")
-        stored = record if ts == record.ts else msgspec.structs.replace(record, ts=ts)
-        return Entry(int(record.ts), digest, ts, _encode(stored))
+        if ts != record.ts:
+            record = msgspec.structs.replace(record, ts=ts)
+            line = _encode(record)
+        digest = blake2b(name, digest_size=8).digest()
+        return Entry(second, digest, ts, line, record if self._keeps_records else None)
 
 
 def append(
     db: sa.Connection, deployment: Deployment, posts: Sequence[Sequence[Entry]], now: float
-) -> list[int]:
-    """Store what is not a resend, for a locked deployment. Return how much of each post that is.
+) -> list[list[Entry]]:
+    """Store what is not a resend, for a locked deployment. Return that, for each post.
 
     The detector reads records as they are stored, so each post is put in order of time.
     """
-    known = _known_digests(db, deployment, [entry for post in posts for entry in post])
-    fresh: list[Entry] = []
-    accepted = []
-    for post in posts:
-        before = len(fresh)
-        for entry in sorted(post, key=attrgetter("ts")):
+    known = _known_digests(db, deployment, list(chain.from_iterable(posts)))
+    accepted: list[list[Entry]] = [[] for _ in posts]
+    for post, new in zip(posts, accepted, strict=True):
+        for entry in sorted(post, key=attrgetter("ts")) if post else ():
             if entry.digest not in known:
                 known.add(entry.digest)
-                fresh.append(entry)
-        accepted.append(len(fresh) - before)
-    first = deployment.received
-    for chunk in in_chunks(fresh, lambda entry: len(entry.line), BATCH_RECORDS, BATCH_BYTES):
-        _insert_batch(db, deployment.id, first, chunk, now)
-        first += len(chunk)
+                new.append(entry)
     counts = {"deployment": deployment.id, "seen_at": now}
-    if fresh:
-        newest_ts = max(deployment.newest_ts or 0, *(entry.ts for entry in fresh))
+    if fresh := list(chain.from_iterable(accepted)):
+        _insert_batches(db, deployment, fresh, now)
+        newest_ts = max(deployment.newest_ts or 0, *map(attrgetter("ts"), fresh))
         received = deployment.received + len(fresh)
         counts |= {"received": received, "received_at": now, "newest_ts": newest_ts}
     db.execute(_COUNT, counts)
@@ -145,40 +167,43 @@ def unknown(db: sa.Connection, deployment: Deployment, entries: list[Entry]) -> 
     return [entry for entry in entries if entry.digest not in known]
 
 
-def _known_digests(db: sa.Connection, deployment: Deployment, entries: list[Entry]) -> set[int]:
+def _known_digests(db: sa.Connection, deployment: Deployment, entries: list[Entry]) -> set[bytes]:
+    """All of the entries' digests that are stored, and some others."""
+    known: set[bytes] = set()
     seconds = list({entry.second for entry in entries})
-    wanted = {entry.digest for entry in entries}
-    known: set[int] = set()
+    wanted = np.frombuffer(b"".join([entry.digest for entry in entries]), "<u8")
+    # Most stored digests differ from all wanted ones in their low bits, which is quick to see.
+    has_low_bits = np.zeros(_LOW_BITS + 1, bool)
+    has_low_bits[wanted & _LOW_BITS] = True
     for start in range(0, len(seconds), _SECONDS_PER_QUERY):
         chunk = {
             "deployment": deployment.id,
             "seconds": seconds[start : start + _SECONDS_PER_QUERY],
         }
-        for digests in db.scalars(_RECEIPTS, chunk):
-            known |= wanted.intersection(np.frombuffer(digests, "<u8").tolist())
+        stored = np.frombuffer(b"".join(db.scalars(_RECEIPTS, chunk)), "<u8")
+        known.update(stored[has_low_bits[stored & _LOW_BITS]].view("V8").tolist())
     return known
 
 
-def _insert_batch(
-    db: sa.Connection, deployment_id: int, first: int, entries: list[Entry], now: float
+def _insert_batches(
+    db: sa.Connection, deployment: Deployment, entries: list[Entry], now: float
 ) -> None:
-    common = {"deployment_id": deployment_id, "received_at": now}
-    batch = {
-        "first": first,
-        "records": len(entries),
-        "first_ts": min(entry.ts for entry in entries),
-        "last_ts": max(entry.ts for entry in entries),
-        "lines": zlib.compress(b"".join(entry.line + b"\n" for entry in entries), 1),
-    }
-    db.execute(batches.insert(), common | batch)
-    by_second = defaultdict(list)
-    for entry in entries:
-        by_second[entry.second].append(entry.digest)
-    rows = [
-        {**common, "second": second, "batch": first, "digests": np.array(digests, "<u8").tobytes()}
-        for second, digests in by_second.items()
-    ]
-    db.execute(receipts.insert(), rows)
+    common, first = {"deployment_id": deployment.id, "received_at": now}, deployment.received
+    batch_rows, receipt_rows = [], []
+    for chunk in in_chunks(entries, lambda entry: len(entry.line), BATCH_RECORDS, BATCH_BYTES):
+        times, by_second = [entry.ts for entry in chunk], defaultdict(list)
+        lines = isal_zlib.compress(b"\n".join([*(entry.line for entry in chunk), b""]), 1)
+        span = {"first_ts": min(times), "last_ts": max(times)}
+        batch_rows.append({**common, **span, "first": first, "records": len(chunk), "lines": lines})
+        for entry in chunk:
+            by_second[entry.second].append(entry.digest)
+        receipt_rows += [
+            {**common, "second": second, "batch": first, "digests": b"".join(digests)}
+            for second, digests in by_second.items()
+        ]
+        first += len(chunk)
+    db.execute(batches.insert(), batch_rows)
+    db.execute(receipts.insert(), receipt_rows)
 
 
 def read_batches(

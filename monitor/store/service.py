@@ -1,21 +1,22 @@
 """How requests were served in one period: outcomes, latency and tokens a step, by batch bucket."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from math import ceil, inf, log2
+from functools import cache
+from itertools import groupby
+from math import ceil, inf
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 import sqlalchemy as sa
 
-from specwatch.acceptance import Totals
-from specwatch.catalogue.labels import batch_bucket
 from specwatch.catalogue.metric import Histogram
+from specwatch.monitor.store.columns import RecordColumns, or_zero
 from specwatch.monitor.store.database import upsert
+from specwatch.monitor.store.grouping import Categorical, Mask, sum_by
 from specwatch.monitor.store.schema import service
-from specwatch.monitor.store.slo_tally import SloTally, latencies_of
-from specwatch.monitor.store.timing import Timings, absorb_timings, count_timing
-from specwatch.record import Record
+from specwatch.monitor.store.slo_tally import SloTally, latencies_of, tallies_by_minute
+from specwatch.monitor.store.timing import Timings, absorb_timings, timings_by_minute
 from specwatch.settings.slos import LATENCY_INDICATORS, Objective, Slo
 
 _Key = TypeVar("_Key")
@@ -54,54 +55,6 @@ class ServiceCounts(msgspec.Struct):
             return False
         return run[0] > drafted_at and run[-1] > drafted_at + _OUT_OF_ORDER_S
 
-    def count(
-        self, record: Record, totals: Totals | None, slos: Sequence[Slo[Objective]] = ()
-    ) -> None:
-        """By the same rules as the collector's metrics, so that pages and Prometheus agree."""
-        self._note_times(record, totals)
-        batch = batch_bucket(record.batch)
-        if totals and totals.steps:
-            self.steps[batch] = self.steps.get(batch, 0) + totals.steps
-            self.accepted[batch] = self.accepted.get(batch, 0) + totals.accepted
-        if record.source == "scrape":
-            self.unrecorded += 1 if record.requests is None else record.requests
-            return
-        outcome = record.outcome or "ok"
-        self.outcomes[outcome] = self.outcomes.get(outcome, 0) + 1
-        latencies = latencies_of(record)
-        for indicator, seconds in latencies.items():
-            self._observe(LATENCY_INDICATORS[indicator], batch, seconds)
-        for slo in slos:
-            self._tally(slo.definition).count(slo, record, totals, latencies)
-        if outcome == "ok":
-            count_timing(self.timings, record, totals)
-
-    def _tally(self, definition: str) -> SloTally:
-        return self.tallies.get(definition) or self.tallies.setdefault(definition, SloTally())
-
-    def _note_times(self, record: Record, totals: Totals | None) -> None:
-        ts = record.ts
-        self.newest_at = max(ts, self.newest_at or 0)
-        if totals and totals.drafted:
-            self.drafted_at = max(ts, self.drafted_at or 0)
-            return
-        requests = (record.requests or 0) if record.source == "scrape" else 1
-        tokens = record.output_tokens
-        is_long = tokens is None or tokens >= _LONG_ENOUGH_TOKENS * requests
-        if is_long and (record.outcome or "ok") == "ok":
-            self._add_undrafted([ts] * min(requests, UNDRAFTED_RUN))
-
-    def _add_undrafted(self, times: list[float]) -> None:
-        self.undrafted_at = sorted(self.undrafted_at + times)[-UNDRAFTED_RUN:]
-
-    def _observe(self, histogram: Histogram, batch: str, seconds: float | None) -> None:
-        if seconds is not None:
-            edge = _upper_edge(histogram.buckets, seconds)
-            try:
-                self.latency[histogram.name][batch][edge] += 1
-            except KeyError:
-                self.latency.setdefault(histogram.name, {}).setdefault(batch, {})[edge] = 1
-
     def absorb(self, other: "ServiceCounts") -> None:
         self.outcomes = _sum(self.outcomes, other.outcomes)
         self.steps = _sum(self.steps, other.steps)
@@ -109,10 +62,10 @@ class ServiceCounts(msgspec.Struct):
         absorb_timings(self.timings, other.timings)
         self.newest_at = max(self.newest_at or 0, other.newest_at or 0) or None
         self.drafted_at = max(self.drafted_at or 0, other.drafted_at or 0) or None
-        self._add_undrafted(other.undrafted_at)
+        self.undrafted_at = sorted(self.undrafted_at + other.undrafted_at)[-UNDRAFTED_RUN:]
         self.unrecorded += other.unrecorded
         for definition, tally in other.tallies.items():
-            self._tally(definition).absorb(tally)
+            self.tallies.setdefault(definition, SloTally()).absorb(tally)
         for name, by_batch in other.latency.items():
             ours = self.latency.setdefault(name, {})
             for batch, buckets in by_batch.items():
@@ -137,15 +90,76 @@ class ServiceCounts(msgspec.Struct):
         return dict(sorted(total.items()))
 
 
-def _upper_edge(edges: Sequence[float], seconds: float) -> float:
+def count_service(
+    minutes: dict[int, ServiceCounts], columns: RecordColumns, slos: Sequence[Slo[Objective]]
+) -> None:
+    """By the same rules as the collector's metrics, so that pages and Prometheus agree.
+
+    `minutes` is a defaultdict.
     """
-    >>> [round(_upper_edge((1, 60), seconds)) for seconds in (2, 61, 401)]
-    [60, 65, 404]
+    minute, batch, is_request = columns.minute, columns.batch_bucket, ~columns.is_window
+    _note_times(minutes, columns)
+    steps = sum_by((minute, batch), (columns.steps, columns.accepted), columns.steps > 0)
+    for (ts, bucket), (count, accepted) in steps:
+        _add(minutes[ts].steps, bucket, count)
+        _add(minutes[ts].accepted, bucket, accepted)
+    unrecorded = np.where(columns.requests >= 0, columns.requests, 1)
+    for (ts,), (count,) in sum_by([minute], [unrecorded], columns.is_window):
+        minutes[ts].unrecorded += count
+    for (ts, outcome), (count,) in sum_by((minute, columns.outcome), [columns.ones], is_request):
+        _add(minutes[ts].outcomes, outcome, count)
+    latencies = latencies_of(columns)
+    for indicator, (applies, seconds) in latencies.items():
+        histogram, observed = LATENCY_INDICATORS[indicator], is_request & applies & (seconds >= 0)
+        edges = _upper_edges(tuple(histogram.buckets))
+        by = (minute, batch, Categorical(np.searchsorted(edges, or_zero(seconds)), edges))
+        for (ts, bucket, edge), (count,) in sum_by(by, [columns.ones], observed):
+            by_batch = minutes[ts].latency.setdefault(histogram.name, {})
+            _add(by_batch.setdefault(bucket, {}), edge, count)
+    for slo in slos:
+        for ts, tally in tallies_by_minute(slo, columns, latencies):
+            minutes[ts].tallies.setdefault(slo.definition, SloTally()).absorb(tally)
+    for ts, timings in timings_by_minute(columns):
+        absorb_timings(minutes[ts].timings, timings)
+
+
+def _note_times(minutes: dict[int, ServiceCounts], columns: RecordColumns) -> None:
+    has_drafts = columns.drafted > 0
+    for minute, ts in _newest(columns, columns.ones > 0):
+        minutes[minute].newest_at = max(ts, minutes[minute].newest_at or 0)
+    for minute, ts in _newest(columns, has_drafts):
+        minutes[minute].drafted_at = max(ts, minutes[minute].drafted_at or 0)
+    requests = np.where(columns.is_window, or_zero(columns.requests), 1)
+    is_short = columns.output_tokens < _LONG_ENOUGH_TOKENS * requests
+    undrafted = ~has_drafts & ~is_short & columns.is_ok
+    repeats = np.minimum(requests[undrafted], UNDRAFTED_RUN).astype(np.intp)
+    for minute, times in groupby(np.sort(columns.ts[undrafted].repeat(repeats)).tolist(), _minute):
+        counts = minutes[minute]
+        counts.undrafted_at = sorted([*counts.undrafted_at, *times])[-UNDRAFTED_RUN:]
+
+
+def _newest(columns: RecordColumns, rows: Mask) -> Iterable[tuple[int, float]]:
+    """By minute."""
+    times = np.sort(columns.ts[rows])
+    return ((_minute(ts), ts) for ts in times[np.diff(times // 60, append=inf) > 0].tolist())
+
+
+def _minute(ts: float) -> int:
+    return int(ts) // 60 * 60
+
+
+@cache
+def _upper_edges(edges: tuple[float, ...]) -> list[float]:
     """
-    if seconds <= edges[-1]:
-        return edges[bisect_left(edges, seconds)]
-    further = max(1, ceil(log2(seconds / edges[-1]) / log2(EDGE_RATIO)))
-    return edges[-1] * EDGE_RATIO**further if further <= _MOST_FURTHER_EDGES else inf
+    >>> [round(edge) for edge in _upper_edges((1, 60))[:4]]
+    [1, 60, 65, 71]
+    """
+    further = (edges[-1] * EDGE_RATIO**step for step in range(1, _MOST_FURTHER_EDGES + 1))
+    return [*edges, *further, inf]
+
+
+def _add(counts: dict[_Key, float], key: _Key, count: float) -> None:
+    counts[key] = counts.get(key, 0) + count
 
 
 def _sum(a: dict[_Key, float], b: dict[_Key, float]) -> dict[_Key, float]:
@@ -156,13 +170,16 @@ _decode = msgspec.msgpack.Decoder(ServiceCounts).decode
 
 
 def add_service(
-    db: sa.Connection, deployment_id: int, width_s: int, periods: dict[int, ServiceCounts]
+    db: sa.Connection, deployment_id: int, width_s: int, minutes: dict[int, ServiceCounts]
 ) -> None:
     """Only a checkpoint calls this, so nobody else writes between the read and the write."""
     place = {"deployment_id": deployment_id, "width_s": width_s}
+    periods = {ts - ts % width_s: ServiceCounts() for ts in minutes}
     query = sa.select(service.c.ts, service.c.counts).filter_by(**place)
     for ts, stored in db.execute(query.where(service.c.ts.in_(periods))):
-        periods[ts].absorb(_decode(stored))
+        periods[ts] = _decode(stored)
+    for ts, counts in minutes.items():
+        periods[ts - ts % width_s].absorb(counts)
     rows = [{**place, "ts": ts, "counts": msgspec.msgpack.encode(c)} for ts, c in periods.items()]
     upsert(db, service, rows)
 

@@ -1,33 +1,35 @@
 """Count an SLO request by request, where the fixed histograms cannot."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 
 import msgspec
+import numpy as np
 
-from specwatch.acceptance import Totals
-from specwatch.catalogue.labels import batch_bucket
-from specwatch.record import Record
+from specwatch.monitor.store.columns import RecordColumns
+from specwatch.monitor.store.grouping import Column, Mask, sum_by
 from specwatch.settings.slos import (
     ACCEPTANCE_LENGTH,
     AVAILABILITY,
     BAD_OUTCOME,
-    GOOD_OUTCOME,
     Objective,
     Slo,
 )
 
-Latencies = Mapping[str, float | None]
+Latencies = dict[str, tuple[Mask, Column]]
+"""By indicator, the requests that it applies to, and their seconds where those were timed."""
 
 
-def latencies_of(record: Record) -> Latencies:
-    """By indicator, those that apply to a request. None is one that its source did not time."""
-    found = {"queue_wait": record.queue_wait_s, "time_to_first_token": record.first_token_s}
-    if (record.outcome or GOOD_OUTCOME) != GOOD_OUTCOME:  # a quick failure must not flatter them
-        return {indicator: seconds for indicator, seconds in found.items() if seconds is not None}
-    if record.output_tokens is None or record.output_tokens >= 2 * (record.choices or 1):
-        found["time_per_output_token"] = record.time_per_output_token_s
-    found["request_duration"] = record.duration_s
-    return found
+def latencies_of(columns: RecordColumns) -> Latencies:
+    """A failure counts only as far as it got, so that a quick one does not flatter them."""
+    is_ok, waited_s, first_s = columns.is_ok, columns.queue_wait_s, columns.first_token_s
+    tokens = columns.output_tokens / np.fmax(columns.choices, 1)
+    per_token_s = np.maximum(0, columns.duration_s - first_s) / np.maximum(1, tokens - 1)
+    return {
+        "queue_wait": (is_ok | (waited_s >= 0), waited_s),
+        "time_to_first_token": (is_ok | (first_s >= 0), first_s),
+        "time_per_output_token": (is_ok & ~(tokens < 2), per_token_s),
+        "request_duration": (is_ok, columns.duration_s),
+    }
 
 
 class SloTally(msgspec.Struct, omit_defaults=True):
@@ -47,30 +49,6 @@ class SloTally(msgspec.Struct, omit_defaults=True):
     steps: float = 0
     accepted: float = 0
 
-    def count(
-        self, slo: Slo[Objective], record: Record, totals: Totals | None, latencies: Latencies
-    ) -> None:
-        self.seen += 1
-        if not _is_named(slo.objective, record):
-            return
-        self.named += 1
-        fits = _fits_prompt(slo.objective, record.prompt_tokens)
-        batch = batch_bucket(record.batch)
-        if fits is False or (slo.batch and batch and batch not in slo.batch):
-            return
-        if not _applies(slo, record, latencies):
-            return
-        is_bad = _is_bad(slo, record, totals, latencies)
-        if is_bad is None or fits is None or (slo.batch and not batch):
-            self.unmeasured += 1
-            self.doubtful += bool(is_bad) and fits is None
-            return
-        self.requests += 1
-        self.bad += is_bad
-        if slo.indicator == ACCEPTANCE_LENGTH and totals and totals.steps:
-            self.steps += totals.steps
-            self.accepted += totals.accepted
-
     def absorb(self, other: "SloTally") -> None:
         for name in self.__struct_fields__:
             setattr(self, name, getattr(self, name) + getattr(other, name))
@@ -88,31 +66,47 @@ class SloTally(msgspec.Struct, omit_defaults=True):
         return bool(requests) and (self.requests - self.bad) / requests < target
 
 
-def _is_named(objective: Objective, record: Record) -> bool:
-    if objective.workloads and record.workload not in objective.workloads:
-        return False
-    return not objective.adapters or record.adapter in objective.adapters
+def tallies_by_minute(
+    slo: Slo[Objective], columns: RecordColumns, latencies: Latencies
+) -> Iterator[tuple[int, SloTally]]:
+    objective, tokens = slo.objective, columns.prompt_tokens
+    named = _are_named(objective, columns)
+    applies, is_measured, is_bad = _verdicts(slo, columns, latencies)
+    too_long = tokens > (objective.max_prompt_tokens or np.inf)
+    applies = applies & named & ~(tokens < objective.min_prompt_tokens) & ~too_long
+    size_is_unknown = np.isnan(tokens) & bool(objective.limits_prompts)
+    if slo.batch:
+        applies &= columns.batch_bucket.where(lambda batch: not batch or batch in slo.batch)
+        is_measured = is_measured & (columns.batch > 0)
+    judged = applies & is_measured & ~size_is_unknown
+    is_floor = judged & (slo.indicator == ACCEPTANCE_LENGTH)
+    fields = [
+        *(columns.ones, named, judged, judged & is_bad, applies & ~judged),
+        applies & is_bad & size_is_unknown,
+        *(np.where(is_floor, column, 0) for column in (columns.steps, columns.accepted)),
+    ]
+    for (minute,), sums in sum_by([columns.minute], fields, ~columns.is_window):
+        yield minute, SloTally(*sums)
 
 
-def _fits_prompt(objective: Objective, tokens: int | None) -> bool | None:
-    if tokens is None:
-        return None if objective.limits_prompts else True
-    return objective.min_prompt_tokens <= tokens <= (objective.max_prompt_tokens or tokens)
+def _are_named(objective: Objective, columns: RecordColumns) -> Mask:
+    named = columns.ones > 0
+    if objective.workloads:
+        named &= [record.workload in objective.workloads for record in columns.records]
+    if objective.adapters:
+        named &= [record.adapter in objective.adapters for record in columns.records]
+    return named
 
 
-def _applies(slo: Slo[Objective], record: Record, latencies: Latencies) -> bool:
+def _verdicts(
+    slo: Slo[Objective], columns: RecordColumns, latencies: Latencies
+) -> tuple[Mask, Mask, Mask]:
+    """The requests that the indicator applies to, whose records tell, and that miss the SLO."""
+    every = columns.ones > 0
     if slo.indicator == AVAILABILITY:
-        return record.outcome in (None, GOOD_OUTCOME, BAD_OUTCOME)
-    return slo.indicator == ACCEPTANCE_LENGTH or slo.indicator in latencies
-
-
-def _is_bad(
-    slo: Slo[Objective], record: Record, totals: Totals | None, latencies: Latencies
-) -> bool | None:
-    """None where the record does not tell. No single request misses a floor."""
-    if slo.indicator == AVAILABILITY:
-        return record.outcome == BAD_OUTCOME
-    if slo.threshold_s is None:
-        return False if totals and totals.steps else None
-    seconds = latencies[slo.indicator]
-    return None if seconds is None else seconds > slo.threshold_s
+        is_bad = columns.outcome.where(lambda outcome: outcome == BAD_OUTCOME)
+        return columns.is_ok | is_bad, every, is_bad
+    if slo.threshold_s is None:  # no single request misses a floor
+        return every, columns.steps > 0, ~every
+    applies, seconds = latencies[slo.indicator]
+    return applies, seconds >= 0, seconds > slo.threshold_s

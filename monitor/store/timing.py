@@ -1,14 +1,15 @@
 """Where the time of requests went, as sums. Payoff is estimated from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from specwatch.acceptance import Totals
-from specwatch.catalogue.labels import OTHER, batch_bucket
+from specwatch.catalogue.labels import OTHER
 from specwatch.methods import without_config
-from specwatch.record import Record
+from specwatch.monitor.store.columns import RecordColumns, or_zero
+from specwatch.monitor.store.grouping import Categorical, Column, Mask, sum_by
 
 NO_SPECULATION, UNOBSERVED, UNNAMED = "none", "", "unknown"
 MAX_METHODS = 8
@@ -39,7 +40,8 @@ class Timing(msgspec.Struct):
     @classmethod
     def of(cls, sums: Sequence[Any]) -> "Timing":
         """From its fields in their order, as floats."""
-        return cls(int(sums[0]), int(sums[1]), *sums[2:])
+        kinds = map(type, cls.__struct_defaults__)
+        return cls(*(kind(value) for kind, value in zip(kinds, sums, strict=False)))
 
     @property
     def engine_steps(self) -> int:
@@ -58,26 +60,6 @@ class Timing(msgspec.Struct):
     def mean_context_tokens(self) -> float | None:
         return self.context_tokens / self.sized if self.sized else None
 
-    def count(self, record: Record, totals: Totals | None) -> float:
-        """Of a record that `is_timed`. Return the seconds for which it decoded."""
-        first_token_s, batch = record.first_token_s or 0, record.batch or 1
-        tokens, decode_s = (record.output_tokens or 0) - 1, (record.duration_s or 0) - first_token_s
-        prefill_s = max(0.0, first_token_s - (record.queue_wait_s or 0))
-        self.requests += 1
-        self.decode_tokens += tokens
-        self.decode_s += decode_s
-        self.prefill_s += prefill_s
-        self.batch_by_tokens += batch * tokens
-        self.replica_s += (prefill_s + decode_s) / batch
-        if totals and totals.steps:
-            self.steps += totals.steps
-            self.drafted += totals.drafted
-            self.accepted += totals.accepted
-        if record.prompt_tokens is not None:
-            self.sized += 1
-            self.context_tokens += record.prompt_tokens + tokens / 2
-        return decode_s
-
     def absorb(self, other: "Timing") -> None:
         for name in self.__struct_fields__:
             setattr(self, name, getattr(self, name) + getattr(other, name))
@@ -87,17 +69,28 @@ Timings = dict[str, dict[str, Timing]]
 """By method and batch bucket."""
 
 
-def is_timed(record: Record) -> bool:
-    first_token_s, duration_s = record.first_token_s, record.duration_s
-    if first_token_s is None or duration_s is None or duration_s <= first_token_s:
-        return False
-    return bool(record.batch) and (record.output_tokens or 0) > 1 and not record.choices
+def timing_columns(columns: RecordColumns) -> tuple[Mask, list[Column]]:
+    """Which requests can be timed, and what each adds to the fields of a `Timing`."""
+    tokens, decode_s = columns.output_tokens - 1, columns.duration_s - columns.first_token_s
+    is_timed = (decode_s > 0) & (tokens > 0) & (columns.batch > 0) & ~(columns.choices > 0)
+    prefill_s = or_zero(columns.first_token_s - or_zero(columns.queue_wait_s))
+    batch, has_steps = np.fmax(columns.batch, 1), columns.steps > 0
+    return is_timed & columns.is_ok & ~columns.is_window, [
+        *(columns.ones, tokens, decode_s, prefill_s, batch * tokens),
+        (prefill_s + decode_s) / batch,
+        *(np.where(has_steps, c, 0) for c in (columns.steps, columns.drafted, columns.accepted)),
+        columns.prompt_tokens >= 0,
+        or_zero(columns.prompt_tokens + tokens / 2),
+    ]
 
 
-def count_timing(timings: Timings, record: Record, totals: Totals | None) -> None:
-    if is_timed(record):
-        batch = batch_bucket(record.batch)
-        _timing_in(timings, _method_of(record, totals), batch).count(record, totals)
+def timings_by_minute(columns: RecordColumns) -> Iterator[tuple[int, Timings]]:
+    """A minute may come more than once."""
+    is_timed, sums = timing_columns(columns)
+    has_totals = Categorical((columns.drafted >= 0).astype(np.intp), [False, True])
+    by = (columns.minute, columns.batch_bucket, columns.method, columns.source, has_totals)
+    for (minute, batch, *about_method), own in sum_by(by, sums, is_timed):
+        yield minute, {_method_of(*about_method): {batch: Timing.of(own)}}
 
 
 def absorb_timings(ours: Timings, others: Timings) -> None:
@@ -113,9 +106,8 @@ def _timing_in(timings: Timings, method: str, batch: str) -> Timing:
     return by_batch.get(batch) or by_batch.setdefault(batch, Timing())
 
 
-def _method_of(record: Record, totals: Totals | None) -> str:
+def _method_of(method: str | None, source: str, has_totals: bool) -> str:
     """Only the tap can tell an engine that does not speculate from one that does not report."""
-    if totals:
-        return without_config(record.method or UNNAMED)
-    is_tapped = (record.source or "").startswith("tap")
-    return NO_SPECULATION if is_tapped or record.method == NO_SPECULATION else UNOBSERVED
+    if has_totals:
+        return without_config(method or UNNAMED)
+    return NO_SPECULATION if source.startswith("tap") or method == NO_SPECULATION else UNOBSERVED

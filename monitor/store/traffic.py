@@ -3,27 +3,22 @@
 A period is one row, so that a month is read in a few dozen rows however many kinds there are.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from operator import add
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import msgspec
+import numpy as np
 import sqlalchemy as sa
 
-from specwatch.acceptance import Totals
-from specwatch.catalogue.labels import batch_bucket
-from specwatch.drift.traffic import Cell
+from specwatch.drift.traffic import Cell, cell_of
+from specwatch.monitor.store.columns import RecordColumns, or_zero
 from specwatch.monitor.store.database import upsert
+from specwatch.monitor.store.grouping import Categorical, add_cells, sum_by
 from specwatch.monitor.store.schema import traffic
-from specwatch.monitor.store.timing import Timing, is_timed
-from specwatch.record import Record
-from specwatch.segment import context_band
+from specwatch.monitor.store.timing import timing_columns
 
 MAX_CELLS = 1500
 """Of each table in a row. The requests of further cells are left out, and the report says so."""
 Label = Literal["workload", "adapter", "context", "k"]
-_Key = TypeVar("_Key")
 
 
 class StepSums(msgspec.Struct, gc=False):
@@ -57,52 +52,39 @@ class TrafficCounts(msgspec.Struct):
         add_cells(self.timings, other.timings.items(), most)
 
 
-def add_cells(
-    ours: dict[_Key, list[float]],
-    cells: Iterable[tuple[_Key, Sequence[float]]],
-    most: float = MAX_CELLS,
+def count_traffic(
+    minutes: dict[int, TrafficCounts],
+    columns: RecordColumns,
+    version: Categorical,
+    workload: Categorical,
+    adapter: Categorical,
 ) -> None:
-    for key, sums in cells:
-        if before := ours.get(key):
-            ours[key] = list(map(add, before, sums))
-        elif len(ours) < most:
-            ours[key] = list(sums)
-
-
-class TrafficCounter:
-    """Counts one period. A request is added once, and spread over its labels at the end."""
-
-    def __init__(self) -> None:
-        self._steps: dict[tuple[int, Cell], StepSums] = defaultdict(StepSums)
-        self._timings: dict[tuple[int, str, str, int | None, int, str], Timing] = defaultdict(
-            Timing
-        )
-
-    def count(self, record: Record, totals: Totals, version: int, cell: Cell, alpha: float) -> None:
-        sums, steps, batch = self._steps[version, cell], totals.steps or 0, record.batch or 1
-        sums.requests += 1
-        sums.steps += steps
-        sums.offered += totals.offered
-        sums.accepted += totals.accepted
-        sums.alpha_sum += alpha
-        sums.alpha_square_sum += alpha * alpha
-        if (record.outcome or "ok") == "ok" and is_timed(record):
-            tokens = record.prompt_tokens
-            bits = None if tokens is None else ((tokens or 1) - 1).bit_length()
-            key = version, cell.workload, cell.adapter, bits, record.k or 0, batch_bucket(batch)
-            sums.timed_steps += steps
-            sums.replica_s += self._timings[key].count(record, totals) / batch
-
-    def counts(self) -> TrafficCounts:
-        counts, fields = TrafficCounts(), msgspec.structs.astuple
-        add_cells(counts.steps, ((key, fields(sums)) for key, sums in self._steps.items()))
-        for (version, workload, adapter, bits, k, batch), timing in self._timings.items():
-            band = context_band(None if bits is None else 2**bits) or ""
-            names: dict[Label, str] = {"k": str(k), "workload": workload, "context": band}
-            names["adapter"] = adapter
-            sums = fields(timing)
-            add_cells(counts.timings, ((Slice(version, *n, batch), sums) for n in names.items()))
-        return counts
+    """`minutes` is a defaultdict."""
+    counted = (columns.steps > 0) & (columns.offered > 0) & (columns.alpha >= 0)
+    counted &= ~columns.is_window
+    is_timed, timing = timing_columns(columns)
+    decode_s = columns.duration_s - columns.first_token_s
+    steps = [
+        *(columns.ones, columns.steps, columns.offered, columns.accepted),
+        *(columns.alpha, columns.alpha**2),
+        np.where(is_timed, columns.steps, 0),
+        np.where(is_timed, decode_s / np.fmax(columns.batch, 1), 0),
+    ]
+    cell = Categorical.of(map(cell_of, columns.records, workload.rows(), adapter.rows()))
+    for key, sums in sum_by((columns.minute, version, cell), steps, counted):
+        add_cells(minutes[key[0]].steps, [(key[1:], sums)], MAX_CELLS)
+    labels: dict[Label, Categorical] = {
+        "k": Categorical.of_integers(or_zero(columns.k)).map(str),
+        "workload": workload,
+        "context": columns.context_band,
+        "adapter": adapter,
+    }
+    for label, names in labels.items():
+        by = (columns.minute, version, names, columns.batch_bucket)
+        for (minute, number, name, batch), sums in sum_by(by, timing, counted & is_timed):
+            add_cells(
+                minutes[minute].timings, [(Slice(number, label, name, batch), sums)], MAX_CELLS
+            )
 
 
 decode_traffic = msgspec.msgpack.Decoder(TrafficCounts).decode

@@ -1,6 +1,7 @@
 """Who may call what on an admin port."""
 
 import base64
+import functools
 import hmac
 from collections.abc import Iterable
 from typing import Literal
@@ -72,7 +73,7 @@ class Access:
                 # Basic makes a browser ask for the token, as the password of any user name.
                 scheme = 'Basic realm="Specwatch"' if role == "read" else "Bearer"
                 raise HTTPException(401, f"needs the {role} token", {"WWW-Authenticate": scheme})
-        elif self._local_only and not _names_loopback(request):
+        elif self._local_only and not _names_loopback(request.headers.get("host", "localhost")):
             # Otherwise a site could point its own name at 127.0.0.1 and count as same-origin.
             raise HTTPException(403, f"reach this port as localhost, or set {role}_token")
 
@@ -99,9 +100,10 @@ def _is_cross_site(request: Request) -> bool:
     return origin is not None and origin.partition("://")[2] != request.headers.get("host")
 
 
-def _names_loopback(request: Request) -> bool:
+@functools.lru_cache(maxsize=16)
+def _names_loopback(host_header: str) -> bool:
     try:
-        host = urlsplit(f"//{request.headers.get('host', 'localhost')}").hostname
+        host = urlsplit(f"//{host_header}").hostname
     except ValueError:
         return False
     return Address(host or "", 0).is_loopback

@@ -61,12 +61,12 @@ def test_long_records_are_stored_and_read_back_a_few_at_a_time(db_url):
 
 def test_a_huge_batch_in_the_store_is_unpacked_piece_by_piece():
     lines = b"".join(raw.Packer().entry(record, 0).line + b"\n" for record in long_records(150))
-    batch, ids = raw.Batch(0, 150, zlib.compress(lines, 1)), []
+    batch, ids = raw.StoredBatch(0, 150, zlib.compress(lines, 1)), []
 
     def read():
         ids.extend(record.id for run in raw.runs_of([batch]) for record in run)
 
-    assert peak_bytes(read) < 2 * MIB
+    assert peak_bytes(read) < 4 * MIB  # all of them would take 36
     assert ids == [str(number) for number in range(150)]
 
 
@@ -76,7 +76,7 @@ def test_a_rollup_keeps_counts_and_not_steps(sqlite_url):
 
         def count():
             for record in long_records(60):
-                rollup.count_acceptance(record, record.tally(), 1, None)
+                rollup.count([record], [None])
 
         assert peak_bytes(count) < MIB
         rollup.flush(db)

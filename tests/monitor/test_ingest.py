@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import pytest
 
 from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH
-from specwatch.monitor import ingester
+from specwatch.monitor import api
 from specwatch.monitor.store.database import Store
 from specwatch.settings.store import StoreSettings
 from tests.support.monitor import lines, running_monitor, traffic
@@ -99,10 +99,10 @@ def test_a_body_past_a_limit_gets_a_4xx_and_stores_nothing(lite):
 
 
 def test_while_the_store_is_slow_only_so_much_waits_in_memory(lite, sqlite_url, monkeypatch):
-    monkeypatch.setattr(ingester, "MAX_WAITING_BYTES", 1000)
+    monkeypatch.setattr(api, "_MAX_BYTES_IN_FLIGHT", 1.5 * len(lines(traffic(10))))
 
     def post():
-        return lite.http.post(RECORDS_PATH, content=gzip.compress(lines(traffic(10))))
+        return lite.http.post(RECORDS_PATH, content=lines(traffic(10)))
 
     with ThreadPoolExecutor() as pool:
         with Store.open(sqlite_url) as rival, rival.writing():

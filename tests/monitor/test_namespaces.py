@@ -59,14 +59,14 @@ def test_two_namespaces_that_post_one_name_are_noticed_though_their_pods_have_on
 def test_a_deployment_that_moves_has_only_its_new_namespace_a_minute_later():
     heard = NamespaceTracker()
     for namespace, at in (("old", 100), ("new", 161)):
-        heard.note("chat", Condition(namespace=namespace), at)
+        heard.note("chat", [(Condition(namespace=namespace), at)])
     assert heard.of("chat") == ("new",)
 
 
 def test_collectors_that_wait_to_learn_their_deployment_mix_nothing():
     heard = NamespaceTracker()
     for namespace in ("prod", "staging"):
-        heard.note(UNKNOWN_MODEL, Condition(namespace=namespace), 100)
+        heard.note(UNKNOWN_MODEL, [(Condition(namespace=namespace), 100)])
     assert heard.of(UNKNOWN_MODEL) == ()
 
 

@@ -13,10 +13,10 @@ from specwatch.monitor import server
 from specwatch.monitor.payoff.advice import choose_k, pass_rates
 from specwatch.monitor.payoff.curve import StepCurve, curve_of_benchmark
 from specwatch.monitor.payoff.estimate import estimate
-from specwatch.monitor.store.timing import Timing, count_timing
+from specwatch.monitor.store.timing import Timing
 from specwatch.record import Record
 from specwatch.settings.payoff import PayoffSettings
-from tests.support.monitor import running_monitor
+from tests.support.monitor import running_monitor, service_counts
 from tests.support.processes import wait_until
 
 PLAIN_STEP_S = 0.01
@@ -42,9 +42,7 @@ def requests(alpha, k, step_s, batch=8, drafting=1.0, **fields):
 
 
 def payoff_of(records, **options):
-    timings = {}
-    for record in records:
-        count_timing(timings, record, record.tally())
+    timings = service_counts(records).timings
     [[timing]] = (by_batch.values() for by_batch in timings.values())
     return estimate(timing, CURVE, **options)
 

@@ -7,8 +7,8 @@ from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import lock_deployment
 from specwatch.monitor.store.rollups import MINUTE, Rollup
-from specwatch.monitor.store.timing import count_timing
 from specwatch.record import Record
+from tests.support.monitor import service_counts
 
 NGRAM = "ngram~prompt_lookup_max=4"
 
@@ -17,7 +17,7 @@ def test_stored_positions_count_verified_tokens(tmp_path):
     record = Record(ts=60, model="m", k=3, accepted=[2, 0, 1], verified=[2, 0, 2])
     with Store.open(f"sqlite:///{tmp_path}/db", create=True) as store, store.writing() as db:
         rollup = Rollup(db, lock_deployment(db, "m", 60, limit=1).id, max_replicas=1)
-        rollup.count_acceptance(record, record.tally(), version=1, expected=None)
+        rollup.count([record], [None])
         rollup.flush(db)
         query = sa.select(*schema.positions.c["drafted", "accepted"]).filter_by(width_s=MINUTE)
         assert db.execute(query.order_by("position")).all() == [(2, 2), (2, 1)]
@@ -25,9 +25,8 @@ def test_stored_positions_count_verified_tokens(tmp_path):
 
 def test_payoff_knows_a_method_by_the_name_that_a_fallback_gives_it():
     times = {"first_token_s": 1.0, "duration_s": 2.0, "batch": 1, "output_tokens": 3}
-    record, timings = Record(ts=0, model="m", method=NGRAM, k=3, accepted=[1], **times), {}
-    count_timing(timings, record, record.tally())
-    assert list(timings) == ["ngram"]
+    record = Record(ts=0, model="m", method=NGRAM, k=3, accepted=[1], **times)
+    assert list(service_counts([record]).timings) == ["ngram"]
 
 
 def test_traffic_of_the_fallback_method_says_nothing_of_the_draft():

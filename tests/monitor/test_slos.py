@@ -20,7 +20,7 @@ from specwatch.monitor.store.service import ServiceCounts
 from specwatch.record import Record
 from specwatch.settings.model import Settings
 from specwatch.settings.slos import SloSettings
-from tests.support.monitor import TIMINGS, running_monitor, text_of, traffic
+from tests.support.monitor import TIMINGS, running_monitor, service_counts, text_of, traffic
 from tests.support.processes import wait_until
 
 OFF = {slo.indicator: [] for slo in SloSettings().every()}
@@ -40,8 +40,7 @@ def served(count, **fields):
 
 def counted(slos, records, counts=None):
     counts = counts or ServiceCounts()
-    for record in records:
-        counts.count(record, record.tally(), slos.tallied("chat"))
+    counts.absorb(service_counts(records, slos.tallied("chat")))
     return counts
 
 

@@ -12,11 +12,10 @@ from specwatch.monitor.state_cache import DeploymentState, ReplicaState
 from specwatch.monitor.status.board import worst_first
 from specwatch.monitor.status.evidence import Evidence, Polled
 from specwatch.monitor.status.judge import status_of
-from specwatch.monitor.store.service import ServiceCounts
 from specwatch.record import Record
 from specwatch.settings.model import Settings
 from specwatch.settings.slos import BatchedTimeObjective, SloSettings
-from tests.support.monitor import SOUND, TIMINGS
+from tests.support.monitor import SOUND, TIMINGS, service_counts
 
 NOW = 1_800_000_000.0
 FALLEN_BACK = FallbackReport(pod="pod-0", side="fallback")
@@ -32,13 +31,6 @@ def windows(count, **fields):
     usual = {"ts": NOW - 1, "model": "chat", "source": "scrape", "k": 3, "requests": 10}
     usual |= {"output_tokens": 900, "totals": {"steps": 300, "drafted": 900, "accepted": 600}}
     return [msgspec.convert(usual | fields, Record)] * count
-
-
-def counts_of(records):
-    counts = ServiceCounts()
-    for record in records:
-        counts.count(record, record.tally())
-    return counts
 
 
 def pod(name="pod-0", ago_s=1, fallback=None, **changes):
@@ -64,7 +56,7 @@ def evidence(recent=None, earlier=(), slos=None, **changes):
     state |= {"waiting_since": None, "received_at": NOW - 1, "newest_ts": NOW - 1, "left_at": None}
     status, state = ({k: changes.pop(k, v) for k, v in each.items()} for each in (status, state))
     recent = served(100) if recent is None else recent
-    lately, ever = counts_of(recent), counts_of([*earlier, *recent])
+    lately, ever = service_counts(recent), service_counts([*earlier, *recent])
     settings = Settings(slos=slos or SloSettings())
     return Evidence(
         now=NOW,

@@ -38,11 +38,11 @@ def append(store, rows, name="chat"):
     entries = [packer.entry(Record(**row), row["ts"]) for row in rows]
     with store.writing() as db:
         deployment = lock_deployment(db, name, time.time(), limit=100)
-        return records.append(db, deployment, [entries], time.time())[0]
+        return len(records.append(db, deployment, [entries], time.time())[0])
 
 
 def caught_up(store):
-    """A watch that has judged all records, and saved nothing yet."""
+    """A job that has judged all records, and saved nothing yet."""
     with store.reading() as db:
         job = DetectorJob(db, list_deployments(db)[0], SETTINGS)
         job.restore(db)

@@ -8,11 +8,14 @@ import re
 import threading
 import time
 import uuid
+from collections import defaultdict
 
 import httpx
 
 from specwatch.admin.server import new_registry
 from specwatch.monitor.server import serve_monitor
+from specwatch.monitor.store.columns import RecordColumns
+from specwatch.monitor.store.service import ServiceCounts, count_service
 from specwatch.network import Address, bound_address, listen_on
 from specwatch.settings.drift import DriftSettings
 from specwatch.settings.model import Settings
@@ -57,6 +60,14 @@ def traffic(count, *, loss=0.0, mix=None, replicas=2, start=None, rate=100, seed
 
 def lines(records):
     return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def service_counts(records, slos=()):
+    minutes, total = defaultdict(ServiceCounts), ServiceCounts()
+    count_service(minutes, RecordColumns(list(records)), slos)
+    for counts in minutes.values():
+        total.absorb(counts)
+    return total
 
 
 def text_of(monitor, path):
