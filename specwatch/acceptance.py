@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, zip_longest, starmap
+from itertools import accumulate, starmap, zip_longest
 from operator import lt
 
 import msgspec
