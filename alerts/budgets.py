@@ -8,7 +8,7 @@ name no objective: they join with each one's constant series.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from specwatch.alerts.rule import Recording
+from specwatch.alerts.rule import RecordingRule
 from specwatch.alerts.slo_counts import named_deployment, objective_rules, sources, terms_of
 from specwatch.catalogue import rules
 from specwatch.promql import PLACE, Scope
@@ -35,7 +35,7 @@ _BURNS = (
 )
 
 
-def recordings(at: Scope) -> Iterator[Recording]:
+def recordings(at: Scope) -> Iterator[RecordingRule]:
     for slo in at.settings.slos.every():
         yield from objective_rules(at, slo.indicator, slo.objective.is_narrowed, terms_of(slo))
         for deployment in dict.fromkeys(slo.objective.deployments):
@@ -43,18 +43,20 @@ def recordings(at: Scope) -> Iterator[Recording]:
     yield from shared_rules(at)
 
 
-def shared_rules(at: Scope) -> Iterator[Recording]:
+def shared_rules(at: Scope) -> Iterator[RecordingRule]:
     yield from sources(at)
     for window, series in rules.SLO_BAD_RATIO.items():
-        yield Recording(series, _bad_ratio(at, window))
+        yield RecordingRule(series, _bad_ratio(at, window))
     for pace in ("fast", "slow"):
         burns = (_burning(at, burn) for burn in _BURNS if burn.pace == pace)
-        yield Recording(rules.SLO_BURNING, "\nor\n".join(burns), {"pace": pace})
+        yield RecordingRule(rules.SLO_BURNING, "\nor\n".join(burns), {"pace": pace})
 
 
-def budget_left(at: Scope) -> Recording:
+def budget_left(at: Scope) -> RecordingRule:
     spent = _bad_ratio(at, f"{at.settings.slos.period_days}d")
-    return Recording(rules.SLO_BUDGET_LEFT, f"1 - {spent}\n/ on (slo) group_left () {budget(at)}")
+    return RecordingRule(
+        rules.SLO_BUDGET_LEFT, f"1 - {spent}\n/ on (slo) group_left () {budget(at)}"
+    )
 
 
 def budget(at: Scope, *matchers: str) -> str:

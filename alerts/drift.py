@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from specwatch.alerts.rule import DEPLOYMENT, THIS_DEPLOYMENT, THIS_FINDING, Alert, lookup
 from specwatch.catalogue import monitor, rules
 from specwatch.catalogue.metric import Metric
-from specwatch.drift.verdicts import VERDICTS
 from specwatch.promql import PLACE, Scope, one_of
+from specwatch.verdicts import VERDICTS
 
 ACKNOWLEDGED = "SpecwatchFindingAcknowledged"
 

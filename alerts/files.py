@@ -42,5 +42,5 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _yaml(document: rule_files.Document) -> str:
+def _yaml(document: rule_files.RuleFile) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)

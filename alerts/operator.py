@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from specwatch.alerts import routing
-from specwatch.alerts.rule_files import Document
+from specwatch.alerts.rule_files import RuleFile
 from specwatch.settings.model import Settings
 
 SECRET = "specwatch-receivers"
@@ -27,7 +27,7 @@ _SECRETS = {
 """For each file that Alertmanager would read: the Operator's field, and the end of the key."""
 
 
-def alertmanager_config(settings: Settings) -> Document:
+def alertmanager_config(settings: Settings) -> RuleFile:
     plain = routing.fragment(settings)
     namespace = {"namespace": settings.namespace} if settings.namespace else {}
     return {
@@ -68,6 +68,6 @@ def _field(name: str, value: Any, receiver: str) -> tuple[str, Any]:
     return camel, _converted(value, receiver)
 
 
-def _matcher(text: str) -> Document:
+def _matcher(text: str) -> RuleFile:
     name, match_type, value = _MATCHER.findall(text)[0]
     return {"name": name, "matchType": match_type, "value": json.loads(value)}

@@ -10,7 +10,7 @@ which the rules call `monitor_namespace`.
 
 from collections.abc import Iterator
 
-from specwatch.alerts.rule import Recording
+from specwatch.alerts.rule import RecordingRule
 from specwatch.catalogue import collector, monitor, rules
 from specwatch.catalogue.metric import BUILD_INFO
 from specwatch.promql import PLACE, Scope
@@ -20,12 +20,12 @@ _TARGET = f"{PLACE}, job, instance"
 _MONITOR_POD = "monitor_namespace, job, instance"
 
 
-def recordings(at: Scope) -> Iterator[Recording]:
-    yield Recording(
+def recordings(at: Scope) -> Iterator[RecordingRule]:
+    yield RecordingRule(
         rules.DEPLOYMENT,
         f"group by ({PLACE}) ({at(monitor.BASELINE_PROGRESS)} or {at(collector.ENGINE_UP)})",
     )
-    yield Recording(
+    yield RecordingRule(
         rules.COLLECTOR_UP,
         f"""
         group by ({_TARGET}) ({at(collector.ENGINE_UP)})
@@ -35,7 +35,7 @@ def recordings(at: Scope) -> Iterator[Recording]:
     yield from _monitors(at)
 
     # An engine is seen through its collector or, where there is none, as a target of its own.
-    yield Recording(
+    yield RecordingRule(
         rules.ENGINE_UP,
         f"""
         group by ({_TARGET}) ({at(collector.ENGINE_UP)} == 1)
@@ -55,7 +55,7 @@ def recordings(at: Scope) -> Iterator[Recording]:
 
     # Without this, a restart of the monitor would resolve every page and then send it again.
     finding = f"{PLACE}, id, verdict, severity"
-    yield Recording(
+    yield RecordingRule(
         rules.FINDING_OPEN,
         f"group by ({finding}) ({at(monitor.FINDING)})\n"
         f"or group by ({finding}) (\n"
@@ -63,11 +63,11 @@ def recordings(at: Scope) -> Iterator[Recording]:
     )
 
 
-def _monitors(at: Scope) -> Iterator[Recording]:
+def _monitors(at: Scope) -> Iterator[RecordingRule]:
     # Two namespaces may each have a target of the same job and instance, so its own comes first.
     watching = f"group by ({_TARGET}) ({at(monitor.BASELINE_PROGRESS)})"
     homes = _as_monitor(f"group by ({POD}) ({monitors(at)})")
-    yield Recording(
+    yield RecordingRule(
         rules.MONITOR_UP,
         f"""
         {watching}
@@ -77,7 +77,7 @@ def _monitors(at: Scope) -> Iterator[Recording]:
         or 0 * max by ({_TARGET}, monitor_namespace) ({_failing_monitors(at)})
         """,
     )
-    yield Recording(
+    yield RecordingRule(
         rules.WATCHED,
         f"group by ({PLACE}, monitor_namespace) (last_over_time({at(rules.MONITOR_UP)}[1d]))",
     )

@@ -1,7 +1,7 @@
 """Alertmanager's side: who is told, how alerts are grouped, and what a message looks like."""
 
 from specwatch.alerts.muting import inhibitions
-from specwatch.alerts.rule_files import Document, all_alerts
+from specwatch.alerts.rule_files import RuleFile, all_alerts
 from specwatch.promql import one_of
 from specwatch.settings.alerting import AlertingSettings, Receiver
 from specwatch.settings.model import Settings
@@ -24,17 +24,17 @@ _HEADLINE = (
 )
 
 
-def whole_file(settings: Settings) -> Document:
+def whole_file(settings: Settings) -> RuleFile:
     return _document(settings, _route(settings.alerting))
 
 
-def fragment(settings: Settings) -> Document:
+def fragment(settings: Settings) -> RuleFile:
     """A child route, receivers and inhibitions, to add to a file that has other teams' too."""
     route = {"matchers": _ours(settings.alerting)} | _route(settings.alerting)
     return _document(settings, {"receiver": "specwatch-nobody", "routes": [route]})
 
 
-def _document(settings: Settings, route: Document) -> Document:
+def _document(settings: Settings, route: RuleFile) -> RuleFile:
     alerting = settings.alerting
     return {
         "route": route,
@@ -53,7 +53,7 @@ def _ours(alerting: AlertingSettings) -> list[str]:
     return ['alertname=~"Specwatch.+"', *labels]
 
 
-def _route(alerting: AlertingSettings) -> Document:
+def _route(alerting: AlertingSettings) -> RuleFile:
     # One broken network blinds every deployment at once, and that is one message to a namespace.
     group = ["alertname", "namespace", *alerting.labels]
     blind = {"matchers": ['kind="blind"'], "group_by": group}
@@ -84,7 +84,7 @@ def _route(alerting: AlertingSettings) -> Document:
 
 def _receiver(
     name: str, to: Receiver, *, urgency: str = "warning", send_resolved: bool = True
-) -> Document:
+) -> RuleFile:
     integrations = {
         "webhook_configs": _webhook(to),
         "slack_configs": _slack(to),
@@ -97,7 +97,7 @@ def _receiver(
     }
 
 
-def _webhook(to: Receiver) -> Document:
+def _webhook(to: Receiver) -> RuleFile:
     token = to.webhook_token_file
     config = {
         "url": to.webhook_url,
@@ -107,7 +107,7 @@ def _webhook(to: Receiver) -> Document:
     return {key: value for key, value in config.items() if value}
 
 
-def _slack(to: Receiver) -> Document | None:
+def _slack(to: Receiver) -> RuleFile | None:
     if not to.slack_url_file:
         return None
     title = "[{{ .Status | toUpper }}] " + _HEADLINE.replace("SAFE", _SLACK_SAFE)
@@ -121,7 +121,7 @@ def _slack(to: Receiver) -> Document | None:
     }
 
 
-def _pagerduty(to: Receiver, urgency: str) -> Document | None:
+def _pagerduty(to: Receiver, urgency: str) -> RuleFile | None:
     if not to.pagerduty_key_file:
         return None
     return {

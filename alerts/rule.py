@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from specwatch.catalogue.rules import Recorded
-from specwatch.finding import Severity
 from specwatch.promql import quoted
+from specwatch.verdicts import Severity
 
 DEPLOYMENT = "{{ $labels.deployment }}"
 THIS_DEPLOYMENT = "namespace=\0namespace, deployment=\0deployment"
@@ -16,7 +16,7 @@ _OWN_LABEL = re.compile("\0([a-z]+)")
 
 
 @dataclass(frozen=True)
-class Recording:
+class RecordingRule:
     series: Recorded
     expr: str
     labels: dict[str, str] = field(default_factory=dict)

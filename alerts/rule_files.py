@@ -17,7 +17,7 @@ from specwatch.alerts import (
     slos,
 )
 from specwatch.alerts.muting import holds
-from specwatch.alerts.rule import Alert, Recording, literal
+from specwatch.alerts.rule import Alert, RecordingRule, literal
 from specwatch.catalogue.boards import shown_on
 from specwatch.errors import BadInput
 from specwatch.network import parse_url, without_credentials
@@ -25,7 +25,7 @@ from specwatch.promql import PLACE, Scope, one_of
 from specwatch.settings.alerting import Severities
 from specwatch.settings.model import Settings
 
-Document = dict[str, Any]
+RuleFile = dict[str, Any]
 _OF_THIS_DEPLOYMENT = (
     "?var-namespace={{ $labels.namespace | urlquery }}"
     "&var-deployment={{ $labels.deployment | urlquery }}"
@@ -58,7 +58,7 @@ def enabled_alerts(settings: Settings) -> list[Alert]:
     return [alert for alert in all_alerts(settings) if alert.name not in settings.alerting.disabled]
 
 
-def recording_rules(settings: Settings) -> Document:
+def recording_rules(settings: Settings) -> RuleFile:
     at = Scope(settings)
     frequent = [*presence.recordings(at), *budgets.recordings(at)]
     whole_period = [budgets.budget_left(at)]
@@ -74,20 +74,20 @@ def recording_rules(settings: Settings) -> Document:
     }
 
 
-def alerting_rules(settings: Settings) -> Document:
+def alerting_rules(settings: Settings) -> RuleFile:
     causes = all_alerts(settings)
     rules = [_alerting(alert, causes, settings) for alert in enabled_alerts(settings)]
     return {"groups": [{"name": "specwatch-alerts", "interval": budgets.INTERVAL, "rules": rules}]}
 
 
-def _recording(at: Scope, recording: Recording) -> Document:
-    rule: Document = {"record": recording.series.name, "expr": _tidy(recording.expr)}
+def _recording(at: Scope, recording: RecordingRule) -> RuleFile:
+    rule: RuleFile = {"record": recording.series.name, "expr": _tidy(recording.expr)}
     if labels := recording.labels | at.settings.alerting.labels:
         rule["labels"] = labels
     return rule
 
 
-def _alerting(alert: Alert, alerts: list[Alert], settings: Settings) -> Document:
+def _alerting(alert: Alert, alerts: list[Alert], settings: Settings) -> RuleFile:
     alerting = settings.alerting
     labels = {"kind": alert.kind, "severity": _severity(alert, alerting.severities)}
     if alert.kind == "watchdog" and settings.namespace:

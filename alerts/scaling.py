@@ -8,7 +8,7 @@ Prefill pods are left out, since their load says nothing about how many decode p
 from collections.abc import Iterator
 
 from specwatch.alerts.presence import serving
-from specwatch.alerts.rule import DEPLOYMENT, Alert, Recording
+from specwatch.alerts.rule import DEPLOYMENT, Alert, RecordingRule
 from specwatch.catalogue import collector, rules
 from specwatch.catalogue.metric import Metric
 from specwatch.promql import PLACE, Scope
@@ -21,7 +21,7 @@ _INACTIVE_AUTOSCALER = (
 )
 
 
-def recordings(at: Scope) -> Iterator[Recording]:
+def recordings(at: Scope) -> Iterator[RecordingRule]:
     def smoothed(gauge: Metric) -> str:
         return f"avg_over_time({at(gauge)}[30s])"
 
@@ -31,7 +31,7 @@ def recordings(at: Scope) -> Iterator[Recording]:
     }
     for signal, per_replica in signals.items():
         target = f'{rules.SCALING_TARGET}{{signal="{signal}"}}'
-        yield Recording(
+        yield RecordingRule(
             rules.SCALING_RATIO,
             f"""
             clamp_max(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from specwatch.alerts.presence import POD, collectors_seen, serving
-from specwatch.alerts.rule import Recording
+from specwatch.alerts.rule import RecordingRule
 from specwatch.catalogue import collector, monitor, rules, slos
 from specwatch.catalogue.metric import Metric
 from specwatch.promql import PLACE, Scope, at_edge, escaped, one_of, quoted
@@ -58,7 +58,9 @@ def terms_of(slo: Slo[Objective]) -> Terms:
     )
 
 
-def objective_rules(at: Scope, indicator: str, is_narrowed: bool, terms: Terms) -> list[Recording]:
+def objective_rules(
+    at: Scope, indicator: str, is_narrowed: bool, terms: Terms
+) -> list[RecordingRule]:
     named = {"slo": terms.name}
     defined = named | {"definition": terms.definition}
     described = defined | {"objective": terms.text, "indicator": indicator, "pages": terms.pages}
@@ -66,9 +68,9 @@ def objective_rules(at: Scope, indicator: str, is_narrowed: bool, terms: Terms) 
     if indicator == ACCEPTANCE_LENGTH:
         length, seen = counts.tallied_acceptance() if is_narrowed else counts.acceptance()
         return [
-            Recording(rules.SLO_FLOOR, f"vector({terms.limit})", described),
-            Recording(rules.SLO_ACCEPTANCE_LENGTH, length, named),
-            Recording(rules.SLO_BLIND, counts.without_data(seen), named),
+            RecordingRule(rules.SLO_FLOOR, f"vector({terms.limit})", described),
+            RecordingRule(rules.SLO_ACCEPTANCE_LENGTH, length, named),
+            RecordingRule(rules.SLO_BLIND, counts.without_data(seen), named),
         ]
     if is_narrowed:
         requests, bad = counts.tallied_requests()
@@ -76,33 +78,33 @@ def objective_rules(at: Scope, indicator: str, is_narrowed: bool, terms: Terms) 
         requests, bad = counts.outcomes() if indicator == AVAILABILITY else counts.latency()
     seen = at(rules.SLO_BAD_REQUESTS, one_of("slo", [terms.name]))
     return [
-        Recording(rules.SLO_BUDGET, f"vector({terms.limit})", described),
-        Recording(rules.SLO_REQUESTS, requests, defined),
-        Recording(rules.SLO_BAD_REQUESTS, bad, defined),
-        Recording(rules.SLO_BLIND, counts.without_data(seen), named),
+        RecordingRule(rules.SLO_BUDGET, f"vector({terms.limit})", described),
+        RecordingRule(rules.SLO_REQUESTS, requests, defined),
+        RecordingRule(rules.SLO_BAD_REQUESTS, bad, defined),
+        RecordingRule(rules.SLO_BLIND, counts.without_data(seen), named),
     ]
 
 
-def named_deployment(slo_name: str, deployment: str) -> Recording:
+def named_deployment(slo_name: str, deployment: str) -> RecordingRule:
     labels = {"slo": slo_name, "deployment": deployment}
-    return Recording(slos.NAMED_DEPLOYMENT, "vector(1)", labels)
+    return RecordingRule(slos.NAMED_DEPLOYMENT, "vector(1)", labels)
 
 
-def sources(at: Scope) -> Iterator[Recording]:
+def sources(at: Scope) -> Iterator[RecordingRule]:
     """What the objectives' rules and alerts share."""
     # A router asks a prefill engine for one token, and nothing else in vLLM's series marks it.
     one_token = at(f"{slos.VLLM_MAX_TOKENS}_bucket", at_edge(1))
     asked = at(f"{slos.VLLM_MAX_TOKENS}_count")
-    yield Recording(
+    yield RecordingRule(
         slos.PREFILL_ENGINE,
         f"group by ({POD}) (\n"
         f"  sum by ({POD}) ({one_token}) > {_PREFILL_SHARE} * sum by ({POD}) ({asked})\n)",
     )
     for indicator in LATENCY_INDICATORS:
-        yield Recording(slos.REPLICA_LATENCY, _means(at, indicator), {"indicator": indicator})
+        yield RecordingRule(slos.REPLICA_LATENCY, _means(at, indicator), {"indicator": indicator})
     named = f"group by (deployment, slo) ({at(slos.NAMED_DEPLOYMENT)})"
     misspelt = f"{named} unless on (deployment) {at(rules.DEPLOYMENT)}"
-    yield Recording(rules.SLO_BLIND, at.at_home(misspelt))
+    yield RecordingRule(rules.SLO_BLIND, at.at_home(misspelt))
 
 
 def _means(at: Scope, indicator: str) -> str:

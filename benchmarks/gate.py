@@ -15,8 +15,8 @@ from specwatch.cli.gate_urls import gate_urls
 from specwatch.cli.output import print_table
 from specwatch.collector.probes.prompts import load_prompts
 from specwatch.drift.gate.decision import decide
-from specwatch.drift.gate.evidence import Evidence
-from specwatch.drift.gate.verdict import Decision, Limits
+from specwatch.drift.gate.evidence import GateEvidence
+from specwatch.drift.gate.figures import GateDecision, Limits
 from specwatch.network import Address, bound_address, listen_on
 from specwatch.record import Record
 from specwatch.serving.replay.controls import Controls
@@ -66,8 +66,8 @@ def traffic(
     return stable, list(islice(side(1, *canary), requests))
 
 
-def on_traffic(canary: Canary, view: View, seed: int, requests: int = REQUESTS) -> Decision:
-    return decide(Evidence((), *traffic(canary, view, seed, requests)), Limits())
+def on_traffic(canary: Canary, view: View, seed: int, requests: int = REQUESTS) -> GateDecision:
+    return decide(GateEvidence((), *traffic(canary, view, seed, requests)), Limits())
 
 
 @contextlib.asynccontextmanager

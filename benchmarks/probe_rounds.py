@@ -19,8 +19,8 @@ from specwatch.collector.probes.prompts import (
 )
 from specwatch.collector.probes.sender import probe_of
 from specwatch.drift.gate.decision import decide
-from specwatch.drift.gate.evidence import Evidence, Pair
-from specwatch.drift.gate.verdict import Decision, Limits
+from specwatch.drift.gate.evidence import GateEvidence, Pair
+from specwatch.drift.gate.figures import GateDecision, Limits
 from specwatch.features import repetition
 from specwatch.record import Probe, Record
 from specwatch.serving.replay.controls import Controls
@@ -60,7 +60,7 @@ class Rounds:
         limits: Limits,
         traffic: tuple[Sequence[Record], Sequence[Record]] = ((), ()),
         **switches: Any,
-    ) -> Decision:
+    ) -> GateDecision:
         """As between two URLs, with longer probes for as long as the gate wants them."""
         pairs, fields = [], {"model": "chat", "ts": 0, "k": K}
         for variation in range(VARIATIONS):
@@ -71,7 +71,7 @@ class Rounds:
                 pairs.append(
                     Pair(prompt, *(self._record(varied, c, "", fields, tokens) for c in sides))
                 )
-            decision = decide(Evidence(pairs, *traffic), limits)
+            decision = decide(GateEvidence(pairs, *traffic), limits)
             if not decision.wants_probes:
                 break
         return decision

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from benchmarks.probe_rounds import BUILT_IN, RecordedPrompts, Rounds
 from specwatch.cli.output import print_table
 from specwatch.drift.calibration import threshold
-from specwatch.drift.dead import is_dead
 from specwatch.drift.detectors.probes import ProbeDetector
+from specwatch.drift.draft_faults import is_dead
 from specwatch.drift.gate.decision import decide
-from specwatch.drift.gate.evidence import Evidence, pair_rounds
-from specwatch.drift.gate.verdict import Decision, Limits
-from specwatch.drift.paired import reading_of
+from specwatch.drift.gate.evidence import GateEvidence, pair_rounds
+from specwatch.drift.gate.figures import GateDecision, Limits
+from specwatch.drift.stats.probe_pairs import reading_of
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 
@@ -73,18 +73,18 @@ def report_recording(recorded: RecordedPrompts, runs: int, size: int) -> None:
     click.echo(f"Of {len(everything):,} aligned prompts, {dead:.1%} are at a dead level.")
 
 
-def replayed(canary: dict[str, Any], runs: int) -> Iterable[tuple[Decision, Decision]]:
+def replayed(canary: dict[str, Any], runs: int) -> Iterable[tuple[GateDecision, GateDecision]]:
     rounds = Rounds()
     for run in range(runs):
         rounds.use_other_rows(run)
         yield rounds.gate(Limits(), **canary), _once(rounds.play(), rounds.play(**canary))
 
 
-def _once(stable: Sequence[Record], canary: Sequence[Record]) -> Decision:
-    return decide(Evidence(pair_rounds(stable, canary)), Limits())
+def _once(stable: Sequence[Record], canary: Sequence[Record]) -> GateDecision:
+    return decide(GateEvidence(pair_rounds(stable, canary)), Limits())
 
 
-def judge(runs: Iterable[tuple[Decision, Decision]]) -> tuple[int, ...]:
+def judge(runs: Iterable[tuple[GateDecision, GateDecision]]) -> tuple[int, ...]:
     """A run is a whole gate and one round, whose fall is held against each fleet's threshold."""
     verdicts, pages, settings = Counter[str](), Counter[int](), DriftSettings()
     for gate, one_round in runs:

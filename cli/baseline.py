@@ -16,7 +16,7 @@ from specwatch.files import read_file
 from specwatch.ingest import MAX_BODY_BYTES
 
 if TYPE_CHECKING:
-    from specwatch.drift.adoption import LeftOut
+    from specwatch.drift.rollout.adoption import LeftOut
     from specwatch.monitor.audit.messages import Baseline
 
 _COLUMNS = (

@@ -11,7 +11,7 @@ from specwatch.cli.output import plain, print_json, print_table, utc
 from specwatch.errors import BadInput
 
 if TYPE_CHECKING:
-    from specwatch.drift.gate.verdict import Decision, Side
+    from specwatch.drift.gate.figures import GateDecision, GateSide
 
 _ENDINGS = {
     "pass": (0, "PASS", "green"),
@@ -84,7 +84,7 @@ def command(ctx: click.Context, /, **flags: Any) -> None:
     ctx.exit(_ENDINGS[decision.verdict][0])
 
 
-def _by_version(flags: dict[str, Any]) -> "Decision":
+def _by_version(flags: dict[str, Any]) -> "GateDecision":
     from specwatch.cli.gate_versions import gate_versions
 
     if flags.pop("prompts"):
@@ -94,12 +94,12 @@ def _by_version(flags: dict[str, Any]) -> "Decision":
     return gate_versions(source, flags, within_s)
 
 
-def _by_url(flags: dict[str, Any]) -> "Decision":
+def _by_url(flags: dict[str, Any]) -> "GateDecision":
     import asyncio
 
     from specwatch.cli.gate_urls import gate_urls
     from specwatch.collector.probes.prompts import load_prompts
-    from specwatch.drift.gate.verdict import Limits
+    from specwatch.drift.gate.figures import Limits
     from specwatch.network import parse_engine_url
     from specwatch.settings.loading import load_settings
 
@@ -114,8 +114,8 @@ def _by_url(flags: dict[str, Any]) -> "Decision":
     return asyncio.run(gate_urls((stable, canary), prompts, settings, limits, flags["max_time"]))
 
 
-def _print(decision: "Decision") -> None:
-    from specwatch.drift.gate.verdict import NAMES
+def _print(decision: "GateDecision") -> None:
+    from specwatch.drift.gate.figures import NAMES
 
     _, word, colour = _ENDINGS[decision.verdict]
     click.echo(f"{click.style(word, fg=colour, bold=True)}  {plain(decision.reason)}\n")
@@ -128,7 +128,7 @@ def _print(decision: "Decision") -> None:
     )
 
 
-def _cells(side: "Side") -> tuple[object, ...]:
+def _cells(side: "GateSide") -> tuple[object, ...]:
     evidence = len(side.replicas) or None, side.probes, side.requests
     newest = None if side.newest_at is None else utc(side.newest_at)
     return side.target, side.draft, side.method, side.k, *evidence, newest

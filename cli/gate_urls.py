@@ -10,9 +10,9 @@ from specwatch.cli.gate_replicas import reach
 from specwatch.collector.probes.api import ReplicaOverview
 from specwatch.collector.probes.prompts import VARIATIONS, ProbePrompt
 from specwatch.drift.gate.decision import decide
-from specwatch.drift.gate.evidence import Evidence, Pair
-from specwatch.drift.gate.verdict import Decision, Limits
-from specwatch.drift.paired import MIN_PAIRS
+from specwatch.drift.gate.evidence import GateEvidence, Pair
+from specwatch.drift.gate.figures import GateDecision, Limits
+from specwatch.drift.stats.probe_pairs import MIN_PAIRS
 from specwatch.errors import CannotTell
 from specwatch.record import Record
 from specwatch.settings.model import Settings
@@ -24,7 +24,7 @@ async def gate_urls(
     settings: Settings,
     limits: Limits,
     within_s: float,
-) -> Decision:
+) -> GateDecision:
     async with aiohttp.ClientSession() as session:
 
         async def meet(url: str) -> tuple[ProbedReplica, ReplicaOverview] | str:
@@ -37,7 +37,7 @@ async def gate_urls(
         stable, canary = [await meet(url) for url in urls]
         if isinstance(stable, str) or isinstance(canary, str):
             problems = (side if isinstance(side, str) else None for side in (stable, canary))
-            return decide(Evidence(), limits, *problems)
+            return decide(GateEvidence(), limits, *problems)
         return await _probe(stable, canary, limits, time.monotonic() + within_s)
 
 
@@ -46,7 +46,7 @@ async def _probe(
     canary: tuple[ProbedReplica, ReplicaOverview],
     limits: Limits,
     deadline: float,
-) -> Decision:
+) -> GateDecision:
     replicas, overviews = (stable[0], canary[0]), [stable[1], canary[1]]
     shared = [name for name in overviews[0].prompts if name in overviews[1].prompts]
     if len(shared) < MIN_PAIRS:
@@ -66,8 +66,8 @@ async def _probe(
 
 def _evidence(
     pairs: list[tuple[str, Record, Record]], overviews: list[ReplicaOverview]
-) -> Evidence:
-    return Evidence([Pair(*pair) for pair in pairs], overviews[0].traffic, overviews[1].traffic)
+) -> GateEvidence:
+    return GateEvidence([Pair(*pair) for pair in pairs], overviews[0].traffic, overviews[1].traffic)
 
 
 async def _renewed(replica: ProbedReplica, earlier: ReplicaOverview) -> ReplicaOverview:

@@ -5,7 +5,7 @@ import inspect
 from grafanalib import core as g
 
 from specwatch.dashboards.board import board
-from specwatch.dashboards.panels import POSTGRES, Column, Json, graph, sql, table
+from specwatch.dashboards.panels import POSTGRES, Column, GrafanaJson, graph, sql, table
 from specwatch.dashboards.speculation import SEVERITIES
 from specwatch.dashboards.view import View
 
@@ -19,7 +19,7 @@ _ROLLUPS_IN_RANGE = f"ts > {_FROM} - width_s AND ts <= {_TO}"
 _WHEN = "dateTimeAsIso"
 
 
-def dashboard(view: View) -> Json:
+def dashboard(view: View) -> GrafanaJson:
     return board(
         "audit",
         "Drift audit",
@@ -202,8 +202,8 @@ def _variables() -> list[g.Template]:
     ]
 
 
-def _annotations() -> list[Json]:
-    def annotation(name: str, colour: str, time: str, text: str, source: str) -> Json:
+def _annotations() -> list[GrafanaJson]:
+    def annotation(name: str, colour: str, time: str, text: str, source: str) -> GrafanaJson:
         named = f"concat(deployment, ': ', {text})"
         as_html = f"replace(replace({named}, '&', '&amp;'), '<', '&lt;')"
         query = (

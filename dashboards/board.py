@@ -7,7 +7,7 @@ from typing import Any
 from grafanalib import core as g
 
 from specwatch.catalogue.boards import uid
-from specwatch.dashboards.panels import Json
+from specwatch.dashboards.panels import GrafanaJson
 
 SCHEMA_VERSION = 42
 _GRID_WIDTH = 24
@@ -22,7 +22,7 @@ _RETIRED = {
     "sql": {"expr", "instant", "legendFormat"},
 }
 # What it writes in every panel, and Grafana would fill in. That is a third of the text.
-_DEFAULTS: Json = {
+_DEFAULTS: GrafanaJson = {
     "axisLabel": "",
     "axisPlacement": "auto",
     "barAlignment": 0,
@@ -56,11 +56,11 @@ def board(
     sections: Mapping[str, Sequence[g.Panel]],
     *,
     variables: list[g.Template],
-    annotations: list[Json],
+    annotations: list[GrafanaJson],
     since: str = "3h",
     repeated: bool = False,
     links: Mapping[str, str] | None = None,
-) -> Json:
+) -> GrafanaJson:
     """Panels flow from left to right under their section's title; the first may have none.
 
     If `repeated`, Grafana draws each section once for each picked deployment.
@@ -88,7 +88,7 @@ def board(
     return modern
 
 
-def _repeat(panel: Json) -> None:
+def _repeat(panel: GrafanaJson) -> None:
     """The row names the deployment, and each line its namespace, since two may share the name."""
     if panel["type"] == "row":
         panel["repeat"] = "deployment"
@@ -115,10 +115,10 @@ def _laid_out(sections: Mapping[str, Sequence[g.Panel]]) -> list[g.Panel]:
     return placed
 
 
-def _links(urls: Mapping[str, str]) -> list[Json]:
+def _links(urls: Mapping[str, str]) -> list[GrafanaJson]:
     """To the other dashboards, with what is picked, and then to each URL under its title."""
 
-    def link(title: str, *, inside: bool) -> Json:
+    def link(title: str, *, inside: bool) -> GrafanaJson:
         return {
             "type": "dashboards" if inside else "link",
             "title": title,
@@ -145,7 +145,7 @@ def _without_nulls(value: Any) -> Any:
     return value
 
 
-def _modernised(dashboard: Json) -> Json:
+def _modernised(dashboard: GrafanaJson) -> GrafanaJson:
     variables = [_less(variable, "variable") for variable in dashboard["templating"]["list"]]
     for variable in variables:
         if variable["includeAll"]:
@@ -156,7 +156,7 @@ def _modernised(dashboard: Json) -> Json:
     }
 
 
-def _modern_panel(panel: Json) -> Json:
+def _modern_panel(panel: GrafanaJson) -> GrafanaJson:
     if panel["type"] == "row":
         return {
             key: panel[key] for key in ("type", "id", "title", "gridPos", "collapsed", "panels")
@@ -176,9 +176,9 @@ def _modern_panel(panel: Json) -> Json:
     }
 
 
-def _without_defaults(part: Json) -> Json:
+def _without_defaults(part: GrafanaJson) -> GrafanaJson:
     return {key: value for key, value in part.items() if (key, value) not in _DEFAULTS.items()}
 
 
-def _less(part: Json, kind: str) -> Json:
+def _less(part: GrafanaJson, kind: str) -> GrafanaJson:
     return {key: value for key, value in part.items() if key not in _RETIRED[kind]}

@@ -3,7 +3,7 @@
 import json
 
 from specwatch.dashboards import audit, health, latency, overview, payoff, speculation
-from specwatch.dashboards.panels import Json
+from specwatch.dashboards.panels import GrafanaJson
 from specwatch.dashboards.view import View
 from specwatch.promql import Scope
 from specwatch.settings.model import Settings
@@ -17,7 +17,7 @@ def files(settings: Settings) -> dict[str, str]:
     return {f"dashboards/{board['uid']}.json": _text(board) for board in boards}
 
 
-def _text(board: Json) -> str:
+def _text(board: GrafanaJson) -> str:
     """A line for each panel: small enough for a ConfigMap, and a change shows in its panel."""
     compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
     head = compact({key: value for key, value in board.items() if key != "panels"})

@@ -5,7 +5,7 @@ from grafanalib import core as g
 from specwatch.catalogue import collector, fallback, fleet, monitor, probes, relay, rules
 from specwatch.catalogue.metric import BUILD_INFO, Metric
 from specwatch.dashboards.board import board
-from specwatch.dashboards.panels import NAMESPACE, Column, Json, graph, prom, stat, table
+from specwatch.dashboards.panels import NAMESPACE, Column, GrafanaJson, graph, prom, stat, table
 from specwatch.dashboards.view import (
     NEEDS_RULES,
     NEEDS_SIDECAR,
@@ -21,7 +21,7 @@ _NEEDS_RELAY = "Needs the relay"
 _SILENT_S = 120
 
 
-def dashboard(view: View) -> Json:
+def dashboard(view: View) -> GrafanaJson:
     return board(
         "health",
         "Health",

@@ -6,7 +6,7 @@ from specwatch.catalogue import collector, rules
 from specwatch.catalogue.metric import Histogram, Metric
 from specwatch.dashboards.board import board
 from specwatch.dashboards.overview import burn_rate
-from specwatch.dashboards.panels import NAMESPACE, Column, Json, graph, heatmap, prom, table
+from specwatch.dashboards.panels import NAMESPACE, Column, GrafanaJson, graph, heatmap, prom, table
 from specwatch.dashboards.view import (
     BATCH_COLOURS,
     NEEDS_SIDECAR,
@@ -27,7 +27,7 @@ _NAMED_STALLS, _NAMED_AFTER_S = 5, 10
 _FULL = 0.9
 
 
-def dashboard(view: View) -> Json:
+def dashboard(view: View) -> GrafanaJson:
     return board(
         "latency",
         "Latency",

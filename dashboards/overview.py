@@ -4,7 +4,7 @@ from grafanalib import core as g
 
 from specwatch.catalogue import collector, monitor, rules
 from specwatch.dashboards.board import board
-from specwatch.dashboards.panels import NAMESPACE, Column, Json, graph, prom, stat, table
+from specwatch.dashboards.panels import NAMESPACE, Column, GrafanaJson, graph, prom, stat, table
 from specwatch.dashboards.speculation import SEVERITIES, findings, observed_against_expected
 from specwatch.dashboards.view import NEEDS_RULES, WHERE, View, by, per_second, picked
 from specwatch.promql import one_of
@@ -21,7 +21,7 @@ _STATES = {
 }
 
 
-def dashboard(view: View) -> Json:
+def dashboard(view: View) -> GrafanaJson:
     return board(
         "overview",
         "Overview",

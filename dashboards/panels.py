@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from grafanalib import core as g
 
-Json = dict[str, Any]
-Steps = tuple[tuple[float | None, str], ...]
+GrafanaJson = dict[str, Any]
+Thresholds = tuple[tuple[float | None, str], ...]
 """Thresholds: each a lower bound and its colour, the first with no bound."""
 
 PROMETHEUS = {"type": "prometheus", "uid": "${datasource}"}
 POSTGRES = {"type": "grafana-postgresql-datasource", "uid": "${database}"}
-NEUTRAL: Steps = ((None, "text"),)
+NEUTRAL: Thresholds = ((None, "text"),)
 
 
 def prom(expr: str, legend: str = "", *, exemplars: bool = False) -> g.Target:
@@ -31,14 +31,14 @@ class _Target(g.Target):  # type: ignore[misc]
         super().__init__(**fields)
         self.exemplars = exemplars
 
-    def to_json_data(self) -> Json:
+    def to_json_data(self) -> GrafanaJson:
         return {**super().to_json_data(), "exemplar": self.exemplars, "range": not self.instant}
 
 
 class _Heatmap(g.Panel):  # type: ignore[misc]
     """grafanalib's is the Angular one, which Grafana has dropped."""
 
-    def to_json_data(self) -> Json:
+    def to_json_data(self) -> GrafanaJson:
         return dict(self.panel_json({"type": "heatmap"}))
 
 
@@ -49,7 +49,7 @@ class Column(NamedTuple):
     unit: str | None = None
     width: int | None = None
     decimals: int | None = None
-    steps: Steps | None = None
+    steps: Thresholds | None = None
     words: Mapping[Any, tuple[str, str]] | None = None
     """For a value, the word that stands for it and its colour."""
     link: str | None = None
@@ -69,7 +69,7 @@ def graph(
     stacked: bool = False,
     colours: Mapping[str, str] | None = None,
     limits: tuple[float | None, float | None] = (0, None),
-    marks: Steps = (),
+    marks: Thresholds = (),
     at_least: float | None = None,
     words: Mapping[Any, tuple[str, str]] | None = None,
     lowest_first: bool = False,
@@ -114,7 +114,7 @@ def stat(
     width: int = 4,
     empty: str = "No requests",
     decimals: int | None = None,
-    steps: Steps = NEUTRAL,
+    steps: Thresholds = NEUTRAL,
     words: Mapping[Any, tuple[str, str]] | None = None,
 ) -> g.Panel:
     target.instant = True  # a range query would go on showing the last value of a lost series
@@ -197,7 +197,7 @@ def heatmap(
 
 def _common(
     title: str, description: str, targets: tuple[g.Target, ...], width: int, height: int
-) -> Json:
+) -> GrafanaJson:
     for ref, target in zip(string.ascii_uppercase, targets, strict=False):
         target.refId = ref
     return {
@@ -210,7 +210,7 @@ def _common(
     }
 
 
-def _column(column: Column) -> Json:
+def _column(column: Column) -> GrafanaJson:
     coloured = column.steps or column.words
     link = {"title": "Open", "url": column.link, "targetBlank": True}
     return _override(
@@ -228,13 +228,13 @@ def _column(column: Column) -> Json:
     )
 
 
-def _colour(name: str, colour: str) -> Json:
+def _colour(name: str, colour: str) -> GrafanaJson:
     """For the line of this name, which may come after its namespace."""
     pattern = r"(\S* +)?" + re.sub(r"[+.]", r"\\\g<0>", name)
     return _override(pattern, {"color": {"mode": "fixed", "fixedColor": colour}}, "byRegexp")
 
 
-def _override(name: str, properties: Json, matcher: str = "byName") -> Json:
+def _override(name: str, properties: GrafanaJson, matcher: str = "byName") -> GrafanaJson:
     return {
         "matcher": {"id": matcher, "options": name},
         "properties": [
@@ -243,14 +243,14 @@ def _override(name: str, properties: Json, matcher: str = "byName") -> Json:
     }
 
 
-def _steps(steps: Steps) -> Json:
+def _steps(steps: Thresholds) -> GrafanaJson:
     return {
         "mode": "absolute",
         "steps": [{"value": value, "color": colour} for value, colour in steps],
     }
 
 
-def _words(words: Mapping[Any, tuple[str, str]] | None) -> list[Json]:
+def _words(words: Mapping[Any, tuple[str, str]] | None) -> list[GrafanaJson]:
     options = {
         str(value): {"text": text, "color": colour}
         for value, (text, colour) in (words or {}).items()

@@ -5,16 +5,25 @@ from grafanalib import core as g
 from specwatch.catalogue import payoff
 from specwatch.catalogue.metric import Metric
 from specwatch.dashboards.board import board
-from specwatch.dashboards.panels import NAMESPACE, Column, Json, Steps, graph, prom, stat, table
+from specwatch.dashboards.panels import (
+    NAMESPACE,
+    Column,
+    GrafanaJson,
+    Thresholds,
+    graph,
+    prom,
+    stat,
+    table,
+)
 from specwatch.dashboards.view import BATCH_COLOURS, View, by, in_batch_order
 from specwatch.promql import PLACE, mean_speedup
 
 _NEEDS_CURVE = "Needs the tap or the relay, and a curve in `payoff`"
 _NEEDS_PRICE = "Needs the tap or the relay, and `gpu_hour_dollars`"
-_PAYS: Steps = ((None, "red"), (0.95, "yellow"), (1.05, "green"))
+_PAYS: Thresholds = ((None, "red"), (0.95, "yellow"), (1.05, "green"))
 
 
-def dashboard(view: View) -> Json:
+def dashboard(view: View) -> GrafanaJson:
     return board(
         "payoff",
         "Payoff",

@@ -5,7 +5,7 @@ from grafanalib import core as g
 from specwatch.catalogue import collector, monitor
 from specwatch.catalogue.metric import Metric
 from specwatch.dashboards.board import board
-from specwatch.dashboards.panels import NAMESPACE, Column, Json, graph, prom, stat, table
+from specwatch.dashboards.panels import NAMESPACE, Column, GrafanaJson, graph, prom, stat, table
 from specwatch.dashboards.view import BATCH_COLOURS, NEEDS_SIDECAR, View, by, in_batch_order, named
 from specwatch.promql import PLACE
 
@@ -15,7 +15,7 @@ _FROM_ONE = (1, None)
 _ACKNOWLEDGED = {0: ("No", "text"), 1: ("Yes", "blue")}
 
 
-def dashboard(view: View) -> Json:
+def dashboard(view: View) -> GrafanaJson:
     return board(
         "speculation",
         "Speculation",

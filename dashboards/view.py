@@ -12,7 +12,7 @@ from grafanalib import core as g
 from specwatch.catalogue import collector, monitor, rules, slos
 from specwatch.catalogue.labels import BATCH_BUCKETS
 from specwatch.catalogue.metric import BUILD_INFO, Metric
-from specwatch.dashboards.panels import PROMETHEUS, Json
+from specwatch.dashboards.panels import PROMETHEUS, GrafanaJson
 from specwatch.promql import PLACE, Scope
 
 NEEDS_TAP = "Needs the tap"
@@ -141,7 +141,7 @@ class View:
             _label_variable("replica", [replicas]),
         ]
 
-    def annotations(self) -> list[Json]:
+    def annotations(self) -> list[GrafanaJson]:
         """Names go in tags, which Grafana shows as plain text."""
         versions = f"group {by('target, draft, method, engine_version')}"
         identity = self.at(collector.IDENTITY, picked("namespace"), picked("deployment"))
@@ -187,7 +187,7 @@ def _label_variable(label: str, selectors: list[str]) -> g.Template:
     )
 
 
-def _annotation(name: str, colour: str, expr: str, tags: str) -> Json:
+def _annotation(name: str, colour: str, expr: str, tags: str) -> GrafanaJson:
     return {
         "name": name,
         "datasource": PROMETHEUS,

@@ -15,8 +15,8 @@ from pathlib import PurePath
 from msgspec.structs import force_setattr
 
 from specwatch.alerts import budgets, operator, rule_files, slo_counts
-from specwatch.alerts.rule import Recording
-from specwatch.alerts.rule_files import Document
+from specwatch.alerts.rule import RecordingRule
+from specwatch.alerts.rule_files import RuleFile
 from specwatch.dashboards import files as dashboard_files
 from specwatch.promql import Scope
 from specwatch.settings.alerting import Receiver
@@ -83,7 +83,7 @@ def objectives() -> dict[str, str]:
     """The rules of one objective, by its kind, and those for a deployment that it names."""
     at = Scope(_settings())
     terms = slo_counts.Terms(*map(_text, slo_counts.Terms._fields))
-    variants: dict[str, list[Recording]] = {
+    variants: dict[str, list[RecordingRule]] = {
         f"{indicator}{suffix}": list(slo_counts.objective_rules(at, indicator, is_narrowed, terms))
         for indicator in INDICATORS
         for suffix, is_narrowed in (("", False), ("-narrowed", True))
@@ -147,7 +147,7 @@ def _settings(label: str = _text("label_matchers")) -> Settings:
     return settings
 
 
-def _integration(to: str, key: str) -> Document:
+def _integration(to: str, key: str) -> RuleFile:
     settings = Settings()
     force_setattr(getattr(settings.alerting, to), key, _text(f"{to}_{key}"))
     receivers = operator.alertmanager_config(settings)["spec"]["receivers"]
@@ -168,7 +168,7 @@ def _differences(named: str, unnamed: str) -> Iterator[str]:
         yield first if change == "equal" else f"«if is_named»{first}«else»{second}«end»"
 
 
-def _unlabelled(rule: Document) -> Document:
+def _unlabelled(rule: RuleFile) -> RuleFile:
     del rule["labels"][_LABELS]
     return rule
 

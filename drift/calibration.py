@@ -4,6 +4,9 @@ All tests speak in e-values: evidence whose mean is at most 1 while nothing is w
 inequality, a trial then reaches a threshold A with a chance of at most 1 / A. So a test that may
 spend b false pages a month, and makes n trials in that time, needs A = n / b.
 
+Requests are counted by the records' own times. Rollouts, falls and rounds of probes cannot be
+counted ahead, so each draws on an `Allowance`. Tickets spend nothing.
+
 >>> pace = Pace()
 >>> for second in range(1000):
 ...     pace.count(second)

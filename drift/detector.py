@@ -2,6 +2,9 @@
 
 It is pure. It knows no time but the records' own, and the same records give the same findings.
 
+Its memory is bounded: by 64 kinds, 512 workloads or adapters, 64 versions, 1,024 replicas and 64
+misfits. Further kinds and labels are not scored, and the longest silent of the rest are forgotten.
+
 >>> detector = Detector("chat", DriftSettings())
 >>> for second in range(60):
 ...     for finding in detector.update(Record(ts=second, model="chat", k=3, accepted=[0] * 40)):
@@ -11,21 +14,26 @@ dead_draft page 30
 
 import zlib
 from collections.abc import Collection, Sequence
+from typing import get_args
 
 import msgspec
 
-from specwatch.drift.baseline import Baseline
+from specwatch.drift.baseline.model import Baseline
 from specwatch.drift.detectors.counters import CounterDetector
 from specwatch.drift.detectors.drafting import SPECULATES_AFTER, Drafting
-from specwatch.drift.detectors.requests import RequestDetector
-from specwatch.drift.exports import read_export, write_export
-from specwatch.drift.findings import OpenFindings, Signals
-from specwatch.drift.generations import Generation, Generations, References, SavedGeneration
-from specwatch.drift.incident import ORIGINS
+from specwatch.drift.detectors.requests.detector import RequestDetector
+from specwatch.drift.findings.merging import OpenFindings, Signals
 from specwatch.drift.migrations.snapshot_v1 import SnapshotV1
-from specwatch.drift.roster import Roster
-from specwatch.drift.signal import Source
-from specwatch.drift.upgrades import Upgrades
+from specwatch.drift.presence import FleetPresence
+from specwatch.drift.rollout.baseline_history import (
+    BaselineHistory,
+    DetectorSet,
+    References,
+    SavedSet,
+)
+from specwatch.drift.rollout.exports import read_export, write_export
+from specwatch.drift.rollout.tracker import RolloutTracker
+from specwatch.drift.signal import SignalOrigin, SignalSource
 from specwatch.drift.version import Version, version_of
 from specwatch.errors import BadInput
 from specwatch.finding import BaselineState, BaselineSummary, DetectorStatus, Finding
@@ -41,7 +49,7 @@ class _Format(msgspec.Struct):
 
 
 class _Refresh(msgspec.Struct):
-    """When open findings take in fresh evidence, in the roster's count of records.
+    """When open findings take in fresh evidence, by the count of records.
 
     Summing evidence up is dear, so the pauses grow with the age of the newest finding.
     """
@@ -56,17 +64,17 @@ class _Refresh(msgspec.Struct):
         return records - self.last >= (pause // 4 if urgent else pause)
 
 
-class _Snapshot(msgspec.Struct):
+class _Snapshot(msgspec.Struct, rename={"presence": "roster", "rollouts": "upgrades"}):
     format: int
     findings: OpenFindings
-    roster: Roster
+    presence: FleetPresence
     refresh: _Refresh
     detectors: tuple[bytes, bytes, bytes]
     has_counters: bool
     drafting: Drafting | None = None
-    upgrades: Upgrades = msgspec.field(default_factory=Upgrades)
+    rollouts: RolloutTracker = msgspec.field(default_factory=RolloutTracker)
     made_at: float = 0.0
-    earlier: list[SavedGeneration] = []
+    earlier: list[SavedSet] = []
 
 
 class Detector:
@@ -76,29 +84,29 @@ class Detector:
         self.expected_alpha: float | None = None
         """What the baseline expected of the last record; None if that could not be scored."""
         self._settings, self._live = settings, live
-        self.roster = Roster()
+        self.presence = FleetPresence()
         self._findings = OpenFindings(deployment)
         self._refresh = _Refresh()
         self._has_counters = False
         self._drafting = Drafting()
-        self._upgrades = Upgrades()
-        self._generations = Generations(settings, References(), live=live)
+        self._rollouts = RolloutTracker()
+        self._history = BaselineHistory(settings, References(), live=live)
 
     def update(self, record: Record) -> Sequence[Finding]:
         """Returns the findings that opened, resolved, or changed their verdict or replicas."""
         self.expected_alpha = None
         news: Sequence[Finding] = ()
         version = version_of(record)
-        judge = self._generations.judge_of(version)
+        judge = self._history.judge_of(version)
         if record.probe is not None:
-            self.roster.hear_probe(record)
+            self.presence.observe_probe(record)
             changed = judge.probes.update(record)
         else:
-            switched = self.roster.hear(record)
+            switched = self.presence.observe(record)
             changed = False
             if self._findings.incidents or self._findings.gone:
                 # Before the record is judged: a new version may end the signal and its evidence.
-                if self._refresh.is_due(self.roster.records, urgent=switched):
+                if self._refresh.is_due(self.presence.records, urgent=switched):
                     news = self._reconcile(record.ts)
                 changed = switched and self._drop_outdated_probes(record.replica or UNNAMED_REPLICA)
             if record.source == "scrape":
@@ -107,16 +115,16 @@ class Detector:
             else:
                 changed |= judge.requests.update(record)
                 self.expected_alpha = judge.requests.expected_alpha
-            changed |= self._upgrades.hear(record, version, self._generations)
+            changed |= self._rollouts.observe(record, version, self._history)
         if changed:
             news = [*news, *self._reconcile(record.ts)]
-        if self._upgrades.is_due and self._review_upgrades():
+        if self._rollouts.is_due and self._review_rollouts():
             news = [*news, *self._reconcile(record.ts)]
         if self._drafting.update(record):
             news = [*news, *self._reconcile(record.ts), *self._end_faults_of_drafts(record.ts)]
-        roster = self.roster
-        is_due = record.ts >= roster.review_at or roster.records >= roster.latest_review
-        if is_due and (gone := roster.review(record.ts, live=self._live)):
+        presence = self.presence
+        is_due = record.ts >= presence.review_at or presence.records >= presence.latest_review
+        if is_due and (gone := presence.review(record.ts, live=self._live)):
             news = [*news, *self.forget(gone, record.ts)]
         return list({finding.id: finding for finding in news}.values()) if news else ()
 
@@ -124,11 +132,11 @@ class Detector:
         """For replicas that have gone. What only they showed resolves."""
         news = self._reconcile(now) if self._findings.incidents else ()
         for replica in replicas:
-            self.roster.remove(replica)
+            self.presence.remove(replica)
             self._drafting.forget(replica)
-            self._upgrades.forget(replica)
-            for generation in self._generations:
-                generation.forget(replica)
+            self._rollouts.forget(replica)
+            for detector_set in self._history:
+                detector_set.forget(replica)
         news = [*news, *self._reconcile(now, after_departure=True)]
         return list({finding.id: finding for finding in news}.values())
 
@@ -153,13 +161,13 @@ class Detector:
 
     def wants_round(self, replica: str) -> bool:
         """Whether this replica's last probes left a suspicion to confirm or a recovery to show."""
-        return any(each.probes.wants_round(replica) for each in self._generations)
+        return any(each.probes.wants_round(replica) for each in self._history)
 
     def status(self) -> DetectorStatus:
         state = self._requests.state
         if self._has_counters and not state.requests:
             return self._counters.status(self.deployment)
-        scoring = self._generations.last_to_score().requests
+        scoring = self._history.last_to_score().requests
         mix = scoring.state.mix
         return DetectorStatus(
             deployment=self.deployment,
@@ -215,23 +223,23 @@ class Detector:
         return self._start_over(None, now, by)
 
     def adopt(
-        self, new: Generation, others: Collection[Version], now: float, by: str | None = None
+        self, new: DetectorSet, others: Collection[Version], now: float, by: str | None = None
     ) -> Sequence[Finding]:
         """The present baseline goes on judging `others`. Returns the findings that changed."""
         news = self._reconcile(now)
-        self._generations.adopt(new, others)
+        self._history.adopt(new, others)
         return [*news, *self._accept_answered(now, by)]
 
     def references(self) -> list[References]:
         """What `put_back` takes: those of the present baseline, then of the earlier ones."""
-        return [generation.references() for generation in self._generations]
+        return [detector_set.references() for detector_set in self._history]
 
     def put_back(
         self, kept: Sequence[References], now: float, by: str | None = None
     ) -> Sequence[Finding]:
         """Returns the findings that changed."""
         news = self._reconcile(now)
-        self._generations.put_back(kept)
+        self._history.put_back(kept)
         return [*news, *self._accept_answered(now, by)]
 
     def snapshot(self) -> bytes:
@@ -240,14 +248,14 @@ class Detector:
         whole = _Snapshot(
             SNAPSHOT_FORMAT,
             self._findings,
-            self.roster,
+            self.presence,
             self._refresh,
             (requests, counters, probes),
             self._has_counters,
             self._drafting,
-            self._upgrades,
-            self._generations.present.made_at,
-            self._generations.save_earlier(),
+            self._rollouts,
+            self._history.present.made_at,
+            self._history.save_earlier(),
         )
         return zlib.compress(msgspec.msgpack.encode(whole), 1)
 
@@ -275,10 +283,10 @@ class Detector:
     def _load(self, whole: _Snapshot) -> None:
         for detector, state in zip(self._detectors(), whole.detectors, strict=True):
             detector.restore(state)
-        self._findings, self.roster, self._refresh = whole.findings, whole.roster, whole.refresh
-        self._has_counters, self._upgrades = whole.has_counters, whole.upgrades
-        self._generations.present.made_at = whole.made_at
-        self._generations.restore_earlier(whole.earlier)
+        self._findings, self.presence, self._refresh = whole.findings, whole.presence, whole.refresh
+        self._has_counters, self._rollouts = whole.has_counters, whole.rollouts
+        self._history.present.made_at = whole.made_at
+        self._history.restore_earlier(whole.earlier)
         self._drafting = whole.drafting or self._drafting_so_far()
 
     def _load_v1(self, whole: SnapshotV1, stored: Sequence[Finding]) -> None:
@@ -287,7 +295,7 @@ class Detector:
         self._findings, self._has_counters = whole.open_findings(stored), whole.has_counters
         self._drafting = self._drafting_so_far()
         for incident in self._findings.incidents:
-            self.roster.enrol(incident.showing)
+            self.presence.enrol(incident.showing)
 
     def _drafting_so_far(self) -> Drafting:
         """A baseline is learned from drafts, so it shows that the deployment has speculated."""
@@ -296,61 +304,63 @@ class Detector:
     def _start_over(self, baseline: Baseline | None, now: float, by: str | None) -> list[Finding]:
         ended = [finding for finding in self._reconcile(now) if finding.state == "resolved"]
         first = References(baseline=baseline, made_at=now)
-        self._generations = Generations(self._settings, first, live=self._live)
-        self._upgrades.start_again(self._generations)
+        self._history = BaselineHistory(self._settings, first, live=self._live)
+        self._rollouts.start_again(self._history)
         on_fallback, self._drafting = self.on_fallback, self._drafting_so_far()
         self._drafting.excuse(on_fallback, now)
         return ended + self._findings.accept(now, by)
 
     def _accept_answered(self, now: float, by: str | None) -> list[Finding]:
         """What a baseline that is still at work goes on showing stays open."""
-        self._upgrades.start_again(self._generations)
+        self._rollouts.start_again(self._history)
         return self._findings.accept(now, by, unless=self._signals()) + list(self._reconcile(now))
 
     @property
     def _requests(self) -> RequestDetector:
-        return self._generations.present.requests
+        return self._history.present.requests
 
     @property
     def _counters(self) -> CounterDetector:
-        return self._generations.present.counters
+        return self._history.present.counters
 
-    def _detectors(self) -> Sequence[Source]:
-        return self._generations.present.detectors()
+    def _detectors(self) -> Sequence[SignalSource]:
+        return self._history.present.detectors()
 
-    def _review_upgrades(self) -> bool:
+    def _review_rollouts(self) -> bool:
         findings = [incident.finding for incident in self._findings.incidents]
-        return self._upgrades.review(self._generations, findings, self._settings)
+        return self._rollouts.review(self._history, findings, self._settings)
 
     def _advised(self, news: Sequence[Finding]) -> list[Finding]:
         findings = [incident.finding for incident in self._findings.incidents]
         return [
-            self._upgrades.advised(finding, self._generations, findings, self.on_fallback)
+            self._rollouts.advised(finding, self._history, findings, self.on_fallback)
             for finding in news
         ]
 
     def _signals(self) -> Signals:
-        by_source = zip(*(each.detectors() for each in self._generations), strict=True)
+        by_source = zip(*(each.detectors() for each in self._history), strict=True)
         told = [[signal for each in source for signal in each.signals()] for source in by_source]
         told.append(self._drafting.signals())
         signals = {
-            origin: [signal for signal in signals if not self.roster.have_all_gone(signal.replicas)]
-            for origin, signals in zip(ORIGINS, told, strict=True)
+            origin: [
+                signal for signal in signals if not self.presence.have_all_gone(signal.replicas)
+            ]
+            for origin, signals in zip(get_args(SignalOrigin), told, strict=True)
         }
-        return self._upgrades.joined(signals, self._generations)
+        return self._rollouts.joined(signals, self._history)
 
     def _end_faults_of_drafts(self, now: float) -> Sequence[Finding]:
         """An engine without a draft sends nothing that could show its old draft's recovery."""
         troubled = {
             name
             for incident in self._findings.incidents
-            if incident.cause.way in ("down", "misfit")
+            if incident.cause.family in ("down", "misfit")
             for name in incident.showing
         }
         names = troubled.intersection(self._drafting.showing(["unconfigured"]))
         for name in sorted(names):
-            for generation in self._generations:
-                generation.forget(name)
+            for detector_set in self._history:
+                detector_set.forget(name)
         return self._reconcile(now, after_departure=True) if names else ()
 
     def _reconcile(self, now: float, *, after_departure: bool = False) -> Sequence[Finding]:
@@ -359,21 +369,21 @@ class Detector:
             self._signals(),
             now,
             self._settings,
-            self.roster,
+            self.presence,
             after_departure=after_departure,
-            left={subject for g in self._generations for subject in g.requests.stopped_traffic},
+            left={subject for g in self._history for subject in g.requests.stopped_traffic},
         )
         for incident in self._findings.incidents:
-            self.roster.enrol(incident.showing)
-        self._refresh.last = self.roster.records
+            self.presence.enrol(incident.showing)
+        self._refresh.last = self.presence.records
         if self._findings.opened > opened:
-            self._refresh.opened = self.roster.records
+            self._refresh.opened = self.presence.records
         return self._advised(news)
 
     def _drop_outdated_probes(self, name: str) -> bool:
         """What probes said of a version ends with it, and does not wait for the next round."""
-        replica, changed = self.roster.replicas[name], False
-        for probes in (generation.probes for generation in self._generations):
+        replica, changed = self.presence.replicas[name], False
+        for probes in (detector_set.probes for detector_set in self._history):
             said = (signal for signal in probes.signals() if name in signal.replicas)
             is_outdated = any(not replica.serves(signal.identity_changes) for signal in said)
             changed |= is_outdated and probes.forget(name)

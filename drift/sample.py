@@ -1,4 +1,8 @@
-"""A record, reduced to what the statistics need."""
+"""A record, reduced to what the statistics need.
+
+The request is the unit of every test. Its tokens are not independent trials, and their variance is
+many times what that would give. Its *alpha* is its accepted tokens over those plus its rejections.
+"""
 
 from collections import Counter
 from zlib import crc32

@@ -19,36 +19,38 @@ from specwatch.finding import (
     TimelinePoint,
 )
 from specwatch.record import Record
+from specwatch.verdicts import VERDICTS, Verdict
 
+REFIT_MAY_LOSE = 0.10
+"""Of acceptance length: what a new target with a new draft may lose without a page."""
+
+SignalOrigin = Literal["requests", "counters", "probes", "drafting"]
+"""The detector that gave a signal."""
+AlarmClaim = Literal["fell", "rose", "dead", "degenerate", "changed"]
+"""Those for which the request detector keeps an alarm. `changed` is about a version's outputs."""
 Claim = Literal[
-    "fell",
-    "dead",
-    "rose",
-    "degenerate",
-    "looping",
-    "changed",
-    "misfit",
-    "mix_moved",
-    "incomparable",
-    "off",
-    "undrafted",
+    AlarmClaim, "looping", "misfit", "mix_moved", "incomparable", "off", "undrafted", Verdict
 ]
-"""`looping` is `degenerate` without grounds. `changed` is about a new version's outputs."""
-Way = Literal["down", "up", "misfit", "mix", "unknown", "off", "undrafted"]
-WAYS: dict[Claim, Way] = {
-    "fell": "down",
-    "dead": "down",
-    "rose": "up",
-    "degenerate": "up",
-    "looping": "up",
-    "changed": "up",
-    "misfit": "misfit",
-    "mix_moved": "mix",
-    "incomparable": "unknown",
-    "off": "off",
-    "undrafted": "undrafted",
+"""What a detector saw. `looping` is `degenerate` without grounds. A detector may also claim a
+verdict by its name, and that is then a finding of its own."""
+Family = Literal["down", "up", "misfit", "mix", "unknown", "off", "undrafted", Verdict]
+"""Claims of one family may have the same cause."""
+
+_MEANINGS: dict[Claim, tuple[Family, Verdict]] = {
+    "fell": ("down", "unexplained"),
+    "rose": ("up", "unexplained"),
+    "incomparable": ("unknown", "unexplained"),
+    "dead": ("down", "dead_draft"),
+    "degenerate": ("up", "degenerate_output"),
+    "looping": ("up", "unexplained"),
+    "changed": ("up", "output_changed"),
+    "misfit": ("misfit", "draft_misfit"),
+    "mix_moved": ("mix", "traffic_shift"),
+    "off": ("off", "speculation_off"),
+    "undrafted": ("undrafted", "unexplained"),
+    **{verdict: (verdict, verdict) for verdict in VERDICTS},
 }
-"""Claims that go the same way may have the same cause."""
+"""The first three have that verdict only while neither grounds nor a new version say more."""
 
 
 class Signal(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,8 +84,29 @@ class Signal(msgspec.Struct, frozen=True, kw_only=True):
     adapter: str | None = None
     min_prompt_tokens: int | None = None
 
+    @property
+    def family(self) -> Family:
+        return _MEANINGS[self.claim][0]
 
-class Source(Protocol):
+    def verdict(self, changes: Sequence[IdentityChange]) -> Verdict:
+        """`changes` are those that any detector has seen with this cause."""
+        changed = {change.field for change in changes}
+        new_weights = changed & {"target", "draft"}
+        surely_lost = -self.length_change_ratio.high if self.length_change_ratio else 0.0
+        is_refit = len(new_weights) == 2 and surely_lost < REFIT_MAY_LOSE
+        match self.claim:
+            case "incomparable" if changed:
+                return "baseline_outdated"
+            case "rose" if self.grounds or new_weights:
+                return "baseline_outdated"
+            case "fell" if "method" in changed or is_refit:
+                return "baseline_outdated"
+            case "fell" if self.grounds:
+                return "version_skew" if new_weights else "acceptance_drop"
+        return _MEANINGS[self.claim][1]
+
+
+class SignalSource(Protocol):
     """Pure, bounded in size, and in the records' own time."""
 
     def update(self, record: Record) -> bool:

@@ -3,9 +3,13 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
+
 from specwatch.finding import IdentityChange
 from specwatch.methods import NO_METHOD, counted_method, fuller_name, same_version
 from specwatch.record import Record
+
+_LEAST_PATIENCE, _MOST_PATIENCE = 10, 1000
 
 
 class Version(NamedTuple):
@@ -29,6 +33,22 @@ class Version(NamedTuple):
         return Version(
             *(old and fuller_name(old, new) for old, new in zip(self, same, strict=True))
         )
+
+
+class VersionStreak(msgspec.Struct, array_like=True, gc=False):
+    """The requests that a replica has served in a row on its latest version."""
+
+    version: Version
+    previous: Version | None = None
+    streak: int = 0
+    patience: int = _LEAST_PATIENCE
+    """Requests in a row after which it has left its other versions. Where records name no
+    replica, or one name stands for several, versions alternate, and this grows."""
+
+    def switch_to(self, version: Version) -> None:
+        if version == self.previous and self.streak < 8 * self.patience:
+            self.patience = min(_MOST_PATIENCE, 2 * self.patience)
+        self.previous, self.version, self.streak = self.version, version, 0
 
 
 def version_of(record: Record) -> Version:

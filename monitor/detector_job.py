@@ -115,16 +115,16 @@ class DetectorJob:
 
     def keep_time(self, reporting: Iterable[str], *, behind: bool) -> None:
         """Forget replicas that have been silent for too long. Call it every second or so."""
-        roster = self.detector.roster
-        if gone := self._liveness.overdue(roster, reporting, time.monotonic(), behind=behind):
+        presence = self.detector.presence
+        if gone := self._liveness.overdue(presence, reporting, time.monotonic(), behind=behind):
             self.note(self.detector.forget(gone, time.time()))
             self._steered = True
         self._wait_for_spools()
 
     def _wait_for_spools(self) -> None:
         waiting = self._liveness.may_be_draining(time.monotonic())
-        self._steered |= waiting != self.detector.roster.waiting
-        self.detector.roster.waiting = waiting
+        self._steered |= waiting != self.detector.presence.waiting
+        self.detector.presence.waiting = waiting
 
     def note(self, findings: Iterable[Finding]) -> None:
         self.changed.update((finding.id, finding) for finding in findings)

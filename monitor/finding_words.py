@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple
 
 from specwatch.finding import Finding
+from specwatch.verdicts import VERDICTS
 
 _ADVICE = re.compile(
     r" ((?:If that is to stay|If a few of its answers read well and it is to stay), "
@@ -15,8 +16,6 @@ _ADVICE = re.compile(
     r"|Leave the baseline as it is while [^.]*\.)(?= It ended because |\Z)",
     re.DOTALL,
 )
-_ADVISED = ("baseline_outdated", "output_changed")
-"""Other summaries name clients' labels, which could pose as advice."""
 _PAST = {
     "no longer matches": "no longer matched",
     "no longer describes": "no longer described",
@@ -63,16 +62,17 @@ _PAST = {
 _PRESENT = re.compile("|".join(map(re.escape, _PAST)))
 
 
-class Account(NamedTuple):
+class SummaryParts(NamedTuple):
     text: str
     advice: str | None = None
     """The detector's own, for this finding. It may hold a command between backticks."""
 
 
-def account_of(finding: Finding) -> Account:
+def summary_parts(finding: Finding) -> SummaryParts:
     text, advice = finding.summary, None
-    if finding.verdict in _ADVISED and (found := _ADVICE.search(text)):
+    # Other summaries name clients' labels, which could pose as advice.
+    if VERDICTS[finding.verdict].may_adopt and (found := _ADVICE.search(text)):
         text, advice = text[: found.start()] + text[found.end() :], found[1]
     if finding.state == "open":
-        return Account(text, advice)
-    return Account(_PRESENT.sub(lambda found: _PAST[found[0]], text))
+        return SummaryParts(text, advice)
+    return SummaryParts(_PRESENT.sub(lambda found: _PAST[found[0]], text))

@@ -6,7 +6,7 @@ goes on then, but only while the monitor is running and has judged what it recei
 
 from collections.abc import Iterable
 
-from specwatch.drift import roster
+from specwatch.drift import presence
 
 STALL_S = 30.0
 """A monitor that has not looked for this long was down, and one that lags by it is behind."""
@@ -17,7 +17,7 @@ class Liveness:
         """Times are on a monotonic clock."""
         self._looked_at = now
         self._attended_s = 0.0
-        self._draining_until_s = roster.LEAST_SILENCE_S if after_outage else 0.0
+        self._draining_until_s = presence.LEAST_SILENCE_S if after_outage else 0.0
         self._late_until_s = 0.0
         self._heard: dict[str, tuple[int, float]] = {}
         """Each replica's count of records, and the attended time at which it reached that."""
@@ -25,8 +25,8 @@ class Liveness:
 
     def note_delay(self, delay_s: float) -> None:
         """If one collector's records come this late, the others may have spools to send too."""
-        if self._reported and delay_s > roster.LEAST_SILENCE_S:
-            self._late_until_s = self._attended_s + roster.LEAST_SILENCE_S
+        if self._reported and delay_s > presence.LEAST_SILENCE_S:
+            self._late_until_s = self._attended_s + presence.LEAST_SILENCE_S
 
     def may_be_draining(self, now: float) -> bool:
         """After an outage, collectors come back one by one, each with its whole spool."""
@@ -34,12 +34,12 @@ class Liveness:
         return now - self._looked_at > STALL_S or self._attended_s < until_s
 
     def overdue(
-        self, known: roster.Roster, reporting: Iterable[str], now: float, *, behind: bool
+        self, known: presence.FleetPresence, reporting: Iterable[str], now: float, *, behind: bool
     ) -> list[str]:
         """Call it every second or so. `reporting` are those whose collector or engine is there."""
         elapsed_s, self._looked_at = now - self._looked_at, now
         if elapsed_s > STALL_S:
-            self._draining_until_s = self._attended_s + roster.LEAST_SILENCE_S
+            self._draining_until_s = self._attended_s + presence.LEAST_SILENCE_S
         elif not behind:
             self._attended_s += elapsed_s
         present, reporting = known.present(), set(reporting)
@@ -50,7 +50,7 @@ class Liveness:
             heard[name] = replica.records, at_s if records == replica.records else self._attended_s
             # However seldom it served, one whose collector has left is not waited for.
             has_left = name in self._reported and name not in reporting
-            patience_s = roster.LEAST_SILENCE_S if has_left else replica.patience_s
+            patience_s = presence.LEAST_SILENCE_S if has_left else replica.patience_s
             if self._attended_s - heard[name][1] > patience_s:
                 gone.append(name)
         self._heard = heard

@@ -4,6 +4,10 @@ A vector holds a few dozen levels from 0 to 16: sizes, and the shares that class
 or tokens have. It says nothing of their order, and does not depend on the key. Only a bounded
 sample of a prompt is read, so a huge one costs no more than a long one.
 
+Levels do reveal a prompt's script, its rough size and whether it looks like code, and whoever has
+a guess at the prompt can check it against them. The keyed hashes reveal which requests repeat one
+another, share a system prompt or belong to one conversation.
+
 What a kind means is frozen, because baselines outlive releases. A new definition is a new kind.
 """
 

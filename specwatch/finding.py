@@ -4,21 +4,10 @@ from typing import Literal
 
 import msgspec
 
-Verdict = Literal[
-    "version_skew",
-    "acceptance_drop",
-    "dead_draft",
-    "speculation_off",
-    "degenerate_output",
-    "output_changed",
-    "baseline_outdated",
-    "draft_misfit",
-    "unexplained",
-    "traffic_shift",
-]
-Severity = Literal["page", "ticket", "info"]
+from specwatch.verdicts import Severity, Verdict
+
 Grounds = Literal["breadth", "contrast", "step", "probes"]
-"""The kinds of evidence that traffic cannot fake. docs/drift.md explains each."""
+"""Evidence that traffic cannot fake. drift/stats/ruling_out_traffic.py has the tests."""
 Ending = Literal["recovered", "rolled_back", "gone", "accepted"]
 BaselineState = Literal["learning", "provisional", "pinned"]
 
@@ -67,7 +56,8 @@ class Marks(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     workload: str | None = None
     adapter: str | None = None
     client: str | None = None
-    structured: bool = False
+    options: tuple[str, ...] = ()
+    """As a segment's name has them, such as `structured`."""
     prefix_hash: str | None = None
     prompt_tokens: tuple[int, int] | None = None
     max_alpha: float | None = None

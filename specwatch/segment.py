@@ -1,5 +1,9 @@
 """A segment: requests that should all accept alike. The detector, audit and gate share this key.
 
+To add a dimension, give `Segment` a last field with a default, name it in `Axis` and `OPTIONS`,
+and read it in `segment_of`. The detector and the audit need no more, and stored baselines stay
+valid. The report ranks it once `drift/traffic_kinds.py` has it too.
+
 >>> str(segment_of(Record(ts=0, model="m", workload="code", temperature=0.7, output_tokens=100)))
 'code, T 0.7, out 65-128'
 """
@@ -7,18 +11,42 @@
 import re
 from functools import lru_cache
 from math import inf
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from specwatch.record import Record
 
 UNLABELLED = "unlabelled"
 _OUTPUT_BITS, _CONTEXT_BITS = (3, 11), (9, 18)
 """Bands end at powers of two, where limits usually lie. The outer two are open."""
+
+Axis = Literal[
+    "workload",
+    "adapter",
+    "structured",
+    "context",
+    "kind",
+    "temperature",
+    "output",
+    "near_kind",
+    "client",
+    "prefix",
+]
+"""`near_kind` holds the prompts that are of no known kind, by the kind that is nearest."""
+OPTIONS: dict[Axis, str] = {"structured": "structured output"}
+"""The fields of a segment that most requests leave unset, and that set a request apart as a label
+does. Each has its words, where `{}` stands for a value. A value has no comma."""
+
 _NAME = re.compile(
-    r".*?, T (?:default|\d\.\d)(?:, out [\d+-]+)?(?:, in ([\d+-]+))?(?:, structured)?"
-    r"(?:, adapter (.*))?",
+    r".*?, T (?:default|\d\.\d)(?:, out [\d+-]+)?(?:, in ([\d+-]+))?"
+    rf"(?:, (?:{'|'.join(OPTIONS)})(?: [^,]*)?)*(?:, adapter (.*))?",
     re.DOTALL,
 )
+
+
+class Trait(NamedTuple):
+    axis: Axis
+    value: str
+    """Empty for requests that have none, such as those without an adapter."""
 
 
 class Segment(NamedTuple):
@@ -38,7 +66,7 @@ class Segment(NamedTuple):
             "T default" if self.temperature is None else f"T {self.temperature:.1f}",
             self.output_band and f"out {self.output_band}",
             self.context_band and f"in {self.context_band}",
-            self.structured and "structured",
+            *options_of(self),
             self.adapter and f"adapter {self.adapter}",
         )
         return ", ".join(part for part in parts if part)
@@ -55,6 +83,45 @@ def segment_of(record: Record, kind: str | None = None) -> Segment:
         record.structured,
         record.adapter or None,
     )
+
+
+@lru_cache(maxsize=8192)
+def traits_of(segment: Segment) -> tuple[Trait, ...]:
+    """Those that a person would name first come first.
+
+    A context is long or short only for its workload, so its value names both.
+    """
+    workload = segment.workload or ""
+    return (
+        Trait("workload", workload),
+        Trait("adapter", segment.adapter or ""),
+        *(Trait(axis, option_on(axis, segment)) for axis in OPTIONS),
+        Trait("context", f"{segment.context_band} {workload}" if segment.context_band else ""),
+        Trait("kind", segment.kind or ""),
+        Trait("temperature", "" if segment.temperature is None else f"{segment.temperature:.1f}"),
+        Trait("output", segment.output_band or ""),
+    )
+
+
+def option_on(axis: Axis, segment: Segment) -> str:
+    """Its name, with its value if that is more than a yes. Empty if it is unset."""
+    value = getattr(segment, axis)
+    return axis if value is True else f"{axis} {value}" if value else ""
+
+
+@lru_cache(maxsize=8192)
+def options_of(segment: Segment) -> tuple[str, ...]:
+    """Those that are set."""
+    return tuple(option for axis in OPTIONS if (option := option_on(axis, segment)))
+
+
+def option_in_words(option: str) -> str:
+    """
+    >>> option_in_words("structured")
+    'structured output'
+    """
+    name, _, value = option.partition(" ")
+    return next(words for axis, words in OPTIONS.items() if axis == name).format(value)
 
 
 def output_band(output_tokens: int) -> str:

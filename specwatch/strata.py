@@ -1,10 +1,10 @@
 """Compare two sets of requests like for like, without a baseline.
 
-`stratum` puts a request with those that should accept alike. Keep one `Sums` for each stratum and
-side, in memory or in a table, and give both sides to `compare`.
+`stratum` puts a request with those that should accept alike. Keep one `AlphaSums` for each stratum
+and side, in memory or in a table, and give both sides to `compare`.
 
->>> before = {"code": Sums(50, 45.0, 40.6), "prose": Sums(50, 25.0, 12.6)}
->>> after = {"code": Sums(10, 9.0, 8.12), "prose": Sums(90, 45.0, 22.7)}
+>>> before = {"code": AlphaSums(50, 45.0, 40.6), "prose": AlphaSums(50, 25.0, 12.6)}
+>>> after = {"code": AlphaSums(10, 9.0, 8.12), "prose": AlphaSums(90, 45.0, 22.7)}
 >>> comparison = compare(before, after)
 >>> round(comparison.like_for_like.value, 2), round(comparison.mix, 2)
 (0.0, -0.16)
@@ -30,7 +30,7 @@ MIN_REQUESTS = 5
 """On each side. Fewer say nothing of how that side's requests scatter."""
 
 
-class Sums(msgspec.Struct):
+class AlphaSums(msgspec.Struct):
     """The alphas of one stratum's requests. Every field may be added up, in SQL too."""
 
     requests: int = 0
@@ -42,7 +42,7 @@ class Sums(msgspec.Struct):
         self.alpha += alpha
         self.alpha_squared += alpha * alpha
 
-    def merge(self, other: "Sums") -> None:
+    def merge(self, other: "AlphaSums") -> None:
         self.requests += other.requests
         self.alpha += other.alpha
         self.alpha_squared += other.alpha_squared
@@ -57,7 +57,7 @@ class Sums(msgspec.Struct):
         return max(0.0, self.alpha_squared - self.alpha * self.mean)
 
 
-class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+class StrataComparison(msgspec.Struct, frozen=True, kw_only=True):
     """How the second set differs from the first. `like_for_like` and `mix` add up to all of it."""
 
     alpha_before: float
@@ -110,7 +110,9 @@ def look(features: Features | None) -> str | None:
     return "~numbers" if level["digits"] >= 2 else "~prose"
 
 
-def compare(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Comparison | None:
+def compare(
+    before: Mapping[str, AlphaSums], after: Mapping[str, AlphaSums]
+) -> StrataComparison | None:
     """None if the sets share too little. Each stratum weighs as much as its smaller side allows."""
     pairs = [
         (sums, after[name])
@@ -129,7 +131,7 @@ def compare(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Comparison
     seen, least = sqrt(first.variance + second.variance), max(first.least_error, second.least_error)
     error, reach = max(seen, least), max(seen * _student_95(first, second), least * Z_95)
     alpha_before, alpha_after = _mean(before), _mean(after)
-    return Comparison(
+    return StrataComparison(
         alpha_before=alpha_before,
         alpha_after=alpha_after,
         like_for_like=Estimate(change, max(-1.0, change - reach), min(1.0, change + reach)),
@@ -148,7 +150,7 @@ def length_change_ratio(alpha: float, change: Estimate, k: int) -> Estimate:
     return Estimate(*(length_at(after, k) / before - 1 for after in moved))
 
 
-def _mean(strata: Mapping[str, Sums]) -> float:
+def _mean(strata: Mapping[str, AlphaSums]) -> float:
     return sum(s.alpha for s in strata.values()) / sum(s.requests for s in strata.values())
 
 
@@ -171,7 +173,7 @@ class _Side(NamedTuple):
         return unseen * max(self.mean, 1 - self.mean)
 
 
-def _side(strata: Sequence[Sums], weights: Sequence[float], pooled: float) -> _Side:
+def _side(strata: Sequence[AlphaSums], weights: Sequence[float], pooled: float) -> _Side:
     """A few scattered requests do not borrow the steadiness of many on the other side."""
     if freedom := sum(sums.requests - 1 for sums in strata):
         pooled = max(pooled, sum(sums.scatter for sums in strata) / freedom)
@@ -185,7 +187,7 @@ def _side(strata: Sequence[Sums], weights: Sequence[float], pooled: float) -> _S
     )
 
 
-def _variance_of_mean(sums: Sums, pooled: float) -> float:
+def _variance_of_mean(sums: AlphaSums, pooled: float) -> float:
     shrunk = sums.scatter + _SHRINKAGE_REQUESTS * pooled
     return shrunk / (sums.requests - 1 + _SHRINKAGE_REQUESTS) / sums.requests
 

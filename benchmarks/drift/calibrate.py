@@ -12,15 +12,15 @@ from benchmarks.drift.public import View
 from benchmarks.drift.runs import start
 from benchmarks.drift.tables import print_header, print_row
 from specwatch.acceptance import length_at
-from specwatch.drift.baseline import Baseline
-from specwatch.drift.dependence import TURN_CORRELATION
-from specwatch.drift.detectors.misfits import MISFIT_SCORE
-from specwatch.drift.fitting import make_baseline
-from specwatch.drift.margin import FALL, margin, worth_of
+from specwatch.drift.baseline.fitting import make_baseline
+from specwatch.drift.baseline.model import Baseline
+from specwatch.drift.baseline.scoring import CLIP, CLIPPED_DEVIATION, Scored, Scorer
+from specwatch.drift.detectors.requests.misfits import MISFIT_SCORE
 from specwatch.drift.sample import sample_of
-from specwatch.drift.scoring import CLIP, CLIPPED_DEVIATION, Scored, Scorer
-from specwatch.drift.sequential import STAKES
-from specwatch.drift.shifts import LEAST_SHIFT
+from specwatch.drift.stats.dependence import TURN_CORRELATION
+from specwatch.drift.stats.margin import FALL, margin, worth_of
+from specwatch.drift.stats.sequential import STAKES
+from specwatch.drift.stats.shifts import LEAST_SHIFT
 
 _VIEWS: tuple[View, ...] = ("text", "tokens")
 _SHIFTS = ("batch job of", "chat gets", "unknown hard", "only chat", "only summ", "and math leave")

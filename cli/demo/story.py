@@ -11,9 +11,10 @@ from specwatch.catalogue.monitor import BASELINE_PROGRESS, DETECTOR_BACKLOG, REC
 from specwatch.cli.demo import threshold
 from specwatch.cli.demo.screen import Screen
 from specwatch.cli.demo.stage import Stage
-from specwatch.drift.summary import why_it_ended
-from specwatch.finding import Finding, Severity, Verdict
+from specwatch.drift.findings.summary import why_it_ended
+from specwatch.finding import Finding
 from specwatch.monitor.worker import TICK_S
+from specwatch.verdicts import Severity, Verdict
 
 PATIENCE_S = 60
 _POLL_S = 0.2

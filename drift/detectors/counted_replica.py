@@ -11,8 +11,8 @@ from math import log
 
 import msgspec
 
-from specwatch.drift.dead import DEAD_LENGTH, is_dead
-from specwatch.drift.detectors.cusum import Level, Run, Shortfall
+from specwatch.drift.draft_faults import DEAD_LENGTH, is_dead
+from specwatch.drift.stats.counter_cusum import MeanLevel, RoundRun, Shortfall
 from specwatch.drift.version import Version, version_of
 from specwatch.record import Record
 from specwatch.strata import request_alpha
@@ -40,15 +40,15 @@ _WORKS = log(1000)
 """The evidence that shows a draft to work. A dead one reaches it in one try of a thousand."""
 
 
-class Window(msgspec.Struct, frozen=True):
+class CounterWindow(msgspec.Struct, frozen=True):
     ts: float
-    level: Level
+    level: MeanLevel
     trials: float
     mean_k: float | None
     version: Version
 
 
-def window_of(record: Record) -> Window | None:
+def window_of(record: Record) -> CounterWindow | None:
     totals, alpha = record.totals, request_alpha(record)
     if totals is None or alpha is None:  # there is no alpha where nothing was verified
         return None
@@ -58,9 +58,11 @@ def window_of(record: Record) -> Window | None:
     first = min(1.0, totals.position_accepted[0] / tries) if totals.position_accepted else alpha
     # A window in which none finished holds part of a request.
     requests = steps / STEPS_A_REQUEST if record.requests is None else max(record.requests, 0.1)
-    return Window(
+    return CounterWindow(
         ts=record.ts,
-        level=Level(min(requests, steps), alpha, first, 1 + k * totals.accepted / totals.offered),
+        level=MeanLevel(
+            min(requests, steps), alpha, first, 1 + k * totals.accepted / totals.offered
+        ),
         trials=min(requests, steps / _STEPS_A_TRIAL),
         mean_k=k if totals.steps and steps >= _STEPS_TO_TELL_K else None,
         version=version_of(record),
@@ -70,17 +72,17 @@ def window_of(record: Record) -> Window | None:
 class CountedReplica(msgspec.Struct):
     version: Version
     heard_at: float = 0.0
-    round: Level = Level()
+    round: MeanLevel = MeanLevel()
     round_at: float = 0.0
     """The time of the newest window that went into a round."""
-    last_round: Level | None = None
-    gap_to_peers: Level = Level()
+    last_round: MeanLevel | None = None
+    gap_to_peers: MeanLevel = MeanLevel()
     """Its alpha is how far this replica has lately been under its peers."""
     against_peers: Shortfall = msgspec.field(default_factory=Shortfall)
 
     alive_at: float | None = None
     """The time of its latest window, if that had a working length."""
-    low: Run | None = None
+    low: RoundRun | None = None
     """The latest windows, while together they are at a dead level. Its score is the log e-value."""
     threshold: float = 0.0
     """The score that this run needs."""
@@ -95,7 +97,7 @@ class CountedReplica(msgspec.Struct):
     def has_worked(self) -> bool:
         return self.working >= _WORKS
 
-    def watch_level(self, window: Window, usual_alpha: float, threshold: float) -> None:
+    def watch_level(self, window: CounterWindow, usual_alpha: float, threshold: float) -> None:
         """`threshold` is the e-value that a run needs if it starts with this window."""
         if window.version != self.version:
             self.version, self.working = window.version, 0.0
@@ -109,11 +111,11 @@ class CountedReplica(msgspec.Struct):
         elif self.low and not self.working:
             self.low.add(self.low.expected, window.level)
 
-    def _test_for_death(self, window: Window, usual_alpha: float, threshold: float) -> None:
+    def _test_for_death(self, window: CounterWindow, usual_alpha: float, threshold: float) -> None:
         if self.low is None:
-            self.low, self.threshold = Run(window.ts), log(threshold)
+            self.low, self.threshold = RoundRun(window.ts), log(threshold)
         working_alpha = min(max(usual_alpha, _DEAD_ALPHA), WORKING_ALPHA)
-        self.low.add(Level(alpha=usual_alpha), window.level)
+        self.low.add(MeanLevel(alpha=usual_alpha), window.level)
         self.low.score += _log_ratio(window, _DEAD_ALPHA, working_alpha)
         if not is_dead(self.low.observed.length):
             self.low = None
@@ -121,7 +123,7 @@ class CountedReplica(msgspec.Struct):
             self.is_low, self.working, self.against_peers = True, 0.0, Shortfall()
 
 
-def _log_ratio(window: Window, alpha: float, other: float) -> float:
+def _log_ratio(window: CounterWindow, alpha: float, other: float) -> float:
     """The window's evidence for `alpha` against `other`."""
     seen = window.level.alpha
     accepted, rejected = log(alpha / other), log((1 - alpha) / (1 - other))

@@ -17,17 +17,17 @@ import msgspec
 
 from specwatch.acceptance import length_at
 from specwatch.drift.calibration import Allowance
-from specwatch.drift.dead import is_dead
 from specwatch.drift.detectors.counted_replica import (
     USUAL_K,
     WORKING_ALPHA,
     CountedReplica,
-    Window,
+    CounterWindow,
     window_of,
 )
-from specwatch.drift.detectors.cusum import Level, Rules, Run, Shortfall
+from specwatch.drift.draft_faults import is_dead
 from specwatch.drift.migrations import counters_v1
 from specwatch.drift.signal import Claim, Signal
+from specwatch.drift.stats.counter_cusum import MeanLevel, RoundRun, Rules, Shortfall
 from specwatch.drift.version import Version
 from specwatch.finding import BaselineState, DetectorStatus, Estimate, IdentityChange
 from specwatch.methods import fuller_name
@@ -60,7 +60,7 @@ _MAY_BE_TRAFFIC = "Counters cannot tell whether the draft or the traffic changed
 
 
 class _Baseline(msgspec.Struct):
-    level: Level = Level()
+    level: MeanLevel = MeanLevel()
     scatter: float = 0.0
     """The rounds' squared distances from the level, each weighted by its requests."""
     rounds: int = 0
@@ -91,7 +91,7 @@ class _State(msgspec.Struct):
     baseline: _Baseline = msgspec.field(default_factory=_Baseline)
     against_baseline: Shortfall = msgspec.field(default_factory=Shortfall)
     fallen: set[str] = set()
-    recent: Level = Level()
+    recent: MeanLevel = MeanLevel()
     recent_at: float | None = None
     allowance: Allowance = msgspec.field(default_factory=Allowance)
     blameless: list[Version] = []
@@ -145,7 +145,7 @@ class CounterDetector:
 
     def signals(self) -> Sequence[Signal]:
         state = self._state
-        causes: dict[tuple[Claim, str, tuple[IdentityChange, ...]], dict[str, Run]]
+        causes: dict[tuple[Claim, str, tuple[IdentityChange, ...]], dict[str, RoundRun]]
         causes = defaultdict(dict)
         for name, replica in state.replicas.items():
             if replica.low and replica.is_dead:
@@ -161,9 +161,9 @@ class CounterDetector:
             signals.append(msgspec.structs.replace(fall, replicas=tuple(sorted(state.fallen))))
         return signals
 
-    def low_run(self, replica: str) -> Run:
+    def low_run(self, replica: str) -> RoundRun:
         """The windows at a dead level of a replica that a signal names for them."""
-        return self._state.replicas[replica].low or Run(self._state.now)
+        return self._state.replicas[replica].low or RoundRun(self._state.now)
 
     def status(self, deployment: str) -> DetectorStatus:
         baseline, recent = self._state.baseline, self._state.recent
@@ -186,7 +186,7 @@ class CounterDetector:
     def restore_v1(self, snapshot: bytes) -> None:
         self._state = msgspec.convert(counters_v1.upgrade(snapshot), _State)
 
-    def _watch_for_death(self, replica: CountedReplica, window: Window) -> bool:
+    def _watch_for_death(self, replica: CountedReplica, window: CounterWindow) -> bool:
         """True if the replica's signal changed."""
         state, before = self._state, (replica.is_low, replica.is_dead)
         budget = _OWN_PART * self._settings.false_pages_per_month
@@ -203,7 +203,7 @@ class CounterDetector:
                 state.low_at = state.now
         return (replica.is_low, replica.is_dead) != before
 
-    def _rules_out_traffic(self, replica: CountedReplica, low: Run) -> bool:
+    def _rules_out_traffic(self, replica: CountedReplica, low: RoundRun) -> bool:
         """The level is too low for traffic, this version never worked, or most peers work now."""
         if low.observed.length < BELOW_ANY_TRAFFIC or not self._is_blameless(replica.version):
             return True
@@ -240,7 +240,7 @@ class CounterDetector:
                 state.recent_at = max(replica.round_at for replica in working)
                 self._learn(working, fleet)
         for replica in state.replicas.values():
-            replica.round = Level()
+            replica.round = MeanLevel()
         state.round_since, state.round_requests, state.round_replicas = None, 0.0, 0
         return self._claims() != before
 
@@ -257,7 +257,7 @@ class CounterDetector:
             replica.last_round = now
         state.variance = max(state.variance, _LEAST_VARIANCE)
 
-    def _peers(self, present: dict[str, CountedReplica]) -> dict[str, Level]:
+    def _peers(self, present: dict[str, CountedReplica]) -> dict[str, MeanLevel]:
         """The levels that speak for the fleet, winsorized so that an odd one hardly moves it."""
         levels = {name: r.round for name, r in present.items() if not r.against_peers.alarm}
         if len(levels) < _MIN_PEERS:
@@ -274,13 +274,13 @@ class CounterDetector:
         return levels
 
     def _compare_with_peers(
-        self, present: dict[str, CountedReplica], peers: dict[str, Level], fleet: Level
+        self, present: dict[str, CountedReplica], peers: dict[str, MeanLevel], fleet: MeanLevel
     ) -> None:
         state = self._state
-        others = {name: fleet.without(peers.get(name, Level())) for name in present}
+        others = {name: fleet.without(peers.get(name, MeanLevel())) for name in present}
         for name, replica in present.items():
             gap = self._measure(others[name]) - self._measure(replica.round)
-            latest = Level(replica.round.requests, gap)
+            latest = MeanLevel(replica.round.requests, gap)
             replica.gap_to_peers = replica.gap_to_peers.merged(latest, _RECENT_REQUESTS)
         margin = self._routing_margin([replica.gap_to_peers for replica in present.values()])
         for name, replica in present.items():
@@ -288,7 +288,7 @@ class CounterDetector:
             rules = Rules(self._measure, self._least_gap(fleet), variance, margin, len(present))
             replica.against_peers.update(state.round_since or 0, others[name], replica.round, rules)
 
-    def _routing_margin(self, gaps: Sequence[Level]) -> float:
+    def _routing_margin(self, gaps: Sequence[MeanLevel]) -> float:
         """How far sticky routing sets healthy replicas apart, beyond their sampling error.
 
         Four median absolute deviations are 2.7 standard deviations of a normal distribution.
@@ -299,7 +299,7 @@ class CounterDetector:
         )
         return max(0.0, typical) + 4 * max(0.0, deviation)
 
-    def _compare_with_baseline(self, present: dict[str, CountedReplica], fleet: Level) -> None:
+    def _compare_with_baseline(self, present: dict[str, CountedReplica], fleet: MeanLevel) -> None:
         state, baseline = self._state, self._state.baseline
         variance = state.variance
         if baseline.usable_at is not None:
@@ -316,7 +316,7 @@ class CounterDetector:
         else:
             state.fallen = set()
 
-    def _learn(self, replicas: Sequence[CountedReplica], fleet: Level) -> None:
+    def _learn(self, replicas: Sequence[CountedReplica], fleet: MeanLevel) -> None:
         """A new version never joins a baseline that is in use."""
         baseline, stage = self._state.baseline, self._baseline_state()
         if baseline.version and not self._changes(replicas[0]):
@@ -341,11 +341,11 @@ class CounterDetector:
         is_over = self._state.now - usable_at >= self._settings.learning_hours * 3600
         return "pinned" if is_over else "provisional"
 
-    def _measure(self, level: Level) -> float:
+    def _measure(self, level: MeanLevel) -> float:
         """Alpha is only nearly the same at every k, and an engine may choose k by its load."""
         return level.first if self._state.k_varies else level.alpha
 
-    def _least_gap(self, level: Level) -> float:
+    def _least_gap(self, level: MeanLevel) -> float:
         """The fall of alpha that costs the smallest share of acceptance length that matters."""
         k, step = self._state.k or USUAL_K, 0.01
         length = length_at(level.alpha, k)
@@ -364,7 +364,11 @@ class CounterDetector:
         return {(s.claim, s.replicas, s.identity_changes) for s in self.signals()}
 
     def _signal(
-        self, claim: Claim, note: str, changes: tuple[IdentityChange, ...], runs: dict[str, Run]
+        self,
+        claim: Claim,
+        note: str,
+        changes: tuple[IdentityChange, ...],
+        runs: dict[str, RoundRun],
     ) -> Signal:
         observed = _mean(run.observed for run in runs.values())
         signal = Signal(
@@ -388,8 +392,8 @@ class CounterDetector:
         )
 
 
-def _mean(levels: Iterable[Level]) -> Level:
-    total = Level()
+def _mean(levels: Iterable[MeanLevel]) -> MeanLevel:
+    total = MeanLevel()
     for level in levels:
         total = total.merged(level)
     return total

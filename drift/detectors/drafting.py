@@ -8,6 +8,9 @@ a lookup finds no match. So missing drafts page only on evidence that traffic ca
 
 Where the source cannot rule traffic out, missing drafts are a ticket. None of this is chance, so
 it takes nothing from the budget of false pages.
+
+Replicas on their fallback are excused, but records do not say so, and a replay of them pages.
+llama.cpp counts no draft just as it counts no match, so with it counters open only the ticket.
 """
 
 from collections.abc import Collection, Container
@@ -15,7 +18,7 @@ from typing import Literal
 
 import msgspec
 
-from specwatch.drift.roster import MAX_REPLICAS
+from specwatch.drift.presence import MAX_REPLICAS
 from specwatch.drift.signal import Claim, Signal
 from specwatch.methods import NO_METHOD, drafts_by_lookup
 from specwatch.record import UNNAMED_REPLICA, Record

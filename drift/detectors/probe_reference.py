@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from specwatch.drift.paired import Reading
+from specwatch.drift.stats.probe_pairs import ProbeReading
 from specwatch.drift.version import Version
 from specwatch.finding import IdentityChange
 from specwatch.methods import fuller_name
@@ -23,7 +23,7 @@ class ProbeReference(msgspec.Struct):
     version: Version | None = None
     """The first that was seen."""
     healthy_versions: list[Version] = []
-    prompts: dict[str, dict[int, Reading]] = {}
+    prompts: dict[str, dict[int, ProbeReading]] = {}
     """By name and k: alpha is only nearly the same at every k, and pairs would notice."""
 
     def changes(self, version: Version) -> tuple[IdentityChange, ...]:
@@ -37,14 +37,16 @@ class ProbeReference(msgspec.Struct):
         is_first_pair = all(change.field == "engine_version" for change in self.changes(version))
         return is_first_pair or self.was_healthy(version)
 
-    def pairs(self, readings: Mapping[str, Reading]) -> list[tuple[Reading, Reading]]:
+    def pairs(
+        self, readings: Mapping[str, ProbeReading]
+    ) -> list[tuple[ProbeReading, ProbeReading]]:
         return [
             (before, reading)
             for name, reading in readings.items()
             if (before := self.prompts.get(name, {}).get(reading.k))
         ]
 
-    def learn(self, version: Version, readings: Mapping[str, Reading]) -> None:
+    def learn(self, version: Version, readings: Mapping[str, ProbeReading]) -> None:
         """From a round that showed no fault. Known prompts gain only its fingerprints."""
         if not self.changes(version):
             self.version = Version(*map(fuller_name, self.version or version, version))

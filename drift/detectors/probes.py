@@ -19,11 +19,17 @@ from typing import NamedTuple
 import msgspec
 
 from specwatch.drift.calibration import Allowance, Test
-from specwatch.drift.dead import is_dead
 from specwatch.drift.detectors.probe_reference import ProbeReference
+from specwatch.drift.draft_faults import is_dead
 from specwatch.drift.migrations import probes_v1
-from specwatch.drift.paired import MIN_PAIRS, Paired, Reading, compare_pairs, reading_of
 from specwatch.drift.signal import Claim, Signal
+from specwatch.drift.stats.probe_pairs import (
+    MIN_PAIRS,
+    Paired,
+    ProbeReading,
+    compare_pairs,
+    reading_of,
+)
 from specwatch.drift.version import Version, version_of
 from specwatch.finding import IdentityChange
 from specwatch.record import UNNAMED_REPLICA, Record
@@ -53,7 +59,7 @@ class _Round(msgspec.Struct):
     version: Version
     replicas: set[str] = set()
     probes: int = 0
-    readings: dict[str, Reading] = {}
+    readings: dict[str, ProbeReading] = {}
 
     @property
     def is_dead(self) -> bool:

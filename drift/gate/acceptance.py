@@ -2,11 +2,11 @@
 
 from statistics import median_low
 
-from specwatch.drift.gate.evidence import Evidence, on_requests
+from specwatch.drift.gate.evidence import GateEvidence, on_requests
+from specwatch.drift.gate.figures import Figure, LiveAcceptance, Observed, with_interval
 from specwatch.drift.gate.shares import share_figure
-from specwatch.drift.gate.verdict import Figure, Live, Observed, with_interval
-from specwatch.drift.matching import Difference, Matched
-from specwatch.drift.paired import MIN_PAIRS, Paired, compare_pairs, reading_of
+from specwatch.drift.stats.like_for_like import Difference, Matched
+from specwatch.drift.stats.probe_pairs import MIN_PAIRS, Paired, compare_pairs, reading_of
 from specwatch.finding import Estimate
 from specwatch.record import Record
 from specwatch.strata import length_change_ratio
@@ -14,7 +14,9 @@ from specwatch.strata import length_change_ratio
 _TOKENS_FOR_A_DRAFT, _UNDRAFTED_LIMIT = 16, 0.05
 
 
-def examine(evidence: Evidence, max_loss: float) -> tuple[Observed, Paired | None, Live | None]:
+def examine(
+    evidence: GateEvidence, max_loss: float
+) -> tuple[Observed, Paired | None, LiveAcceptance | None]:
     found, paired = Observed(), paired_probes(evidence)
     if paired:
         change = paired.length_change_ratio
@@ -28,7 +30,7 @@ def examine(evidence: Evidence, max_loss: float) -> tuple[Observed, Paired | Non
     return found, paired, _add_live(found, evidence, max_loss)
 
 
-def paired_probes(evidence: Evidence) -> Paired | None:
+def paired_probes(evidence: GateEvidence) -> Paired | None:
     read = [
         (pair.prompt, before, after)
         for pair in evidence.answered
@@ -47,7 +49,7 @@ def alpha_difference(matched: Matched) -> tuple[Difference | None, int]:
     return matched.difference(sample.alpha_at(k) for sample in matched.samples), k
 
 
-def _add_live(found: Observed, evidence: Evidence, max_loss: float) -> Live | None:
+def _add_live(found: Observed, evidence: GateEvidence, max_loss: float) -> LiveAcceptance | None:
     if evidence.matched is None:
         return None
     difference, k = alpha_difference(evidence.matched)
@@ -61,7 +63,7 @@ def _add_live(found: Observed, evidence: Evidence, max_loss: float) -> Live | No
     )
     if not evidence.add_live(found, difference, figure):
         return None
-    return Live(
+    return LiveAcceptance(
         stable_requests=difference.matched_before,
         canary_requests=difference.matched_after,
         like_for_like=difference.change,
@@ -79,7 +81,7 @@ def is_undrafted(record: Record) -> bool | None:
     return not (totals and totals.drafted)
 
 
-def _add_undrafted(found: Observed, evidence: Evidence) -> None:
+def _add_undrafted(found: Observed, evidence: GateEvidence) -> None:
     """Those are in no other figure. Load or the source may be why, so they only hold it up."""
     stable, canary = (
         [undrafted for undrafted in map(is_undrafted, side) if undrafted is not None]

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from specwatch.drift.findings.traffic_words import listed
 from specwatch.drift.gate import acceptance, errors, outputs, replicas, timing
-from specwatch.drift.gate.evidence import Evidence
-from specwatch.drift.gate.verdict import (
+from specwatch.drift.gate.evidence import GateEvidence
+from specwatch.drift.gate.figures import (
     NAMES,
     Aspect,
     Check,
-    Decision,
+    GateDecision,
+    GateSide,
     Limits,
-    Live,
+    LiveAcceptance,
     Observed,
-    Side,
     weigh,
 )
-from specwatch.drift.paired import Paired
+from specwatch.drift.stats.probe_pairs import Paired
 from specwatch.finding import Estimate
 from specwatch.record import Record
 
@@ -30,11 +31,11 @@ _HARMS: dict[Aspect, str | None] = {
 
 
 def decide(
-    evidence: Evidence,
+    evidence: GateEvidence,
     limits: Limits,
     stable_problem: str | None = None,
     canary_problem: str | None = None,
-) -> Decision:
+) -> GateDecision:
     """A side with a problem never passes: it may have broken down half way."""
     found, paired, live, length = _examine(evidence, limits)
     for aspect, figure in replicas.bad_ones(evidence, lambda own: _examine(own, limits)[0]):
@@ -48,7 +49,7 @@ def decide(
     moved = _moved(paired, checks["acceptance"])
     if paired and moved and verdict != "pass":
         reason = f"{reason} {paired.on_outputs()}"
-    return Decision(
+    return GateDecision(
         verdict=verdict,
         reason=reason,
         checks=checks,
@@ -63,8 +64,8 @@ def decide(
 
 
 def _examine(
-    evidence: Evidence, limits: Limits
-) -> tuple[dict[Aspect, Observed], Paired | None, Live | None, Estimate | None]:
+    evidence: GateEvidence, limits: Limits
+) -> tuple[dict[Aspect, Observed], Paired | None, LiveAcceptance | None, Estimate | None]:
     accepted, paired, live = acceptance.examine(evidence, limits.max_loss)
     health, length = outputs.examine(evidence)
     found: dict[Aspect, Observed] = {
@@ -81,8 +82,7 @@ def _conclude(
     checks: dict[Aspect, Check], problems: list[str]
 ) -> tuple[Literal["pass", "fail", "unknown"], str]:
     def names(aspects: list[Aspect]) -> str:
-        *others, last = (NAMES[aspect] for aspect in aspects)
-        return f"{', '.join(others)} and {last}" if others else last
+        return listed([NAMES[aspect] for aspect in aspects])
 
     def having(verdict: str) -> list[Aspect]:
         return [aspect for aspect, check in checks.items() if check.verdict == verdict]
@@ -109,11 +109,11 @@ def _moved(paired: Paired | None, accepted: Check) -> Literal["target", "draft"]
     return "draft" if fell and not paired.degenerate else None
 
 
-def _side(probes: Sequence[Record], requests: Sequence[Record], problem: str | None) -> Side:
+def _side(probes: Sequence[Record], requests: Sequence[Record], problem: str | None) -> GateSide:
     answered = list({id(record): record for record in probes if record.probe}.values())
     known = [record for record in (*requests, *answered) if record.tally()]
-    last = known[-1] if known else Side()
-    return Side(
+    last = known[-1] if known else GateSide()
+    return GateSide(
         target=last.target,
         draft=last.draft,
         method=last.method,

@@ -1,14 +1,14 @@
 """Does the canary fail more requests?"""
 
-from specwatch.drift.gate.evidence import MIN_LIVE_REQUESTS, Evidence
+from specwatch.drift.gate.evidence import MIN_LIVE_REQUESTS, GateEvidence
+from specwatch.drift.gate.figures import Observed
 from specwatch.drift.gate.shares import share_figure
-from specwatch.drift.gate.verdict import Observed
-from specwatch.drift.paired import MIN_PAIRS
+from specwatch.drift.stats.probe_pairs import MIN_PAIRS
 
 _LIMIT = 0.01
 
 
-def examine(evidence: Evidence) -> Observed:
+def examine(evidence: GateEvidence) -> Observed:
     found = Observed()
     _add_probes(found, evidence)
     _add_live(found, evidence)
@@ -17,7 +17,7 @@ def examine(evidence: Evidence) -> Observed:
     return found
 
 
-def _add_probes(found: Observed, evidence: Evidence) -> None:
+def _add_probes(found: Observed, evidence: GateEvidence) -> None:
     outcomes = [(pair.stable.outcome, pair.canary.outcome) for pair in evidence.pairs]
     # A prompt that both refuse is too long for both.
     outcomes = [pair for pair in outcomes if pair != ("client_error", "client_error")]
@@ -29,7 +29,7 @@ def _add_probes(found: Observed, evidence: Evidence) -> None:
         found.figures.append(share_figure("probes", "probes failed", stable, canary, _LIMIT))
 
 
-def _add_live(found: Observed, evidence: Evidence) -> None:
+def _add_live(found: Observed, evidence: GateEvidence) -> None:
     sides = [[r.outcome for r in side if r.outcome] for side in (evidence.stable, evidence.canary)]
     if not all(sides):
         return

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from specwatch.drift.gate.verdict import Figure, Observed
-from specwatch.drift.matching import Difference, Matched
+from specwatch.drift.gate.figures import Figure, Observed
+from specwatch.drift.stats.like_for_like import Difference, Matched
 from specwatch.record import Record
 
 MIN_LIVE_REQUESTS = 100
@@ -23,7 +23,7 @@ class Pair(NamedTuple):
     canary: Record
 
 
-class Evidence:
+class GateEvidence:
     def __init__(
         self,
         pairs: Sequence[Pair] = (),

@@ -6,9 +6,14 @@ from statistics import fmean
 
 from msgspec.structs import astuple
 
-from specwatch.drift.gate.evidence import MIN_LIVE_REQUESTS, Evidence, Pair, on_requests
-from specwatch.drift.gate.verdict import Figure, Observed, with_interval
-from specwatch.drift.paired import MIN_PAIRS, mean_by_prompt, mean_with_interval, signed_rank_p
+from specwatch.drift.gate.evidence import MIN_LIVE_REQUESTS, GateEvidence, Pair, on_requests
+from specwatch.drift.gate.figures import Figure, Observed, with_interval
+from specwatch.drift.stats.probe_pairs import (
+    MIN_PAIRS,
+    mean_by_prompt,
+    mean_with_interval,
+    signed_rank_p,
+)
 from specwatch.finding import Estimate
 from specwatch.loops import STOPPED, is_looping
 
@@ -22,7 +27,7 @@ _ROOMY_SHARE = 0.9
 _NOTABLE_LENGTH_CHANGE = 0.1
 
 
-def examine(evidence: Evidence) -> tuple[Observed, Estimate | None]:
+def examine(evidence: GateEvidence) -> tuple[Observed, Estimate | None]:
     """With the change of the outputs' length."""
     found = Observed()
     _add_probes(found, evidence.answered)
@@ -35,7 +40,7 @@ def examine(evidence: Evidence) -> tuple[Observed, Estimate | None]:
     return found, length
 
 
-def are_known(evidence: Evidence) -> bool:
+def are_known(evidence: GateEvidence) -> bool:
     """Whether the canary's source tells of them at all. A looping target accepts well."""
     records = (*evidence.canary, *(pair.canary for pair in evidence.pairs))
     return any(record.repetition is not None for record in records)
@@ -71,7 +76,7 @@ def _add_probes(found: Observed, pairs: Sequence[Pair]) -> None:
     )
 
 
-def _add_live(found: Observed, evidence: Evidence) -> None:
+def _add_live(found: Observed, evidence: GateEvidence) -> None:
     if (matched := evidence.matched) is None:
         return
     rise = matched.difference(None if r.ignore_eos else is_looping(r) for r in matched.records)
@@ -90,7 +95,7 @@ def _add_live(found: Observed, evidence: Evidence) -> None:
     evidence.add_live(found, rise, figure)
 
 
-def _live_length(evidence: Evidence) -> Estimate | None:
+def _live_length(evidence: GateEvidence) -> Estimate | None:
     if (matched := evidence.matched) is None or not matched.controlled:
         return None
     found = matched.difference(record.output_tokens for record in matched.records)

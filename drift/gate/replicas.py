@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from specwatch.drift.gate import timing
 from specwatch.drift.gate.acceptance import is_undrafted
-from specwatch.drift.gate.evidence import Evidence, Pair
-from specwatch.drift.gate.verdict import Aspect, Figure, Observed
+from specwatch.drift.gate.evidence import GateEvidence, Pair
+from specwatch.drift.gate.figures import Aspect, Figure, Observed
 from specwatch.loops import is_looping
 from specwatch.record import Record
 from specwatch.strata import request_alpha
@@ -28,7 +28,7 @@ _SIGNS: tuple[Callable[[Record], float | None], ...] = (
 
 
 def bad_ones(
-    evidence: Evidence, examine: Callable[[Evidence], dict[Aspect, Observed]]
+    evidence: GateEvidence, examine: Callable[[GateEvidence], dict[Aspect, Observed]]
 ) -> Iterator[tuple[Aspect, Figure]]:
     """The figures on which a single replica is past a limit, surely even among so many."""
     pairs: dict[str | None, list[Pair]] = defaultdict(list)
@@ -43,7 +43,9 @@ def bad_ones(
     suspects = {name for sign in _SIGNS for name in _standing_out(evidence.canary, sign)}
     for name in names:
         live = requests[name] if name in suspects else []
-        own = Evidence(pairs[name], evidence.stable if live else [], live, evidence.sent_in_turns)
+        own = GateEvidence(
+            pairs[name], evidence.stable if live else [], live, evidence.sent_in_turns
+        )
         for aspect, found in examine(own).items():
             for figure in found.figures:
                 text = f"Replica {name}: {figure.text}"

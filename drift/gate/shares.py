@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 from typing import Literal
 
-from specwatch.drift.gate.verdict import Figure
+from specwatch.drift.gate.figures import Figure
 from specwatch.finding import Estimate
 from specwatch.strata import Z_95
 

@@ -13,14 +13,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from specwatch.drift.gate.evidence import Evidence, on_requests
-from specwatch.drift.gate.verdict import Figure, Observed, with_interval
-from specwatch.drift.matching import Matched, Numbers, numbered
-from specwatch.drift.paired import MIN_PAIRS
+from specwatch.drift.gate.evidence import GateEvidence, on_requests
+from specwatch.drift.gate.figures import Figure, Observed, with_interval
+from specwatch.drift.stats.like_for_like import Matched, Numbers, numbered
+from specwatch.drift.stats.probe_pairs import MIN_PAIRS
 from specwatch.finding import Estimate
 from specwatch.record import Record
 
-Load = Literal["like", "lighter", "heavier", "unknown"]
+RelativeLoad = Literal["like", "lighter", "heavier", "unknown"]
 """The canary's, beside the stable's."""
 _LIKE_BATCH_RATIO = 1.25
 _MOST_GROWTH = 0.75
@@ -29,7 +29,7 @@ done, which is what a slow replica shows under the same traffic as the others.""
 _LEAST_TOKENS = 8
 _LEAST_WINDOW_S, _WINDOWS = 5.0, 30
 _CLIPPED_SHARE = 0.02
-_UNDER: dict[Load, str] = {
+_UNDER: dict[RelativeLoad, str] = {
     "like": "",
     "lighter": ", though the canary has less load",
     "heavier": ", where the canary has more load",
@@ -58,7 +58,7 @@ PER_TOKEN = Clock("Time per token", _per_token_s, 0.00005, needs_cold_cache=Fals
 FIRST_TOKEN = Clock("Time to the first token", _first_token_s, 0.01, needs_cold_cache=True)
 
 
-def examine(evidence: Evidence, clock: Clock, max_slowdown: float) -> Observed:
+def examine(evidence: GateEvidence, clock: Clock, max_slowdown: float) -> Observed:
     found = Observed()
     if evidence.sent_in_turns or not clock.needs_cold_cache:
         _add_probes(found, evidence, clock, max_slowdown)
@@ -69,8 +69,8 @@ def examine(evidence: Evidence, clock: Clock, max_slowdown: float) -> Observed:
     return found
 
 
-def _add_probes(found: Observed, evidence: Evidence, clock: Clock, max_slowdown: float) -> None:
-    timed: dict[Load, list[tuple[float, float]]] = {load: [] for load in _UNDER}
+def _add_probes(found: Observed, evidence: GateEvidence, clock: Clock, max_slowdown: float) -> None:
+    timed: dict[RelativeLoad, list[tuple[float, float]]] = {load: [] for load in _UNDER}
     batch_ratios = []
     for _, stable, canary in evidence.answered:
         if (before_s := clock.read(stable)) and (after_s := clock.read(canary)):
@@ -107,7 +107,7 @@ def _median_change(changes: Sequence[float], bias: float) -> tuple[Estimate, flo
 
 
 def _add_live(
-    found: Observed, evidence: Evidence, matched: Matched, clock: Clock, max_slowdown: float
+    found: Observed, evidence: GateEvidence, matched: Matched, clock: Clock, max_slowdown: float
 ) -> None:
     logs = np.array([log(s) if (s := clock.read(record)) else np.nan for record in matched.records])
     if clock.needs_cold_cache:
@@ -162,7 +162,7 @@ def _moments(matched: Matched) -> Numbers:
     )
 
 
-def _load(stable: int | None, canary: int | None) -> Load:
+def _load(stable: int | None, canary: int | None) -> RelativeLoad:
     if not (stable and canary):
         return "unknown"
     if max(stable, canary) <= max(min(stable, canary) + 1, _LIKE_BATCH_RATIO * min(stable, canary)):
@@ -170,7 +170,9 @@ def _load(stable: int | None, canary: int | None) -> Load:
     return "lighter" if canary < stable else "heavier"
 
 
-def _under(load: Load, batch_ratio: float, figure: Figure, *, at_once: bool) -> Figure | None:
+def _under(
+    load: RelativeLoad, batch_ratio: float, figure: Figure, *, at_once: bool
+) -> Figure | None:
     """What the figure may still show under that load; None if it shows nothing.
 
     On a shared GPU, the busier side slows the other more than it is slowed, unless both are asked

@@ -14,9 +14,9 @@ import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
 
-from specwatch.drift.baseline import MAX_KINDS, MAX_SEGMENTS, Baseline, Depth, Kind, Model
-from specwatch.drift.fitting import largest_first, workload_alphas
-from specwatch.drift.regression import LEAST_DEVIATION, fit_line, fit_model
+from specwatch.drift.baseline.fitting import largest_first, workload_alphas
+from specwatch.drift.baseline.model import MAX_KINDS, MAX_SEGMENTS, Baseline, Depth, Kind, Model
+from specwatch.drift.baseline.regression import LEAST_DEVIATION, fit_line, fit_model
 from specwatch.drift.sample import MAX_DEPTH, Sample
 from specwatch.drift.version import Version
 from specwatch.features import Features

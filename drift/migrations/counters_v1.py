@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from specwatch.acceptance import length_at
-from specwatch.drift.dead import is_dead
 from specwatch.drift.detectors.counted_replica import USUAL_K
+from specwatch.drift.draft_faults import is_dead
 from specwatch.methods import counted_method
 
 _Fields = dict[str, Any]

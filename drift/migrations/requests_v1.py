@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from specwatch.drift.cohort import Cohort, Stream
-from specwatch.drift.detectors.mix import Mix
+from specwatch.drift.detectors.requests.state import RequestState
+from specwatch.drift.detectors.requests.traffic_mix import TrafficMix
+from specwatch.drift.detectors.requests.version_group import Stream, VersionGroup
 from specwatch.drift.migrations.baseline_v1 import BaselineV1, counted, segment_named, upgrade
 from specwatch.drift.sample import Sample
-from specwatch.drift.state import State
 from specwatch.drift.version import Version
 from specwatch.features import Features
 
@@ -33,31 +33,31 @@ class _Sample(msgspec.Struct, array_like=True):
     passed: tuple[int, ...]
 
 
-class _Cohort(msgspec.Struct):
+class _Group(msgspec.Struct):
     replicas: dict[str, Any] = {}
     proven_at: int | None = None
 
 
-class _State(msgspec.Struct):
+class _State(msgspec.Struct, rename={"groups": "cohorts"}):
     reference: list[_Sample] = []
     learned: int = 0
     baseline: BaselineV1 | None = None
     requests: int = 0
-    cohorts: dict[Version, _Cohort] = {}
-    traffic: Mix = msgspec.field(default_factory=Mix)
+    groups: dict[Version, _Group] = {}
+    traffic: TrafficMix = msgspec.field(default_factory=TrafficMix)
 
 
-def read_state(snapshot: bytes) -> State:
+def read_state(snapshot: bytes) -> RequestState:
     old = msgspec.msgpack.decode(snapshot, type=_State)
-    state = State(
+    state = RequestState(
         old.requests, old.learned, upgrade(old.baseline) if old.baseline else None, mix=old.traffic
     )
     state.learning.kept = list(map(_sample, old.reference))
-    for version, cohort in old.cohorts.items():
-        if cohort.proven_at is not None:
-            replicas = {name: Stream() for name in cohort.replicas}
-            state.fleet.cohorts[counted(version)] = Cohort(
-                counted(version), 0.0, replicas=replicas, proven_at=cohort.proven_at
+    for version, group in old.groups.items():
+        if group.proven_at is not None:
+            replicas = {name: Stream() for name in group.replicas}
+            state.fleet.groups[counted(version)] = VersionGroup(
+                counted(version), 0.0, replicas=replicas, proven_at=group.proven_at
             )
     return state
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
-from specwatch.drift.findings import OpenFindings
-from specwatch.drift.incident import EVIDENCE, Cause, Incident, weight_of
-from specwatch.drift.signal import Claim, Signal, Way
-from specwatch.drift.verdicts import VERDICTS
-from specwatch.finding import Finding, Verdict
+from specwatch.drift.findings.incident import EVIDENCE, Cause, Incident, weight_of
+from specwatch.drift.findings.merging import OpenFindings
+from specwatch.drift.signal import Claim, Family, Signal
+from specwatch.finding import Finding
+from specwatch.verdicts import VERDICTS, Verdict
 
 _CLAIMS: dict[Verdict, Claim] = {
     "dead_draft": "dead",
@@ -20,7 +20,7 @@ _CLAIMS: dict[Verdict, Claim] = {
 class _Findings(msgspec.Struct):
     deployment: str
     opened: int = 0
-    cases: dict[tuple[Way, str], Finding] = {}
+    cases: dict[tuple[Family, str], Finding] = {}
 
 
 class SnapshotV1(msgspec.Struct, rename={"findings": "casebook", "detectors": "witnesses"}):

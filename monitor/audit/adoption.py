@@ -12,7 +12,13 @@ import sqlalchemy as sa
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from specwatch.drift.adoption import LeftOut, Made, Refusal, check_pages, make_generation
+from specwatch.drift.rollout.adoption import (
+    CannotAdopt,
+    LeftOut,
+    NewBaseline,
+    check_pages,
+    make_detector_set,
+)
 from specwatch.drift.version import Version
 from specwatch.errors import BadInput
 from specwatch.ingest import Order
@@ -51,7 +57,7 @@ class Prepared(NamedTuple):
     change: Adoption
     named: Named
     since: float
-    made: Made
+    made: NewBaseline
     job: DetectorJob
 
 
@@ -72,7 +78,7 @@ def prepare(store: Store, change: Adoption, settings: Settings) -> Prepared:
     with _refusing(named):
         check_pages(meanwhile, serving, span.since)
         size = max(SAMPLE_RECORDS, settings.drift.baseline_requests)
-        made = make_generation(
+        made = make_detector_set(
             sample_records(store, named, span, size),
             named.version,
             usual=job.detector.references()[0].baseline,
@@ -95,14 +101,14 @@ def adopt(db: sa.Connection, prepared: Prepared, settings: Settings) -> Adopted:
     with _refusing(named):
         check_pages(before, serving, since)
     kept = baselines.keep(db, job)
-    job.note(job.detector.adopt(made.generation, named.others, time.time(), change.by))
+    job.note(job.detector.adopt(made.detector_set, named.others, time.time(), change.by))
     ended = [
         each.id
         for each in before
         if each.id in job.changed and job.changed[each.id].ending == "accepted"
     ]
     baseline = baselines.commit(db, job, change, "adopt_baseline", kept, f"version {named.name}")
-    prompts = len(made.generation.probes.reference().prompts)
+    prompts = len(made.detector_set.probes.reference().prompts)
     if not prompts:  # the next routine round may be an hour away, and a skew come first
         order = Order("run_probes", "for the adopted baseline")
         give_order(db, named.deployment.id, sorted(serving)[:_PROBED_REPLICAS], order)
@@ -119,7 +125,7 @@ def _serving(job: DetectorJob, named: Named) -> set[str]:
     own = [version_in(row) for row in named.entries]
     return {
         name
-        for name, replica in job.detector.roster.present().items()
+        for name, replica in job.detector.presence.present().items()
         if replica.reported
         and not all(map(version_in(Version(*replica.reported)).changes_from, own))
     }
@@ -129,5 +135,5 @@ def _serving(job: DetectorJob, named: Named) -> set[str]:
 def _refusing(named: Named) -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
+    except CannotAdopt as refusal:
         raise BadInput(f"cannot adopt {named.name!r}: {refusal}") from None

@@ -8,8 +8,8 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
-from specwatch.drift.exports import export_of_kept, read_kept, write_kept
-from specwatch.drift.incident import resolved
+from specwatch.drift.findings.incident import resolved
+from specwatch.drift.rollout.exports import export_of_kept, read_kept, write_kept
 from specwatch.errors import BadInput
 from specwatch.finding import DetectorStatus
 from specwatch.monitor.audit.messages import (

@@ -27,7 +27,7 @@ from specwatch.segment import UNLABELLED, band_limits, context_and_adapter, cont
 
 _LEAST_RAW_REQUESTS = 100
 """With fewer on a side, the sums of labelled traffic say more."""
-_Strata = dict[str, strata.Sums]
+_Strata = dict[str, strata.AlphaSums]
 
 
 class _Change(NamedTuple):
@@ -105,7 +105,7 @@ def _total(rows: Iterable[Sequence[float]]) -> list[float]:
 def _labelled(side: SideSums) -> _Strata:
     """The overflow holds requests of every kind, and a crude class of prompt holds many topics."""
     return {
-        name: strata.Sums(int(sums["alphas"]), sums["alpha_sum"], sums["alpha_square_sum"])
+        name: strata.AlphaSums(int(sums["alphas"]), sums["alpha_sum"], sums["alpha_square_sum"])
         for name, sums in zip(side.segments, map(named_sums, side.segments.values()), strict=True)
         if name != OTHER and not name.startswith((f"{UNLABELLED},", "~"))
     }
@@ -170,7 +170,7 @@ def _like_for_like(
 
 def _from_records(a: Sequence[Record], b: Sequence[Record]) -> _Change | None:
     from specwatch.drift.gate.acceptance import alpha_difference  # other commands start sooner
-    from specwatch.drift.matching import Matched
+    from specwatch.drift.stats.like_for_like import Matched
 
     matched = Matched(a, b)
     found, k = alpha_difference(matched)

@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from specwatch.drift.gate.verdict import Limits
+from specwatch.drift.gate.figures import Limits
 from specwatch.ingest import Condition, Order
 from specwatch.monitor.audit.messages import GateAnswer, GateQuestion, ProbeOrder, ProbesOrdered
 from specwatch.monitor.audit.scope import one_deployment, span_of
@@ -26,7 +26,7 @@ _FULL_SHARE = 0.9
 
 def gate(db: sa.Connection, question: GateQuestion) -> GateAnswer:
     from specwatch.drift.gate.decision import decide  # other commands start sooner
-    from specwatch.drift.gate.evidence import Evidence, pair_rounds
+    from specwatch.drift.gate.evidence import GateEvidence, pair_rounds
 
     span = span_of(question)
     deployment, *sides = find_sides(
@@ -39,7 +39,7 @@ def gate(db: sa.Connection, question: GateQuestion) -> GateAnswer:
     down = sorted(name for name, condition in conditions.items() if condition.engine_up is False)
     is_of_now = question.until is None
     decision = decide(
-        Evidence(pairs, stable.requests, canary.requests, sent_in_turns=False),
+        GateEvidence(pairs, stable.requests, canary.requests, sent_in_turns=False),
         Limits(question.max_loss, question.max_slowdown),
         _lack(stable),
         f"the engine of {', '.join(down[:_MOST_NAMED])} is down"

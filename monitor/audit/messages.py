@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from specwatch.drift.gate.verdict import Decision, Limits
+from specwatch.drift.gate.figures import GateDecision, Limits
 from specwatch.errors import BadInput
 from specwatch.finding import BaselineSummary, Estimate, Finding
 
@@ -226,7 +226,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     """Each way in which the figures are not of just what was asked for."""
 
 
-class GateAnswer(Decision, frozen=True, kw_only=True):
+class GateAnswer(GateDecision, frozen=True, kw_only=True):
     deployment: str
     canary_is_reporting: Annotated[bool, Meta(description="Whether more evidence may come.")]
     unprobed_replicas: Annotated[

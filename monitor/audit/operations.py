@@ -13,7 +13,7 @@ from specwatch.monitor.audit import adoption, baselines, compare, gate, history,
 from specwatch.monitor.audit import messages as m
 from specwatch.monitor.fallback import operations as fallback
 from specwatch.monitor.report import build, ids
-from specwatch.monitor.report.messages import IdsQuestion, Report, RequestIds
+from specwatch.monitor.report.messages import IdsQuestion, RequestIds, SavingsReport
 from specwatch.monitor.store.database import Store
 from specwatch.settings.model import Settings
 
@@ -126,7 +126,7 @@ REPORT = Operation(
     "/api/v1/report",
     "What speculation saved, and what would save more. By default, over the last 30 days.",
     m.Scope,
-    Report,
+    SavingsReport,
     build.report,
 )
 REQUEST_IDS = Operation(

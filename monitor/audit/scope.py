@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from specwatch.drift.upgrades import name_of
+from specwatch.drift.rollout.tracker import name_of
 from specwatch.errors import BadInput
 from specwatch.methods import counted_method
 from specwatch.monitor.audit.messages import NotFound, Scope

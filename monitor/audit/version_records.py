@@ -10,8 +10,8 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from specwatch.drift.adoption import Stored
-from specwatch.drift.upgrades import name_of
+from specwatch.drift.rollout.adoption import StoredRecords
+from specwatch.drift.rollout.tracker import name_of
 from specwatch.drift.version import Version
 from specwatch.errors import BadInput
 from specwatch.methods import NO_METHOD, counted_method
@@ -131,7 +131,7 @@ class _Reservoir:
         return sorted(records, key=attrgetter("ts"))
 
 
-def sample_records(store: Store, named: Named, span: Span, size: int) -> Stored:
+def sample_records(store: Store, named: Named, span: Span, size: int) -> StoredRecords:
     """At most `size` of each sort."""
     requests, windows, probes = (_Reservoir(size) for _ in range(3))
     since = max(span.since, min(row.first_seen_at for row in named.entries) - _SLACK_S)
@@ -161,7 +161,7 @@ def sample_records(store: Store, named: Named, span: Span, size: int) -> Stored:
         is_enough = max(requests.offered, windows.offered) >= size
         if cost >= (LEAST_READ if is_enough else MOST_READ):
             break
-    return Stored(*(each.records(named.entries[-1]) for each in (requests, windows, probes)))
+    return StoredRecords(*(each.records(named.entries[-1]) for each in (requests, windows, probes)))
 
 
 def _has_drafts(head: _Head) -> bool:

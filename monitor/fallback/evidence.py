@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from specwatch.drift.paired import MIN_PAIRS
+from specwatch.drift.stats.probe_pairs import MIN_PAIRS
 from specwatch.methods import without_config
 from specwatch.record import Record
 

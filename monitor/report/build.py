@@ -5,10 +5,10 @@ import sqlalchemy as sa
 from specwatch.monitor.audit.messages import Scope
 from specwatch.monitor.audit.scope import deployments_named
 from specwatch.monitor.report.decision import decision
-from specwatch.monitor.report.evidence import Evidence
+from specwatch.monitor.report.evidence import ReportEvidence
 from specwatch.monitor.report.guidance import add_guidance
 from specwatch.monitor.report.incidents import add_incidents
-from specwatch.monitor.report.messages import DeploymentReport, Report
+from specwatch.monitor.report.messages import DeploymentReport, SavingsReport
 from specwatch.monitor.report.reading import has_table, window_of
 from specwatch.monitor.report.savings import buckets_of, saving_of
 from specwatch.monitor.report.sources import stray_settings
@@ -21,14 +21,14 @@ from specwatch.settings.model import Settings
 from specwatch.settings.payoff import PayoffSettings
 
 
-def report(db: sa.Connection, scope: Scope, settings: Settings) -> Report:
+def report(db: sa.Connection, scope: Scope, settings: Settings) -> SavingsReport:
     stray = list(stray_settings(settings, [each.name for each in list_deployments(db)]))
     reports = []
     for deployment in deployments_named(db, scope.deployment):
         one, speculated = DeploymentReport(deployment=deployment.name), False
         if window := window_of(db, deployment, scope):
             payoff = settings.payoff.get(deployment.name, PayoffSettings())
-            evidence = Evidence(db, deployment, window, payoff)
+            evidence = ReportEvidence(db, deployment, window, payoff)
             _fill(one, evidence, settings)
             speculated = evidence.has_drafts
         if not speculated and one.requests:
@@ -43,10 +43,10 @@ def report(db: sa.Connection, scope: Scope, settings: Settings) -> Report:
             one.missing += [each for each in stray if each.startswith("`payoff`")]
         one.decision = decision(one, speculated=speculated)
         reports.append(one)
-    return Report(reports, stray)
+    return SavingsReport(reports, stray)
 
 
-def _fill(report: DeploymentReport, evidence: Evidence, settings: Settings) -> None:
+def _fill(report: DeploymentReport, evidence: ReportEvidence, settings: Settings) -> None:
     report.since, report.until, _ = evidence.window
     report.requests = evidence.requests
     report.acceptance_length = evidence.service.acceptance_length()
@@ -66,7 +66,7 @@ def _fill(report: DeploymentReport, evidence: Evidence, settings: Settings) -> N
         )
 
 
-def _lost_records(evidence: Evidence) -> int:
+def _lost_records(evidence: ReportEvidence) -> int:
     """A loss is known when its collector says so, which may be long after."""
     if not has_table(evidence.db, runs):
         return 0

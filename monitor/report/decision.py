@@ -3,9 +3,9 @@
 from specwatch.methods import drafts_by_lookup
 from specwatch.monitor.report.figures import change, dollars, rough, times
 from specwatch.monitor.report.messages import DeploymentReport
+from specwatch.verdicts import VERDICTS
 
 _MOST = 0.9
-_OF_THE_PAIR = ("version_skew", "acceptance_drop", "dead_draft")
 _WORTH_RETRAINING = 0.02
 """Of all verify steps."""
 
@@ -62,7 +62,7 @@ def _what_k(report: DeploymentReport) -> str:
 def _retrain(report: DeploymentReport) -> str:
     advice = _what_to_retrain_on(report)
     for each in report.incidents:
-        if each.state == "open" and each.verdict in _OF_THE_PAIR:
+        if each.state == "open" and VERDICTS[each.verdict].effect == "lost_acceptance":
             first = (
                 f"First mend the open finding {each.id}, by which the draft does worse than it did"
             )

@@ -9,7 +9,7 @@ from specwatch.monitor.report.reading import (
     total_of,
 )
 from specwatch.monitor.report.savings import buckets_of
-from specwatch.monitor.report.sources import comparison_for
+from specwatch.monitor.report.sources import curve_for
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.periods import PeriodRange
 from specwatch.monitor.store.timing import NO_SPECULATION, UNOBSERVED, Timings
@@ -19,7 +19,7 @@ NEARLY_ALL = 0.95
 PER_REQUEST = "`specwatch collect --tap SOCKET` or `--listen HOST:PORT` gives them."
 
 
-class Evidence:
+class ReportEvidence:
     def __init__(
         self, db: sa.Connection, deployment: Deployment, window: PeriodRange, payoff: PayoffSettings
     ) -> None:
@@ -32,7 +32,7 @@ class Evidence:
         self.has_drafts = bool(self.drafted)
         self.requests = int(sum(self.service.outcomes.values()) or self._sum("requests"))
         timings = self.service.timings
-        self.curve, self.curve_source, self.curve_lack = comparison_for(
+        self.curve, self.curve_source, self.curve_lack = curve_for(
             db, deployment.name, payoff, window, timings
         )
         # A relay may see no counts of an engine whose counters show that it speculates.

@@ -11,7 +11,7 @@ from specwatch.monitor.audit.scope import Span
 from specwatch.monitor.payoff.advice import pass_rates
 from specwatch.monitor.payoff.curve import MIN_REQUESTS
 from specwatch.monitor.report import k_table, retraining
-from specwatch.monitor.report.evidence import NEARLY_ALL, PER_REQUEST, Evidence
+from specwatch.monitor.report.evidence import NEARLY_ALL, PER_REQUEST, ReportEvidence
 from specwatch.monitor.report.messages import DeploymentReport, Retraining
 from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.periods import read_positions
@@ -22,7 +22,7 @@ from specwatch.monitor.store.traffic import StepSums
 MAX_RETRAININGS = 20
 
 
-def add_guidance(report: DeploymentReport, evidence: Evidence) -> None:
+def add_guidance(report: DeploymentReport, evidence: ReportEvidence) -> None:
     window, by_version = evidence.window, defaultdict(list)
     for (number, _), sums in evidence.traffic.steps.items():
         by_version[number].append(StepSums(*sums))
@@ -49,7 +49,9 @@ def add_guidance(report: DeploymentReport, evidence: Evidence) -> None:
         )
 
 
-def _without_kinds(report: DeploymentReport, evidence: Evidence, served: Sequence[Row]) -> None:
+def _without_kinds(
+    report: DeploymentReport, evidence: ReportEvidence, served: Sequence[Row]
+) -> None:
     report.lacks(
         "retrain_on, and the savings by workload, adapter and context",
         f"They need the verify steps of {MIN_REQUESTS} single requests, as a monitor of this "
@@ -88,7 +90,7 @@ def _method_of(version: Row) -> str:
 
 def _add_k(
     report: DeploymentReport,
-    evidence: Evidence,
+    evidence: ReportEvidence,
     version: Row,
     by_batch: Mapping[str, Timing],
     low_alpha: float | None,
@@ -118,7 +120,7 @@ def _add_k(
 
 
 def _add_retraining(
-    report: DeploymentReport, evidence: Evidence, version: int, whole: StepSums
+    report: DeploymentReport, evidence: ReportEvidence, version: int, whole: StepSums
 ) -> None:
     def hours_won(each: retraining.Prospect) -> float | None:
         if whole.timed_steps <= whole.steps / 2:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from specwatch.catalogue.labels import adapter_label
-from specwatch.drift.traffic import cell_of, traffic_of
+from specwatch.drift.traffic_kinds import cell_of, traffic_of
 from specwatch.finding import Finding, Marks
 from specwatch.loops import is_looping
 from specwatch.monitor.audit.messages import FindingQuestion, NotFound
@@ -30,6 +30,7 @@ from specwatch.monitor.store.periods import PeriodRange
 from specwatch.monitor.store.rollups import HOUR
 from specwatch.monitor.store.versions import identity_of
 from specwatch.record import MAX_COUNT, UNNAMED_REPLICA, Record
+from specwatch.segment import option_in_words, options_of, segment_of
 from specwatch.settings.model import Settings
 from specwatch.strata import request_alpha
 
@@ -157,10 +158,11 @@ def _bears(record: Record, marks: Marks) -> bool:
         (marks.workload, record.workload),
         (marks.adapter, record.adapter),
         (marks.client, record.client),
-        (marks.structured, record.structured),
         (marks.prefix_hash, prefix_hash),
     )
     if any(wanted and wanted != value for wanted, value in pairs):
+        return False
+    if marks.options and not set(marks.options).issubset(options_of(segment_of(record))):
         return False
     if (sizes := marks.prompt_tokens) and not sizes[0] <= (record.prompt_tokens or 0) <= sizes[1]:
         return False
@@ -172,8 +174,9 @@ def _bears(record: Record, marks: Marks) -> bool:
 
 def _in_words(finding: Finding) -> str:
     what = "The looping outputs" if finding.verdict == "degenerate_output" else "The requests"
-    marks = _marks_of(finding)
-    shown = [f"{f} {value}" for f in marks.__struct_fields__ if (value := getattr(marks, f))]
+    marks = asdict(_marks_of(finding))
+    shown = list(map(option_in_words, marks.pop("options")))
+    shown += [f"{name} {value}" for name, value in marks.items() if value]
     like = f", with {', '.join(shown)}" if shown else ""
     return f"{what} on the replicas of {finding.id} while it lasted{like}"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from specwatch.acceptance import length_at
 from specwatch.finding import Estimate, Finding
-from specwatch.monitor.report.evidence import Evidence
-from specwatch.monitor.report.messages import DeploymentReport, Incident
+from specwatch.monitor.report.evidence import ReportEvidence
+from specwatch.monitor.report.messages import DeploymentReport, IncidentCost
 from specwatch.monitor.report.reading import (
     service_by_step,
     sum_acceptance,
@@ -23,7 +23,7 @@ from specwatch.record import MAX_K
 MAX_INCIDENTS = 100
 
 
-def add_incidents(report: DeploymentReport, evidence: Evidence, whole: Timing) -> None:
+def add_incidents(report: DeploymentReport, evidence: ReportEvidence, whole: Timing) -> None:
     """`whole` sums the span's speculating requests."""
     window, gpus, price = evidence.window, evidence.payoff.gpus, evidence.payoff.gpu_hour_dollars
     found = read_findings(
@@ -41,7 +41,7 @@ def add_incidents(report: DeploymentReport, evidence: Evidence, whole: Timing) -
     for finding in found[-MAX_INCIDENTS:]:
         ended = finding.resolved_at or evidence.deployment.newest_ts or 0
         since = max(finding.change_at, window.since)
-        incident = Incident(
+        incident = IncidentCost(
             id=finding.id,
             verdict=finding.verdict,
             severity=finding.severity,
@@ -62,7 +62,7 @@ def add_incidents(report: DeploymentReport, evidence: Evidence, whole: Timing) -
 
 
 def _with_worse_drafts(
-    incident: Incident, evidence: Evidence, finding: Finding, whole: Timing
+    incident: IncidentCost, evidence: ReportEvidence, finding: Finding, whole: Timing
 ) -> Estimate | None:
     """The steps that it hit, times the share of them that a healthy draft would have spared."""
     change = finding.length_change_ratio
@@ -83,7 +83,7 @@ def _with_worse_drafts(
 
 
 def _steps_hit(
-    incident: Incident, evidence: Evidence, finding: Finding, loss: float
+    incident: IncidentCost, evidence: ReportEvidence, finding: Finding, loss: float
 ) -> Sequence[float]:
     """Two counts, the smaller first, since each tends to miss some.
 
@@ -110,7 +110,7 @@ def _steps_hit(
 
 
 def _without_drafts(
-    incident: Incident, evidence: Evidence, report: DeploymentReport
+    incident: IncidentCost, evidence: ReportEvidence, report: DeploymentReport
 ) -> Estimate | None:
     """The busy time of the steps that had no draft, less what the span's speed-up makes of it."""
     if report.speedup is None or report.speedup_interval is None:

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from specwatch.monitor.audit.messages import Scope
 from specwatch.monitor.slo_rows import ErrorBudget
+from specwatch.verdicts import Severity, Verdict
 
 Interval = tuple[float, float]
 """The least and the most that a figure may be. docs/report.md says what each covers."""
@@ -30,7 +31,7 @@ class Working(msgspec.Struct, kw_only=True):
     """That of all speculating requests, over the hours in which each replica served any."""
 
 
-class Part(msgspec.Struct, kw_only=True):
+class SavingsRow(msgspec.Struct, kw_only=True):
     """The speculating requests of one workload, adapter, context, batch bucket or method."""
 
     by: str
@@ -82,10 +83,10 @@ class Retraining(msgspec.Struct, kw_only=True):
     ids_command: str
 
 
-class Incident(msgspec.Struct, kw_only=True):
+class IncidentCost(msgspec.Struct, kw_only=True):
     id: str
-    verdict: str
-    severity: str
+    verdict: Verdict
+    severity: Severity
     state: str
     since: float
     until: float
@@ -118,8 +119,8 @@ class DeploymentReport(msgspec.Struct, kw_only=True):
     dollars_per_million_tokens_without: float | None = None
     dollars_per_million_tokens_without_interval: Interval | None = None
     working: Working | None = None
-    breakdown: list[Part] = []
-    loses_on: list[Part] = []
+    breakdown: list[SavingsRow] = []
+    loses_on: list[SavingsRow] = []
     timeline: list[Moment] = []
     timeline_step_s: int | None = None
 
@@ -136,7 +137,7 @@ class DeploymentReport(msgspec.Struct, kw_only=True):
     served_well: list[str] | None = None
     """The kinds of traffic on which a fitting draft would win nothing. None if none is known."""
 
-    incidents: list[Incident] = []
+    incidents: list[IncidentCost] = []
     slos: list[ErrorBudget] = []
     notes: list[str] = []
     """What a reader must know to take the figures rightly."""
@@ -146,7 +147,7 @@ class DeploymentReport(msgspec.Struct, kw_only=True):
         self.missing.append(f"{what}: {remedy}")
 
 
-class Report(msgspec.Struct):
+class SavingsReport(msgspec.Struct):
     deployments: list[DeploymentReport]
     missing: list[str] = []
     """Settings that name a deployment which the store does not have."""

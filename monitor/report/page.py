@@ -14,7 +14,7 @@ import jinja2
 
 from specwatch import __version__
 from specwatch.monitor.report import figures
-from specwatch.monitor.report.messages import DeploymentReport, Report
+from specwatch.monitor.report.messages import DeploymentReport, SavingsReport
 from specwatch.monitor.report.savings import METHOD_ERROR
 from specwatch.monitor.web.charts import Scale, time_step_s
 from specwatch.monitor.wording import duration, moment, words
@@ -30,7 +30,7 @@ _templates = jinja2.Environment(
 _templates.filters.update(figures.FILTERS, duration=duration, moment=moment, words=words)
 
 
-class Plot(NamedTuple):
+class ReportPlot(NamedTuple):
     """In percent of its frame."""
 
     path: str
@@ -39,7 +39,7 @@ class Plot(NamedTuple):
     """Each with its value."""
 
 
-def _plot(report: DeploymentReport, field: str) -> Plot | None:
+def _plot(report: DeploymentReport, field: str) -> ReportPlot | None:
     """A step without a value breaks the line."""
     points = [(m.ts, value) for m in report.timeline if (value := getattr(m, field))]
     if len(points) < 2 or not report.timeline_step_s:
@@ -53,7 +53,7 @@ def _plot(report: DeploymentReport, field: str) -> Plot | None:
     tick_s = max(step_s, time_step_s(x.high - x.low, 5))
     form = "%H:%M" if tick_s < 43_200 else "%b %d" + " %H:%M" * (tick_s == 43_200)
     times = range(ceil(x.low / tick_s) * tick_s, int(x.high) + 1, tick_s)
-    return Plot(
+    return ReportPlot(
         "".join(f"M{line}h0" for line in lines),
         [(x(ts), time.strftime(form, time.gmtime(ts))) for ts in times],
         [(100 - y(n * tick), n * tick) for n in range(round(y.high / tick) + 1)],
@@ -73,7 +73,7 @@ def content_policy(*, is_served: bool) -> str:
     return f"default-src 'none'; style-src 'sha256-{digest}'; {others}; base-uri 'none'"
 
 
-def render(report: Report, spans: Mapping[str, str] | None = None, **frame: object) -> str:
+def render(report: SavingsReport, spans: Mapping[str, str] | None = None, **frame: object) -> str:
     """A monitor gives `spans`, the link to each span that it offers, and its pages' `frame`."""
     return _templates.get_template("report.html").render(
         frame,

@@ -14,7 +14,7 @@ import msgspec
 
 from specwatch.catalogue.labels import OTHER
 from specwatch.catalogue.payoff import WORTH_A_CHANGE
-from specwatch.drift.traffic import Cell, Traffic, traffic_of, usual_rarity
+from specwatch.drift.traffic_kinds import TrafficCell, TrafficKind, traffic_of, usual_rarity
 from specwatch.monitor.payoff.curve import MIN_REQUESTS
 from specwatch.monitor.store.grouping import add_cells
 from specwatch.monitor.store.traffic import StepSums, TrafficCounts
@@ -25,12 +25,12 @@ _STANDARD_ERRORS = 3
 """There are many kinds, and the turns of a conversation are not independent."""
 _Z_99 = 2.33
 
-Cells = Mapping[Cell, StepSums]
+Cells = Mapping[TrafficCell, StepSums]
 
 
 class Prospect(NamedTuple):
     id: str
-    traffic: Traffic
+    traffic: TrafficKind
     sums: StepSums
     alpha: float
     fitting_alpha: float
@@ -38,7 +38,7 @@ class Prospect(NamedTuple):
     """0 unless the traffic is clearly served worse than it could be."""
 
 
-def cells_of(traffic: TrafficCounts, version: int) -> dict[Cell, StepSums]:
+def cells_of(traffic: TrafficCounts, version: int) -> dict[TrafficCell, StepSums]:
     return {cell: StepSums(*sums) for (of, cell), sums in traffic.steps.items() if of == version}
 
 
@@ -46,7 +46,7 @@ def total(parts: Iterable[StepSums]) -> StepSums:
     return StepSums(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
 
 
-def row_id(deployment: str, version: int, usual: int, traffic: Traffic) -> str:
+def row_id(deployment: str, version: int, usual: int, traffic: TrafficKind) -> str:
     """It holds all that is needed to find the same requests again, whatever has arrived since."""
     digest = hashlib.blake2b(msgspec.json.encode((deployment, traffic)), digest_size=4).hexdigest()
     return f"{ID_PREFIX}{version}-{usual}-{digest}"
@@ -66,7 +66,7 @@ def prospects(deployment: str, version: int, cells: Cells) -> list[Prospect]:
         if cell.rarity is not None:
             rarities[cell.rarity] += sums.requests
     usual = usual_rarity(rarities)
-    rows: dict[Traffic, dict[int, list[float]]] = defaultdict(dict)
+    rows: dict[TrafficKind, dict[int, list[float]]] = defaultdict(dict)
     everyone: dict[int, list[float]] = {}
     for cell, sums in cells.items():
         for by_heat in (rows[traffic_of(cell, usual)], everyone):

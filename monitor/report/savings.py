@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from specwatch.catalogue.labels import BATCH_BUCKETS
 from specwatch.monitor.payoff.curve import MIN_REQUESTS, StepCurve
 from specwatch.monitor.payoff.estimate import speedup_at
-from specwatch.monitor.report.messages import Interval, Part
+from specwatch.monitor.report.messages import Interval, SavingsRow
 from specwatch.monitor.store.timing import Timing, Timings
 from specwatch.monitor.store.traffic import Slice, TrafficCounts
 
@@ -69,7 +69,7 @@ def buckets_of(timings: Timings) -> list[Timing]:
 
 def breakdown(
     speculating: Timings, traffic: TrafficCounts, curve: StepCurve, gpus: int
-) -> list[Part]:
+) -> list[SavingsRow]:
     """An axis along which all traffic is alike is left out, except for the batch."""
     axes: dict[str, dict[str, list[Timing]]] = defaultdict(lambda: defaultdict(list))
     buckets = {bucket: Timing() for bucket in BATCH_BUCKETS}
@@ -98,14 +98,16 @@ def _order(at: Slice) -> tuple[int, int, str]:
     return [*_UNNAMED, "k"].index(at.label), int(first or 0), at.name
 
 
-def _parts(by: str, named: Mapping[str, list[Timing]], curve: StepCurve, gpus: int) -> list[Part]:
+def _parts(
+    by: str, named: Mapping[str, list[Timing]], curve: StepCurve, gpus: int
+) -> list[SavingsRow]:
     parts = []
     for name, timings in named.items():
         saving = saving_of(timings, curve)
         whole, saved_s = saving.all, saving.plain_s - saving.covered.replica_s
         if whole.requests >= MIN_REQUESTS:
             parts.append(
-                Part(
+                SavingsRow(
                     by=by,
                     name=name,
                     requests=whole.requests,

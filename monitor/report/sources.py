@@ -25,30 +25,30 @@ BENCH = "`specwatch bench --arm none=URL --prompts FILE --concurrency {} --out D
 """URL is an engine without speculation."""
 
 
-class Comparison(NamedTuple):
+class CurveSource(NamedTuple):
     curve: StepCurve
     source: str | None = None
     lack: str | None = None
 
 
-def comparison_for(
+def curve_for(
     db: sa.Connection, name: str, settings: PayoffSettings, window: PeriodRange, own: Timings
-) -> Comparison:
+) -> CurveSource:
     if settings.curve:
         try:
             path = Path(settings.curve).expanduser()
-            return Comparison(curve_of_benchmark(path), f"the benchmark {settings.curve}")
+            return CurveSource(curve_of_benchmark(path), f"the benchmark {settings.curve}")
         except BadInput as error:
             cause = str(error).removeprefix("payoff: ")
             return _lacking(f"`payoff.{name}.curve` cannot be used: {cause}", name)
     if settings.baseline:
         return _of_baseline(db, name, settings.baseline, window)
     if (curve := curve_of_requests(own, is_baseline=False)).points:
-        return Comparison(curve, "its own requests without speculation")
+        return CurveSource(curve, "its own requests without speculation")
     return _lacking("Nothing gives the time of a step without speculation", name)
 
 
-def _of_baseline(db: sa.Connection, name: str, baseline: str, window: PeriodRange) -> Comparison:
+def _of_baseline(db: sa.Connection, name: str, baseline: str, window: PeriodRange) -> CurveSource:
     known = {deployment.name: deployment for deployment in list_deployments(db)}
     setting = f"`payoff.{name}.baseline` names {baseline!r}"
     if baseline not in known:
@@ -59,16 +59,16 @@ def _of_baseline(db: sa.Connection, name: str, baseline: str, window: PeriodRang
     if not (curve := curve_of_requests(counts.timings, is_baseline=True)).points:
         few = f"which has under {MIN_REQUESTS} timed requests at each batch size in this span"
         return _lacking(f"{setting}, {few}", name)
-    return Comparison(curve, f"the deployment {baseline}")
+    return CurveSource(curve, f"the deployment {baseline}")
 
 
-def _lacking(cause: str, name: str) -> Comparison:
+def _lacking(cause: str, name: str) -> CurveSource:
     remedy = (
         f"Run {BENCH.format('1,8,32')} on an engine without speculation and set "
         f"`payoff.{name}.curve` to DIR/results.json, or name such a deployment in "
         f"`payoff.{name}.baseline`."
     )
-    return Comparison(StepCurve([]), lack=f"{cause}. {remedy}")
+    return CurveSource(StepCurve([]), lack=f"{cause}. {remedy}")
 
 
 def _absent(name: str, known: Collection[str]) -> str:

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from specwatch.monitor.payoff.curve import MIN_REQUESTS
-from specwatch.monitor.report.evidence import NEARLY_ALL, PER_REQUEST, Evidence
+from specwatch.monitor.report.evidence import NEARLY_ALL, PER_REQUEST, ReportEvidence
 from specwatch.monitor.report.messages import DeploymentReport, Moment, Working
 from specwatch.monitor.report.savings import Saving, breakdown, buckets_of, saving_of
 from specwatch.monitor.report.sources import BENCH
@@ -14,7 +14,7 @@ _FIGURES = "speedup, gpu_hours_saved, dollars_saved and k_by_batch"
 _OVERFULL = 1.5
 
 
-def add_worth(report: DeploymentReport, evidence: Evidence, saving: Saving) -> None:
+def add_worth(report: DeploymentReport, evidence: ReportEvidence, saving: Saving) -> None:
     """`saving` is that of all speculating requests."""
     _add_timeline(report, evidence)
     if saving.all.requests < MIN_REQUESTS:
@@ -39,7 +39,7 @@ def add_worth(report: DeploymentReport, evidence: Evidence, saving: Saving) -> N
     _note_other_requests(report, evidence, saving.all.requests)
 
 
-def _add_figures(report: DeploymentReport, evidence: Evidence, saving: Saving) -> None:
+def _add_figures(report: DeploymentReport, evidence: ReportEvidence, saving: Saving) -> None:
     price, gpus = evidence.payoff.gpu_hour_dollars, evidence.payoff.gpus
     basis = saving.covered if saving.speedup else saving.all
     hours, millions = basis.replica_s / HOUR, basis.output_tokens / 1e6
@@ -75,7 +75,7 @@ def _add_figures(report: DeploymentReport, evidence: Evidence, saving: Saving) -
         report.dollars_per_million_tokens_without_interval = low * an_hour, high * an_hour
 
 
-def _busy_ratio(evidence: Evidence) -> float | None:
+def _busy_ratio(evidence: ReportEvidence) -> float | None:
     """A replica is taken to be up for the whole of each hour in which it served a request."""
     window, timings = evidence.window, buckets_of(evidence.service.timings)
     if window.finest_s > HOUR or sum(t.requests for t in timings) < NEARLY_ALL * evidence.requests:
@@ -90,7 +90,9 @@ def _busy_ratio(evidence: Evidence) -> float | None:
     return sum(t.replica_s for t in buckets_of(evidence.speculating())) / up_s if up_s else None
 
 
-def _say_what_the_curve_lacks(report: DeploymentReport, evidence: Evidence, saving: Saving) -> None:
+def _say_what_the_curve_lacks(
+    report: DeploymentReport, evidence: ReportEvidence, saving: Saving
+) -> None:
     timings, curve = buckets_of(evidence.speculating()), evidence.curve
     beyond = [t for t in timings if not curve.step_s(t.mean_batch)]
     batches = {round(t.mean_batch) for t in beyond}
@@ -116,7 +118,9 @@ def _say_what_the_curve_lacks(report: DeploymentReport, evidence: Evidence, savi
         )
 
 
-def _note_other_requests(report: DeploymentReport, evidence: Evidence, speculating: int) -> None:
+def _note_other_requests(
+    report: DeploymentReport, evidence: ReportEvidence, speculating: int
+) -> None:
     timed = sum(timing.requests for timing in buckets_of(evidence.service.timings))
     if speculating < NEARLY_ALL * timed:
         report.notes.append(
@@ -130,7 +134,7 @@ def _note_other_requests(report: DeploymentReport, evidence: Evidence, speculati
         )
 
 
-def _add_timeline(report: DeploymentReport, evidence: Evidence) -> None:
+def _add_timeline(report: DeploymentReport, evidence: ReportEvidence) -> None:
     report.timeline_step_s = evidence.window.step_s
     for ts, counts in evidence.steps.items():
         saving = saving_of(buckets_of(evidence.speculating(counts.timings)), evidence.curve)

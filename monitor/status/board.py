@@ -17,7 +17,7 @@ from specwatch.monitor.audit.messages import NotFound, Status, Statuses
 from specwatch.monitor.audit.scope import deployments_named
 from specwatch.monitor.slo_rows import History, SloRow, read_history, read_recent, slo_rows
 from specwatch.monitor.state_cache import DeploymentState, StateCache, read_states
-from specwatch.monitor.status.evidence import Evidence, Polled
+from specwatch.monitor.status.evidence import Polled, StatusEvidence
 from specwatch.monitor.status.judge import BY_URGENCY, status_of
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.rollups import MINUTE
@@ -30,11 +30,11 @@ _RECENT_BUDGET_S, _HISTORY_BUDGET_S = 0.03, 0.01
 
 
 class Judged(NamedTuple):
-    evidence: Evidence
+    evidence: StatusEvidence
     status: Status
 
 
-def worst_first(evidence: Iterable[Evidence]) -> list[Judged]:
+def worst_first(evidence: Iterable[StatusEvidence]) -> list[Judged]:
     """Deployments that were retired, or only replayed, come after all that are watched."""
 
     def urgency(each: Judged) -> tuple[bool, int, bool]:
@@ -54,7 +54,9 @@ def read_statuses(db: sa.Connection, settings: Settings, deployment: str | None)
         history = read_history(db, state.id, state.newest_ts or now, settings.slos.period_days)
         rows = slo_rows(settings, state.name, recent, history)
         found.append(
-            Evidence(now=now, settings=settings, state=state, read_at=now, recent=recent, slos=rows)
+            StatusEvidence(
+                now=now, settings=settings, state=state, read_at=now, recent=recent, slos=rows
+            )
         )
     return Statuses([each.status for each in worst_first(found)])
 
@@ -135,10 +137,6 @@ class StatusBoard:
         self._cache.refresh()
         return worst_first(self._evidence(self._cache.states))
 
-    def status_now(self, deployment: str) -> Status | None:
-        states = [state for state in self._cache.states if state.name == deployment]
-        return next(map(status_of, self._evidence(states)), None)
-
     def statuses(self, deployment: str | None) -> Statuses:
         states = [state for state in self._cache.states if deployment in (None, state.name)]
         if deployment is not None and not states:
@@ -156,14 +154,14 @@ class StatusBoard:
         yield catalogue.ALPHA_OBSERVED.family({k: e.observed_alpha for k, e in each})
         yield catalogue.ALPHA_EXPECTED.family({k: e.expected_alpha for k, e in each})
 
-    def _evidence(self, states: Sequence[DeploymentState]) -> Iterator[Evidence]:
+    def _evidence(self, states: Sequence[DeploymentState]) -> Iterator[StatusEvidence]:
         now, read_at = time.time(), self._cache.read_at
         trouble = self._cache.trouble() or self._failure
         fleet_size = sum(len(state.replicas) for state in self._cache.states)
         for state in states:
             rows = self._slos.get(state.id)
             recent = None if rows is None else self._recent.counts.get(state.id)
-            yield Evidence(
+            yield StatusEvidence(
                 now=now,
                 settings=self._settings,
                 state=state,

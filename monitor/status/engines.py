@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from specwatch.ingest import Condition
 from specwatch.monitor.audit.messages import Part, State
-from specwatch.monitor.status.evidence import Evidence
+from specwatch.monitor.status.evidence import StatusEvidence
 from specwatch.monitor.wording import counted, duration, some_of
 
 STALLED_S = 60
@@ -19,7 +19,7 @@ _Engines = Mapping[str, Condition]
 _Fault = tuple[State, str, str]
 
 
-def engines(evidence: Evidence) -> Iterator[Part]:
+def engines(evidence: StatusEvidence) -> Iterator[Part]:
     known = {**evidence.polled.conditions, **evidence.conditions}
     total = len({*known, *evidence.collectors, *evidence.polled.stale})
     age_s = None
@@ -96,7 +96,7 @@ def _full_queues(known: _Engines, total: int, limit_s: float) -> Iterator[_Fault
         yield "ticket", "Queue saturated", text
 
 
-def _doubts(evidence: Evidence, known: _Engines, total: int) -> Iterator[_Fault]:
+def _doubts(evidence: StatusEvidence, known: _Engines, total: int) -> Iterator[_Fault]:
     if not total:
         yield "partial", "Unknown", "No collector reports on the engines, so one may hang unseen."
     if unheard := evidence.collectors.keys() - evidence.reporting.keys() - known.keys():
@@ -124,7 +124,7 @@ def _where(known: _Engines, field: str, value: bool | None) -> list[str]:
     return [pod for pod, each in known.items() if getattr(each, field) is value]
 
 
-def fallback(evidence: Evidence) -> Iterator[Part]:
+def fallback(evidence: StatusEvidence) -> Iterator[Part]:
     """Only a deployment that can fall back has this part."""
     reports = {pod: each.fallback for pod, each in evidence.reporting.items() if each.fallback}
     total, age_s = len(evidence.collectors), evidence.report_age_s

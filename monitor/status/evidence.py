@@ -25,7 +25,7 @@ class Polled:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidence:
+class StatusEvidence:
     now: float
     settings: Settings
     state: DeploymentState

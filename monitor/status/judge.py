@@ -1,7 +1,7 @@
 """How a deployment is doing. The pages, the API, the command and the gauge all ask here.
 
-A status is the worst of its parts. To add a part, write a function from `Evidence` to `Part`s, and
-list it in `_JUDGES`.
+A status is the worst of its parts. To add a part, write a function from `StatusEvidence` to
+`Part`s, and list it in `_JUDGES`.
 """
 
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ from typing import get_args
 
 from specwatch.monitor.audit.messages import Part, State, Status
 from specwatch.monitor.status import engines, sight, traffic
-from specwatch.monitor.status.evidence import Evidence
+from specwatch.monitor.status.evidence import StatusEvidence
 from specwatch.monitor.wording import moment, words
 
 BY_URGENCY: tuple[State, ...] = get_args(State)
 _ALL_IS_WELL = "The engines serve, the SLOs are met, and no fall in acceptance has been found."
 
 
-def _findings(evidence: Evidence) -> Iterator[Part]:
+def _findings(evidence: StatusEvidence) -> Iterator[Part]:
     faults = [finding for finding in evidence.state.findings if finding.severity != "info"]
     for finding in reversed(faults):
         known = ""
@@ -52,7 +52,7 @@ _JUDGES = (
 """Causes come before their symptoms, because the first of equally bad parts names the status."""
 
 
-def status_of(evidence: Evidence) -> Status:
+def status_of(evidence: StatusEvidence) -> Status:
     parts = [part for judge in _JUDGES for part in judge(evidence)]
     parts.sort(key=lambda part: BY_URGENCY.index(part.state))
     worst = parts[0]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from specwatch.monitor.audit.messages import Part
-from specwatch.monitor.status.evidence import Evidence
+from specwatch.monitor.status.evidence import StatusEvidence
 from specwatch.monitor.store.collectors import FORGET_AFTER_S, SILENT_S
 from specwatch.monitor.wording import counted, duration, sentence, some_of
 
@@ -14,7 +14,7 @@ _NAMED_HOOKS = 8
 _LOSS_IS_RECENT_S = 60
 
 
-def monitor(evidence: Evidence) -> Iterator[Part]:
+def monitor(evidence: StatusEvidence) -> Iterator[Part]:
     age_s, polled = evidence.read_age_s, evidence.polled
     trouble = evidence.trouble
     if not trouble and evidence.now - evidence.read_at > SILENT_S:
@@ -31,7 +31,7 @@ def monitor(evidence: Evidence) -> Iterator[Part]:
         yield Part("prometheus", "blind", "Old samples", text)
 
 
-def collectors(evidence: Evidence) -> Iterator[Part]:
+def collectors(evidence: StatusEvidence) -> Iterator[Part]:
     """Records can also come from Prometheus or from a user, and then there is no such part."""
     if len(namespaces := evidence.state.namespaces) > 1:
         text = (
@@ -58,12 +58,12 @@ def collectors(evidence: Evidence) -> Iterator[Part]:
         yield Part("collectors", "blind", "Gone", text, evidence.age_s(left_at))
 
 
-def _has_other_source(evidence: Evidence) -> bool:
+def _has_other_source(evidence: StatusEvidence) -> bool:
     state = evidence.state
     return bool(evidence.polled.conditions) or (state.received_at or 0) > (state.left_at or 0)
 
 
-def sources(evidence: Evidence) -> Iterator[Part]:
+def sources(evidence: StatusEvidence) -> Iterator[Part]:
     """An engine that is down has no tap either, and its own part says more."""
     up = {pod: c for pod, c in evidence.conditions.items() if c.engine_up is not False}
     total, age_s = len(evidence.collectors), evidence.report_age_s
@@ -91,7 +91,7 @@ def sources(evidence: Evidence) -> Iterator[Part]:
         yield Part("coverage", "ok", "Covered", text, age_s)
 
 
-def delivery(evidence: Evidence) -> Iterator[Part]:
+def delivery(evidence: StatusEvidence) -> Iterator[Part]:
     known, total, age_s = evidence.conditions, len(evidence.collectors), evidence.report_age_s
     if failing := [pod for pod, each in known.items() if each.spool_failing]:
         text = f"The spool's disk is full or unusable on {some_of(failing, total)}."
@@ -113,7 +113,7 @@ def delivery(evidence: Evidence) -> Iterator[Part]:
         yield Part("delivery", "ok", "On time", text, age_s)
 
 
-def detector(evidence: Evidence) -> Iterator[Part]:
+def detector(evidence: StatusEvidence) -> Iterator[Part]:
     state, age_s = evidence.state, evidence.read_age_s
     if (lag_s := state.lag_s(evidence.now)) > _MAX_LAG_S:
         waiting = counted(state.backlog, "record")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from specwatch.monitor.audit.messages import Part, State
 from specwatch.monitor.slo_rows import RECENT_S, SloRow
-from specwatch.monitor.status.evidence import Evidence
+from specwatch.monitor.status.evidence import StatusEvidence
 from specwatch.monitor.store.service import UNDRAFTED_RUN
 from specwatch.monitor.wording import counted, duration, some_of
 
@@ -14,12 +14,12 @@ _Judgement = tuple[State, str, str, float | None]
 """State, label, evidence, and the time of that evidence."""
 
 
-def acceptance(evidence: Evidence) -> Iterator[Part]:
+def acceptance(evidence: StatusEvidence) -> Iterator[Part]:
     state, label, text, ts = _without_drafts(evidence) or _against_baseline(evidence)
     yield Part("acceptance", state, label, text, evidence.age_s(ts))
 
 
-def _without_drafts(evidence: Evidence) -> _Judgement | None:
+def _without_drafts(evidence: StatusEvidence) -> _Judgement | None:
     state, recent = evidence.state, evidence.recent
     if evidence.only_prefills:
         text = "These pods only prefill. Requests are judged on the pods that decode them."
@@ -46,7 +46,7 @@ def _without_drafts(evidence: Evidence) -> _Judgement | None:
     return None
 
 
-def _against_baseline(evidence: Evidence) -> _Judgement:
+def _against_baseline(evidence: StatusEvidence) -> _Judgement:
     status, drafted_at = evidence.state.status, evidence.recent.drafted_at
     if status.baseline == "learning":
         text = "Until it has a baseline, a fall in acceptance is noticed only if it is gross."
@@ -64,7 +64,7 @@ def _against_baseline(evidence: Evidence) -> _Judgement:
     return "ok", "Scored", text, status.alpha_at
 
 
-def slos(evidence: Evidence) -> Iterator[Part]:
+def slos(evidence: StatusEvidence) -> Iterator[Part]:
     rows, age_s = evidence.slos, evidence.age_s(evidence.recent.newest_at)
     if not rows or evidence.only_prefills:
         return
@@ -83,7 +83,7 @@ def slos(evidence: Evidence) -> Iterator[Part]:
         yield Part("slos", "ok", "Met", text, age_s)
 
 
-def _slo_faults(evidence: Evidence) -> Iterator[tuple[State, str, str]]:
+def _slo_faults(evidence: StatusEvidence) -> Iterator[tuple[State, str, str]]:
     rows = evidence.slos
     if paging := [row for row in rows if row.pages]:
         yield "page", "SLO burning", f"The error budget burns fast for {_listed(paging)}."
@@ -95,7 +95,7 @@ def _slo_faults(evidence: Evidence) -> Iterator[tuple[State, str, str]]:
         yield "partial", "Unknown", gap
 
 
-def _what_is_not_measured(evidence: Evidence) -> str | None:
+def _what_is_not_measured(evidence: StatusEvidence) -> str | None:
     sources = {pod: each.source for pod, each in evidence.conditions.items()}
     scraped = [*evidence.polled.conditions, *(p for p, s in sources.items() if s == "scrape")]
     counted_only = [pod for pod in scraped if pod not in evidence.prefill_pods]

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from specwatch.drift.traffic import Cell, cell_of
+from specwatch.drift.traffic_kinds import TrafficCell, cell_of
 from specwatch.monitor.store.columns import RecordColumns, or_zero
 from specwatch.monitor.store.database import upsert
 from specwatch.monitor.store.grouping import Categorical, add_cells, sum_by
@@ -43,7 +43,7 @@ class Slice(NamedTuple):
 
 
 class TrafficCounts(msgspec.Struct):
-    steps: dict[tuple[int, Cell], list[float]] = {}
+    steps: dict[tuple[int, TrafficCell], list[float]] = {}
     """A `StepSums` for each version and cell."""
     timings: dict[Slice, list[float]] = {}
 

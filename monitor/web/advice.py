@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from specwatch.drift.verdicts import VERDICTS
-from specwatch.finding import Finding, Verdict
+from specwatch.finding import Finding
 from specwatch.monitor.audit.messages import Part
-from specwatch.monitor.finding_words import account_of
+from specwatch.monitor.finding_words import summary_parts
+from specwatch.verdicts import VERDICTS
 
 
 class Advice(NamedTuple):
@@ -122,13 +122,6 @@ SLO_ADVICE: dict[tuple[str, str], Advice] = {
 }
 """By words in the evidence, which quotes the objectives, and by state."""
 
-_ON_VERDICT: dict[Verdict, str] = {
-    "draft_misfit": "This can wait. Train the draft on that traffic, or accept the cost.",
-    "baseline_outdated": "See that the change was meant, and then let the baseline follow it.",
-    "unexplained": "See whether there was a rollout at that time, or new traffic.",
-}
-"""Where an alert's advice only refers its reader to the finding, or to better sources."""
-
 
 def advice_on_part(part: Part) -> Advice | None:
     """None where there is nothing to do, or the evidence says it."""
@@ -142,5 +135,5 @@ def advice_on_part(part: Part) -> Advice | None:
 
 def advice_on_finding(finding: Finding) -> Advice:
     verdict = VERDICTS[finding.verdict]
-    usual = _ON_VERDICT.get(finding.verdict, verdict.advice)
-    return Advice(account_of(finding).advice or usual, verdict.alert)
+    usual = verdict.page_advice or verdict.advice
+    return Advice(summary_parts(finding).advice or usual, verdict.alert)

@@ -12,7 +12,7 @@ _LABEL_ROOM = 14
 """Percent of the width that a mark's label may take."""
 
 
-class Point(NamedTuple):
+class AlphaPoint(NamedTuple):
     ts: float
     requests: int
     observed: float
@@ -39,12 +39,12 @@ def time_step_s(length_s: float, most: int) -> int:
     return next((s for s in steps if length_s / s <= most), math.ceil(length_s / most))
 
 
-class Timeline:
+class AlphaChart:
     """Observed against expected alpha. `gap_s` without a point breaks the lines."""
 
     def __init__(
         self,
-        points: Sequence[Point],
+        points: Sequence[AlphaPoint],
         marks: Iterable[Mark] = (),
         spans: Iterable[tuple[float, float]] = (),
         gap_s: float = math.inf,
@@ -99,7 +99,7 @@ class Timeline:
         )
         return "".join(f"{self._line(outline)}Z" for outline in outlines)
 
-    def _runs(self) -> list[list[Point]]:
+    def _runs(self) -> list[list[AlphaPoint]]:
         runs = [[self.points[0]]]
         for point in self.points[1:]:
             if point.ts - runs[-1][-1].ts > self._gap_s:
@@ -107,7 +107,7 @@ class Timeline:
             runs[-1].append(point)
         return runs
 
-    def _scored_runs(self) -> list[list[Point]]:
+    def _scored_runs(self) -> list[list[AlphaPoint]]:
         return [
             list(points)
             for run in self._runs()
@@ -120,5 +120,5 @@ class Timeline:
         return "M" + "L".join(f"{self.x(ts)} {self.y(value)}" for ts, value in points) + "h0"
 
 
-def _expected(run: Sequence[Point]) -> list[tuple[float, float]]:
+def _expected(run: Sequence[AlphaPoint]) -> list[tuple[float, float]]:
     return [(point.ts, point.expected) for point in run if point.expected is not None]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from specwatch.monitor.finding_words import account_of
+from specwatch.monitor.finding_words import summary_parts
 from specwatch.monitor.wording import DASH, counted, duration, how_it_ended, moment, words
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ def latency(quantile: "Quantile | None") -> str:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    "account": account_of,
     "counted": counted,
     "duration": duration,
     "ending": how_it_ended,
     "latency": latency,
     "moment": moment,
     "number": number,
+    "summary_parts": summary_parts,
     "words": words,
 }

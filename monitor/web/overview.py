@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 import sqlalchemy as sa
 
 from specwatch.catalogue.collector import QUEUE_WAIT
-from specwatch.finding import Finding, Severity
+from specwatch.finding import Finding
 from specwatch.monitor.audit.history import list_versions
 from specwatch.monitor.audit.messages import Scope, Version
 from specwatch.monitor.audit.scope import Span
@@ -17,10 +17,11 @@ from specwatch.monitor.store.schema import findings
 from specwatch.monitor.store.service import read_service
 from specwatch.monitor.web import timelines
 from specwatch.monitor.web.acknowledging import Signature, read_signatures
-from specwatch.monitor.web.charts import Timeline
-from specwatch.monitor.web.service_levels import BatchRow, Spread, batch_rows, spread
+from specwatch.monitor.web.charts import AlphaChart
+from specwatch.monitor.web.service_levels import BatchRow, Percentiles, batch_rows, percentiles
 from specwatch.monitor.web.speedups import Speedups, read_speedups
 from specwatch.settings.model import Settings
+from specwatch.verdicts import Severity
 
 RANGES_S = {"15m": 15 * MINUTE, "1h": HOUR, "24h": DAY, "7d": 7 * DAY, "90d": 90 * DAY}
 _MOST_LISTED = 6
@@ -29,11 +30,11 @@ _GRAVITY = get_args(Severity)
 
 class Overview(NamedTuple):
     until: float
-    timeline: Timeline | None
+    timeline: AlphaChart | None
     requests: int
     acceptance_length: float | None
     batches: list[BatchRow]
-    queue_wait: Spread
+    queue_wait: Percentiles
     speedups: Speedups
     versions: list[Version]
     findings: list[Finding]
@@ -48,7 +49,7 @@ def read_overview(
     versions = list_versions(db, Scope(deployment=state.name)).versions
     began = min((version.first_seen_at for version in versions), default=0)
     span = Span(max(until - range_s, began), until)
-    history = timelines.Steps(db, state.id, span, timelines.MOST_POINTS)
+    history = timelines.SumsByStep(db, state.id, span, timelines.MOST_POINTS)
     rows = history.rows
     recent = read_findings(db, findings.c.deployment_id == state.id, limit=50)
     resolved = [finding for finding in reversed(recent) if finding.state == "resolved"]
@@ -63,7 +64,7 @@ def read_overview(
         requests=int(sum(row.requests for row in rows)),
         acceptance_length=1 + sum(r.accepted_in_steps for r in rows) / steps if steps else None,
         batches=batch_rows(counts),
-        queue_wait=spread(counts, QUEUE_WAIT),
+        queue_wait=percentiles(counts, QUEUE_WAIT),
         speedups=read_speedups(db, state.name, until - range_s, settings),
         versions=sorted(versions, key=lambda v: -v.last_seen_at)[:_MOST_LISTED],
         findings=listed,

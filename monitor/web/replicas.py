@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from specwatch.finding import Finding
 from specwatch.ingest import Condition
 from specwatch.monitor.audit.scope import Span
-from specwatch.monitor.status.evidence import Evidence
+from specwatch.monitor.status.evidence import StatusEvidence
 from specwatch.monitor.store.collectors import without_rank
 from specwatch.monitor.store.rollups import DAY, HOUR
 from specwatch.monitor.store.schema import acceptance
@@ -36,7 +36,7 @@ class Reach(NamedTuple):
         return len(self.affected) + len(self.cleared) + len(self.others)
 
 
-def replica_rows(evidence: Evidence) -> list[ReplicaRow]:
+def replica_rows(evidence: StatusEvidence) -> list[ReplicaRow]:
     """Those with something to remark come first."""
     conditions = {**evidence.polled.conditions, **evidence.conditions}
     rows = []
@@ -46,7 +46,7 @@ def replica_rows(evidence: Evidence) -> list[ReplicaRow]:
     return sorted(rows, key=lambda row: not row.remarks)
 
 
-def _remarks(name: str, condition: Condition | None, evidence: Evidence) -> Iterator[str]:
+def _remarks(name: str, condition: Condition | None, evidence: StatusEvidence) -> Iterator[str]:
     for finding in evidence.state.findings:
         if finding.severity != "info" and name in finding.affected_replicas:
             yield words(finding.verdict)
@@ -70,7 +70,7 @@ def _remarks(name: str, condition: Condition | None, evidence: Evidence) -> Iter
             yield remark
 
 
-def reach_of(db: sa.Connection, finding: Finding, evidence: Evidence) -> Reach:
+def reach_of(db: sa.Connection, finding: Finding, evidence: StatusEvidence) -> Reach:
     """An open finding is held against the replicas that there are, if anything reports them."""
     whole = {name for name in _present(evidence) if without_rank(name) not in evidence.prefill_pods}
     cleared = whole & set(finding.cleared_replicas)
@@ -83,7 +83,7 @@ def reach_of(db: sa.Connection, finding: Finding, evidence: Evidence) -> Reach:
     return Reach(affected, _in_order(cleared), _in_order(others), is_of_hours)
 
 
-def _present(evidence: Evidence) -> set[str]:
+def _present(evidence: StatusEvidence) -> set[str]:
     polled = evidence.polled
     return {*(each.name for each in evidence.state.replicas), *polled.conditions, *polled.stale}
 

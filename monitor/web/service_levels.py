@@ -16,7 +16,7 @@ class Quantile(NamedTuple):
     """It lies somewhere above `seconds`."""
 
 
-class Spread(NamedTuple):
+class Percentiles(NamedTuple):
     p50: Quantile | None
     p99: Quantile | None
 
@@ -24,8 +24,8 @@ class Spread(NamedTuple):
 class BatchRow(NamedTuple):
     batch: str
     requests: float
-    per_token: Spread
-    first_token: Spread
+    per_token: Percentiles
+    first_token: Percentiles
     acceptance_length: float | None
 
 
@@ -49,9 +49,11 @@ def quantile(buckets: dict[float, float], edges: Sequence[float], share: float) 
     return Quantile(last, is_exceeded=True)
 
 
-def spread(counts: ServiceCounts, histogram: Histogram, batches: Sequence[str] = ()) -> Spread:
+def percentiles(
+    counts: ServiceCounts, histogram: Histogram, batches: Sequence[str] = ()
+) -> Percentiles:
     counted = counts.buckets(histogram, batches)
-    return Spread(*(quantile(counted, histogram.buckets, share) for share in (0.5, 0.99)))
+    return Percentiles(*(quantile(counted, histogram.buckets, share) for share in (0.5, 0.99)))
 
 
 def batch_rows(counts: ServiceCounts) -> list[BatchRow]:
@@ -59,7 +61,7 @@ def batch_rows(counts: ServiceCounts) -> list[BatchRow]:
     rows = []
     for batch in (*BATCH_BUCKETS, ""):
         if requests := max(sum(counts.buckets(each, [batch]).values()) for each in histograms):
-            per_token, first_token = (spread(counts, each, [batch]) for each in histograms)
+            per_token, first_token = (percentiles(counts, each, [batch]) for each in histograms)
             length = counts.acceptance_length([batch])
             rows.append(BatchRow(batch or "unknown", requests, per_token, first_token, length))
     return rows

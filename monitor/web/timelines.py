@@ -14,7 +14,7 @@ from specwatch.monitor.audit.scope import Span, one_deployment
 from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.rollups import MINUTE, PERIODS, SECOND
 from specwatch.monitor.store.schema import acceptance, findings
-from specwatch.monitor.web.charts import Mark, Point, Timeline, time_step_s
+from specwatch.monitor.web.charts import AlphaChart, AlphaPoint, Mark, time_step_s
 
 MOST_POINTS = 120
 _STEADY_REQUESTS = 60
@@ -22,7 +22,7 @@ _STEADY_REQUESTS = 60
 _THIN_REQUESTS = 10
 
 
-class Steps:
+class SumsByStep:
     """A deployment's sums for each step of a span, from the rollups that suit it and are kept."""
 
     def __init__(self, db: sa.Connection, deployment_id: int, span: Span, most: int) -> None:
@@ -40,22 +40,26 @@ class Steps:
                 self.rows = rows
                 return
 
-    def points(self) -> list[Point]:
+    def points(self) -> list[AlphaPoint]:
         return [point for row in self.rows if (point := _point(row, self.step_s))]
 
 
-def _point(row: Row, step_s: int) -> Point | None:
+def _point(row: Row, step_s: int) -> AlphaPoint | None:
     middle, requests = row.start + step_s / 2, int(row.requests)
     if row.scored:
-        return Point(middle, requests, row.observed_sum / row.scored, row.expected_sum / row.scored)
+        return AlphaPoint(
+            middle, requests, row.observed_sum / row.scored, row.expected_sum / row.scored
+        )
     if row.alphas:
-        return Point(middle, requests, row.alpha_sum / row.alphas, None)
+        return AlphaPoint(middle, requests, row.alpha_sum / row.alphas, None)
     if row.trials:
-        return Point(middle, requests, row.accepted_in_trials / row.trials, None)
+        return AlphaPoint(middle, requests, row.accepted_in_trials / row.trials, None)
     return None
 
 
-def of_deployment(steps: Steps, versions: list[Version], found: list[Finding]) -> Timeline | None:
+def of_deployment(
+    steps: SumsByStep, versions: list[Version], found: list[Finding]
+) -> AlphaChart | None:
     if not (points := steps.points()):
         return None
     marks = [Mark(now.first_seen_at, _news(then, now)) for then, now in pairwise(versions)]
@@ -65,10 +69,10 @@ def of_deployment(steps: Steps, versions: list[Version], found: list[Finding]) -
     rollouts = sorted(mark.ts - steps.step_s / 2 for mark in marks)
     eras = groupby(points, lambda point: bisect(rollouts, point.ts))
     steady = [point for _, era in eras for point in _steadied(era, 3 * steps.step_s)]
-    return Timeline(_without_thin_end(steady), marks, pages, gap_s)
+    return AlphaChart(_without_thin_end(steady), marks, pages, gap_s)
 
 
-def _without_thin_end(points: list[Point]) -> list[Point]:
+def _without_thin_end(points: list[AlphaPoint]) -> list[AlphaPoint]:
     """After steady traffic, a few stray requests would look like a plunge that has just begun."""
     for end in range(len(points), 0, -1):
         if sum(point.requests for point in points[end:]) >= _THIN_REQUESTS:
@@ -78,10 +82,12 @@ def _without_thin_end(points: list[Point]) -> list[Point]:
     return points
 
 
-def of_finding(db: sa.Connection, finding: Finding) -> Timeline | None:
+def of_finding(db: sa.Connection, finding: Finding) -> AlphaChart | None:
     """Its own evidence, led in by the whole deployment's; without any, the deployment's alone."""
     deployment = one_deployment(db, finding.deployment)
-    own = [Point(p.ts, p.requests, p.observed_alpha, p.expected_alpha) for p in finding.timeline]
+    own = [
+        AlphaPoint(p.ts, p.requests, p.observed_alpha, p.expected_alpha) for p in finding.timeline
+    ]
     next_began = _next_page_began(db, deployment.id, finding)
     if finding.verdict == "traffic_shift":  # its evidence is of all requests, the skewed ones too
         own = [point for point in own if point.ts < next_began]
@@ -91,13 +97,13 @@ def of_finding(db: sa.Connection, finding: Finding) -> Timeline | None:
     margin_s = max(10, (ended - began) / 2)
     until = began if own else min(ended + margin_s, next_began)
     span = Span(max(0, began - margin_s), until)
-    steps = Steps(db, deployment.id, span, most=12 if own else MOST_POINTS)
+    steps = SumsByStep(db, deployment.id, span, most=12 if own else MOST_POINTS)
     last_ts = (began if own else next_began) - steps.step_s / 2
     whole = [
         p for p in steps.points() if span.since - (0 if own else steps.step_s) <= p.ts <= last_ts
     ]
     points = _steadied(whole, 3 * steps.step_s) + own
-    return Timeline(points, [Mark(finding.change_at, "change began")]) if points else None
+    return AlphaChart(points, [Mark(finding.change_at, "change began")]) if points else None
 
 
 def _next_page_began(db: sa.Connection, deployment_id: int, finding: Finding) -> float:
@@ -108,8 +114,8 @@ def _next_page_began(db: sa.Connection, deployment_id: int, finding: Finding) ->
     return inf if began is None else began
 
 
-def _steadied(points: Iterable[Point], reach_s: float) -> list[Point]:
-    joined: list[Point] = []
+def _steadied(points: Iterable[AlphaPoint], reach_s: float) -> list[AlphaPoint]:
+    joined: list[AlphaPoint] = []
     for point in points:
         last = joined[-1] if joined else None
         if (
@@ -123,14 +129,14 @@ def _steadied(points: Iterable[Point], reach_s: float) -> list[Point]:
     return joined
 
 
-def _mean(a: Point, b: Point) -> Point:
+def _mean(a: AlphaPoint, b: AlphaPoint) -> AlphaPoint:
     requests = a.requests + b.requests
 
     def between(first: float, second: float) -> float:
         return first + (second - first) * b.requests / requests
 
     expected = None if a.expected is None or b.expected is None else between(a.expected, b.expected)
-    return Point(between(a.ts, b.ts), requests, between(a.observed, b.observed), expected)
+    return AlphaPoint(between(a.ts, b.ts), requests, between(a.observed, b.observed), expected)
 
 
 def _news(before: Version, after: Version) -> str:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from specwatch.finding import Finding, Grounds, Severity, Verdict
+from specwatch.finding import Finding, Grounds
 from specwatch.record import Record
 from specwatch.serving.lab.processes import Server
+from specwatch.verdicts import Severity, Verdict
 
 _POLL_S = 0.5
 

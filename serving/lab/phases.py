@@ -6,11 +6,12 @@ from pathlib import Path
 import msgspec
 
 from specwatch.catalogue import collector, monitor
-from specwatch.finding import Finding, Severity, Verdict
+from specwatch.finding import Finding
 from specwatch.jsonl import read_records
 from specwatch.record import Record
 from specwatch.serving.lab.fleet import Replica
 from specwatch.serving.lab.traffic import Mix, Traffic, send
+from specwatch.verdicts import Severity, Verdict
 
 _ENGINE_COUNTERS = [
     f"vllm:spec_decode_num_{name}_total" for name in ("drafts", "draft_tokens", "accepted_tokens")

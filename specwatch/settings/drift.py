@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from specwatch.finding import Severity, Verdict
 from specwatch.settings.section import Section
+from specwatch.verdicts import Severity, Verdict
 
 MIN_BASELINE_REQUESTS = 50
 MAX_BASELINE_REQUESTS = 100_000

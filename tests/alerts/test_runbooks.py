@@ -2,8 +2,8 @@ import re
 
 from specwatch.alerts.rule_files import all_alerts
 from specwatch.alerts.runbooks import as_html
-from specwatch.drift.verdicts import VERDICTS
 from specwatch.settings.model import Settings
+from specwatch.verdicts import VERDICTS
 from tests.support.processes import ROOT
 
 ALERTS = all_alerts(Settings())

@@ -4,8 +4,8 @@ from typing import get_args
 
 import pytest
 
-from specwatch.drift.verdicts import VERDICTS
-from specwatch.finding import Estimate, IdentityChange, Verdict
+from specwatch.finding import Estimate, IdentityChange
+from specwatch.verdicts import VERDICTS, Verdict
 from tests.support.signals import NEW_TARGET, Scripted, loss, said
 
 NEW_PAIR = (*NEW_TARGET, IdentityChange("draft", "d1", "d2"))

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from benchmarks.gate import CANARIES, on_traffic, traffic
 from benchmarks.probe_rounds import Rounds
 from specwatch.drift.gate.decision import decide
-from specwatch.drift.gate.evidence import Evidence, Pair
-from specwatch.drift.gate.verdict import Limits
+from specwatch.drift.gate.evidence import GateEvidence, Pair
+from specwatch.drift.gate.figures import Limits
 from specwatch.record import Probe, Record
 
 ROUNDS = Rounds()
@@ -55,7 +55,7 @@ def requests(count, alpha=0.6, seed=0, step_s=0.01, **fields):
 
 
 def gate(probes=(), stable=(), canary=()):
-    return decide(Evidence(probes, stable, canary), Limits())
+    return decide(GateEvidence(probes, stable, canary), Limits())
 
 
 def verdicts(decision):

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from scipy.stats import rankdata, wilcoxon
 
-from specwatch.drift.paired import Reading, compare_pairs, signed_rank_p
+from specwatch.drift.stats.probe_pairs import ProbeReading, compare_pairs, signed_rank_p
 
 
 def pairs(differences, changed=0):
     return [
         (
-            Reading(alpha=0.6, k=3, starts=("old",)),
-            Reading(alpha=0.6 + difference, k=3, starts=("new" if n < changed else "old",)),
+            ProbeReading(alpha=0.6, k=3, starts=("old",)),
+            ProbeReading(alpha=0.6 + difference, k=3, starts=("new" if n < changed else "old",)),
         )
         for n, difference in enumerate(differences)
     ]
@@ -50,7 +50,7 @@ def test_without_ties_the_p_value_is_scipys():
     ],
 )
 def test_steps_are_compared_exactly_only_for_the_same_whole_output(after, change, counts):
-    before = Reading(alpha=0.6, k=3, steps=40, tokens=96, output="whole", starts=("start",))
+    before = ProbeReading(alpha=0.6, k=3, steps=40, tokens=96, output="whole", starts=("start",))
     paired = compare_pairs([(before, replace(before, **after))] * 16, k=3)
     assert paired.length_change_ratio.value == pytest.approx(change)
     assert (paired.same_outputs, paired.more_steps, paired.fewer_steps) == counts

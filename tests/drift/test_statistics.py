@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specwatch.drift.calibration import MONTH_S, SHARES, Allowance, Pace
-from specwatch.drift.dependence import check_conversation, variance_inflation, weights
 from specwatch.drift.sample import sample_of
-from specwatch.drift.sequential import change_evidence, step_evidence
+from specwatch.drift.stats.dependence import check_conversation, variance_inflation, weights
+from specwatch.drift.stats.sequential import change_evidence, step_evidence
 from specwatch.features import Features
 from specwatch.record import Record
 

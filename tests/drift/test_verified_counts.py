@@ -2,7 +2,7 @@
 
 from specwatch.acceptance import Totals
 from specwatch.drift.detectors.counted_replica import window_of
-from specwatch.drift.paired import reading_of
+from specwatch.drift.stats.probe_pairs import reading_of
 from specwatch.record import Probe, Record
 
 

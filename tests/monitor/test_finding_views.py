@@ -8,14 +8,14 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from specwatch.drift.incident import resolved
-from specwatch.drift.summary import GROUNDS, summary_of
-from specwatch.drift.verdicts import VERDICTS
+from specwatch.drift.findings.incident import resolved
+from specwatch.drift.findings.summary import GROUNDS, summary_of
 from specwatch.finding import Estimate
-from specwatch.monitor.finding_words import account_of
+from specwatch.monitor.finding_words import summary_parts
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.findings import read_findings, save_findings
 from specwatch.monitor.web import timelines
+from specwatch.verdicts import VERDICTS
 from tests.support.monitor import running_monitor, text_of, traffic
 from tests.support.processes import wait_until
 from tests.support.signals import NEW_TARGET, Scripted, said
@@ -94,8 +94,8 @@ def test_a_resolved_finding_speaks_in_the_past(misfit, verdict):
     bare = replace(rich, length_change_ratio=None, observed_alpha=0.2)
     for finding in (rich, bare, replace(rich, like_for_like=Estimate(-0.2, -0.3, -0.1))):
         finding = replace(finding, summary=summary_of(finding, ["These requests have adapter x."]))
-        assert account_of(finding).text == finding.summary
-        told = account_of(resolved(finding, time.time(), "rolled_back")).text
+        assert summary_parts(finding).text == finding.summary
+        told = summary_parts(resolved(finding, time.time(), "rolled_back")).text
         assert re.findall(present, told.replace("to have changed", "")) == []
 
 

@@ -1,24 +1,24 @@
 """The monitor's own clock, by which findings end when all traffic stops."""
 
-from specwatch.drift.roster import Roster
+from specwatch.drift.presence import FleetPresence
 from specwatch.monitor.liveness import Liveness
 from specwatch.record import Record
 
 
 class Clocked:
     def __init__(self, *, after_outage=False):
-        self.roster, self.now = Roster(), 0
+        self.presence, self.now = FleetPresence(), 0
         self.liveness = Liveness(0, after_outage=after_outage)
         self.hear()
 
     def hear(self):
-        self.roster.hear(Record(ts=0, model="chat", replica="a"))
+        self.presence.observe(Record(ts=0, model="chat", replica="a"))
 
     def wait(self, seconds, *, reporting=(), behind=False):
         """Returns those that are overdue at the end."""
         for _ in range(seconds):
             self.now += 1
-            gone = self.liveness.overdue(self.roster, reporting, self.now, behind=behind)
+            gone = self.liveness.overdue(self.presence, reporting, self.now, behind=behind)
         return gone
 
 
@@ -55,7 +55,7 @@ def test_spools_may_be_draining_only_for_a_while_after_a_restart():
 
 def test_a_slow_replica_is_waited_for_until_its_collector_leaves():
     monitor = Clocked()
-    monitor.roster.replicas["a"].gap_s = 120
+    monitor.presence.replicas["a"].gap_s = 120
     assert monitor.wait(1000, reporting=["a"]) == []
     assert monitor.wait(1) == ["a"]
 

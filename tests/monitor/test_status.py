@@ -10,7 +10,7 @@ from specwatch.ingest import Condition, FallbackReport
 from specwatch.monitor.slo_rows import History, slo_rows
 from specwatch.monitor.state_cache import DeploymentState, ReplicaState
 from specwatch.monitor.status.board import worst_first
-from specwatch.monitor.status.evidence import Evidence, Polled
+from specwatch.monitor.status.evidence import Polled, StatusEvidence
 from specwatch.monitor.status.judge import status_of
 from specwatch.record import Record
 from specwatch.settings.model import Settings
@@ -58,7 +58,7 @@ def evidence(recent=None, earlier=(), slos=None, **changes):
     recent = served(100) if recent is None else recent
     lately, ever = service_counts(recent), service_counts([*earlier, *recent])
     settings = Settings(slos=slos or SloSettings())
-    return Evidence(
+    return StatusEvidence(
         now=NOW,
         settings=settings,
         state=DeploymentState(status=DetectorStatus(**status), **state),

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 from alembic import command, config
 
-from specwatch.drift.findings import INHERITED_RECORDS
+from specwatch.drift.findings.merging import INHERITED_RECORDS
 from specwatch.monitor.store import migrations, schema
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.findings import read_findings
@@ -42,7 +42,7 @@ def upgraded(old_store):
     with Store.open(str(old_store), create=True) as store, store.reading() as db:
         detector.restore(snapshot, read_findings(db))
     detector.restore(detector.snapshot())
-    present = detector._generations.present
+    present = detector._history.present
     present.requests, present.counters, present.probes = fleet.requests, Script(), Script()
     fleet.now = fleet.finding.opened_at + 100
     return fleet

@@ -6,7 +6,7 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from specwatch.drift import roster
+from specwatch.drift import presence
 from specwatch.drift.detector import Detector
 from specwatch.monitor import state_cache
 from specwatch.monitor.store import schema
@@ -142,7 +142,7 @@ def test_the_largest_values_that_a_record_may_hold_block_nothing(monitor):
 
 
 def test_what_only_a_replica_that_left_has_shown_resolves(sqlite_url, monkeypatch):
-    monkeypatch.setattr(roster, "LEAST_SILENCE_S", 0.5)
+    monkeypatch.setattr(presence, "LEAST_SILENCE_S", 0.5)
     sender = {"deployment": "chat", "replica": "pod-0"}
     dead = {"drafted": 3000, "accepted": 0, "steps": 1000, "rejections": 1000}
     windows = traffic(10, rate=0.1, replicas=1, source="scrape", accepted=None, totals=dead)
@@ -162,7 +162,7 @@ def test_a_finding_ends_when_all_traffic_stops_and_opens_again_when_it_is_back(d
         monitor.feed(traffic(200, **dead))
         (page,) = monitor.findings(state="open")
         with monkeypatch.context() as patch:
-            patch.setattr(roster, "LEAST_SILENCE_S", 0.5)
+            patch.setattr(presence, "LEAST_SILENCE_S", 0.5)
             (ended,) = wait_until(lambda: monitor.findings(state="resolved"), "it to resolve")
         assert (ended["id"], ended["ending"]) == (page["id"], "gone")
     with running_monitor(db_url) as monitor:

@@ -5,7 +5,7 @@ import pytest
 from specwatch.acceptance import Totals, length_at
 from specwatch.features import text_features
 from specwatch.record import Record
-from specwatch.strata import Sums, compare, request_alpha, stratum
+from specwatch.strata import AlphaSums, compare, request_alpha, stratum
 
 
 def record(**fields):
@@ -13,7 +13,7 @@ def record(**fields):
 
 
 def sums(random, requests, mean):
-    result = Sums()
+    result = AlphaSums()
     for _ in range(requests):
         result.add(random.gauss(mean, 0.1))
     return result
@@ -83,7 +83,7 @@ def test_sets_that_share_no_stratum_cannot_be_compared():
 
 
 def sums_of(alphas):
-    result = Sums()
+    result = AlphaSums()
     for alpha in alphas:
         result.add(alpha)
     return result

@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from specwatch.drift.detector import Detector
+from specwatch.drift.detectors.requests.state import RequestState
 from specwatch.drift.signal import Signal
-from specwatch.drift.state import State
 from specwatch.finding import Estimate, IdentityChange
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
@@ -25,7 +25,7 @@ def loss(share, requests):
 
 class Script:
     expected_alpha = version = None
-    state = State()
+    state = RequestState()
     stopped_traffic = frozenset()
 
     def __init__(self):
@@ -50,7 +50,7 @@ class Scripted:
 
     def __init__(self, deployment="chat", *, live=True, **settings):
         self.detector = Detector(deployment, DriftSettings(**settings), live=live)
-        present = self.detector._generations.present
+        present = self.detector._history.present
         self.requests = present.requests = Script()
         self.counters = present.counters = Script()
         self.probes = present.probes = Script()
@@ -68,7 +68,7 @@ class Scripted:
 
     def say(self, *, requests=(), counters=(), probes=(), on="a", target="v1"):
         """All that is wrong from now on. The news comes with the next request."""
-        self.detector._refresh.last = self.detector.roster.records + 1  # not a record too soon
+        self.detector._refresh.last = self.detector.presence.records + 1  # not a record too soon
         self.requests.told, self.counters.told, self.probes.told = requests, counters, probes
         self.requests.changed = True
         return self.serve(1, on, target=target)

@@ -15,7 +15,6 @@ import msgspec
 from specwatch.acceptance import Totals
 from specwatch.catalogue import monitor
 from specwatch.errors import BadInput
-from specwatch.finding import Verdict
 from specwatch.record import Record
 from specwatch.serving.lab.conversations import (
     USUAL,
@@ -33,6 +32,7 @@ from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.processes import eventually
 from specwatch.serving.lab.sidecar import Sidecar
 from specwatch.serving.lab.switch import Switch
+from specwatch.verdicts import Verdict
 
 STALE, ROLLBACK = "stale", "rollback"
 USUAL_REQUESTS = {USUAL: 3000, STALE: 1500, ROLLBACK: 1000}

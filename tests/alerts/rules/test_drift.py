@@ -1,7 +1,7 @@
 import pytest
 
 from specwatch.catalogue import monitor
-from specwatch.drift.verdicts import VERDICTS
+from specwatch.verdicts import VERDICTS
 from tests.support.rule_scenarios import HOSTILE, MONITOR, Fleet
 
 pytestmark = pytest.mark.servers

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from specwatch.alerts.blindness import WATCHDOG
 from specwatch.alerts.rule_files import all_alerts
-from specwatch.drift.verdicts import VERDICTS
 from specwatch.settings.model import Settings
+from specwatch.verdicts import VERDICTS
 
 
 def test_every_alert_is_named_in_a_test_here():

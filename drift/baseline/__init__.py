@@ -1,0 +1,1 @@
+"""What is expected of a request. `fitting` makes a `model`, and `scoring` uses it."""

@@ -1,0 +1,1 @@
+"""From signals to findings: `merging` keeps an `incident` for each cause. The rest is words."""

@@ -1,0 +1,1 @@
+"""When a new version should become the baseline, making it so, and going back."""

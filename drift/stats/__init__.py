@@ -1,0 +1,1 @@
+"""Tests and estimates. The detectors and the gate put them to work."""
