@@ -155,7 +155,7 @@ async def test_a_loss_that_was_shown_reaches_the_monitor_and_is_not_shown_again(
     second = new_pod(tmp_path / "spool")
     async with shipping(second, monitor.url):
         await eventually(lambda: not list(tmp_path.glob(f"spool/{first.spool.account.run}*")))
-        assert second.pipeline.account.enter_pulse("engine", sent=2, dropped=5, arriving=0) == 2
+        assert second.pipeline.account.enter_pulse("engine", sent=0, dropped=5, arriving=0) == 0
     assert (lost(monitor), second.metric("records_dropped_total")) == (5, 0)
 
 

@@ -44,7 +44,7 @@ class Pod:
     def stored(self):
         """Every record, once the spool is empty. None is there twice, raw or in the rollups."""
         wait_until(lambda: not self.collector.metric("spool_bytes"), "an empty spool")
-        wait_until(lambda: len(list(self._spool.glob("*.made"))) == 1, "ended runs' accounts")
+        wait_until(lambda: len(list(self._spool.glob("*.owed"))) == 1, "ended runs' accounts")
         records = [
             json.loads(line) for line in self.monitor.http.get("/api/v1/records").iter_lines()
         ]
