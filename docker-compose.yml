@@ -1,9 +1,19 @@
-# The whole stack on one machine. docs/compose.md has the details.
+# The whole stack on one machine.
 #
 #   docker compose up -d                   watches the replay engine; needs no GPU
 #   docker compose --profile gpu up -d     also runs vLLM with EAGLE-3, and watches that
 #
 # Grafana is then at http://127.0.0.1:3000, and Specwatch's own pages at http://127.0.0.1:8102.
+# The `gpu` profile needs the NVIDIA Container Toolkit, downloads about 16 GiB of weights, and
+# serves at http://127.0.0.1:8001/v1. For another model, use the command of `serve --dry-run`.
+# Nobody is notified until compose/specwatch.yaml names a receiver. Mount its secret file into the
+# `alertmanager` service. The replay engine's steps and price are made up, and so is its payoff.
+#
+# The first start makes the passwords. Reading needs none, which is why every port is on loopback.
+#
+#   docker compose exec grafana cat /secrets/admin_password     for Grafana's user `admin`
+#   docker compose exec monitor specwatch audit ack ID --monitor 127.0.0.1:8102
+#   docker compose down                                         keeps the data, unless you add -v
 name: specwatch
 
 x-confined: &confined

@@ -1,4 +1,4 @@
-"""The picture in docs/kubernetes.md."""
+"""The picture in docs/benchmarks.md."""
 
 import itertools
 import math

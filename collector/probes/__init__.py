@@ -1,4 +1,4 @@
-"""Fixed greedy prompts, whose acceptance does not depend on traffic. See docs/probes.md.
+"""Fixed greedy prompts, whose acceptance does not depend on traffic. See docs/drift.md.
 
 A *round* is every prompt once, one at a time. From the top down:
 

@@ -1,4 +1,4 @@
-"""Which k would be fastest in one batch bucket. docs/payoff.md gives the method."""
+"""Which k would be fastest in one batch bucket. docs/report.md says how to read it."""
 
 from collections.abc import Sequence
 from itertools import accumulate

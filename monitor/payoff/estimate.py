@@ -1,4 +1,4 @@
-"""The payoff of speculation in one batch bucket. docs/payoff.md gives the method."""
+"""The payoff of speculation in one batch bucket. docs/report.md says how to read it."""
 
 from collections.abc import Sequence
 

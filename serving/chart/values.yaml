@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains these. Build both images from the Dockerfile, and push them.
+# docs/fleet.md and docs/serving.md show these in use. Build both images from the Dockerfile.
 image: specwatch:0.1.0
 imagePullSecrets: []
 

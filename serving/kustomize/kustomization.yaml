@@ -1,5 +1,5 @@
 # Adds the tap and a collector to each Deployment or StatefulSet that has the label
-# specwatch.dev/inject: "true". The engine must be its first container. See docs/inject.md.
+# specwatch.dev/inject: "true". The engine must be its first container. See docs/fleet.md.
 #
 # A patch finds a container only by its name, so the engine bears one of ours until the last step.
 apiVersion: kustomize.config.k8s.io/v1alpha1

@@ -1,1 +1,1 @@
-"""A stand-in for vLLM that runs no model: it replays recorded acceptance. See docs/demo.md."""
+"""A stand-in for vLLM that runs no model: it replays recorded acceptance. See docs/start.md."""

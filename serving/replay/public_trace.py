@@ -2,8 +2,8 @@
 
 vLLM 0.26 served SmolLM2-360M-Instruct on an H100, with EAGLE-3 at k=3. The `aligned` head was
 trained for it, the `stale` one for the model that it was tuned from, and `between` lies between
-them. The file holds acceptance, lengths and features, and no text or token ids. docs/demo.md names
-the sets that the prompts come from.
+them. The file holds acceptance, lengths and features, and no text or token ids.
+benchmarks/drift/traces/README.md names the sets that the prompts come from.
 """
 
 import lzma

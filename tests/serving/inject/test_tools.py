@@ -37,9 +37,9 @@ def kustomize(folder, resources, **fields):
 
 
 def with_the_component(folder, *resources):
-    """As docs/inject.md has it."""
+    """As docs/fleet.md has it."""
     shutil.copytree(ROOT / "serving/kustomize", folder / "specwatch")
-    page = (ROOT / "docs/inject.md").read_text()
+    page = (ROOT / "docs/fleet.md").read_text()
     example = yaml.safe_load(page.partition("# kustomization.yaml\n")[2].partition("```")[0])
     del example["resources"]
     return kustomize(folder, resources, **example)
