@@ -8,6 +8,7 @@ deployment: ""
 # Keys of specwatch.yaml, for the monitor, the rules, the dashboards and the chart's collectors.
 settings: {}
 # Files that settings name, such as a payoff curve. Each appears as /etc/specwatch/NAME.
+# Give one with --set-file 'files.curve\.json=results.json'.
 files: {}
 
 tokens:
@@ -87,7 +88,7 @@ autoscaling:
 
 monitor:
   enabled: true
-  # Another release's monitor, where this one has none. Use its tokens too.
+  # Another release's monitor, where this one has none, as for a second model. Use its tokens too.
   url: ""
   replicas: 1
   database:
@@ -119,7 +120,8 @@ monitoring:
 
 networkPolicy:
   enabled: true
-  # NetworkPolicyPeers. Clients reach the model; observers reach each port with /metrics.
+  # NetworkPolicyPeers. Clients reach the model; observers reach each port with /metrics,
+  # which on the chart's engines is the model's port too.
   clients:
     - podSelector: {}
   observers:

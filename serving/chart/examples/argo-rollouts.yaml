@@ -1,5 +1,7 @@
 # A canary rollout of the release `chat`, which goes on only if `specwatch gate` passes.
 # Argo Rollouts takes the pod template from the chart's Deployment. Set engine.rollout to `chat`.
+# That ends the Deployment's own pods, so on a release that is serving, apply this file first and
+# wait until the Rollout's pods are ready.
 apiVersion: argoproj.io/v1alpha1
 kind: Rollout
 metadata:
