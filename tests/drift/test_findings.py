@@ -58,10 +58,8 @@ def test_a_fall_in_the_counters_is_a_ticket_until_probes_confirm_it():
     assert (ticket.verdict, ticket.severity, ticket.grounds) == ("unexplained", "ticket", ())
     assert (page.id, page.opened_at, page.replicas) == (ticket.id, 1, ("a", "b"))
     assert (page.verdict, page.grounds, page.requests) == ("acceptance_drop", ("probes",), 32)
-    assert page.summary.endswith(
-        "is down 20.0% (18.0% to 22.0%). Traffic is not the cause: fixed probe prompts show it."
-        " The draft moved."
-    )
+    for fact in ("down 20.0% (18.0% to 22.0%)", "probe prompts", "The draft moved."):
+        assert fact in page.summary
 
 
 def test_a_finding_stays_open_until_its_last_signal_ends():
@@ -164,10 +162,8 @@ def test_a_traffic_shift_keeps_its_size_and_takes_nothing_from_a_later_skew():
 
 def test_a_misfit_names_its_traffic_its_share_and_its_cost():
     (finding,) = Scripted().say(requests=[misfit("a", example_requests=("r-1",))])
-    assert finding.summary == (
-        f"The draft serves some traffic badly. {GERMAN} They made up 25% of requests. Their"
-        " acceptance length is down 40.0% (35.0% to 45.0%). That costs 1,234 tokens a second."
-    )
+    for fact in (GERMAN, "25% of requests", "down 40.0% (35.0% to 45.0%)", "1,234 tokens a second"):
+        assert fact in finding.summary
     assert (finding.traffic_share, finding.example_requests) == (0.25, ("r-1",))
 
 

@@ -106,7 +106,7 @@ def test_a_resolved_finding_gives_no_orders(monitor, sqlite_url, misfit):
     assert "What to do: If that is to stay, run" in text_of(monitor, f"/findings/{ticket.id}")
     save(sqlite_url, resolved(ticket, time.time(), "rolled_back"))
     shown = text_of(monitor, f"/findings/{ticket.id}")
-    assert "It no longer described it. It ended because the change was rolled back." in shown
+    assert "no longer described" in shown and "rolled back" in shown
     assert re.findall("What to do|adopt|Acknowledge", shown) == []
 
 

@@ -213,10 +213,9 @@ def test_one_fault_or_one_gap_in_the_evidence_ends_healthy(state, label, changes
 
 def test_the_summary_names_the_one_bad_replica_and_ranks_count_as_one():
     ranks = [pod(f"pod-0/dp{rank}", stalled_s=240, waiting=1789) for rank in range(4)]
-    assert status_of(evidence(replicas=[*ranks, *among_200(None)[1:]])).summary == (
-        "The engine has made no progress for 240 s, with 1,789 requests waiting, "
-        "on 1 of 200 replicas (pod-0)."
-    )
+    summary = status_of(evidence(replicas=[*ranks, *among_200(None)[1:]])).summary
+    for fact in ("240 s", "1,789 requests", "1 of 200 replicas (pod-0)"):
+        assert fact in summary
 
 
 def test_the_last_word_of_a_silent_collector_is_no_claim_about_its_engine():

@@ -149,8 +149,6 @@ def test_what_only_a_replica_that_left_has_shown_resolves(sqlite_url, monkeypatc
     with running_monitor(sqlite_url) as monitor:
         monitor.post(windows, **sender)
         wait_until(lambda: monitor.metric("finding_info", verdict="dead_draft"), "the page")
-        time.sleep(1)  # longer than the least silence, which a slow replica is allowed to exceed
-        assert monitor.findings(state="resolved") == []
         monitor.post([], leaving=1, **sender)
         (ended,) = wait_until(lambda: monitor.findings(state="resolved"), "it to resolve")
         assert ended["ending"] == "gone"

@@ -13,6 +13,7 @@ from specwatch.collector.delivery.account import Account
 from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.probes import runner as runner_module
+from specwatch.collector.probes.budget import ProbeBudget
 from specwatch.collector.probes.prompts import load_prompts
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.scrape.source import ScrapeSource
@@ -188,14 +189,16 @@ async def test_an_order_and_a_new_target_each_start_a_round(pod):
     assert [record.target for record in pod.probes()] == ["v1"] * 64 + ["v2-strong"] * 64
 
 
-async def test_a_flood_of_orders_is_capped_but_never_holds_up_a_new_version(pod):
+async def test_a_flood_of_orders_is_capped_but_never_holds_up_a_new_version(pod, monkeypatch):
+    rests_s, rest_s = [], ProbeBudget.rest_s
+    monkeypatch.setattr(ProbeBudget, "rest_s", lambda *a: rests_s.append(rest_s(*a)) or rests_s[-1])
     async with pod("tap", {"max_per_hour": 512}) as pod:
         await eventually(lambda: pod.order() or len(pod.probes()) == 128, "two ordered rounds")
-        pod.order()
-        await asyncio.sleep(0.3)  # time in which a third would have begun
-        assert pod.metric("probes_total") == 128
+        await eventually(lambda: pod.order() or len(rests_s) >= 3, "a third order to be taken up")
+        assert rests_s[2] > 60
         pod.server.control(target="v2-strong")
-        await eventually(lambda: len(pod.probes()) == 192, "a round on the new target")
+        await eventually(lambda: len(pod.probes()) >= 192, "a round on the new target")
+    assert [record.target for record in pod.probes()] == ["v1"] * 128 + ["v2-strong"] * 64
 
 
 async def test_an_engine_that_does_not_speculate_is_asked_only_a_few_times(pod):

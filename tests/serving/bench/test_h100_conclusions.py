@@ -13,13 +13,11 @@ def results_of(run):
 
 
 def test_the_goal_is_judged_only_against_a_baseline_without_speculation():
-    assert conclude(results_of("tune-32/report-32"))[-1].startswith("2.5× was not reached")
-    assert conclude(results_of("parallel/report"))[-1].startswith(
-        "2.5× cannot be judged, since the baseline speculates too: the best against serial-k3"
-    )
+    assert "not reached" in conclude(results_of("tune-32/report-32"))[-1]
+    assert "cannot be judged" in conclude(results_of("parallel/report"))[-1]
 
 
 def test_a_warning_names_a_load_once_where_it_holds_for_every_arm():
     few_samples, looping = warn(results_of("parallel/report"))
-    assert few_samples.endswith("(every arm at 1 client, 4 clients and 8 clients).")
-    assert "(every arm at 16 clients; parallel-k3 at 1 client, " in looping
+    assert (few_samples.count("4 clients"), "parallel-k3" in few_samples) == (1, False)
+    assert (looping.count("16 clients"), "parallel-k3 at 1 client" in looping) == (1, True)

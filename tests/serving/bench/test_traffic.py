@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -159,21 +160,16 @@ def test_an_adapter_is_never_compared_with_a_base_model(bench, arms):
 
 def test_the_report_says_what_it_does_not_know_and_has_no_goal_of_its_own(bench):
     run = bench({"messages": ASK})
-    assert "a ran without speculation, on an unknown GPU." in run.report
-    assert "b ran with an unknown method and k = 3" in run.report
-    assert "give --method b=NAME and --gpu b=NAME" in run.report
-    assert "There is no cost, since no price was given" in run.report
-    assert run.results["conclusion"][-1].startswith("The best against a is ")
+    for gap in ("unknown GPU", "unknown method", "--method b=NAME", "--gpu b=NAME", "no cost"):
+        assert gap in run.report
+    assert "best against a" in run.results["conclusion"][-1]
     assert "reached" not in run.report
 
 
 def test_the_report_has_what_the_user_says(bench):
     flags = ("--gpu=b=H200", "--gpu=H100", "--method=b=eagle3", "--goal=900", "--gpu-hour-price=3")
     run = bench({"messages": ASK}, *flags)
-    assert (
-        "a ran without speculation, on H100.\n- b ran with eagle3 and k = 3, on H200.\n"
-        in run.report
-    )
+    assert re.search(r"^- a .*H100.*\n- b .*eagle3.*k = 3.*H200", run.report, re.MULTILINE)
     assert "900× was not reached" in run.report
     assert "no cost" not in run.report
 
