@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.faults.summary import summarize
-from tests.support.processes import Processes
+from tests.support import processes as process_support
 from tests.support.sglang import sglang  # noqa: F401
 from tests.support.vllm import vllm  # noqa: F401
 
@@ -24,7 +24,7 @@ def isolated_settings(monkeypatch, tmp_path):
 
 @pytest.fixture
 def processes(tmp_path):
-    with Processes(tmp_path) as started:
+    with process_support.Processes(tmp_path) as started:
         yield started
 
 
@@ -38,6 +38,11 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    process_support.current_markers = {marker.name for marker in item.iter_markers()}
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -13,6 +13,7 @@ from tests.support.processes import ROOT, TOOLS, require
 ONE_SHOT = {"secrets", "generate"}
 
 
+@pytest.mark.servers
 @pytest.mark.parametrize(("flags", "left_out"), [([], 2), (["--profile=gpu"], 0)])
 def test_compose_accepts_the_file(flags, left_out):
     compose = require(TOOLS / "compose/bin/docker-compose", ".ci/install-compose")

@@ -42,6 +42,7 @@ def errors(value, schema_name, *, partial=False):
     return [f"{schema_name}{error.json_path[1:]}: {error.message[:200]}" for error in found]
 
 
+@pytest.mark.servers
 @each_dashboard
 def test_it_fits_grafanas_own_schema(dashboard):
     # An annotation's query and its formats belong to the data source, and have no schema here.
@@ -58,6 +59,7 @@ def test_it_fits_grafanas_own_schema(dashboard):
     assert found == []
 
 
+@pytest.mark.servers
 def test_the_schema_check_can_fail():
     assert errors({"schemaVersion": 12, "rows": []}, "dashboard.Dashboard")
     assert errors({"colorMode": "rainbow"}, "stat.Options", partial=True)

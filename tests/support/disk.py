@@ -1,18 +1,21 @@
 """A real, small disk that a test can fill."""
 
 import contextlib
+import shutil
 import subprocess
 import threading
 from pathlib import Path
 
-from tests.support.processes import missing, require, wait_until
+from tests.support.processes import missing, wait_until
 
 
 class SmallDisk:
     """It is mounted in a namespace of its own, and so needs no root and goes with its process."""
 
     def __init__(self, processes, size_mb=16):
-        unshare = (require("unshare", "apt-get install util-linux"), "--mount", "--map-root-user")
+        if not shutil.which("unshare"):
+            missing("unshare", "apt-get install util-linux")
+        unshare = ("unshare", "--mount", "--map-root-user")
         if subprocess.run([*unshare, "true"], capture_output=True, check=False).returncode:
             missing("user namespaces", "sysctl kernel.unprivileged_userns_clone=1")
         place = processes.folder / "disk"

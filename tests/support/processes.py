@@ -18,10 +18,15 @@ ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
 SPECWATCH = (sys.executable, "-m", "specwatch")
 _given_ports = set()
+current_markers = None
+"""The names of the markers of the test that is running."""
 
 
 def require(program, install):
     """Return a program's path. Without it the test skips, or fails in CI."""
+    assert current_markers is None or "servers" in current_markers, (
+        f"mark this test `servers`, or CI may run it before {Path(program).name} is installed"
+    )
     if path := shutil.which(str(program), path=f"{os.environ['PATH']}:/usr/sbin"):
         return path
     return missing(Path(program).name, install)

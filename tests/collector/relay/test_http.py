@@ -371,6 +371,7 @@ def certificate(tmp_path):
     return str(path), context
 
 
+@pytest.mark.servers
 async def test_a_tls_upstream_is_relayed(rig, certificate):
     await rig.start("https://{}", tls=certificate[1], limits={"ca_file": certificate[0]})
 
@@ -379,6 +380,7 @@ async def test_a_tls_upstream_is_relayed(rig, certificate):
     assert (json.loads(received.body), answer.body) == (CHAT, b"secret")
 
 
+@pytest.mark.servers
 async def test_a_tls_upstream_that_nobody_vouches_for_is_a_502(rig, certificate, capfd):
     await rig.start("https://{}", tls=certificate[1])
 
