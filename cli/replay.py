@@ -135,9 +135,8 @@ def _print_report(
     stored: bool,
 ) -> None:
     refused = f", {reading.rejected:,} refused" if reading.rejected else ""
-    click.echo(
-        f"{reading.kept:,} records{refused}: {utc(reading.first_ts)} to {utc(reading.last_ts)}"
-    )
+    kept = "1 record" if reading.kept == 1 else f"{reading.kept:,} records"
+    click.echo(f"{kept}{refused}: {utc(reading.first_ts)} to {utc(reading.last_ts)}")
     if disorder:
         click.echo(disorder)
     for status in statuses:

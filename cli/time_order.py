@@ -1,6 +1,5 @@
 """Put records in order of time, in bounded memory, whatever order they come in."""
 
-import sqlite3
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, groupby
@@ -9,7 +8,7 @@ from random import Random
 
 import msgspec
 
-from specwatch.errors import CannotTell
+from specwatch.cli.disk_sort import DiskSort
 from specwatch.record import Record, RecordWithPrompt
 
 MEMORY_BYTES = 16 * 2**20
@@ -71,18 +70,7 @@ def _sorted(rows: Iterator[_Row]) -> Iterator[_Row]:
 
 
 def _sorted_on_disk(rows: Iterable[_Row]) -> Iterator[_Row]:
-    """A database without a name lives in a private file that is unlinked as it is made."""
-    try:
-        with closing(sqlite3.connect("")) as db:
-            db.execute("PRAGMA page_size = 32768")
-            db.execute("PRAGMA temp_store = FILE")
-            db.execute("PRAGMA journal_mode = OFF")
-            db.execute(f"PRAGMA cache_size = -{MEMORY_BYTES // 1024}")
-            db.execute("CREATE TABLE records (place REAL, line BLOB)")
-            db.executemany("INSERT INTO records VALUES (?, ?)", rows)
-            yield from db.execute("SELECT place, line FROM records ORDER BY place, line")
-    except sqlite3.OperationalError as error:
-        raise CannotTell(
-            f"cannot sort the records in a temporary file: {error}; set TMPDIR to a folder with"
-            " room for three times their unpacked size"
-        ) from None
+    with closing(DiskSort(MEMORY_BYTES)) as disk:
+        for place, line in rows:
+            disk.add(line, place)
+        yield from disk.sorted_by(then="item")

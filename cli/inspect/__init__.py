@@ -25,9 +25,9 @@ def command(source: str, as_json: bool, config: Path | None) -> None:
     `-` is standard input. An engine's API key is the setting `upstream_token`.
     """
 
+    from specwatch.cli.inspect.inputs.sources import read_source
     from specwatch.cli.inspect.render import render
     from specwatch.cli.inspect.report import report_on
-    from specwatch.cli.inspect.sources import read_source
     from specwatch.cli.output import print_json
     from specwatch.settings.loading import load_settings
 

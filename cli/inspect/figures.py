@@ -1,18 +1,20 @@
-"""Acceptance over several entries: all of them, those of one replica, or a stretch of a log."""
+"""Acceptance over several readings: all of them, those of one replica, or a stretch of a log."""
 
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from collections.abc import Callable
 from math import ceil
 
 import msgspec
 
-from specwatch.acceptance import Totals
-from specwatch.cli.inspect.reading import Entry
+from specwatch.acceptance import Totals, sum_of_totals
+from specwatch.cli.inspect.inputs.readings import Reading
+from specwatch.drift.detectors.counted_replica import USUAL_K
 from specwatch.engines.sample import totals_of_counts
 
 MAX_TIMELINE_ROWS = 24
+ENOUGH_DRAFTED = 1000
 _MOST = 0.9
-"""Of the drafted tokens. A figure that only some entries give must cover so many."""
+"""Of the drafted tokens. A figure that only some readings give must cover so many."""
+_NO_COUNTS = Totals(steps=0, drafted=0, accepted=0)
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,28 +34,19 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
             return max(self.steps, self.accepted or 0)
         return self.drafted
 
+    @property
+    def is_enough(self) -> bool:
+        return self.tokens_tried is None or self.tokens_tried >= ENOUGH_DRAFTED
 
-class Part(Figures, frozen=True, kw_only=True):
+    def length(self, k: int | None) -> float:
+        """The acceptance length, estimated where there are no steps."""
+        return self.acceptance_length or 1 + (self.acceptance_rate or 0) * (k or USUAL_K)
+
+
+class NamedFigures(Figures, frozen=True, kw_only=True):
     name: str
     """A replica, or the time of a stretch's first line."""
     running: int | None = None
-
-
-class _Counts(msgspec.Struct):
-    """A sum is None if any of its terms is."""
-
-    drafted: int = 0
-    offered: int = 0
-    accepted: int = 0
-    steps: int | None = 0
-    rejections: int | None = 0
-
-    def add(self, totals: Totals) -> None:
-        self.drafted += totals.drafted
-        self.offered += totals.offered
-        self.accepted += totals.accepted
-        self.steps = _plus(self.steps, totals.steps)
-        self.rejections = _plus(self.rejections, totals.rejections)
 
 
 class _Mean(msgspec.Struct):
@@ -69,22 +62,24 @@ class _Mean(msgspec.Struct):
         return self.total / self.weight if self.weight else None
 
 
-class Tally:
-    """Adds entries up, and keeps none."""
+class FigureSum:
+    """Adds readings up, and keeps none."""
 
-    def __init__(self) -> None:
-        self.measured = 0
+    def __init__(self, *readings: Reading) -> None:
+        self.measured = self.prefix_queried = self.prefix_hit = 0
         self.has_counts = self.lacks_drafts_by_position = False
-        self._all, self._with_positions = _Counts(), _Counts()
-        self._reached: list[int] = []
-        self._tried: list[int] = []
+        self._all = self._with_positions = _NO_COUNTS
         self._gauge, self._running = _Mean(), _Mean()
         self._steps: int | None = None
         self._accepted: int | None = None
+        for reading in readings:
+            self.add(reading)
 
-    def add(self, entry: Entry) -> None:
-        sample, totals = entry.sample, entry.totals
-        self.measured += entry.has_acceptance
+    def add(self, reading: Reading) -> None:
+        sample, totals = reading.sample, reading.totals
+        self.measured += reading.has_acceptance
+        self.prefix_queried += sample.prefix_queried or 0
+        self.prefix_hit += sample.prefix_hit or 0
         if sample.running is not None:
             self._running.add(sample.running)
         if totals:
@@ -103,40 +98,41 @@ class Tally:
         if not self.has_counts:
             return self._without_drafted_tokens(k)
         counts, some = self._all, self._with_positions
-        has_positions = some.drafted and some.drafted >= _MOST * counts.drafted
-        alpha = None
-        if has_positions:  # a few short drafts may not matter in the sum
+        alpha = shares = None
+        if some.drafted and some.drafted >= _MOST * counts.drafted:
+            reached, tried = some.position_accepted or (), some.position_drafted or ()
+            # A few short drafts may not matter in the sum.
             pooled = totals_of_counts(
-                some.steps, some.drafted, some.accepted, self._reached, None, some.offered
+                some.steps, some.drafted, some.accepted, reached, None, some.offered
             )
-            rejections = pooled.rejections if some.rejections is None else some.rejections
-            alpha = msgspec.structs.replace(pooled, rejections=rejections).alpha
-        shares = [min(1.0, a / b) for a, b in zip(self._reached, self._tried, strict=False) if b]
-        totals = Totals(steps=counts.steps, drafted=counts.drafted, accepted=counts.accepted)
+            alpha = (pooled if some.rejections is None else some).alpha
+            shares = [min(1.0, a / b) for a, b in zip(reached, tried, strict=False) if b]
         return Figures(
             steps=counts.steps,
             drafted=counts.drafted,
             accepted=counts.accepted,
-            acceptance_rate=totals.acceptance_rate,
-            acceptance_length=totals.acceptance_length,
+            acceptance_rate=counts.acceptance_rate,
+            acceptance_length=counts.acceptance_length,
             alpha=alpha,
-            per_position=shares if has_positions else None,
+            per_position=shares,
         )
 
-    def part(self, name: str, k: int | None) -> Part:
+    def part(self, name: str, k: int | None) -> NamedFigures:
         running = self._running.value
         figures = msgspec.structs.asdict(self.figures(k))
-        return Part(name=name, running=None if running is None else round(running), **figures)
+        return NamedFigures(
+            name=name, running=None if running is None else round(running), **figures
+        )
 
     def _add_counts(self, totals: Totals) -> None:
-        self._all.add(totals)
+        self._all = sum_of_totals((self._all, totals)) if self._all.drafted else totals
         if totals.position_accepted and totals.steps:
-            self._with_positions.add(totals)
-            self.lacks_drafts_by_position |= not totals.position_drafted
-            # Where an engine does not count drafts by position, every step stands in.
-            tried = totals.position_drafted or [totals.steps] * len(totals.position_accepted)
-            self._reached = _each_plus(self._reached, totals.position_accepted)
-            self._tried = _each_plus(self._tried, tried)
+            if not totals.position_drafted:  # every step stands in
+                self.lacks_drafts_by_position = True
+                tried = [totals.steps] * len(totals.position_accepted)
+                totals = msgspec.structs.replace(totals, position_drafted=tried)
+            some = self._with_positions
+            self._with_positions = sum_of_totals((some, totals)) if some.drafted else totals
 
     def _without_drafted_tokens(self, k: int | None) -> Figures:
         steps, accepted = self._steps, self._accepted
@@ -147,31 +143,23 @@ class Tally:
         )
 
 
-class Timeline:
+class LogTimeline:
     """A log in stretches of about equally many reports. Those of one second stay together."""
 
     def __init__(self, measured: int) -> None:
         self._size = ceil(measured / MAX_TIMELINE_ROWS)
-        self._rows: list[tuple[float, Tally]] = []
+        self._rows: list[tuple[float, FigureSum]] = []
         self._at_s: float | None = None
 
-    def add(self, entry: Entry) -> None:
+    def add(self, reading: Reading) -> None:
         is_full = not self._rows or self._rows[-1][1].measured >= self._size
         has_room = len(self._rows) < MAX_TIMELINE_ROWS
-        if entry.has_acceptance and is_full and has_room and entry.at_s != self._at_s:
-            self._rows.append((entry.at_s, Tally()))
-        if entry.has_acceptance:
-            self._at_s = entry.at_s
-            self._rows[-1][1].add(entry)
+        if reading.has_acceptance and is_full and has_room and reading.at_s != self._at_s:
+            self._rows.append((reading.at_s, FigureSum()))
+        if reading.has_acceptance:
+            self._at_s = reading.at_s
+            self._rows[-1][1].add(reading)
 
-    def parts(self, k: int | None, time_at: Callable[[float], str]) -> list[Part]:
+    def parts(self, k: int | None, time_at: Callable[[float], str]) -> list[NamedFigures]:
         parts = [tally.part(time_at(at_s), k) for at_s, tally in self._rows]
         return parts if len(parts) > 1 else []
-
-
-def _plus(total: int | None, count: int | None) -> int | None:
-    return None if total is None or count is None else total + count
-
-
-def _each_plus(totals: Sequence[int], counts: Sequence[int]) -> list[int]:
-    return [a + b for a, b in zip_longest(totals, counts, fillvalue=0)]

@@ -1,11 +1,11 @@
 """What to do next, for this engine and release. Each step is a sentence, and then any command."""
 
 import shlex
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Sequence
 
-from specwatch.cli.inspect.findings import Topic
-from specwatch.cli.inspect.reading import Reading
+from specwatch.cli.inspect.inputs.readings import ParsedInput
 from specwatch.cli.inspect.survey import Survey
+from specwatch.cli.inspect.symptoms import Remark
 from specwatch.engines import llama_cpp, sglang
 from specwatch.engines.advice import before_the_relay, is_at_least
 from specwatch.engines.dialect import Dialect
@@ -16,48 +16,49 @@ _TO_TELL = "To tell a stale draft from a change of traffic"
 
 
 def next_steps(
-    reading: Reading, survey: Survey, speculation: bool | None, topics: Container[Topic]
+    parsed: ParsedInput, survey: Survey, speculation: bool | None, remarks: Sequence[Remark]
 ) -> Iterator[str]:
     dialect = DIALECTS.get(survey.commonest("engine") or "")
-    up = f"specwatch up --upstream {shlex.quote(reading.url) if reading.url else 'URL'}"
+    up = f"specwatch up --upstream {shlex.quote(parsed.url) if parsed.url else 'URL'}"
     if not survey.tally.measured:
-        yield from _to_see_acceptance(reading, survey, dialect, speculation, up)
+        yield from _to_see_acceptance(parsed, survey, dialect, speculation, up)
         return
     method = survey.commonest("method")
-    if "dead" in topics and not drafts_by_lookup(method):
+    is_dead = any(remark.topic == "level" and remark.is_problem for remark in remarks)
+    if is_dead and not drafts_by_lookup(method):
         draft = shlex.quote(survey.commonest("draft") or "PATH")
         own = " (for MTP layers in its checkpoint, name the target twice)" * (
             "mtp" in (method or "")
         )
         command = f"specwatch check --target PATH --draft {draft}"
         yield f"Check that the draft fits the target{own}:\n{command}"
-    elif "weak" in topics:
+    elif any(remark.topic == "weak" for remark in remarks):
         yield (
             "Measure whether speculation pays here:\n"
             "specwatch bench --arm off=URL --arm on=URL --prompts FILE --out DIR"
         )
     if dialect:
-        yield from _to_watch(reading, survey, dialect, up)
+        yield from _to_watch(parsed, survey, dialect, up)
 
 
-def _to_watch(reading: Reading, survey: Survey, dialect: Dialect, up: str) -> Iterator[str]:
-    version = reading.version
+def _to_watch(parsed: ParsedInput, survey: Survey, dialect: Dialect, up: str) -> Iterator[str]:
+    version = parsed.version
     if dialect.name == sglang.NAME and survey.whole.steps is not None:
         version = version or "1.0"  # no earlier release counts steps
     # Neither llama-server's log nor its responses show whether this build has counters.
-    if not survey.depth_unknown and (reading.kind == "metrics" or dialect.name != llama_cpp.NAME):
-        are_on = reading.kind == "metrics" or dialect.name == "vllm"
+    if not survey.depth_unknown and (parsed.kind == "metrics" or dialect.name != llama_cpp.NAME):
+        are_on = parsed.kind == "metrics" or dialect.name == "vllm"
         switch = "" if are_on else f" If they are off, {dialect.metrics_hint}."
         yield f"Watch the counters, with nothing installed in the engine.{switch}\n{up}"
     has_tap = dialect.tap_since and is_at_least(version, dialect.tap_since) is not False
     if has_tap:
         needs = "" if version else " {}.{} or newer".format(*dialect.tap_since or ())
         yield (
-            f"{_TO_TELL}, put the tap into {dialect.title}{needs}, as docs/tap.md shows:\n"
+            f"{_TO_TELL}, put the tap into {dialect.title}{needs}, as docs/sources.md shows:\n"
             f"{up} --tap SOCKET"
         )
     if not survey.depth_unknown:
-        gives_stats = reading.kind == "response" and survey.tally.has_counts
+        gives_stats = parsed.kind == "response" and survey.tally.has_counts
         switch = "" if gives_stats else before_the_relay(dialect.name, version) or ""
         lead = "Or" if has_tap else f"{_TO_TELL},"
         yield f"{lead} {switch and switch + ', and '}{_relay(up)}"
@@ -68,20 +69,20 @@ def _relay(up: str) -> str:
 
 
 def _to_see_acceptance(
-    reading: Reading, survey: Survey, dialect: Dialect | None, speculation: bool | None, up: str
+    parsed: ParsedInput, survey: Survey, dialect: Dialect | None, speculation: bool | None, up: str
 ) -> Iterator[str]:
     ask = "Ask the engine itself:\nspecwatch inspect URL"
-    if reading.has_unread:
+    if parsed.has_unread:
         yield ask
-    elif reading.kind == "response":
-        yield from (_for_stats(each, reading.version) for each in _candidates(dialect))
+    elif parsed.kind == "response":
+        yield from (_for_stats(each, parsed.version) for each in _candidates(dialect))
     elif survey.is_prefill:
         yield "A prefill pod verifies no drafts. Inspect a decode pod."
     elif dialect and speculation is False:
         yield f"To speculate, {dialect.speculation_hint}."
     elif dialect and dialect.name == llama_cpp.NAME and survey.caveats:
         yield f"For the counts in its responses, {_relay(up)}"
-    elif reading.url or (speculation and survey.whole.tokens_tried == 0):
+    elif parsed.url or (speculation and survey.whole.tokens_tried == 0):
         yield "Send the engine some requests, and look again."
     else:
         yield ask

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from specwatch.cli.inspect.figures import Part
-from specwatch.cli.inspect.report import Report
+from specwatch.cli.inspect.figures import NamedFigures
+from specwatch.cli.inspect.report import Inspection
 from specwatch.cli.output import plain
 from specwatch.engines.dialects import DIALECTS
 
@@ -16,7 +16,7 @@ _MAX_REPLICA_ROWS = 24
 _INPUTS = {"metrics": "counters", "log": "log", "benchmark": "benchmark", "response": "response"}
 
 
-def render(report: Report) -> str:
+def render(report: Inspection) -> str:
     lowest_first = sorted(report.replicas, key=lambda part: part.acceptance_rate or 0)
     several = len(lowest_first) > _MAX_REPLICA_ROWS
     sections = (
@@ -45,7 +45,7 @@ def render(report: Report) -> str:
     return "\n\n".join(blocks)
 
 
-def _title(report: Report) -> str:
+def _title(report: Inspection) -> str:
     engine = DIALECTS[report.engine].title if report.engine else "An engine's"
     what = " ".join(filter(None, (engine, report.engine_version, _INPUTS[report.input])))
     draft = " ".join(filter(None, (report.method, report.draft)))
@@ -54,7 +54,7 @@ def _title(report: Report) -> str:
     return click.style(plain(what), bold=True) + (f": {plain(known)}" if known else "")
 
 
-def _figures(report: Report) -> Iterator[str]:
+def _figures(report: Inspection) -> Iterator[str]:
     if report.acceptance_length is not None:
         most = f", of {report.k + 1} at most" if report.k else ""
         steps = f" ({report.steps:,} steps)" if report.steps else ""
@@ -90,7 +90,7 @@ def _positions(rates: Sequence[float], k_is_fixed: bool) -> Iterator[str]:
         yield f"  {position:>2}  {_bar(rate)} {rate:>6.1%}{click.style(given, dim=True)}"
 
 
-def _parts(parts: Sequence[Part], k: int | None) -> Iterator[str]:
+def _parts(parts: Sequence[NamedFigures], k: int | None) -> Iterator[str]:
     if not parts:
         return
     longest = max(k + 1 if k else 0, *(part.acceptance_length or 0 for part in parts))
@@ -124,7 +124,7 @@ def _bar(share: float) -> str:
     return click.style("█" * filled, fg="cyan") + click.style("·" * (_BAR_CELLS - filled), dim=True)
 
 
-def _problems(report: Report) -> Iterator[str]:
+def _problems(report: Inspection) -> Iterator[str]:
     yield from _bullets(report.problems, click.style("!", fg="red", bold=True))
     if not report.problems and (report.acceptance_rate or report.acceptance_length):
         if report.too_little:

@@ -1,30 +1,30 @@
-"""The figures of a reading, what looks wrong in them, and how to learn more."""
+"""The figures of an input, what looks wrong in them, and how to learn more."""
 
 from collections.abc import Iterator
 
 import msgspec
 
-from specwatch.cli.inspect.figures import Figures, Part
-from specwatch.cli.inspect.findings import ENOUGH_DRAFTED, findings_of, is_too_little
+from specwatch.cli.inspect.figures import ENOUGH_DRAFTED, Figures, NamedFigures
+from specwatch.cli.inspect.inputs.readings import InputKind, ParsedInput
 from specwatch.cli.inspect.next_steps import next_steps
-from specwatch.cli.inspect.reading import Kind, Reading
+from specwatch.cli.inspect.remarks import remarks_on
 from specwatch.cli.inspect.survey import Survey
 
 _IDLE_POSITION_RATE = 0.1
 _ENOUGH_PROMPT_TOKENS = 100_000
 
 
-class Report(Figures, frozen=True, kw_only=True):
+class Inspection(Figures, frozen=True, kw_only=True):
     engine: str | None
     speculation: bool | None
-    input: Kind
+    input: InputKind
     engine_version: str | None
     model: str | None
     method: str | None
     draft: str | None
     k: int | None
-    replicas: list[Part]
-    timeline: list[Part]
+    replicas: list[NamedFigures]
+    timeline: list[NamedFigures]
     too_little: bool
     """Whether there is too little here to say that acceptance is in order."""
     problems: list[str]
@@ -34,34 +34,34 @@ class Report(Figures, frozen=True, kw_only=True):
     next_steps: list[str]
 
 
-def report_on(reading: Reading, default_k: int | None = None) -> Report:
-    survey = Survey(reading, default_k)
-    is_off = survey.looks_plain and not (survey.speculates or reading.has_unread)
+def report_on(parsed: ParsedInput, default_k: int | None = None) -> Inspection:
+    survey = Survey(parsed, default_k)
+    is_off = survey.looks_plain and not (survey.speculates or parsed.has_unread)
     speculation = False if is_off else survey.speculates or None
-    findings = findings_of(survey)
-    doubts = [each.sentence for each in findings if not each.is_problem]
-    problems = [each.sentence for each in findings if each.is_problem]
-    notes = [*doubts, *reading.notes, *survey.caveats, *_notes(survey, bool(problems))]
-    if reading.has_unread and not survey.tally.measured:
+    remarks = remarks_on(survey)
+    doubts = [each.text for each in remarks if not each.is_problem]
+    problems = [each.text for each in remarks if each.is_problem]
+    notes = [*doubts, *parsed.notes, *survey.caveats, *_notes(survey, bool(problems))]
+    if parsed.has_unread and not survey.tally.measured:
         notes.append("The text speaks of acceptance, in a form that could not be read.")
-    if is_off and reading.kind == "log":
+    if is_off and parsed.kind == "log":
         notes.append("A log looks the same if its lines on acceptance were filtered out.")
-    return Report(
+    return Inspection(
         engine=survey.commonest("engine"),
         speculation=speculation,
-        input=reading.kind,
-        engine_version=reading.version,
+        input=parsed.kind,
+        engine_version=parsed.version,
         model=survey.commonest("model") if len(survey.names["model"]) == 1 else None,
         method=survey.commonest("method"),
         draft=survey.commonest("draft"),
         k=survey.k if speculation else None,
         replicas=survey.replicas if len(survey.replicas) > 1 else [],
         timeline=survey.timeline,
-        too_little=is_too_little(survey),
+        too_little=survey.is_too_little,
         problems=problems,
         doubts=doubts,
         notes=list(dict.fromkeys(notes)),
-        next_steps=list(next_steps(reading, survey, speculation, {f.topic for f in findings})),
+        next_steps=list(next_steps(parsed, survey, speculation, remarks)),
         **msgspec.structs.asdict(Figures() if is_off else survey.whole),
     )
 
@@ -82,7 +82,7 @@ def _notes(survey: Survey, has_problems: bool) -> Iterator[str]:
         yield "The number of draft tokens varied from step to step, so alpha is not known."
         if survey.tally.lacks_drafts_by_position:
             yield "Positions are shares of all steps, so the later ones look worse than they are."
-    elif idle and not (has_problems or is_too_little(survey)):
+    elif idle and not (has_problems or survey.is_too_little):
         yield (
             f"From position {idle} on, under {_IDLE_POSITION_RATE:.0%} of the draft tokens are "
             f"accepted. Try k={idle}."
@@ -90,7 +90,7 @@ def _notes(survey: Survey, has_problems: bool) -> Iterator[str]:
     unhit = [
         name
         for name, series in survey.series.items()
-        if series.prefix_queried >= _ENOUGH_PROMPT_TOKENS and not series.prefix_hit
+        if series.tally.prefix_queried >= _ENOUGH_PROMPT_TOKENS and not series.tally.prefix_hit
     ]
     if unhit and survey.speculates:
         where = (

@@ -1,33 +1,37 @@
-"""One pass over a reading's entries, which keeps all that a report needs of them."""
+"""One pass over the readings of an input, which keeps all that a report needs of them."""
 
 from collections import Counter, defaultdict
 
-from specwatch.cli.inspect.episodes import Watch
-from specwatch.cli.inspect.figures import Tally, Timeline
-from specwatch.cli.inspect.reading import Entry, Reading
-from specwatch.cli.inspect.shapes import Series
+from specwatch.cli.inspect.detectors import Detectors
+from specwatch.cli.inspect.figures import FigureSum, LogTimeline
+from specwatch.cli.inspect.inputs.readings import ParsedInput, Reading
+from specwatch.cli.inspect.shapes import ReplicaSeries
 
 _MAX_NAMES = 100
+_ENOUGH_MEANS = 10
+"""Of responses that give only their mean, which may be of a single step."""
 
 
 class Survey:
-    def __init__(self, reading: Reading, default_k: int | None) -> None:
-        self.kind, self.k = reading.kind, reading.k or default_k
-        self.time_at = reading.time_at
-        self.tally, self._timeline = Tally(), Timeline(reading.measured)
-        self.series: dict[str, Series] = defaultdict(lambda: Series(self.k))
+    def __init__(self, parsed: ParsedInput, default_k: int | None) -> None:
+        self.kind, self.k, self.time_at = parsed.kind, parsed.k or default_k, parsed.time_at
+        self.tally, self._timeline = FigureSum(), LogTimeline(parsed.measured)
+        self.series: dict[str, ReplicaSeries] = defaultdict(lambda: ReplicaSeries(self.k))
+        """By replica."""
         self.names: dict[str, Counter[str]] = defaultdict(Counter)
         self.caveats: dict[str, None] = {}
         self.speculates = self.depth_unknown = self.is_prefill = False
         self.waiting = self.failed = self._plain = 0
-        self._watch = Watch(self.k, reading.has_clock)
-        totals = []
-        for entry in reading.entries:
-            self._add(entry)
-            if self.kind == "metrics" and entry.has_acceptance:
-                totals.append(entry)
-        self._watch.add_totals(totals)
-        self.episodes = self._watch.episodes()
+        detectors, dumps = Detectors(self.k, parsed.has_clock), []
+        for reading in parsed.readings:
+            self._add(reading)
+            if self.kind == "log":
+                detectors.add_window(reading, self.commonest("method"))
+            elif self.kind == "metrics" and reading.has_acceptance:
+                dumps.append(reading)
+        detectors.add_dumps(dumps)
+        shapes = [each for name, series in self.series.items() for each in series.stretches(name)]
+        self.stretches = [*detectors.stretches(), *shapes] if self.speculates else []
         self.timeline = self._timeline.parts(self.k, self.time_at)
         self.whole = self.tally.figures(self.k)
         self.replicas = [
@@ -37,13 +41,18 @@ class Survey:
         ]
         self.looks_plain = self._plain >= (2 if self.kind == "log" else 1)
 
+    @property
+    def is_too_little(self) -> bool:
+        has_only_means = self.kind == "response" and self.whole.tokens_tried is None
+        return self.tally.measured < _ENOUGH_MEANS if has_only_means else not self.whole.is_enough
+
     def commonest(self, field: str) -> str | None:
         return max(self.names[field], key=self.names[field].__getitem__, default=None)
 
-    def _add(self, entry: Entry) -> None:
-        sample = entry.sample
-        self.tally.add(entry)
-        self.series[entry.replica].add(entry)
+    def _add(self, reading: Reading) -> None:
+        sample = reading.sample
+        self.tally.add(reading)
+        self.series[reading.replica].add(reading)
         for field in ("engine", "model", "method", "draft"):
             if (name := getattr(sample, field)) and len(self.names[field]) < _MAX_NAMES:
                 self.names[field][name] += 1
@@ -52,11 +61,9 @@ class Survey:
         self.depth_unknown |= sample.depth_unknown
         self.failed += (sample.requests or {}).get("server_error", 0)
         if self.kind == "log":
-            self._timeline.add(entry)
-            self._watch.add_window(entry, self.commonest("method"))
+            self._timeline.add(reading)
             self.waiting = max(self.waiting, sample.waiting or 0)
-            # An engine that speculates logs it with its load. One line may lack its partner.
-            self._plain += bool(sample.running and sample.decode_tokens and not sample.role)
+            self._plain += reading.is_undrafted
         else:
             self.waiting += sample.waiting or 0
             self.is_prefill |= sample.role == "prefill"

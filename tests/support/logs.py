@@ -4,8 +4,8 @@ import json
 import textwrap
 from datetime import datetime, timedelta
 
+from specwatch.cli.inspect.inputs.sources import read_pasted
 from specwatch.cli.inspect.report import report_on
-from specwatch.cli.inspect.sources import read_pasted
 
 START = datetime(2026, 6, 30, 9, 40)
 HEALTHY, DEAD = (0.8, 0.6, 0.4), (0.0, 0.0, 0.0)

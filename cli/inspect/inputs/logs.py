@@ -9,11 +9,12 @@ from operator import itemgetter
 import msgspec
 from msgspec.structs import replace
 
-from specwatch.cli.inspect.log_lines import Said, Unwrapper, Writer
-from specwatch.cli.inspect.log_names import Names, Source
-from specwatch.cli.inspect.log_pairs import paired
-from specwatch.cli.inspect.pasted import Line
-from specwatch.cli.inspect.reading import MAX_REPLICAS, Entry, Reading, Spool
+from specwatch.cli.disk_sort import DiskSort
+from specwatch.cli.inspect.inputs.log_lines import TimedLine, Unwrapper, Writer
+from specwatch.cli.inspect.inputs.log_names import ReplicaNames, WriterRank
+from specwatch.cli.inspect.inputs.log_pairs import paired
+from specwatch.cli.inspect.inputs.pasted import PastedLine
+from specwatch.cli.inspect.inputs.readings import MAX_REPLICAS, ParsedInput, Reading
 from specwatch.engines import vllm
 from specwatch.engines.dialect import LogLine
 from specwatch.engines.sample import Sample
@@ -28,6 +29,7 @@ _OUT_OF_ORDER = 0.2
 """The share of lines that are earlier than the one before. Restarts do not explain more."""
 _MAX_WRITERS, _MAX_LINES_AT_ONCE = 8 * MAX_REPLICAS, 20_000
 _CUT_OFF = "Some lines are cut off. Only their whole figures were read."
+_decode = msgspec.msgpack.Decoder(tuple[Writer, LogLine]).decode
 
 
 class _Process(msgspec.Struct):
@@ -41,26 +43,26 @@ class _Process(msgspec.Struct):
 class LogReader:
     def __init__(self) -> None:
         self._unwrapper = Unwrapper()
-        self._spool: Spool[tuple[Writer, LogLine]] = Spool(tuple[Writer, LogLine])
+        self._lines = DiskSort()
         self._processes: dict[tuple[str, str], _Process] = defaultdict(_Process)
-        self._spans: dict[Source, tuple[int, int]] = {}
+        self._spans: dict[WriterRank, tuple[int, int]] = {}
         self._votes_for_k: Counter[int] = Counter()
         self._seen: Counter[str] = Counter()
         self._version: str | None = None
         self._engine = ""
 
-    def add(self, line: Line) -> None:
+    def add(self, line: PastedLine) -> None:
         if said := self._unwrapper.add(line):
             self._keep(said)
 
-    def reading(self) -> Reading:
+    def parsed(self) -> ParsedInput:
         if said := self._unwrapper.end():
             self._keep(said)
         (k, votes), (_, runner_up) = (*self._votes_for_k.most_common(2), (None, 0), (None, 0))[:2]
         k = k if votes > runner_up else None
-        return Reading(
+        return ParsedInput(
             "log",
-            self._entries(k) if self._seen["lines"] else (),
+            self._readings(k) if self._seen["lines"] else (),
             self._seen["windows"] or self._seen["totals"],
             k,
             self._version,
@@ -70,7 +72,7 @@ class LogReader:
             time_at=self._time_at,
         )
 
-    def _keep(self, said: Said) -> None:
+    def _keep(self, said: TimedLine) -> None:
         logged, writer, seen = said.logged, said.writer, self._seen
         sample = logged.sample
         if len(self._spans) > _MAX_WRITERS // 2 and (writer, sample.rank) not in self._spans:
@@ -88,7 +90,7 @@ class LogReader:
         process.turn += not logged.follows or (process.is_followed and sample.engine == vllm.NAME)
         process.time_s, process.is_followed = before if time_s is None else time_s, logged.follows
         at = process.time_s or 0
-        self._spool.add((writer, logged), at, process.turn * _STEP_S)
+        self._lines.add(msgspec.msgpack.encode((writer, logged)), at, process.turn * _STEP_S)
         if sample.running is not None or sample.drafted is not None or sample.gauge_length:
             first, last = self._spans.get((writer, sample.rank), (at, at))
             self._spans[writer, sample.rank] = min(first, at), max(last, at)
@@ -104,7 +106,7 @@ class LogReader:
         self._version, self._engine = logged.version or self._version, sample.engine
 
     def _order(self) -> str:
-        """In the spool, `a` is a line's time, and `b` its turn among those of its process."""
+        """On disk, `a` is a line's time, and `b` its turn among those of its process."""
         seen = self._seen
         if seen["December"] and seen["January"]:
             return f"a + {_YEAR_S} * (a < {_JULY_S})"
@@ -124,24 +126,27 @@ class LogReader:
             return f"{at_s // 60:.0f}.{at_s % 60:02.0f}"
         return f"#{at_s / _STEP_S:.0f}"
 
-    def _entries(self, k: int | None) -> Iterator[Entry]:
+    def _readings(self, k: int | None) -> Iterator[Reading]:
         seen = self._seen
-        rows = self._spool.sorted_by(self._order(), backwards=seen["earlier"] > seen["later"])
-        names = Names(self._spans, seen["lines"], bool(seen["clocks"]), self._engine)
+        rows = self._lines.sorted_by(
+            self._order(), "-rowid" if seen["earlier"] > seen["later"] else "rowid"
+        )
+        names = ReplicaNames(self._spans, seen["lines"], bool(seen["clocks"]), self._engine)
         running_totals: dict[tuple[Writer, str | None], Windows] = {}
         for at_s, moment in groupby(rows, itemgetter(0)):
             for writer, lines in _by_writer(moment, names):
                 lines = [_as_window(line, writer, running_totals) for line in lines]
                 for line in paired(lines, counts_alone=not seen["windows"]):
                     sample = _completed(line, k)
-                    yield Entry(sample, sample.totals, names.of(writer, sample.rank), at_s)
+                    yield Reading(sample, sample.totals, names.of(writer, sample.rank), at_s)
 
 
 def _by_writer(
-    moment: Iterator[tuple[float, tuple[Writer, LogLine]]], names: Names
+    moment: Iterator[tuple[float, bytes]], names: ReplicaNames
 ) -> Iterator[tuple[Writer, list[LogLine]]]:
     lines: dict[Writer, list[LogLine]] = defaultdict(list)
-    for count, (_, (writer, line)) in enumerate(moment, 1):
+    for count, (_, item) in enumerate(moment, 1):
+        writer, line = _decode(item)
         lines[names.writer(writer)].append(line)
         if not count % _MAX_LINES_AT_ONCE:
             yield from lines.items()

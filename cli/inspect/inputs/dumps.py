@@ -6,8 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from specwatch.cli.inspect.pasted import Line
-from specwatch.cli.inspect.reading import MAX_REPLICAS, Entry, Reading, reading_of
+from specwatch.cli.inspect.inputs.pasted import PastedLine
+from specwatch.cli.inspect.inputs.readings import (
+    MAX_REPLICAS,
+    ParsedInput,
+    Reading,
+    parsed_input,
+)
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.metrics import names_pattern, read_metrics
 from specwatch.engines.sample import Sample
@@ -38,7 +43,7 @@ class DumpReader:
         self._count = 0
         self._notes: list[str] = []
 
-    def add(self, line: Line) -> None:
+    def add(self, line: PastedLine) -> None:
         text = line.text
         if self._held:
             if not text.strip():
@@ -59,13 +64,13 @@ class DumpReader:
                 self._pod = line.pod or (file[1] if file else self._heading)
                 self._held = text[name.start() :]
 
-    def reading(self) -> Reading:
+    def parsed(self) -> ParsedInput:
         if self._held:
             self._keep(is_last=True)
         samples = [
             sample for pod, pages in self._pages.items() for sample in self._read(pod, pages)
         ]
-        return reading_of("metrics", entries_of(samples), self._notes)
+        return parsed_input("metrics", readings_of(samples), self._notes)
 
     def _is_wrapped(self, text: str) -> bool:
         if _NAME.search(text) or len(self._held) > _MAX_LINE_CHARS:
@@ -131,15 +136,15 @@ def _fullness(samples: list[Sample]) -> int:
     return sum(sample.drafted or sample.steps or 0 for sample in samples)
 
 
-def entries_of(samples: Sequence[Sample]) -> list[Entry]:
+def readings_of(samples: Sequence[Sample]) -> list[Reading]:
     several_models = len({sample.model for sample in samples}) > 1
-    entries = []
+    readings = []
     for sample in samples:
         rank = None if sample.rank is None else f"dp{sample.rank}"
         model = sample.model if several_models else None
         name = "/".join(filter(None, (sample.target, model, rank)))
-        entries.append(Entry(sample, sample.totals, name))
-    return entries
+        readings.append(Reading(sample, sample.totals, name))
+    return readings
 
 
 def _without_partial_positions(sample: Sample) -> Sample:

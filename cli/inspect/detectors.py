@@ -2,31 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import product
 from math import ceil
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from specwatch.acceptance import Totals, length_at
-from specwatch.cli.inspect.reading import Entry
-from specwatch.drift.dead import is_dead
+from specwatch.cli.inspect.inputs.readings import Reading
+from specwatch.cli.inspect.symptoms import Stretch, Symptom
 from specwatch.drift.detectors.counted_replica import STEPS_A_REQUEST, USUAL_K, WORKING_LENGTH
 from specwatch.drift.detectors.counters import AGAINST_PEERS, BELOW_ANY_TRAFFIC, CounterDetector
 from specwatch.drift.detectors.drafting import Drafting
+from specwatch.drift.draft_faults import is_dead
 from specwatch.drift.signal import Signal
 from specwatch.drift.version import Version
 from specwatch.record import UNNAMED_REPLICA, Record
 from specwatch.settings.drift import MIN_BASELINE_REQUESTS, DriftSettings
 
-What = Literal["dead", "low", "undrafted", "under_peers", "fell"]
-"""`low` is a dead level that traffic may explain."""
 _SETTINGS = DriftSettings(
     baseline_requests=MIN_BASELINE_REQUESTS, learning_hours=0, false_pages_per_month=1000
 )
 """A log is short, so the detector is as quick as it may be. Hindsight takes back its mistakes."""
-_STEPS_OF_A_MEAN = 40
-"""For each running request, where an engine gives a mean without counts."""
 _LEAST_STEPS, _STEPS_OF_MANY_REQUESTS = 500, 3000
 """A few requests in a language that the draft never saw may be under any level."""
 _LOAD_MEMORY = 10
@@ -79,17 +77,8 @@ class _Hindsight(msgspec.Struct):
         return is_long and self.peers.length >= WORKING_LENGTH
 
 
-class Episode(msgspec.Struct):
-    what: What
-    replica: str
-    since_s: float
-    signal: Signal
-    until_s: float | None = None
-    times: int = 1
-
-
-class Watch:
-    """Keeps each replica's first episode of each kind, and counts the others."""
+class Detectors:
+    """For each replica and symptom it keeps one stretch, from the first alarm to the last."""
 
     def __init__(self, k: int | None, has_clock: bool) -> None:
         """Without a clock, nothing says what a replica's peers did at the same time."""
@@ -100,8 +89,8 @@ class Watch:
         # A mean over replicas also falls when a good one leaves, so each has its own baseline.
         self._alone: dict[str, CounterDetector] = defaultdict(lambda: CounterDetector(_SETTINGS))
         self._drafting = Drafting()
-        self._episodes: dict[tuple[What, str], Episode] = {}
-        self._open: dict[object, dict[tuple[What, str], Signal]] = defaultdict(dict)
+        self._found: dict[tuple[Symptom, str], Stretch] = {}
+        self._open: dict[object, dict[tuple[Symptom, str], Signal]] = defaultdict(dict)
         self._served = _Steps()
         self._worked_at_s: dict[str, float] = {}
         self._hindsight: dict[str, _Hindsight] = {}
@@ -109,34 +98,38 @@ class Watch:
         self._loads: dict[str, float] = {}
         """By replica, the requests that ran while it drafted, lately."""
 
-    def add_window(self, entry: Entry, method: str | None) -> None:
-        sample, self._now_s = entry.sample, entry.at_s
-        record = self._record(entry, entry.at_s)
-        if entry.has_acceptance:
+    def add_window(self, reading: Reading, method: str | None) -> None:
+        sample, self._now_s = reading.sample, reading.at_s
+        record = self._record(reading, reading.at_s, reading.estimated_totals(self._k))
+        if reading.has_acceptance:
             self._update_fleet(record)
-            if self._alone[entry.replica].update(record):
-                self._note_falls(entry.replica)
+            if self._alone[reading.replica].update(record):
+                self._note_falls(reading.replica)
         elif sample.speculation or sample.role == "prefill" or not sample.running:
             return
         record.method, record.output_tokens = method, sample.decode_tokens
         if sample.running:
             # The detector takes minutes to trust a load, so it gets multiples of the usual one.
-            load = self._loads.get(entry.replica) or max(self._loads.values(), default=0)
-            if entry.has_acceptance:
-                load = self._loads.get(entry.replica, sample.running)
-                load = self._loads[entry.replica] = load + (sample.running - load) / _LOAD_MEMORY
+            load = self._loads.get(reading.replica) or max(self._loads.values(), default=0)
+            if reading.has_acceptance:
+                load = self._loads.get(reading.replica, sample.running)
+                load = self._loads[reading.replica] = load + (sample.running - load) / _LOAD_MEMORY
             record.running = (
-                1 if entry.has_acceptance else ceil(sample.running / max(1, round(load)))
+                1 if reading.has_acceptance else ceil(sample.running / max(1, round(load)))
             )
         if self._drafting.update(record):
-            self._note("drafting", (("undrafted", signal) for signal in self._drafting.signals()))
+            self._note("drafting", (("stopped", signal) for signal in self._drafting.signals()))
 
-    def add_totals(self, entries: list[Entry]) -> None:
-        for number in range(_ROUNDS_OF_A_TOTAL):
-            for entry in entries:
-                self._update_fleet(self._record(entry, number, 1 / _ROUNDS_OF_A_TOTAL))
+    def add_dumps(self, readings: list[Reading]) -> None:
+        for number, reading in product(range(_ROUNDS_OF_A_TOTAL), readings):
+            totals = reading.estimated_totals(self._k)
+            if reading.totals or reading.sample.steps:  # a mean is played whole
+                counts = (totals.steps or 0, totals.offered, totals.accepted)
+                steps, drafted, accepted = (round(count / _ROUNDS_OF_A_TOTAL) for count in counts)
+                totals = Totals(steps=steps or None, drafted=drafted, accepted=accepted)
+            self._update_fleet(self._record(reading, number, totals))
 
-    def episodes(self) -> list[Episode]:
+    def stretches(self) -> list[Stretch]:
         self._fleet.close_round()
         self._note_fleet()
         for replica, detector in self._alone.items():
@@ -144,33 +137,17 @@ class Watch:
             self._note_falls(replica)
         for source in self._open:
             self._note(source, (), is_end=True)
-        return sorted(self._episodes.values(), key=lambda each: (each.since_s, each.replica))
+        return list(self._found.values())
 
-    def _record(self, entry: Entry, at_s: float, share: float = 1) -> Record:
-        sample, totals = entry.sample, entry.totals
-        k = sample.k or self._k
-        if not totals and (length := sample.gauge_length):
-            steps = sample.steps or round(_STEPS_OF_A_MEAN * (sample.running or 1) / share**2)
-            k = max(k or USUAL_K, round(length - 0.5))
-            totals = Totals(steps=steps, drafted=steps * k, accepted=round(steps * (length - 1)))
-        totals = totals or Totals(steps=0, drafted=0, accepted=0)
-        if share < 1:
-            counts = (totals.steps or 0, totals.offered, totals.accepted)
-            steps, drafted, accepted = (round(count * share) for count in counts)
-            totals = Totals(steps=steps or None, drafted=drafted, accepted=accepted)
+    def _record(self, reading: Reading, at_s: float, totals: Totals) -> Record:
+        k = reading.sample.k or self._k
         return Record(
-            ts=at_s,
-            model="",
-            source="scrape",
-            replica=entry.replica,
-            k=k,
-            totals=totals,
+            ts=at_s, model="", source="scrape", replica=reading.replica, k=k, totals=totals
         )
 
     def _update_fleet(self, record: Record) -> None:
         assert record.totals
-        steps = record.totals.steps or record.totals.drafted / (record.k or USUAL_K)
-        window = _Steps(steps, record.totals.accepted)
+        window = _Steps(record.totals.steps or 0, record.totals.accepted)
         self._served = self._served.plus(window, self._has_clock)
         if not is_dead(window.length):
             self._worked_at_s[record.replica or ""] = record.ts
@@ -180,10 +157,10 @@ class Watch:
             self._note_fleet()
 
     def _note_fleet(self) -> None:
-        said: list[tuple[What, Signal]] = []
+        said: list[tuple[Symptom, Signal]] = []
         for signal in self._fleet.signals():
             if signal.claim == "dead":
-                said.append(("dead", signal))
+                said.append(("died", signal))
             elif is_dead(length_at(signal.observed_alpha or 0, self._k or USUAL_K)):
                 said.append(("low", signal))
             elif signal.note == AGAINST_PEERS:
@@ -195,28 +172,29 @@ class Watch:
         self._note((replica,), (("fell", signal) for signal in signals if signal.claim == "fell"))
 
     def _note(
-        self, source: object, said: Iterable[tuple[What, Signal]], is_end: bool = False
+        self, source: object, said: Iterable[tuple[Symptom, Signal]], is_end: bool = False
     ) -> None:
         before = self._open[source]
         now = {
-            (what, "" if name == UNNAMED_REPLICA else name): signal
-            for what, signal in said
+            (symptom, "" if name == UNNAMED_REPLICA else name): signal
+            for symptom, signal in said
             for name in signal.replicas
         }
-        for what, replica in now.keys() - before.keys():
-            if what == "dead":
+        for symptom, replica in now.keys() - before.keys():
+            if symptom == "died":
                 run = self._fleet.low_run(replica or UNNAMED_REPLICA)
                 steps = run.requests * STEPS_A_REQUEST
                 own = _Steps(steps, steps * (run.observed.length - 1))
                 self._hindsight[replica] = _Hindsight(own, self._served)
-        for what, replica in sorted(before.keys() - now.keys()):
-            signal = before[what, replica]
-            if what == "dead" and not self._hindsight.pop(replica).rules_out_traffic:
-                what = "low"
-            first = Episode(what, replica, signal.change_at, signal, times=0)
-            episode = self._episodes.setdefault((what, replica), first)
-            episode.times += episode is first or signal.change_at > (episode.until_s or 0)
+        for symptom, replica in sorted(before.keys() - now.keys()):
+            signal = before[symptom, replica]
+            if symptom == "died" and not self._hindsight.pop(replica).rules_out_traffic:
+                symptom = "low"
             # The detector also forgets a replica that has gone.
             is_over = not is_end and self._worked_at_s.get(replica, 0) > signal.change_at
-            episode.until_s = self._now_s if is_over else None
+            alphas = signal.observed_alpha or 0, signal.expected_alpha or 0
+            first = Stretch(symptom, replica, signal.change_at, figures=alphas)
+            if (stretch := self._found.setdefault((symptom, replica), first)) is not first:
+                stretch.is_repeated |= signal.change_at > (stretch.until_s or 0)
+            stretch.until_s = self._now_s if is_over else None
         self._open[source] = now | {key: before[key] for key in now.keys() & before.keys()}

@@ -27,7 +27,7 @@ _PREFIX = re.compile(
 )
 
 
-class Line(NamedTuple):
+class PastedLine(NamedTuple):
     text: str
     """Without what a log viewer put before it."""
     pod: str = ""
@@ -36,7 +36,7 @@ class Line(NamedTuple):
     """The viewer's time."""
 
 
-def without_prefixes(lines: Iterable[str]) -> Iterator[Line]:
+def without_prefixes(lines: Iterable[str]) -> Iterator[PastedLine]:
     for whole in lines:
         whole = _COLOUR.sub("", whole)
         if not whole.isascii():
@@ -45,4 +45,4 @@ def without_prefixes(lines: Iterable[str]) -> Iterator[Line]:
         assert prefix  # every part of it is optional
         stamp, kubectl, compose, host, unit, stern, inner_stamp, port = prefix.groups("")
         pod = kubectl or compose or host or stern
-        yield Line(whole[prefix.end() :], pod, unit + port, stamp or inner_stamp)
+        yield PastedLine(whole[prefix.end() :], pod, unit + port, stamp or inner_stamp)

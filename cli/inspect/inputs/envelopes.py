@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
-from specwatch.cli.inspect.pasted import MAX_CHARS, Line, without_prefixes
+from specwatch.cli.inspect.inputs.pasted import MAX_CHARS, PastedLine, without_prefixes
 from specwatch.errors import BadInput
 from specwatch.record import MAX_K
 
@@ -39,16 +39,16 @@ _MAX_PREFIX_CHARS, _MAX_FRAGMENTS = 100, 1000
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
-class Body(NamedTuple):
+class ResponseText(NamedTuple):
     """A response, or one event of a stream."""
 
     text: str
     is_event: bool = False
 
 
-def opened(lines: Iterable[Line], depth: int = 0) -> Iterator[Line | Body]:
+def opened(lines: Iterable[PastedLine], depth: int = 0) -> Iterator[PastedLine | ResponseText]:
     """Lines that are no JSON pass as they are."""
-    held: list[Line] = []
+    held: list[PastedLine] = []
     start = chars = 0
     for line in lines:
         if held and _goes_on(held, start, line):
@@ -61,7 +61,7 @@ def opened(lines: Iterable[Line], depth: int = 0) -> Iterator[Line | Body]:
             held = []
         text = line.text.rstrip()
         if text.endswith("[DONE]"):
-            yield Body("[DONE]", is_event=True)
+            yield ResponseText("[DONE]", is_event=True)
         elif ("{" in text or text.endswith("[")) and (opening := _OPENS.search(text)):
             held, start, chars = [line], opening.start() + opening[0][0].isspace(), 0
         else:
@@ -70,7 +70,7 @@ def opened(lines: Iterable[Line], depth: int = 0) -> Iterator[Line | Body]:
         yield from _contents(held, start, depth)
 
 
-def _is_laid_out(first: Line) -> bool:
+def _is_laid_out(first: PastedLine) -> bool:
     return first.text.rstrip().endswith(("{", "["))
 
 
@@ -80,7 +80,7 @@ def _without_margin(text: str, start: int) -> str:
     return text if is_own else text[start:] or text
 
 
-def _goes_on(held: list[Line], start: int, line: Line) -> bool:
+def _goes_on(held: list[PastedLine], start: int, line: PastedLine) -> bool:
     if _is_laid_out(held[0]):
         is_closed = len(held) > 1 and _without_margin(held[-1].text, start)[:1] in ("}", "]")
         is_next = is_closed and line.text.rstrip()[start:] in ("{", "[")
@@ -93,7 +93,9 @@ def _goes_on(held: list[Line], start: int, line: Line) -> bool:
     return len(held) < _MAX_WRAPPED_LINES and not line.text.startswith(held[0].text[:8])
 
 
-def _contents(held: list[Line], start: int, depth: int) -> Iterator[Line | Body]:
+def _contents(
+    held: list[PastedLine], start: int, depth: int
+) -> Iterator[PastedLine | ResponseText]:
     first, *rest = held
     margin = start if _is_laid_out(first) else 0
     parts = [first.text[start:], *(_without_margin(line.text, margin) for line in rest)]
@@ -113,11 +115,11 @@ def _contents(held: list[Line], start: int, depth: int) -> Iterator[Line | Body]
     if is_quoted:
         yield first._replace(text=lead)
     for each in found:
-        if isinstance(each, Body):
-            yield Body(each.text, is_event)
+        if isinstance(each, ResponseText):
+            yield ResponseText(each.text, is_event)
         elif not is_quoted:  # JSON can spell half a character, which no output takes
             parts_of_line = (lead + each.text, *each[1:])
-            yield Line(*(part.encode(errors="replace").decode() for part in parts_of_line))
+            yield PastedLine(*(part.encode(errors="replace").decode() for part in parts_of_line))
     after = []
     for line, part in zip(held, parts, strict=True):
         if end < len(part):
@@ -137,18 +139,20 @@ def _documents(text: str) -> tuple[list[Any], int]:
     return values, end
 
 
-def _fragments(text: str) -> Iterator[Body]:
+def _fragments(text: str) -> Iterator[ResponseText]:
     """The stats of a response whose start or end is missing."""
     for match in islice(_STATS.finditer(text), _MAX_FRAGMENTS):
         with contextlib.suppress(ValueError, RecursionError):
             yield _body({match[1]: _decode(text, match.end())[0]})
 
 
-def _body(value: dict[str, Any]) -> Body:
-    return Body(json.dumps({"metrics": value} if "speculative_decoding" in value else value))
+def _body(value: dict[str, Any]) -> ResponseText:
+    return ResponseText(
+        json.dumps({"metrics": value} if "speculative_decoding" in value else value)
+    )
 
 
-def _walk(value: Any, around: Line, depth: int) -> Iterator[Line | Body]:
+def _walk(value: Any, around: PastedLine, depth: int) -> Iterator[PastedLine | ResponseText]:
     """`around` has the replica and the time that the enclosing objects named."""
     if depth > _MAX_DEPTH:
         return
@@ -165,7 +169,9 @@ def _walk(value: Any, around: Line, depth: int) -> Iterator[Line | Body]:
             yield from _walk(item, around, depth + 1)
 
 
-def _object(value: dict[str, Any], around: Line, depth: int) -> Iterator[Line | Body]:
+def _object(
+    value: dict[str, Any], around: PastedLine, depth: int
+) -> Iterator[PastedLine | ResponseText]:
     if isinstance(value.get("metric"), dict):
         yield _series(value)
         return
@@ -174,18 +180,20 @@ def _object(value: dict[str, Any], around: Line, depth: int) -> Iterator[Line | 
     if keys & _RESPONSE_KEYS or _has_stats(value):
         others = {} if _has_stats(value) else {k: v for k, v in value.items() if k != "choices"}
         inner = _walk(list(others.values()), around, depth)  # an envelope may have a usage too
-        with_stats = [part for part in inner if isinstance(part, Body) and _STATS.search(part.text)]
+        with_stats = [
+            part for part in inner if isinstance(part, ResponseText) and _STATS.search(part.text)
+        ]
         yield from with_stats or [_body(value)]
         return
     fields = dict(_scalars(value))
-    around = Line(
+    around = PastedLine(
         "",
         _first(fields, _POD_KEYS) or around.pod,
         _first(fields, _PROCESS_KEYS) or around.process,
         _as_time(_first(fields, _TIME_KEYS)) or around.stamp,
     )
     if "total_input_tokens" in value:
-        yield Line("Serving Benchmark Result")
+        yield PastedLine("Serving Benchmark Result")
     figures = list(_figures(value))
     yield from figures
     if figures and "total_input_tokens" in value:  # the rest is timings, and what the model wrote
@@ -205,20 +213,22 @@ def _has_stats(value: dict[str, Any]) -> bool:
     )
 
 
-def _text(text: str, around: Line, depth: int) -> Iterator[Line | Body]:
+def _text(text: str, around: PastedLine, depth: int) -> Iterator[PastedLine | ResponseText]:
     if len(text) < _LEAST_LINE_CHARS:
         return
     if _BASE64.fullmatch(text):
         with contextlib.suppress(ValueError):
             text = base64.b64decode(text).decode()
     lines = (
-        Line(line.text, around.pod or line.pod, around.process, around.stamp or line.stamp or " ")
+        PastedLine(
+            line.text, around.pod or line.pod, around.process, around.stamp or line.stamp or " "
+        )
         for line in without_prefixes(text.splitlines())
     )
     yield from opened(lines, depth + 1)
 
 
-def _series(result: dict[str, Any]) -> Line:
+def _series(result: dict[str, Any]) -> PastedLine:
     """One result of Prometheus's query API. Of a range, the last point counts."""
     labels = dict(result["metric"])
     name, point = labels.pop("__name__", ""), result.get("value") or result.get("values")
@@ -227,17 +237,17 @@ def _series(result: dict[str, Any]) -> Line:
     listed = ",".join(
         f"{key}={json.dumps(text, ensure_ascii=False)}" for key, text in labels.items()
     )
-    return Line(f"{name}{{{listed}}} => {point}")
+    return PastedLine(f"{name}{{{listed}}} => {point}")
 
 
-def _figures(value: dict[str, Any]) -> Iterator[Line]:
+def _figures(value: dict[str, Any]) -> Iterator[PastedLine]:
     """A benchmark's saved result, as lines like those that it prints."""
     for name, item in value.items():
         if "accept" in name or "spec_decode" in name:
             parts = dict(enumerate(item[:MAX_K])) if isinstance(item, list) else item
             for part, figure in parts.items() if isinstance(parts, dict) else [("", item)]:
                 if isinstance(figure, int | float):
-                    yield Line(f"{name} {part}: {figure}")
+                    yield PastedLine(f"{name} {part}: {figure}")
 
 
 def _scalars(value: dict[str, Any], path: str = "") -> Iterator[tuple[str, str | float]]:

@@ -1,13 +1,13 @@
 """Put a log's wrapped lines together again, and tell who wrote each and when."""
 
 import re
-from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
-from specwatch.cli.inspect.pasted import MONTHS, Line
+from specwatch.cli.inspect.inputs.pasted import MONTHS, PastedLine
 from specwatch.engines.dialect import LogLine
 from specwatch.engines.dialects import DIALECTS
+from specwatch.times import parse_date
 
 _MAX_CHARS, _MAX_JOINED_CHARS, _HEAD_CHARS = 20_000, 1200, 600
 _READERS = [dialect.read_log_line for dialect in DIALECTS.values()]
@@ -20,7 +20,8 @@ _OWN_HEAD = re.compile(
 _PROCESS, _ONLY_PROCESSES = re.compile(_PID), re.compile(rf"(?:{_PID}\s*)*")
 _SINCE_START = re.compile(_UPTIME)
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d")
-_TIME = re.compile(rf"(?:(\d\d)[-/](\d\d)|({MONTHS}) +(\d\d?))[T ]?(\d\d):(\d\d):(\d\d)")
+_TIME = re.compile(rf"(\d\d[-/]\d\d|(?:{MONTHS}) +\d\d?)[T ]?(\d\d:\d\d):(\d\d)")
+_NEW_YEAR_2000 = 946_684_800
 _NO_NAME = re.compile(
     r"\d{1,4}[-/]\d\d?[-/]\d{1,4}T?|\d\d?:\d\d:\d\d[\d.]*(?:Z|[+-]\d\d:?\d\d| [AP]M)?"
     r"|\b\d{10,}\b|\[ *\d+\.\d+\]|(?<=\S):\d+:$|\bstd(?:out|err)\b"
@@ -36,7 +37,7 @@ class Writer(NamedTuple):
     """What else stood before the engine's own text, less any time. It may name a replica."""
 
 
-class Said(NamedTuple):
+class TimedLine(NamedTuple):
     logged: LogLine
     writer: Writer
     clock_s: int | None
@@ -48,12 +49,12 @@ class Unwrapper:
     """Gives what a line says once the next shows that it has ended."""
 
     def __init__(self) -> None:
-        self._first = Line("")
+        self._first = PastedLine("")
         self._text = ""
         self._has_head = False
         self.has_unread = False
 
-    def add(self, line: Line) -> Said | None:
+    def add(self, line: PastedLine) -> TimedLine | None:
         text = line.text.strip()[:_MAX_CHARS]
         has_head = bool(line.pod or line.process or line.stamp or _OWN_HEAD.match(text))
         if self._goes_on(line, text, has_head):
@@ -63,14 +64,14 @@ class Unwrapper:
         self._first, self._text, self._has_head = line, text, has_head
         return said
 
-    def end(self) -> Said | None:
+    def end(self) -> TimedLine | None:
         text, self._text = self._text, ""
         if logged := _read(text):
             return _said(logged, self._first, text[:_HEAD_CHARS])
         self.has_unread |= "cceptance" in text or "accept len" in text or "spec_decode_" in text
         return None
 
-    def _goes_on(self, line: Line, text: str, has_head: bool) -> bool:
+    def _goes_on(self, line: PastedLine, text: str, has_head: bool) -> bool:
         before = self._text
         if has_head:  # but a line may be wrapped between two of its prefixes
             is_inner = not (
@@ -98,7 +99,7 @@ def _read(text: str) -> LogLine | None:
     return None
 
 
-def _said(logged: LogLine, line: Line, text: str) -> Said:
+def _said(logged: LogLine, line: PastedLine, text: str) -> TimedLine:
     own = _OWN_HEAD.search(text)
     prefix = text[: own.start()] if own else ""
     if prefix.endswith('"'):  # a row of CSV, which may name the replica in a later column
@@ -113,15 +114,14 @@ def _said(logged: LogLine, line: Line, text: str) -> Said:
     )
     time = _TIME.search(text, own.start() if own else 0) or _TIME.search(f"{line.stamp} {text}")
     uptime = None if time else _SINCE_START.search(text)
-    return Said(
-        logged, writer, time and _seconds(time), uptime and int(uptime[1]) * 60 + int(uptime[2])
-    )
+    minute_s = _since_new_year_s(time[1], time[2]) if time else None
+    clock_s = None if not time or minute_s is None else minute_s + int(time[3])
+    return TimedLine(logged, writer, clock_s, uptime and int(uptime[1]) * 60 + int(uptime[2]))
 
 
-def _seconds(time: re.Match[str]) -> int | None:
-    month = int(time[1] or MONTHS.split("|").index(time[3]) + 1)
+@lru_cache(maxsize=1024)  # by the minute, since dateutil is slow
+def _since_new_year_s(day: str, minute: str) -> int | None:
     try:
-        day = date(2000, month, int(time[2] or time[4])) - date(2000, 1, 1)
+        return round(parse_date(f"2000 {day} {minute}", 0)) - _NEW_YEAR_2000
     except ValueError:
         return None
-    return day.days * 86400 + int(time[5]) * 3600 + int(time[6]) * 60 + int(time[7])

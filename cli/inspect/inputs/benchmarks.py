@@ -2,8 +2,13 @@
 
 import re
 
-from specwatch.cli.inspect.pasted import Line
-from specwatch.cli.inspect.reading import MAX_REPLICAS, Entry, Reading, reading_of
+from specwatch.cli.inspect.inputs.pasted import PastedLine
+from specwatch.cli.inspect.inputs.readings import (
+    MAX_REPLICAS,
+    ParsedInput,
+    Reading,
+    parsed_input,
+)
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.sample import Sample
 from specwatch.errors import BadInput
@@ -23,14 +28,14 @@ _LINE = re.compile(
 )
 
 
-class ResultReader:
+class BenchmarkReader:
     """A heading, or a figure that comes again, starts another run."""
 
     def __init__(self) -> None:
         self._runs: list[dict[tuple[str, int], float]] = []
         self._engine = ""
 
-    def add(self, line: Line) -> None:
+    def add(self, line: PastedLine) -> None:
         text = line.text
         if _HEADING in text:
             self._start_run()
@@ -38,11 +43,11 @@ class ResultReader:
         if ends_in_a_figure and (match := _LINE.search(text)):
             self._take(match)
 
-    def reading(self) -> Reading:
+    def parsed(self) -> ParsedInput:
         runs = [run for run in self._runs if run] or self._runs[:1]
         samples = [_sample(self._engine, run) for run in runs]
-        entries = [Entry(each, each.totals, f"run {n}") for n, each in enumerate(samples, 1)]
-        return reading_of("benchmark", entries)
+        readings = [Reading(each, each.totals, f"run {n}") for n, each in enumerate(samples, 1)]
+        return parsed_input("benchmark", readings)
 
     def _take(self, match: re.Match[str]) -> None:
         *names, value = match.groups()

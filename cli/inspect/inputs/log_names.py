@@ -3,22 +3,22 @@
 from collections import defaultdict
 from itertools import pairwise
 
-from specwatch.cli.inspect.log_lines import Writer
+from specwatch.cli.inspect.inputs.log_lines import Writer
 from specwatch.engines import vllm
 
 _RESTART_S = 15
 """No engine starts faster, so processes whose lines come closer ran side by side."""
 _LINES_A_NAME = 3
 """A prefix that is on fewer lines, on average, is a line number or an id, and names no replica."""
-Source = tuple[Writer, int | None]
+WriterRank = tuple[Writer, int | None]
 """A writer and a rank."""
 
 
-class Names:
+class ReplicaNames:
     """A name for each series, with no more in it than tells it from the others."""
 
     def __init__(
-        self, spans: dict[Source, tuple[int, int]], lines: int, has_clock: bool, engine: str
+        self, spans: dict[WriterRank, tuple[int, int]], lines: int, has_clock: bool, engine: str
     ) -> None:
         prefixes = {writer.prefix for writer, _ in spans}
         self._by_prefix = len(prefixes) > 1 and len(prefixes) * _LINES_A_NAME <= lines
@@ -26,7 +26,7 @@ class Names:
         for writer, rank in spans:
             self._ranks[self.writer(writer)].update(() if rank is None else [rank])
         self._has_ranks = len(set().union(*self._ranks.values())) > 1
-        places: dict[Source, dict[str, tuple[int, int]]] = defaultdict(dict)
+        places: dict[WriterRank, dict[str, tuple[int, int]]] = defaultdict(dict)
         for (writer, rank), span in spans.items():
             if rank is not None or not self._ranks[self.writer(writer)]:
                 places[self.writer(writer)._replace(process=""), rank][writer.process] = span

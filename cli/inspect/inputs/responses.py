@@ -3,25 +3,29 @@
 import re
 from collections import Counter
 
-from specwatch.cli.inspect.envelopes import Body
-from specwatch.cli.inspect.reading import Entry, Reading, Spool
+import msgspec
+
+from specwatch.cli.disk_sort import DiskSort
+from specwatch.cli.inspect.inputs.envelopes import ResponseText
+from specwatch.cli.inspect.inputs.readings import ParsedInput, Reading
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response
 from specwatch.engines.sample import Sample
 
 _VERSION = re.compile(r"vllm-(\d[\w.]*)")
 _COUNTS = re.compile(r'"(?:num_spec_steps|draft_n|spec_verify_ct)": "?[1-9]')
+_decode = msgspec.msgpack.Decoder(Reading).decode
 
 
 class ResponseReader:
     def __init__(self) -> None:
-        self._entries = Spool(Entry)
+        self._readings = DiskSort()
         self._request: ResponseStats | None = None
         self._in_stream = self._has_unread = False
         self._count = self._measured = 0
         self._depths: Counter[int] = Counter()
         self._version: str | None = None
 
-    def add(self, body: Body) -> None:
+    def add(self, body: ResponseText) -> None:
         try:
             stats = read_response(body.text)
         except ValueError:  # the end of a stream
@@ -37,12 +41,12 @@ class ResponseReader:
             self._keep()
         self._request, self._in_stream = stats, body.is_event
 
-    def reading(self) -> Reading:
+    def parsed(self) -> ParsedInput:
         self._keep()
-        entries = (entry for _, entry in self._entries.sorted_by()) if self._count else ()
+        readings = (_decode(item) for _, item in self._readings.sorted_by()) if self._count else ()
         k = max(self._depths, key=self._depths.__getitem__, default=None)
-        return Reading(
-            "response", entries, self._measured, k, self._version, has_unread=self._has_unread
+        return ParsedInput(
+            "response", readings, self._measured, k, self._version, has_unread=self._has_unread
         )
 
     def _keep(self) -> None:
@@ -55,7 +59,7 @@ class ResponseReader:
             k=stats.k,
             gauge_length=stats.gauge_length,
         )
-        self._entries.add(Entry(sample, stats.totals))
+        self._readings.add(msgspec.msgpack.encode(Reading(sample, stats.totals)))
         self._count += 1
         self._measured += bool(stats.totals or stats.gauge_length)
         self._depths.update([stats.k] if stats.k else [])

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from specwatch.cli.inspect.bodies import ResponseReader
-from specwatch.cli.inspect.dumps import DumpReader, entries_of
-from specwatch.cli.inspect.envelopes import Body, opened
-from specwatch.cli.inspect.logs import LogReader
-from specwatch.cli.inspect.pasted import MAX_CHARS, without_prefixes
-from specwatch.cli.inspect.reading import Reading, reading_of
-from specwatch.cli.inspect.results import ResultReader
+from specwatch.cli.inspect.inputs.benchmarks import BenchmarkReader
+from specwatch.cli.inspect.inputs.dumps import DumpReader, readings_of
+from specwatch.cli.inspect.inputs.envelopes import ResponseText, opened
+from specwatch.cli.inspect.inputs.logs import LogReader
+from specwatch.cli.inspect.inputs.pasted import MAX_CHARS, without_prefixes
+from specwatch.cli.inspect.inputs.readings import ParsedInput, parsed_input
+from specwatch.cli.inspect.inputs.responses import ResponseReader
 from specwatch.engines.dialects import DIALECTS
 from specwatch.errors import BadInput
 from specwatch.files import DamagedFile, name_of, read_lines
@@ -36,15 +36,15 @@ _OTHER_TEXTS = {
 }
 
 
-def read_source(source: str, token: str | None) -> Reading:
+def read_source(source: str, token: str | None) -> ParsedInput:
     if "://" in source or (_HOST_AND_PORT.fullmatch(source) and not Path(source).exists()):
         return asyncio.run(_read_engine(source, token))
     return read_pasted(read_lines(source, MAX_CHARS, "replace"), name_of(source))
 
 
-def read_pasted(lines: Iterable[str], name: str) -> Reading:
+def read_pasted(lines: Iterable[str], name: str) -> ParsedInput:
     """Of a text that holds several kinds, the first that has acceptance is read."""
-    dumps, log, results, responses = DumpReader(), LogReader(), ResultReader(), ResponseReader()
+    dumps, log, results, responses = DumpReader(), LogReader(), BenchmarkReader(), ResponseReader()
     start, notes = "", []
 
     def worth_reading() -> Iterator[str]:
@@ -63,21 +63,21 @@ def read_pasted(lines: Iterable[str], name: str) -> Reading:
             notes.append("The file is damaged or cut off. It was read as far as that.")
 
     for item in opened(without_prefixes(worth_reading())):
-        if isinstance(item, Body):
+        if isinstance(item, ResponseText):
             responses.add(item)
         else:
             dumps.add(item)
             log.add(item)
             results.add(item)
-    readings = [reader.reading() for reader in (dumps, log, results, responses)]
-    found = [r for r in readings if r.measured] or [r for r in readings if r.entries]
+    inputs = [reader.parsed() for reader in (dumps, log, results, responses)]
+    found = [r for r in inputs if r.measured] or [r for r in inputs if r.readings]
     if not found:
         raise BadInput(f"{name} {_what_else(start)}")
     first, *others = found
     notes += [
         f"The {r.kind} in this text was left out; give it alone." for r in others if r.measured
     ]
-    has_unread = any(reading.has_unread for reading in readings)
+    has_unread = any(parsed.has_unread for parsed in inputs)
     return replace(first, notes=[*first.notes, *notes], has_unread=has_unread)
 
 
@@ -90,7 +90,7 @@ def _what_else(text: str) -> str:
     return next((what for sign, what in _OTHER_TEXTS.items() if re.search(sign, text)), unknown)
 
 
-async def _read_engine(url: str, token: str | None) -> Reading:
+async def _read_engine(url: str, token: str | None) -> ParsedInput:
     import aiohttp
 
     from specwatch.engines.client import EngineClient, NoMetrics
@@ -107,5 +107,5 @@ async def _read_engine(url: str, token: str | None) -> Reading:
     known = {name: value for name in ("model", "method", "draft") if (value := getattr(told, name))}
     if told.method:  # SGLang's gauges stand at 0 until its first request
         known["speculation"] = True
-    reading = reading_of("metrics", entries_of([replace(sample, **known) for sample in samples]))
-    return replace(reading, version=told.version, url=client.name)
+    parsed = parsed_input("metrics", readings_of([replace(sample, **known) for sample in samples]))
+    return replace(parsed, version=told.version, url=client.name)
