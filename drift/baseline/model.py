@@ -14,7 +14,7 @@ from specwatch.drift.sample import MAX_DEPTH
 from specwatch.drift.version import Version
 from specwatch.finding import BaselineSegment
 from specwatch.record import MAX_COUNT
-from specwatch.segment import Axis
+from specwatch.segment import OPTIONS, Axis
 
 FORMAT = 2
 MAX_KINDS = 64
@@ -101,6 +101,8 @@ class Model(msgspec.Struct, kw_only=True):
             raise ValueError("the model's kinds and slopes do not fit together")
         if self.variance[1] < 0:
             raise ValueError("a variance is negative")
+        for axis in OPTIONS:  # a model that is older than an option knows requests without it
+            self.effects.setdefault(axis, {"": Effect(requests=1e9, alpha=0.0)})
 
 
 class Baseline(msgspec.Struct, kw_only=True):

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from specwatch.drift.baseline.model import CONDITIONS, Baseline, Model, ScoreScale, Typical
 from specwatch.drift.draft_faults import has_cliff
 from specwatch.drift.sample import Sample
-from specwatch.segment import OPTIONS, Segment, Trait, output_band, traits_of
+from specwatch.segment import Segment, Trait, output_band, traits_of
 
 CLIP = (-1.0, 2.0)
 """In standard deviations. A high alpha counts for less than a low one, so that the test for a fall
@@ -175,12 +175,7 @@ class Predictor:
     def _cell(self, unsorted: Segment, kind: int) -> _Cell:
         model = self.model
         segment = unsorted._replace(kind=model.kinds[kind].name) if model.kinds else unsorted
-        effects = {
-            trait: model.effects.get(trait.axis, {}).get(trait.value)
-            for trait in traits_of(segment)
-            # A baseline that is older than an option knows the requests that leave it unset.
-            if trait.value or trait.axis in model.effects or trait.axis not in OPTIONS
-        }
+        effects = {t: model.effects.get(t.axis, {}).get(t.value) for t in traits_of(segment)}
         known = {trait: effect for trait, effect in effects.items() if effect is not None}
         support, scarcest = min(
             ((effect.requests, trait) for trait, effect in known.items()),
