@@ -19,6 +19,7 @@ from specwatch.collector.tap_records import observation_of
 from specwatch.collector.tap_socket import TapSocket
 from specwatch.record import inconsistency
 from specwatch.tap_messages import (
+    BUSY_PULSE_INTERVAL_S,
     FRAME_HEADER,
     MAX_FRAME_BYTES,
     PROTOCOL_VERSION,
@@ -71,7 +72,7 @@ class TapReceiver:
             async with self._socket.listening(required=not relays):
                 yield
                 if self._speakers:  # the last requests are still on their way
-                    await asyncio.sleep(2 * PULSE_INTERVAL_S)
+                    await asyncio.sleep(BUSY_PULSE_INTERVAL_S + PULSE_INTERVAL_S)
         finally:
             for connection in self._connections:
                 connection.close()

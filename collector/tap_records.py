@@ -5,6 +5,7 @@ import time
 from specwatch.collector.observation import Observation
 from specwatch.collector.request_ids import likeliest_response_id
 from specwatch.features import repetition, token_features
+from specwatch.first_turn import opening_of
 from specwatch.record import Outcome, Record, fit_name
 from specwatch.roles import Role
 from specwatch.tap_messages import Finished
@@ -50,7 +51,7 @@ def observation_of(
             finished.prompt_tail,
             finished.prompt_tokens,
             hash_key,
-            opening=finished.prompt_opening,
+            opening=_opening(finished),
             output=finished.output_tail,
         )
     return Observation(
@@ -61,6 +62,12 @@ def observation_of(
         response_id=likeliest_response_id(finished.request_id),
         role=_role(finished),
     )
+
+
+def _opening(finished: Finished) -> list[int]:
+    """The tap searches only the prompts that it does not send whole."""
+    is_whole = len(finished.prompt_tail) == finished.prompt_tokens
+    return opening_of(finished.prompt_tail) if is_whole else finished.prompt_opening
 
 
 def _role(finished: Finished) -> Role:

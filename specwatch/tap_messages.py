@@ -15,6 +15,8 @@ import msgspec
 PROTOCOL_VERSION = 1
 MAX_FRAME_BYTES = 16 * 2**20
 PULSE_INTERVAL_S = 0.1
+BUSY_PULSE_INTERVAL_S = 0.5
+"""What the interval grows to while an engine keeps stepping, since each pulse costs it time."""
 PROMPT_HEAD_TOKENS = 64
 PROMPT_TAIL_TOKENS = 256
 OUTPUT_TAIL_TOKENS = 256
@@ -76,7 +78,7 @@ class Finished(msgspec.Struct, kw_only=True, omit_defaults=True):
     prompt_tail: list[int] = []
     """The last prompt tokens; in a short prompt they overlap the head."""
     prompt_opening: list[int] = []
-    """The last tokens of a conversation's first turn."""
+    """The last tokens of a conversation's first turn. Left out if the tail is the prompt."""
     output_tail: list[int] = []
 
 

@@ -27,11 +27,11 @@ from specwatch.engines.windows import increase, record_of
 from specwatch.errors import CannotTell
 from specwatch.methods import NO_METHOD, with_settings, with_weights
 from specwatch.record import Record
-from specwatch.tap_messages import PULSE_INTERVAL_S
+from specwatch.tap_messages import BUSY_PULSE_INTERVAL_S, PULSE_INTERVAL_S
 
 log = logging.getLogger(__name__)
 RETRY_S = 0.5
-SETTLE_S = 3 * PULSE_INTERVAL_S
+SETTLE_S = BUSY_PULSE_INTERVAL_S + PULSE_INTERVAL_S
 """Steps that the engine has counted take this long to reach us from the tap."""
 CATCH_UP_TRIES, CATCH_UP_PAUSE_S = 10, 0.05
 MAX_RANKS = 1024

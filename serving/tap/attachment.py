@@ -25,44 +25,70 @@ class Attachment:
 
     def before(self, hook: HookName, owner: Any, method: str, observe: Observer) -> None:
         """`observe` gets the method's arguments."""
+        with self.installing(hook):
+            original = getattr(owner, method)
 
-        def hooked(original: Observer, *args: Any, **kwargs: Any) -> Any:
-            self._run(hook, observe, args, kwargs)
-            return original(*args, **kwargs)
+            def hooked(*args: Any, **kwargs: Any) -> Any:
+                self._run(hook, observe, args, kwargs)
+                return original(*args, **kwargs)
 
-        self._wrap(hook, owner, method, hooked)
+            self._replace(hook, owner, method, hooked)
 
     def after(self, hook: HookName, owner: Any, method: str, observe: Observer) -> None:
         """`observe` gets the method's result, and then its arguments."""
+        with self.installing(hook):
+            original = getattr(owner, method)
 
-        def hooked(original: Observer, *args: Any, **kwargs: Any) -> Any:
-            result = original(*args, **kwargs)
-            self._run(hook, observe, (result, *args), kwargs)
-            return result
-
-        self._wrap(hook, owner, method, hooked)
-
-    def around_steps(self, owner: Any, method: str, prepare: Observer, observe: Observer) -> None:
-        """For the method that ends a step. `observe` first gets what `prepare` returned."""
-        journal = self.journal
-
-        def hooked(original: Observer, *args: Any, **kwargs: Any) -> Any:
-            prepared = self._run("steps", prepare, args, kwargs)
-            if prepared is None:
-                return original(*args, **kwargs)
-            leaving: list[Left] = []
-            journal.leaving = leaving
-            try:
+            def hooked(*args: Any, **kwargs: Any) -> Any:
                 result = original(*args, **kwargs)
-                self._run("steps", observe, (prepared, result, *args), kwargs)
+                self._run(hook, observe, (result, *args), kwargs)
                 return result
-            finally:
+
+            self._replace(hook, owner, method, hooked)
+
+    def around_steps(self, owner: Any, method: str, prepare: Observer, read: Observer) -> None:
+        """For the method that ends a step.
+
+        `prepare` gets its arguments, and gives None if no model ran. `read` makes the `Stepped`
+        from the time, what `prepare` gave, the method's result, and its arguments.
+        """
+        journal = self.journal
+        with self.installing("steps"):
+            original = getattr(owner, method)
+
+            # It does without `_run`, whose calls would take as long as reading a small step.
+            def hooked(*args: Any, **kwargs: Any) -> Any:
+                if self.reporter.stopping or "steps" in journal.failed_hooks:
+                    return original(*args, **kwargs)
+                began = perf_counter()
+                try:
+                    prepared = prepare(*args, **kwargs)
+                except Exception as error:
+                    prepared = None
+                    journal.note_error(error, "steps")
+                leaving: list[Left] = []
+                journal.leaving = leaving
+                paused = perf_counter()
+                try:
+                    result = original(*args, **kwargs)
+                except BaseException:
+                    journal.leaving = None
+                    journal.events.extend(leaving)
+                    raise
+                resumed = perf_counter()
+                try:
+                    if prepared is not None:
+                        journal.events.append(read(resumed, prepared, result, *args, **kwargs))
+                except Exception as error:
+                    journal.note_error(error, "steps")
                 journal.leaving = None
                 for left in leaving:
-                    left.at = perf_counter()
+                    left.at = resumed
                     journal.events.append(left)
+                journal.busy_s["steps"] += paused - began + perf_counter() - resumed
+                return result
 
-        self._wrap("steps", owner, method, hooked)
+            self._replace("steps", owner, method, hooked)
 
     @contextlib.contextmanager
     def installing(self, hook: HookName) -> Iterator[None]:
@@ -74,17 +100,10 @@ class Attachment:
         except Exception as error:
             self.journal.fail(hook, describe(error))
 
-    def _wrap(self, hook: HookName, owner: Any, method: str, hooked: Observer) -> None:
-        with self.installing(hook):
-            original = getattr(owner, method)
-
-            # vLLM reads a method's signature to convert the arguments of a remote call.
-            @functools.wraps(original)
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                return hooked(original, *args, **kwargs)
-
-            self.journal.busy_s[hook] = 0.0
-            setattr(owner, method, wrapper)
+    def _replace(self, hook: HookName, owner: Any, method: str, hooked: Observer) -> None:
+        self.journal.busy_s.setdefault(hook, 0.0)
+        # vLLM reads a method's signature to convert the arguments of a remote call.
+        setattr(owner, method, functools.wraps(getattr(owner, method))(hooked))
 
     def _run(
         self, hook: HookName, observe: Observer, args: tuple[Any, ...], kwargs: dict[str, Any]

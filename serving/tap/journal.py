@@ -1,21 +1,21 @@
 """What the engine's threads jot down for the tap's own thread, in the order it happened.
 
 Times are `time.perf_counter()`. Code that runs once a step finds the CPU's caches cold, so the
-same work costs less when the reader does it for many steps in a row. That is why some events
-hold a generator or a function, for the reader to run.
+same work costs less when the reader does it for many steps in a row. So a hook copies only what
+the engine may yet change, and a request that has left is read later.
 """
 
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal
 
 import msgspec
 
 from specwatch.serving.tap.sender import log
 from specwatch.tap_messages import Finished
 
-# The reader empties the journal ten times a second, so only a starved reader sees it full.
+# The reader empties the journal at least twice a second, so only a starved reader sees it full.
 MAX_EVENTS = 20_000
 MAX_ERRORS_OF_A_HOOK = 20
 _REMINDER_S = 0.1
@@ -25,6 +25,8 @@ HookName = Literal[
 ]
 Verification = tuple[int, int, int]
 """The tokens accepted, drafted and verified in one request's verify step."""
+RequestStep = tuple[str, Verification | None]
+"""A request whose client got tokens in a step, and its counts if that was a verify step."""
 
 
 class Arrived(msgspec.Struct, gc=False):
@@ -51,19 +53,24 @@ class Deferred(msgspec.Struct, gc=False):
 
 
 class Stepped(msgspec.Struct, gc=False):
-    """One engine step ended."""
+    """One engine step ended. In the usual way, each request had `drafted` drafts, all verified."""
 
     at: float
     batch: int
     request_ids: Sequence[str]
-    answers: Iterable[tuple[str, Verification | None]]
-    """The requests whose client got tokens, and for which of them this was a verify step."""
+    sampled: Sequence[int]
+    """For each of them, one more than it accepted; 0 if it got no tokens, or is in `unusual`."""
+    drafted: int
+    """With 0, it was no verify step."""
+    unusual: Sequence[RequestStep] = ()
 
 
 class Left(msgspec.Struct, gc=False):
     at: float
     request_id: str
-    read: Callable[[], Finished | None]
+    request: Any
+    """The engine's own, which no longer changes."""
+    read: Callable[[Any], Finished | None]
     """Gives None for a request that the engine made up itself."""
 
 

@@ -1,7 +1,8 @@
 """Follows each request through the journal's events, and sums them up in pulses."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import msgspec
 
@@ -15,6 +16,7 @@ from specwatch.serving.tap.journal import (
     Stepped,
 )
 from specwatch.serving.tap.request import refused_request
+from specwatch.serving.tap.steps import StepCounter
 from specwatch.tap_messages import Finished, Pulse
 
 MAX_OPEN_REQUESTS = 100_000
@@ -29,10 +31,6 @@ class _Account(msgspec.Struct, gc=False):
     """The latest admission; a preempted request has several."""
     queue_wait_s: float | None = None
     first_token_s: float | None = None
-    batches: list[int] = []
-    accepted: list[int] = []
-    drafted: list[int] = []
-    verified: list[int] = []
 
     def waited_s(self, now: float) -> float:
         return max(0.0, (self.deferred_at or now) - self.queued_at)
@@ -45,31 +43,29 @@ class Ledger:
         self._queued: dict[str, _Account] = {}
         self._running: dict[str, _Account] = {}
         self._deferred: set[str] = set()
+        self._steps = StepCounter()
         self._pulse = Pulse()
         self._dropped_total = 0
         self._last_step_at = 0.0
         self._last_admission_at = 0.0
         self._last_deferral_at = 0.0
+        self._handlers: dict[type[Event], Callable[[Any], None]] = {
+            Arrived: self._arrive,
+            Deferred: self._defer,
+            Admitted: self._admit,
+            Stepped: self._step,
+            Left: self._leave,
+            Refused: self._refuse,
+        }
 
     def enter(self, event: Event) -> None:
-        if isinstance(event, Stepped):
-            self._time_step(event)
-            self._credit_step(event)
-        elif isinstance(event, Arrived):
-            self._arrive(event)
-        elif isinstance(event, Admitted):
-            self._admit(event)
-        elif isinstance(event, Left):
-            self._leave(event)
-        elif isinstance(event, Deferred):
-            self._defer(event)
-        else:
-            self._refuse(event)
+        self._handlers[type(event)](event)
 
     def forget_open_requests(self) -> None:
         """After a gap in the journal their counts would be wrong. Each is dropped as it leaves."""
         self._queued.clear()
         self._running.clear()
+        self._steps = StepCounter()
 
     def take_pulse(self, now: float, failed_hooks: Collection[str] = ()) -> Pulse:
         pulse, self._pulse = self._pulse, Pulse()
@@ -80,7 +76,7 @@ class Ledger:
         pulse.deferred = len(self._running) + len(self._queued) - running - len(queued_at)
         pulse.longest_wait_s = max(0.0, now - min(queued_at, default=now))
         pulse.stalled_s = self._stalled_s(now)
-        pulse.unfinished_verify_steps = sum([len(a.accepted) for a in self._running.values()])
+        pulse.unfinished_verify_steps = self._steps.verify_steps
         pulse.dropped_total = self._dropped_total
         if failed_hooks:
             _leave_out_the_unknown(pulse, set(failed_hooks))
@@ -120,45 +116,42 @@ class Ledger:
             self._running[request_id] = account
         return account
 
-    def _time_step(self, step: Stepped) -> None:
+    def _step(self, step: Stepped) -> None:
         """A step lasts from the end of the one before, or from an admission that ended a rest.
 
         That holds whether or not steps overlap, and it includes the drafting between them.
         """
         began = self._last_step_at
         if self._last_admission_at > began:
-            accounts = filter(None, map(self._running.get, step.request_ids))
-            admissions = [account.admitted_at for account in accounts]
-            began = max(began, min(admissions, default=self._last_admission_at))
+            began = self._end_of_rest(step.request_ids)
         self._last_step_at = step.at
         if began:
             self._pulse.step_batches.append(step.batch)
             self._pulse.step_durations_s.append(step.at - began)
-
-    def _credit_step(self, step: Stepped) -> None:
-        running, batch = self._running, step.batch
-        for request_id, verification in step.answers:
-            account = running.get(request_id) or self._start(request_id, step.at)
-            if account is None:
-                continue
-            if account.first_token_s is None:
+        for request_id, verification in self._steps.count(step):
+            if account := self._running.get(request_id) or self._start(request_id, step.at):
                 account.first_token_s = step.at - account.arrival.at
-            else:
-                account.batches.append(batch)
-            if verification:
-                accepted, drafted, verified = verification
-                account.accepted.append(accepted)
-                # vLLM can accept drafts past the end of a grammar, which it calls invalid.
-                # A record that accepted more than it drafted would be refused whole.
-                account.drafted.append(drafted if drafted > accepted else accepted)
-                account.verified.append(verified if verified > accepted else accepted)
+                self._steps.open(request_id, verification)
+
+    def _end_of_rest(self, request_ids: Sequence[str]) -> float:
+        earliest = self._last_admission_at
+        for request_id in request_ids:
+            if (account := self._running.get(request_id)) and account.admitted_at < earliest:
+                earliest = account.admitted_at
+                if earliest <= self._last_step_at:  # It ran on, so there was no rest.
+                    return self._last_step_at
+        return earliest
 
     def _leave(self, event: Left) -> None:
         if not self.sees_arrivals:
             self._arrive(Arrived(event.at, event.request_id, 0))
         account = self._running.pop(event.request_id, None) or self._give_up(event)
         self._dropped_total += 1  # Unless it turns out to be readable, and known.
-        finished = event.read()
+        finished = None
+        try:
+            finished = event.read(event.request)
+        finally:
+            self._steps.close(event.request_id, finished)
         if finished and account:
             self._close(account, finished, event.at)
         if account or not finished:
@@ -177,12 +170,6 @@ class Ledger:
         return account
 
     def _close(self, account: _Account, finished: Finished, at: float) -> None:
-        finished.accepted = account.accepted
-        finished.drafted = account.drafted
-        if account.verified != account.drafted:
-            finished.verified = account.verified
-        if account.batches:
-            finished.batch = round(sum(account.batches) / len(account.batches))
         finished.prefilled_elsewhere = account.arrival.prefilled_elsewhere
         finished.queue_wait_s = account.queue_wait_s
         finished.first_token_s = account.first_token_s

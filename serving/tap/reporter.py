@@ -1,4 +1,4 @@
-"""The tap's own thread: ten times a second it reads the journal and sends a pulse."""
+"""The tap's own thread: two to ten times a second it reads the journal and sends a pulse."""
 
 import functools
 import secrets
@@ -12,7 +12,7 @@ from specwatch.methods import with_weights
 from specwatch.serving.tap.journal import Journal, Reloaded, Stepped, describe
 from specwatch.serving.tap.ledger import Ledger
 from specwatch.serving.tap.sender import Sender, log
-from specwatch.tap_messages import PULSE_INTERVAL_S, Hello
+from specwatch.tap_messages import BUSY_PULSE_INTERVAL_S, PULSE_INTERVAL_S, Hello
 
 LAST_PULSE_WAIT_S = 0.5
 
@@ -28,6 +28,8 @@ class Reporter:
         self._sender: Sender | None = None
         self._weight_version: str | None = None
         self._unintroduced_total = 0
+        self._pause_s = PULSE_INTERVAL_S
+        self._finishing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="specwatch-tap", daemon=True)
 
     def start(self, identify: Callable[[], Hello]) -> None:
@@ -47,6 +49,7 @@ class Reporter:
     def finish(self) -> None:
         """Send one last pulse, if that takes no longer than a moment."""
         self.stopping = True
+        self._finishing.set()
         if self._thread.is_alive():
             self._thread.join(LAST_PULSE_WAIT_S)
 
@@ -87,7 +90,7 @@ class Reporter:
     def _run(self) -> None:
         goes_on = True
         while goes_on:
-            time.sleep(PULSE_INTERVAL_S)
+            self._finishing.wait(self._pause_s)
             goes_on = self._can_go_on()
             try:
                 self.report()
@@ -114,7 +117,13 @@ class Reporter:
             target=loaded.target and with_weights(loaded.target, self._weight_version),
             failed_hooks=sorted(failed_hooks),
         )
-        self._introduced(hello).send(pulse)
+        sender = self._introduced(hello)
+        sender.send(pulse)
+        # To wake takes the engine more time than to count many steps. A lone request, such as a
+        # probe, is still reported soon, and a collector that has just started is found soon.
+        is_busy = pulse.step_batches and pulse.running and sender.connected
+        longer_s = min(self._pause_s + PULSE_INTERVAL_S, BUSY_PULSE_INTERVAL_S)
+        self._pause_s = longer_s if is_busy else PULSE_INTERVAL_S
 
     def _introduced(self, hello: Hello) -> Sender:
         if self._sender is None:

@@ -25,7 +25,8 @@ def finished_request(
     finished.output_tokens = len(output)
     finished.prompt_head = prompt[:PROMPT_HEAD_TOKENS]
     finished.prompt_tail = prompt[-PROMPT_TAIL_TOKENS:]
-    finished.prompt_opening = opening_of(prompt)
+    if len(prompt) > PROMPT_TAIL_TOKENS:
+        finished.prompt_opening = opening_of(prompt)
     finished.output_tail = list(output[-OUTPUT_TAIL_TOKENS:])
     if labels:
         finished.workload = as_label(labels.get("specwatch_workload"))

@@ -57,6 +57,24 @@ class Sender:
 
     def send(self, pulse: Pulse) -> None:
         """Send `pulse`, after adding this sender's counts to its totals."""
+        was_connected, dropped_by_caller = self.connected, pulse.dropped_total
+        self._attempt(pulse)
+        if was_connected and not self.connected:  # The next collector may be listening already.
+            self.dropped_total -= len(pulse.finished)
+            pulse.dropped_total = dropped_by_caller
+            self._attempt(pulse)
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+        unsent = sum(frame.requests for frame in self._backlog)
+        self._sent_total -= unsent
+        self.dropped_total += unsent
+        self._backlog.clear()
+        self._backlog_bytes = 0
+
+    def _attempt(self, pulse: Pulse) -> None:
         try:
             connection = self._socket or self._connect()
         except OSError as error:
@@ -72,16 +90,6 @@ class Sender:
             self.dropped_total += len(pulse.finished)
             self._warn("it reads too slowly")
         self._flush(connection)
-
-    def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
-        unsent = sum(frame.requests for frame in self._backlog)
-        self._sent_total -= unsent
-        self.dropped_total += unsent
-        self._backlog.clear()
-        self._backlog_bytes = 0
 
     def _connect(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
@@ -111,9 +119,8 @@ class Sender:
                     self._backlog.popleft()
         except BlockingIOError:
             pass
-        except OSError as error:
+        except OSError:
             self.close()
-            self._warn(error.strerror or str(error))
 
     def _warn(self, reason: str) -> None:
         now = time.monotonic()

@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from specwatch.serving.tap.attachment import Attachment
-from specwatch.serving.tap.journal import Admitted, Arrived, Journal, Left, Stepped, Verification
+from specwatch.serving.tap.journal import Admitted, Arrived, Journal, Left, RequestStep, Stepped
 from specwatch.serving.tap.sglang.request import read_request
 from specwatch.tap_messages import Hello
 
@@ -28,7 +28,7 @@ def install_hooks(
     tap.after("arrivals", scheduler, "_create_generation_req", hooks.arrive)
     tap.before("admissions", scheduler, "run_batch", hooks.admit)
     tap.after("deferrals", scheduler, "process_input_requests", hooks.survey)
-    tap.around_steps(scheduler, "process_batch_result", hooks.find_present, hooks.end_step)
+    tap.around_steps(scheduler, "process_batch_result", hooks.find_present, hooks.read_step)
 
     def relabel(*_: Any, **__: Any) -> None:
         tap.journal.note_reload(str(context.get_serving().weight_version or ""))
@@ -87,25 +87,30 @@ class _Hooks:
             return None
         return list(map(self._scheduler.still_in_batch, batch.reqs))
 
-    def end_step(self, present: list[bool], _: None, batch: Any, result: Any) -> None:
+    def read_step(
+        self, at: float, present: list[bool], _: None, batch: Any, result: Any
+    ) -> Stepped:
         ids = [request.rid for request in batch.reqs]
-        answers: Iterator[tuple[str, Verification | None]]
-        if batch.forward_mode.is_decode() and not batch.spec_algorithm.is_none():
-            # `--speculative-adaptive` changes the width from step to step. Its root is no draft.
-            drafted = result.speculative_num_draft_tokens - 1
-            answers = _verifications(
-                ids,
-                present,
-                result.num_correct_drafts_per_req_cpu,
-                drafted,
-                min(drafted, self._tree_depth(batch) or drafted),
-                None if result.cap_lens is None else result.cap_lens.tolist(),
-            )
-        else:
+        if not batch.forward_mode.is_decode() or batch.spec_algorithm.is_none():
             # A chunk of a long prompt gives no token.
             rows = zip(batch.reqs, present, strict=True)
-            answers = iter([(each.rid, None) for each, here in rows if here and each.output_ids])
-        self._journal.events.append(Stepped(perf_counter(), len(ids), ids, answers))
+            sampled = [1 if here and request.output_ids else 0 for request, here in rows]
+            return Stepped(at, len(ids), ids, sampled, 0)
+        # `--speculative-adaptive` changes the width from step to step. Its root is no draft.
+        drafted = result.speculative_num_draft_tokens - 1
+        depth = min(drafted, self._tree_depth(batch) or drafted)
+        accepted = result.num_correct_drafts_per_req_cpu
+        if 0 < depth == drafted and result.cap_lens is None:
+            sampled = [accepted[index] + 1 if here else 0 for index, here in enumerate(present)]
+            return Stepped(at, len(ids), ids, sampled, drafted)
+        # A cap limits the tokens verified for a request, the root among them.
+        caps = [depth + 1] * len(ids) if result.cap_lens is None else result.cap_lens.tolist()
+        unusual: list[RequestStep] = [
+            (request_id, (accepted[index], drafted, min(depth, caps[index] - 1)))
+            for index, request_id in enumerate(ids)
+            if present[index]
+        ]
+        return Stepped(at, len(ids), ids, [0] * len(ids), drafted, unusual)
 
     def abort(self, output: Any, request: Any) -> None:
         """Only the client's message says why, and a retracted request gets no release after it."""
@@ -119,8 +124,8 @@ class _Hooks:
 
     def _leave(self, request: Any, reason: dict[str, Any] | None) -> None:
         self._admitted.discard(request.rid)
-        read = functools.partial(read_request, request, reason, self._scheduler, self._role())
-        self._journal.note_departure(Left(perf_counter(), request.rid, read))
+        read = functools.partial(read_request, reason, self._scheduler, self._role())
+        self._journal.note_departure(Left(perf_counter(), request.rid, request, read))
 
     def _role(self) -> str:
         """It can be switched while the server runs."""
@@ -141,18 +146,3 @@ def _deferred(lists: dict[Any, Any]) -> Iterator[str]:
             yield from (request.rid for request in requests)
         elif kind.name == "PD_PREALLOC":  # Once its peer has answered, it lacks only room.
             yield from (each.req.rid for each in requests.items() if not each.waiting_for_input)
-
-
-def _verifications(
-    ids: list[str],
-    present: list[bool],
-    accepted: list[int],
-    drafted: int,
-    depth: int,
-    caps: list[int] | None,
-) -> Iterator[tuple[str, Verification]]:
-    """`caps` limit the tokens verified for each request, the root among them."""
-    for index, request_id in enumerate(ids):
-        if present[index]:
-            verified = min(depth, caps[index] - 1) if caps else depth
-            yield request_id, (accepted[index], drafted, verified)

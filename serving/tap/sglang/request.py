@@ -9,7 +9,7 @@ _GRAMMARS = ("json_schema", "regex", "ebnf", "structural_tag")
 
 
 def read_request(
-    request: Any, reason: dict[str, Any] | None, scheduler: Any, role: str
+    reason: dict[str, Any] | None, scheduler: Any, role: str, request: Any
 ) -> Finished | None:
     """`reason` is what the client was told, where the request does not hold that itself."""
     sampling = request.sampling_params

@@ -9,42 +9,47 @@ from time import perf_counter
 from typing import Any
 
 from specwatch.serving.tap.attachment import Attachment
-from specwatch.serving.tap.journal import Journal
 
 
 def watch_deferrals(tap: Attachment, scheduler: Any) -> None:
-    deferrals = _Deferrals(tap.journal, scheduler)
+    deferrals = _Deferrals(tap, scheduler)
     tap.before("deferrals", scheduler, "add_request", deferrals.add)
-    tap.after("deferrals", scheduler, "schedule", deferrals.survey)
     with tap.installing("deferrals"):
         if (connector := scheduler.connector) is not None:
             tap.after("deferrals", connector, "get_num_new_matched_tokens", deferrals.look_up)
 
 
 class _Deferrals:
-    def __init__(self, journal: Journal, scheduler: Any) -> None:
-        self._journal = journal
+    def __init__(self, tap: Attachment, scheduler: Any) -> None:
+        self._tap = tap
+        self._surveys = False
         self._scheduler = scheduler
         self._suspects: dict[str, Any] = {}
         self._unanswered: set[str] = set()
 
     def add(self, request: Any) -> None:
         if request.use_structured_output:
-            self._suspects[request.request_id] = request
+            self._suspect(request)
 
     def look_up(self, answer: tuple[int | None, bool], request: Any, *_: Any, **__: Any) -> None:
         """A connector may answer that it does not know yet, or that it has to fetch the cache."""
         tokens, fetches = answer
         (self._unanswered.add if tokens is None else self._unanswered.discard)(request.request_id)
         if tokens is None or fetches:
-            self._suspects[request.request_id] = request
+            self._suspect(request)
 
-    def survey(self, *_: Any, **__: Any) -> None:
+    def _suspect(self, request: Any) -> None:
+        self._suspects[request.request_id] = request
+        if not self._surveys:  # Most engines never get here, and are spared a hook on each step.
+            self._surveys = True
+            self._tap.after("deferrals", self._scheduler, "schedule", self._survey)
+
+    def _survey(self, *_: Any, **__: Any) -> None:
         if suspects := self._suspects:
             for request_id in [id_ for id_, each in suspects.items() if not self._waits(each)]:
                 del suspects[request_id]
                 self._unanswered.discard(request_id)
-            self._journal.note_deferred(perf_counter(), suspects.keys())
+            self._tap.journal.note_deferred(perf_counter(), suspects.keys())
 
     def _waits(self, request: Any) -> bool:
         if request.is_finished():

@@ -71,7 +71,7 @@ def _tap_when_built(build: Callable[..., None], path: str) -> Callable[..., None
 def _attach(scheduler: Any, path: str) -> None:
     tap = scheduler.specwatch_tap = Attachment(_engine(), path)
     install_hooks(tap, scheduler, _release())
-    with contextlib.suppress(AttributeError):  # It would lose the last tenth of a second.
+    with contextlib.suppress(AttributeError):  # It would lose the last pulse.
         shut_down = scheduler.shutdown
 
         def shutdown(*args: Any, **kwargs: Any) -> Any:

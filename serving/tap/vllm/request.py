@@ -1,17 +1,20 @@
 """Reads vLLM's `Request` once it has left the scheduler, and so no longer changes."""
 
+import functools
 from typing import Any
 
 from specwatch.serving.tap.request import as_label, finished_request
 from specwatch.tap_messages import Finished
 
+_name_of = functools.cache(str)  # An enum's own `str` is slow.
 
-def read_request(request: Any, kv_role: str | None) -> Finished:
+
+def read_request(kv_role: str | None, request: Any) -> Finished:
     """`kv_role` is that of the engine's KV connector, if it has one."""
     sampling = request.sampling_params
     finished = finished_request(
         request.request_id,
-        request.get_finished_reason(),
+        _name_of(request.get_finished_reason()),
         request.prompt_token_ids or [],
         request.output_token_ids,
         sampling and sampling.extra_args,

@@ -1,5 +1,6 @@
 """From the engine's calls to pulses, on a clock that the test moves."""
 
+import random
 from concurrent.futures import Future
 from types import SimpleNamespace
 
@@ -270,6 +271,32 @@ def test_the_dummy_drafts_of_a_padded_first_step_are_no_drafts(engine):
     engine.run(1, accepted=1)
     request = engine.abort()
     assert (request.accepted, request.verified, request.drafted) == ([0, 1], None, [0, 3])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_request_gets_just_its_own_steps_whatever_the_others_do(engine, seed):
+    dice, scheduler, expected = random.Random(seed), engine.scheduler, {}
+    for number in range(60):
+        if dice.random() < 0.3:
+            expected[engine.add(Request(str(number))).request_id] = []
+        scheduler.skipping = {id_ for id_ in expected if dice.random() < 0.05}
+        scheduler.discarding = {id_ for id_ in expected if dice.random() < 0.05}
+        plan, usual = scheduler.schedule(), dice.choice([0, 2, 3, 3])
+        decoding = plan.scheduled_spec_decode_tokens.keys() & plan.num_scheduled_tokens
+        plan.scheduled_new_reqs = [r for r in plan.scheduled_new_reqs if r.req_id not in decoding]
+        widths = {
+            id_: usual if dice.random() < 0.9 else dice.randrange(5) for id_ in sorted(decoding)
+        }
+        plan.scheduled_spec_decode_tokens = {id_: [-1] * n for id_, n in widths.items() if n}
+        accepted = dice.randrange(2)
+        index_of = {id_: at for at, id_ in enumerate(plan.num_scheduled_tokens)}
+        engine.run(1, plan, accepted=accepted, req_id_to_index=index_of if seed % 2 else None)
+        for id_ in plan.scheduled_spec_decode_tokens.keys() - scheduler.discarding:
+            expected[id_].append((accepted, widths[id_]))
+    assert engine.pulse().unfinished_verify_steps == sum(map(len, expected.values()))
+    for id_, steps in expected.items():
+        request = engine.abort(id_)
+        assert list(zip(request.accepted, request.drafted, strict=True)) == steps
 
 
 def skipped(engine, request):

@@ -154,18 +154,14 @@ def test_a_hook_fails_alone_and_what_it_measures_is_absent(
     }
     measured["step_durations_s"] = [s for each in tap.pulses for s in each.step_durations_s]
     absent = {name for name, value in measured.items() if value in (None, [])}
-    failed_hooks = {hook, "deferrals"} if hook == "admissions" else {hook}  # One method has both.
-    assert set(tap.hellos[-1].failed_hooks) == failed_hooks
-    assert absent == set().union(*map(UNKNOWN_WITHOUT.get, failed_hooks))
+    assert tap.hellos[-1].failed_hooks == [hook]
+    assert absent == UNKNOWN_WITHOUT[hook]
     assert measured["accepted"] == ([] if hook == "steps" else [3])
-    for failed in failed_hooks:
-        assert caplog.text.count(f"the hook `{failed}` does not fit vLLM 0.99.0") == 1
+    assert caplog.text.count(f"the hook `{hook}` does not fit vLLM 0.99.0") == 1
 
 
 @pytest.mark.parametrize("field", ["outputs", "sampled_token_ids"])
 def test_steps_that_it_cannot_read_fail_that_hook_and_serving_goes_on(field, tap, fake, start):
-    """The first is read on the engine's thread, and the second indexed on the tap's."""
-
     class Changed(fake.Scheduler):
         def update_from_output(self, plan, output):
             if field == "sampled_token_ids":
@@ -298,6 +294,24 @@ def test_its_own_time_is_reported(tap, start):
     hooks_s = sum(engine.scheduler.specwatch_tap.journal.busy_s.values())
     tap.wait_for_finished(100)
     assert tap.wait_for_pulse().busy_total_s > before + hooks_s > before
+
+
+def test_pulses_thin_out_only_while_the_engine_keeps_stepping(tap, fake, start, monkeypatch):
+    monkeypatch.setattr(reporter.Reporter, "_run", lambda self: None)
+    engine = start()
+    reporting = engine.scheduler.specwatch_tap.reporter
+    wait_until(lambda: reporting.report() or tap.hellos, "the hello")
+
+    def pause_s(steps):
+        for _ in range(steps):
+            engine.step()
+        reporting.report()
+        return round(reporting._pause_s, 3)
+
+    engine.add(Request("r", max_tokens=8))
+    pauses_s = [pause_s(steps) for steps in (1, 1, 1, 1, 1, 0, 1, 2)]
+    assert pauses_s == [0.2, 0.3, 0.4, 0.5, 0.5, 0.1, 0.2, 0.1]
+    reporting._sender.close()
 
 
 def test_a_reload_is_announced_between_the_requests_before_and_after_it(tap, start):

@@ -46,17 +46,24 @@ def test_with_no_collector_it_drops_counts_and_warns_once(sender, path, caplog):
     assert f"{path}: No such file or directory" in line
 
 
-def test_a_restarted_collector_gets_the_hello_again(sender, path):
+def test_a_restarted_collector_gets_the_hello_again_and_the_very_next_pulse(sender, path):
     with TapListener(path) as first:
         sender.send(pulse("a"))
         first.wait_for_finished(1)
     with TapListener(path) as second:
-        sender.send(pulse("lost"))
         sender.send(pulse("b"))
         second.wait_for_finished(1)
     assert second.messages[0] == HELLO
     assert second.finished[0].request_id == "b"
-    assert (second.pulses[0].sent_total, second.pulses[0].dropped_total) == (1, 1)
+    assert (second.pulses[0].sent_total, second.pulses[0].dropped_total) == (1, 0)
+
+
+def test_a_pulse_that_finds_the_collector_gone_is_counted_once(sender, path):
+    with TapListener(path) as listener:
+        sender.send(pulse("a"))
+        listener.wait_for_finished(1)
+    sender.send(pulse("b", "c"))
+    assert sender.dropped_total == 2
 
 
 def test_a_slow_collector_gets_whole_frames_in_order_and_the_rest_is_counted(
