@@ -6,15 +6,16 @@ import json
 import os
 import shutil
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import sqlalchemy as sa
 
 from specwatch.admin.server import new_registry
 from specwatch.ingest import RECORDS_PATH
+from specwatch.monitor import admin_port
 from specwatch.monitor.server import serve_monitor
 from specwatch.monitor.store import database, schema
 from specwatch.monitor.store.database import Store, StoreUnavailable
@@ -30,8 +31,9 @@ WAIT_S = 30
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     for name in ("_WARY_S", "_CHECK_EVERY_S", "_SETTLE_S"):
-        monkeypatch.setattr(database, name, 0.05, raising=False)
-    monkeypatch.setattr(database, "_CHECK_SHARE", 1, raising=False)
+        monkeypatch.setattr(database, name, 0.05)
+    monkeypatch.setattr(database, "_CHECK_SHARE", 1)
+    monkeypatch.setattr(admin_port, "RETRY_S", 0.05)
 
 
 @pytest.fixture
@@ -68,11 +70,20 @@ def becomes(monitor, up):
     wait_until(lambda: monitor.metric("store_up") == up, f"store_up to be {up}", WAIT_S)
 
 
+def wait_for_a_look():
+    """A running monitor tends its store, and one that could not start opens it again."""
+    with (
+        mock.patch.object(Store, "tend", autospec=True, side_effect=Store.tend) as tended,
+        mock.patch.object(Store, "open", wraps=Store.open) as opened,
+    ):
+        wait_until(lambda: tended.call_count + opened.call_count > 1, "a whole look at the store")
+
+
 def stays_down(monitor):
     becomes(monitor, 0)
-    for _ in range(3):
+    for _ in range(2):
         assert offer(monitor, traffic(1)) == 503
-        time.sleep(0.06)
+        wait_for_a_look()
         assert (monitor.metric("store_up"), monitor.http.get("/readyz").status_code) == (0, 503)
 
 
@@ -160,7 +171,9 @@ def test_when_a_store_is_replaced_neither_of_the_two_is_harmed(path, tmp_path):
 
 
 @pytest.mark.parametrize(("suffix", "size"), [("", 0), ("", 8192), ("-wal", 0)])
-def test_a_store_that_is_cut_short_takes_nothing(path, suffix, size):
+def test_a_store_that_is_cut_short_takes_nothing(path, suffix, size, monkeypatch):
+    # A routine check that is under way at the cut would make SQLite drop the log of an empty file.
+    monkeypatch.setattr(database, "_CHECK_EVERY_S", 3600)
     filled(path)
     with running_monitor(str(path)) as monitor:
         monitor.feed(traffic(5))
