@@ -11,7 +11,7 @@ from zlib import crc32
 import click
 
 from benchmarks.drift.public import NEW_TARGET, USUAL, Mix, PublicStream, View, with_share
-from specwatch.cli.gate_urls import gate_urls
+from specwatch.cli.gate.urls import gate_urls
 from specwatch.cli.output import print_table
 from specwatch.collector.probes.prompts import load_prompts
 from specwatch.drift.gate.decision import decide

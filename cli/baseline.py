@@ -17,7 +17,7 @@ from specwatch.ingest import MAX_BODY_BYTES
 
 if TYPE_CHECKING:
     from specwatch.drift.rollout.adoption import LeftOut
-    from specwatch.monitor.audit.messages import Baseline
+    from specwatch.monitor.audit.messages import BaselineAnswer
 
 _COLUMNS = (
     *("deployment", "state", "requests", "needs", "created_at", "target", "draft", "method"),
@@ -54,7 +54,7 @@ def show(**flags: Any) -> None:
     return common.note(None if rows else "No deployment has reported yet.")
 
 
-def _print_details(baseline: "Baseline") -> None:
+def _print_details(baseline: "BaselineAnswer") -> None:
     if baseline.segments:
         click.echo()
         columns = baseline.segments[0].__struct_fields__
@@ -97,7 +97,7 @@ def adopt(**flags: Any) -> None:
     return click.echo("\n".join(map(plain, lines)))
 
 
-def _in_words(baseline: "Baseline") -> str:
+def _in_words(baseline: "BaselineAnswer") -> str:
     if baseline.state == "learning":
         return "its earlier reference for probes, and learns a baseline from the requests to come"
     named = {"target": baseline.target, "draft": baseline.draft}

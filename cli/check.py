@@ -5,7 +5,7 @@ import click
 from specwatch.cli import options
 from specwatch.cli.output import plain, print_json
 from specwatch.errors import BadInput, CannotTell
-from specwatch.serving.preflight.compatibility import Problem, Report, check
+from specwatch.serving.preflight.compatibility import Compatibility, Problem, check
 from specwatch.serving.preflight.configs import read_config
 from specwatch.serving.preflight.formats import head_methods, own_methods
 from specwatch.serving.preflight.shapes import draft_of, target_of
@@ -52,7 +52,7 @@ def command(
         target_config = read_config(target)
         draft_config = target_config if draft is None else read_config(draft)
     except CannotTell as error:
-        report = Report("unknown", [Problem("warning", f"cannot tell: {error}")])
+        report = Compatibility("unknown", [Problem("warning", f"cannot tell: {error}")])
     else:
         if methods := head_methods(target_config.values):
             raise BadInput(
@@ -68,7 +68,7 @@ def command(
     ctx.exit(EXIT_STATUS[report.verdict])
 
 
-def print_report(report: Report, err: bool = False) -> None:
+def print_report(report: Compatibility, err: bool = False) -> None:
     if report.method:
         click.echo(f"method: {plain(report.method)}", err=err)
     for problem in report.problems:

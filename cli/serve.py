@@ -19,7 +19,7 @@ from specwatch.cli.supervisor import Launch, supervise
 from specwatch.errors import BadInput, CannotTell
 from specwatch.network import Address, listen_on, parse_address
 from specwatch.serving.launch import engine_version, find_engine
-from specwatch.serving.preflight.compatibility import Report
+from specwatch.serving.preflight.compatibility import Compatibility
 from specwatch.serving.preflight.memory import Fit
 from specwatch.serving.profiles.command import (
     depends_on_version,
@@ -206,7 +206,7 @@ def _lend_tap(directory: Path) -> dict[str, str]:
 def _print_plan(
     profile: Profile,
     launch: Launch,
-    report: Report | None,
+    report: Compatibility | None,
     version: str | None,
     notes: list[str],
     as_json: bool,

@@ -18,7 +18,7 @@ from specwatch.admin.access import Access
 from specwatch.errors import BadInput
 from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH, Condition, Order, Statement
 from specwatch.monitor import openapi
-from specwatch.monitor.audit.messages import OfDeployment, Scope
+from specwatch.monitor.audit.messages import OfDeployment, SpanQuestion
 from specwatch.monitor.audit.operations import OPERATIONS, STATUS, Operation, read_question
 from specwatch.monitor.audit.trail import raw_records
 from specwatch.monitor.ingester import Ingester
@@ -81,7 +81,7 @@ class Api:
 
     def _get_records(self, request: Request) -> Response:
         self._access.check(request, "read")
-        chunks = raw_records(self._store, read_question(dict(request.query_params), Scope))
+        chunks = raw_records(self._store, read_question(dict(request.query_params), SpanQuestion))
         return StreamingResponse(chunks, media_type=openapi.JSON_LINES)
 
     def _serve(self, operation: Operation[Any, Any]) -> Callable[[Request], Awaitable[Response]]:

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from specwatch.admin.access import ALL_ROLES, Role
 from specwatch.ingest import Condition, IngestReply
-from specwatch.monitor.audit.messages import Scope
+from specwatch.monitor.audit.messages import SpanQuestion
 from specwatch.monitor.audit.operations import OPERATIONS, Operation
 from specwatch.record import Record
 
@@ -87,7 +87,7 @@ GET_RECORDS = _route(
     "The raw records that are still kept, as JSON Lines in order of arrival.",
     "read",
     _content(Record, JSON_LINES),
-    parameters=_parameters(Scope),
+    parameters=_parameters(SpanQuestion),
 )
 
 

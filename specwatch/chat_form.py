@@ -7,18 +7,18 @@ import msgspec
 
 from specwatch.spellings import agreed_value, plain_message, spellings_of
 
-Message = dict[str, Any]
+ChatMessage = dict[str, Any]
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "observation": "tool"}
 _BFCL_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 
 
-def chat_messages(items: Iterable[object]) -> list[Message]:
+def chat_messages(items: Iterable[object]) -> list[ChatMessage]:
     """From OpenAI's chat or Responses API, Anthropic's, or ShareGPT.
 
     >>> chat_messages([{"from": "human", "value": "Hi"}])
     [{'role': 'user', 'content': 'Hi'}]
     """
-    messages: list[Message] = []
+    messages: list[ChatMessage] = []
     for item in map(plain_message, items):
         match item:
             case {"type": "function_call", "call_id": call_id, "name": name, "arguments": given}:
@@ -36,7 +36,7 @@ def chat_messages(items: Iterable[object]) -> list[Message]:
     return messages
 
 
-def _from_sharegpt(turn: object) -> Message:
+def _from_sharegpt(turn: object) -> ChatMessage:
     known = spellings_of(("from", "value"), turn.items() if isinstance(turn, dict) else ())
     match {name: agreed_value(spellings) for name, spellings in known.items()}:
         case {"from": str(role), "value": content}:
@@ -49,7 +49,7 @@ def _role(name: str) -> str:
     return _ROLES.get(name, name)
 
 
-def _split_blocks(message: Message) -> Iterator[Message]:
+def _split_blocks(message: ChatMessage) -> Iterator[ChatMessage]:
     """Anthropic puts calls and their results among the content. Exports put null for absent."""
     message = {k: v for k, v in message.items() if v is not None or k == "content"}
     if isinstance(calls := message.get("tool_calls"), list):
@@ -83,7 +83,7 @@ def _part(block: object) -> object:
     return block
 
 
-def _result(call_id: object, content: object) -> Message:
+def _result(call_id: object, content: object) -> ChatMessage:
     parts = list(map(_part, content)) if isinstance(content, list) else content
     return {"role": "tool", "tool_call_id": call_id, "content": parts}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from specwatch.chat_form import Message, chat_messages
+from specwatch.chat_form import ChatMessage, chat_messages
 from specwatch.record import fit_name
 from specwatch.request_fields import FIELD_KEYS, from_json, request_fields_in
 from specwatch.spellings import agreed_value, plain_name, spellings_of
@@ -26,7 +26,7 @@ _ANSWER_STARTS = re.compile(
 )
 _SPEED_BENCH_GAP = "FULL BENCHMARK DATA SHOULD BE FETCHED"
 _Row = dict[str, Any]
-_Content = str | list[Message]
+_Content = str | list[ChatMessage]
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def _take_text(row: _Row, *, is_body: bool) -> tuple[_Content, set[str]]:
     raise ValueError("found no `prompt` or `messages`")
 
 
-def _up_to_the_answer(messages: list[Message], row: _Row) -> tuple[list[Message], set[str]]:
+def _up_to_the_answer(messages: list[ChatMessage], row: _Row) -> tuple[list[ChatMessage], set[str]]:
     """A request keeps its history. A list of questions, as in SPEED-Bench, gives its first."""
     roles = [message["role"] for message in messages]
     first, cut = _first_turn(messages)
@@ -150,7 +150,7 @@ def _up_to_the_answer(messages: list[Message], row: _Row) -> tuple[list[Message]
     return (messages[:asked], {ANSWER}) if "assistant" in roles[asked:] else (messages, set())
 
 
-def _first_turn(messages: list[Message]) -> tuple[list[Message], set[str]]:
+def _first_turn(messages: list[ChatMessage]) -> tuple[list[ChatMessage], set[str]]:
     """The first thing that a person says, after any system message."""
     for number, message in enumerate(messages):
         if message["role"] == "user" and message.get("content"):
@@ -161,7 +161,7 @@ def _first_turn(messages: list[Message]) -> tuple[list[Message], set[str]]:
     return [], set()
 
 
-def _take_system(row: _Row, content: _Content) -> list[Message]:
+def _take_system(row: _Row, content: _Content) -> list[ChatMessage]:
     key = next(
         (key for key in _SYSTEM_KEYS if row.get(key) and type(row[key]) in (str, list)), None
     )
@@ -170,5 +170,5 @@ def _take_system(row: _Row, content: _Content) -> list[Message]:
     return chat_messages([{"role": "system", "content": row.pop(key)}])
 
 
-def _user_says(text: str) -> list[Message]:
+def _user_says(text: str) -> list[ChatMessage]:
     return [{"role": "user", "content": text}]

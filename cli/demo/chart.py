@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from specwatch.cli.demo.threshold import Served, pooled_rate
+from specwatch.cli.demo.threshold import ServedRequest, pooled_rate
 
 _ROWS, _TOP_RATE = 8, 0.4
 _BLOCKS = " ▁▂▃▄▅▆▇█"
@@ -14,14 +14,18 @@ _AXIS_WIDTH = 7
 _MAX_COLUMNS = 70
 
 
-class Phase(NamedTuple):
+class ChartPart(NamedTuple):
     start: int
     name: str
     colour: str
 
 
 def draw(
-    served: Sequence[Served], total: int, phases: Sequence[Phase], line: float | None, width: int
+    served: Sequence[ServedRequest],
+    total: int,
+    phases: Sequence[ChartPart],
+    line: float | None,
+    width: int,
 ) -> Text:
     """`total` requests fill the width. `line` is the plain threshold, once there is one."""
     columns = max(1, min(_MAX_COLUMNS, width - _AXIS_WIDTH - 1))
@@ -49,11 +53,11 @@ def draw(
     return chart + _names(phases, step, columns)
 
 
-def _phase_at(phases: Sequence[Phase], request: int) -> Phase:
+def _phase_at(phases: Sequence[ChartPart], request: int) -> ChartPart:
     return [phase for phase in phases if phase.start <= request][-1]
 
 
-def _names(phases: Sequence[Phase], step: int, columns: int) -> Text:
+def _names(phases: Sequence[ChartPart], step: int, columns: int) -> Text:
     names = Text(" " * _AXIS_WIDTH)
     for phase in phases:
         column = _AXIS_WIDTH + min(round(phase.start / step), columns - len(phase.name))

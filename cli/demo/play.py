@@ -13,8 +13,8 @@ from pathlib import Path
 import click
 
 from specwatch.cli.demo.screen import Screen
-from specwatch.cli.demo.stage import Stage, set_stage
 from specwatch.cli.demo.story import Story, WentOtherwise
+from specwatch.cli.demo.system import DemoSystem, running_system
 from specwatch.cli.lifetime import run_until_signalled
 from specwatch.cli.output import start_logging, utc
 from specwatch.collector.tasks import in_background
@@ -30,20 +30,20 @@ def play(listener: socket.socket, screen: Screen, exit_after: bool) -> int:
     start_logging(logging.WARNING)
     told = asyncio.Event()
 
-    async def perform(stage: Stage) -> None:
-        ticket, page = await Story(stage, screen).tell()
+    async def perform(system: DemoSystem) -> None:
+        ticket, page = await Story(system, screen).tell()
         told.set()
         if exit_after:
             screen.heading("Other languages did not page, and a stale draft did.")
             screen.to_copy("Without --exit it goes on serving, with pages to look at.", "dim")
         else:
-            _invite(stage, screen, ticket, page)
-            await _serve_on(stage, screen)
+            _invite(system, screen, ticket, page)
+            await _serve_on(system, screen)
 
     async def until_stopped(stop: asyncio.Event) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
-        async with set_stage(listener, stop) as stage:
-            performance = asyncio.create_task(perform(stage))
+        async with running_system(listener, stop) as system:
+            performance = asyncio.create_task(perform(system))
             performance.add_done_callback(lambda _: stop.set())
             await stop.wait()
             performance.cancel()
@@ -59,30 +59,30 @@ def play(listener: socket.socket, screen: Screen, exit_after: bool) -> int:
     return 0 if told.is_set() else _INTERRUPTED
 
 
-def _invite(stage: Stage, screen: Screen, ticket: Finding, page: Finding) -> None:
-    specwatch, monitor = _own_command(), f"--monitor {stage.monitor_url.removeprefix('http://')}"
+def _invite(system: DemoSystem, screen: Screen, ticket: Finding, page: Finding) -> None:
+    specwatch, monitor = _own_command(), f"--monitor {system.monitor_url.removeprefix('http://')}"
     screen.heading("Look")
-    screen.to_copy(f"{stage.monitor_url}/", "cyan underline")
+    screen.to_copy(f"{system.monitor_url}/", "cyan underline")
     for finding in (ticket, page):
-        screen.to_copy(f"{stage.monitor_url}/findings/{finding.id}", "cyan underline")
+        screen.to_copy(f"{system.monitor_url}/findings/{finding.id}", "cyan underline")
     screen.heading("Try, in another terminal")
     screen.to_copy(f"{specwatch} audit explain {page.id} {monitor}")
     screen.to_copy(f"{specwatch} audit compare aligned stale {monitor}")
     screen.heading("Serving light traffic. Findings appear here; Ctrl-C stops.")
 
 
-async def _serve_on(stage: Stage, screen: Screen) -> None:
+async def _serve_on(system: DemoSystem, screen: Screen) -> None:
     async def traffic() -> None:
-        for prompt in stage.audience.prompts():
-            await stage.playback.serve([prompt])
+        for prompt in system.prompt_stream.prompts():
+            await system.playback.serve([prompt])
             await asyncio.sleep(_LIGHT_PAUSE_S)
         screen.heading("The recording has no more requests. The pages stay up until Ctrl-C.")
 
-    shown = {(f.id, f.verdict, f.state) for f in await stage.findings()}
+    shown = {(f.id, f.verdict, f.state) for f in await system.findings()}
     async with in_background("the demo's traffic", traffic):
         while True:
             await asyncio.sleep(1)
-            for finding in await stage.findings():
+            for finding in await system.findings():
                 if (news := (finding.id, finding.verdict, finding.state)) not in shown:
                     shown.add(news)
                     _announce(screen, finding)

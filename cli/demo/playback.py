@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable
 from itertools import count
 
-from specwatch.cli.demo.threshold import Served
+from specwatch.cli.demo.threshold import ServedRequest
 from specwatch.collector.observation import Observation
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.state import Identity, ReplicaLoad
@@ -29,7 +29,7 @@ _HASTE = Controls(step_ms=1.2, step_ms_per_request=0.02)
 class Playback:
     def __init__(self, pipeline: Pipeline) -> None:
         self.engine = Engine(SOURCE, _HASTE)
-        self.served: list[Served] = []
+        self.served: list[ServedRequest] = []
         self._pipeline = pipeline
         self._numbers = count(1)
         self.roll_out("aligned")
@@ -60,7 +60,7 @@ class Playback:
                 record = await self._answer(prompt)
                 self._pipeline.emit(Observation(record, response_id=record.request_id))
                 steps = record.accepted or []
-                self.served.append(Served(record.ts, K * len(steps), sum(steps)))
+                self.served.append(ServedRequest(record.ts, K * len(steps), sum(steps)))
 
         await asyncio.gather(*(client() for _ in range(clients)))
 

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from specwatch.cli.demo import chart
-from specwatch.cli.demo.threshold import Served
+from specwatch.cli.demo.threshold import ServedRequest
 
 _WIDTH = 80
 _INDENT = 3
@@ -33,8 +33,8 @@ class Screen:
         self._can_draw = not self._console.options.ascii_only
         self._is_live = self._console.is_interactive and self._can_draw
         self._spinner = Spinner("dots", style="cyan")
-        self._served: Sequence[Served] = ()
-        self._phases: list[chart.Phase] = []
+        self._served: Sequence[ServedRequest] = ()
+        self._phases: list[chart.ChartPart] = []
         self._doing = ("starting the collector and the monitor", 0, 0)
         self._acts = self._total = 0
         self.line: float | None = None
@@ -67,7 +67,7 @@ class Screen:
 
     def begin(self, name: str, colour: str) -> int:
         """Start a stretch of the chart. Returns the number of requests before it."""
-        self._phases.append(chart.Phase(len(self._served), name, colour))
+        self._phases.append(chart.ChartPart(len(self._served), name, colour))
         return len(self._served)
 
     def doing(self, words: str, requests: int | None = None) -> None:
@@ -85,7 +85,7 @@ class Screen:
         finally:
             self._live.stop()
 
-    def follow(self, served: Sequence[Served], total: int) -> None:
+    def follow(self, served: Sequence[ServedRequest], total: int) -> None:
         self._served, self._total = served, total
 
     def settle(self) -> None:

@@ -10,7 +10,7 @@ from specwatch.catalogue.collector import MONITOR_REACHABLE
 from specwatch.catalogue.monitor import BASELINE_PROGRESS, DETECTOR_BACKLOG, RECORDS_INGESTED
 from specwatch.cli.demo import threshold
 from specwatch.cli.demo.screen import Screen
-from specwatch.cli.demo.stage import Stage
+from specwatch.cli.demo.system import DemoSystem
 from specwatch.drift.findings.summary import why_it_ended
 from specwatch.finding import Finding
 from specwatch.monitor.worker import TICK_S
@@ -20,20 +20,20 @@ PATIENCE_S = 60
 _POLL_S = 0.2
 
 
-class Traffic(NamedTuple):
+class Burst(NamedTuple):
     requests: int
     clients: int = 56
     foreign_share: float = 0.0
 
 
-_USUAL = Traffic(2100)
-_LANGUAGES = Traffic(950, foreign_share=0.5)
+_USUAL = Burst(2100)
+_LANGUAGES = Burst(950, foreign_share=0.5)
 """The trace has 555 such questions."""
-_USUAL_AGAIN = Traffic(threshold.WINDOW_REQUESTS)
-_AFTER_ROLLOUT = Traffic(400, clients=16)
+_USUAL_AGAIN = Burst(threshold.WINDOW_REQUESTS)
+_AFTER_ROLLOUT = Burst(400, clients=16)
 _MOST_ROUNDS = 3
 """Of that traffic, while no page has come."""
-_AFTER_ROLLBACK = Traffic(350, clients=24)
+_AFTER_ROLLBACK = Burst(350, clients=24)
 TOTAL_REQUESTS = sum(
     each.requests for each in (_USUAL, _LANGUAGES, _USUAL_AGAIN, _AFTER_ROLLOUT, _AFTER_ROLLBACK)
 )
@@ -44,8 +44,8 @@ class WentOtherwise(Exception):
 
 
 class Story:
-    def __init__(self, stage: Stage, screen: Screen) -> None:
-        self._stage, self._screen, self._served = stage, screen, stage.playback.served
+    def __init__(self, system: DemoSystem, screen: Screen) -> None:
+        self._system, self._screen, self._served = system, screen, system.playback.served
         self._healthy_rate = self._line = 0.0
 
     async def tell(self) -> tuple[Finding, Finding]:
@@ -104,7 +104,7 @@ class Story:
             "It was trained for the model that the target was tuned from.",
         )
         start = screen.begin("stale", "red")
-        self._stage.playback.roll_out("stale")
+        self._system.playback.roll_out("stale")
         for _ in range(_MOST_ROUNDS):
             await self._send(_AFTER_ROLLOUT, "serving with the stale draft")
             if _first(findings := await self._judged(), "page"):
@@ -120,7 +120,7 @@ class Story:
         screen = self._screen
         screen.act("It is rolled back", "The first draft serves again.")
         start = screen.begin("back", "green")
-        self._stage.playback.roll_out("aligned")
+        self._system.playback.roll_out("aligned")
         await self._send(_AFTER_ROLLBACK, "serving with the first draft")
         screen.fact("acceptance rate", f"{threshold.pooled_rate(self._served[start:]):.2f}")
         ended = _only(await self._judged(), "page", page.verdict)
@@ -143,14 +143,16 @@ class Story:
         else:
             self._screen.fact("plain threshold", "its line was not crossed", "NO PAGE", "yellow")
 
-    async def _send(self, traffic: Traffic, doing: str) -> None:
+    async def _send(self, traffic: Burst, doing: str) -> None:
         self._screen.doing(doing, traffic.requests)
-        prompts = islice(self._stage.audience.prompts(traffic.foreign_share), traffic.requests)
-        await self._stage.playback.serve(prompts, traffic.clients)
+        prompts = islice(
+            self._system.prompt_stream.prompts(traffic.foreign_share), traffic.requests
+        )
+        await self._system.playback.serve(prompts, traffic.clients)
 
     async def _judged(self) -> list[Finding]:
         await self._wait("waiting for the monitor to judge every request", self._has_caught_up)
-        return await self._stage.findings()
+        return await self._system.findings()
 
     async def _wait(self, doing: str, check: Callable[[], Awaitable[bool]]) -> None:
         self._screen.doing(doing)
@@ -161,16 +163,16 @@ class Story:
             await asyncio.sleep(_POLL_S)
 
     async def _has_started(self) -> bool:
-        return bool(await self._stage.metric(MONITOR_REACHABLE))
+        return bool(await self._system.metric(MONITOR_REACHABLE))
 
     async def _has_baseline(self) -> bool:
-        return await self._stage.metric(BASELINE_PROGRESS) == 1
+        return await self._system.metric(BASELINE_PROGRESS) == 1
 
     async def _has_caught_up(self) -> bool:
-        if (await self._stage.metric(RECORDS_INGESTED) or 0) < len(self._served):
+        if (await self._system.metric(RECORDS_INGESTED) or 0) < len(self._served):
             return False
         await asyncio.sleep(TICK_S)  # the gauge may be that old
-        return await self._stage.metric(DETECTOR_BACKLOG) == 0
+        return await self._system.metric(DETECTOR_BACKLOG) == 0
 
 
 def _first(findings: list[Finding], severity: Severity) -> Finding | None:

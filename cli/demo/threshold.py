@@ -7,17 +7,17 @@ WINDOW_REQUESTS = 500
 DROP = 0.10
 
 
-class Served(NamedTuple):
+class ServedRequest(NamedTuple):
     ts: float
     drafted: int
     accepted: int
 
 
-def pooled_rate(served: Sequence[Served]) -> float:
+def pooled_rate(served: Sequence[ServedRequest]) -> float:
     return sum(s.accepted for s in served) / max(1, sum(s.drafted for s in served))
 
 
-def fires_after(served: Sequence[Served], start: int, line: float) -> int | None:
+def fires_after(served: Sequence[ServedRequest], start: int, line: float) -> int | None:
     """How many requests from `start` on it takes the window's rate to fall under the line."""
     for end in range(start + 1, len(served) + 1):
         if pooled_rate(served[max(0, end - WINDOW_REQUESTS) : end]) < line:

@@ -54,7 +54,7 @@ def _to_watch(parsed: ParsedInput, survey: Survey, dialect: Dialect, up: str) ->
     if has_tap:
         needs = "" if version else " {}.{} or newer".format(*dialect.tap_since or ())
         yield (
-            f"{_TO_TELL}, put the tap into {dialect.title}{needs}, as docs/sources.md shows:\n"
+            f"{_TO_TELL}, put the tap into {dialect.title}{needs}, as docs/start.md shows:\n"
             f"{up} --tap SOCKET"
         )
     if not survey.depth_unknown:

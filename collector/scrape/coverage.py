@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 
 SPAN_S = 300.0
 
@@ -30,7 +30,7 @@ class StepCoverage:
     def clear(self) -> None:
         self._intervals.clear()
 
-    def add(self, at: float, seen_before: int, windows: Sequence[Sample]) -> None:
+    def add(self, at: float, seen_before: int, windows: Sequence[EngineSample]) -> None:
         """`windows` are those of all ranks, and `seen_before` is our count when they began."""
         self._intervals.append(
             _Interval(

@@ -22,7 +22,7 @@ from specwatch.engines.dialect import Description, Weights
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.export import WindowMetrics
 from specwatch.engines.replica import ScrapedReplica, why_unwatched
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.engines.windows import increase, record_of
 from specwatch.errors import CannotTell
 from specwatch.methods import NO_METHOD, with_settings, with_weights
@@ -122,7 +122,7 @@ class ScrapeSource:
         """Requests wait for the model's name, and a server that answers need not be hurried."""
         return interval_s if self.description else min(RETRY_S, interval_s)
 
-    async def _read(self) -> list[Sample]:
+    async def _read(self) -> list[EngineSample]:
         if self._state.fingerprint != self._fingerprint:  # responses show another configuration
             self._fingerprint = self._state.fingerprint
             self._client.forget()
@@ -175,8 +175,8 @@ class ScrapeSource:
         if not self._only_source:
             self._replicas.clear()  # what happens meanwhile is no part of the coverage
 
-    def _take(self, samples: list[Sample], is_traffic: bool = True) -> None:
-        windows: dict[str, Sample] = {}
+    def _take(self, samples: list[EngineSample], is_traffic: bool = True) -> None:
+        windows: dict[str, EngineSample] = {}
         by_replica = {self._state.replica_name(sample.rank): sample for sample in samples}
         if self._settings.tap and self._settings.scrape.own_ranks:
             by_replica = {n: s for n, s in by_replica.items() if n in self._state.identities}
@@ -202,7 +202,7 @@ class ScrapeSource:
             for name, window in windows.items():
                 self._ship(name, window)
 
-    def _advance(self, name: str, sample: Sample, is_traffic: bool) -> Sample | None:
+    def _advance(self, name: str, sample: EngineSample, is_traffic: bool) -> EngineSample | None:
         now, window = time.time(), None
         if replica := self._replicas.get(name):
             window = replica.advance(sample, now, is_traffic)
@@ -218,7 +218,7 @@ class ScrapeSource:
         self._metrics.add((self._state.deployment, name), counts)
         return window
 
-    def _forget_all_but(self, present: dict[str, Sample]) -> None:
+    def _forget_all_but(self, present: dict[str, EngineSample]) -> None:
         for name in self._replicas.keys() - present.keys():
             del self._replicas[name]
             if not self._settings.tap:
@@ -227,7 +227,9 @@ class ScrapeSource:
                 self._state.identities.pop(name, None)
             self._metrics.remove((self._state.deployment, name))
 
-    def _identify(self, replica: str, sample: Sample | None, *, is_plain: bool = False) -> None:
+    def _identify(
+        self, replica: str, sample: EngineSample | None, *, is_plain: bool = False
+    ) -> None:
         told = self.description or Description()
         model = (sample and sample.model) or told.model or UNKNOWN_MODEL
         if self._settings.tap:  # it knows more
@@ -245,7 +247,7 @@ class ScrapeSource:
         target = loaded and with_weights(loaded, self._weights.weight_version)
         self._pipeline.identify(replica, Identity(model, target, draft, method, told.version))
 
-    def _ship(self, replica: str, window: Sample) -> None:
+    def _ship(self, replica: str, window: EngineSample) -> None:
         if cause := why_unwatched(window):
             self._warn(f"cannot see acceptance on {self._client.name}: {cause}")
         if record := record_of(window, time.time(), self._state.model or UNKNOWN_MODEL):
@@ -255,7 +257,7 @@ class ScrapeSource:
                 record.method = NO_METHOD  # the settings only say what it is meant to run
             self._pipeline.ship(record)
 
-    def _measure_coverage(self, windows: list[Sample], restarted: bool) -> None:
+    def _measure_coverage(self, windows: list[EngineSample], restarted: bool) -> None:
         """Steps of requests that died with the engine are on neither side, so start afresh."""
         if restarted:
             self._coverage.clear()
@@ -273,7 +275,7 @@ class ScrapeSource:
         self._last_warning = message
 
 
-def _totals_of_lone_request(windows: list[Sample], output_tokens: int) -> Totals:
+def _totals_of_lone_request(windows: list[EngineSample], output_tokens: int) -> Totals:
     active = [window for window in windows if window.steps or window.drafted]
     if any(window.estimated for window in windows) or not any(w.totals for w in windows):
         raise CannotTell("the engine has no speculation counters, or only gauges")

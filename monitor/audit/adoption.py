@@ -23,9 +23,14 @@ from specwatch.drift.version import Version
 from specwatch.errors import BadInput
 from specwatch.ingest import Order
 from specwatch.monitor.audit import baselines
-from specwatch.monitor.audit.messages import Baseline, Reset, Scope
+from specwatch.monitor.audit.messages import BaselineAnswer, Reset, SpanQuestion
 from specwatch.monitor.audit.scope import span_of
-from specwatch.monitor.audit.version_records import Named, find_version, sample_records, version_in
+from specwatch.monitor.audit.version_records import (
+    NamedVersion,
+    find_version,
+    sample_records,
+    version_in,
+)
 from specwatch.monitor.detector_job import DetectorJob
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.database import Store
@@ -46,7 +51,7 @@ class Adoption(Reset, kw_only=True):
     until: Annotated[_Text | None, Meta(description="And only up to this one.")] = None
 
 
-class Adopted(Baseline, frozen=True, kw_only=True):
+class Adopted(BaselineAnswer, frozen=True, kw_only=True):
     probe_prompts: Annotated[int, Meta(description="Those that have a reference.")]
     replaced: Annotated[int | None, Meta(description="The id of the old one, if there was one.")]
     left_out: list[LeftOut]
@@ -55,14 +60,14 @@ class Adopted(Baseline, frozen=True, kw_only=True):
 
 class Prepared(NamedTuple):
     change: Adoption
-    named: Named
+    named: NamedVersion
     since: float
     made: NewBaseline
     job: DetectorJob
 
 
 def prepare(store: Store, change: Adoption, settings: Settings) -> Prepared:
-    span = span_of(Scope(since=change.since, until=change.until))
+    span = span_of(SpanQuestion(since=change.since, until=change.until))
     with store.reading() as db:
         named = find_version(db, change.version, change.deployment)
         settings = baselines.as_the_monitor(db, named.deployment, settings)
@@ -121,7 +126,7 @@ def adopt(db: sa.Connection, prepared: Prepared, settings: Settings) -> Adopted:
     )
 
 
-def _serving(job: DetectorJob, named: Named) -> set[str]:
+def _serving(job: DetectorJob, named: NamedVersion) -> set[str]:
     own = [version_in(row) for row in named.entries]
     return {
         name
@@ -132,7 +137,7 @@ def _serving(job: DetectorJob, named: Named) -> set[str]:
 
 
 @contextlib.contextmanager
-def _refusing(named: Named) -> Iterator[None]:
+def _refusing(named: NamedVersion) -> Iterator[None]:
     try:
         yield
     except CannotAdopt as refusal:

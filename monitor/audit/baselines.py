@@ -13,7 +13,7 @@ from specwatch.drift.rollout.exports import export_of_kept, read_kept, write_kep
 from specwatch.errors import BadInput
 from specwatch.finding import DetectorStatus
 from specwatch.monitor.audit.messages import (
-    Baseline,
+    BaselineAnswer,
     Baselines,
     EarlierBaseline,
     ExportQuestion,
@@ -61,11 +61,11 @@ def _earlier_export(db: sa.Connection, question: ExportQuestion) -> bytes:
     return data
 
 
-def reset(db: sa.Connection, change: Reset, settings: Settings) -> Baseline:
+def reset(db: sa.Connection, change: Reset, settings: Settings) -> BaselineAnswer:
     return _replace(db, one_deployment(db, change.deployment), change, settings, None)
 
 
-def import_(db: sa.Connection, change: Import, settings: Settings) -> Baseline:
+def import_(db: sa.Connection, change: Import, settings: Settings) -> BaselineAnswer:
     """The deployment may be new, so that it is watched from its first request."""
     name = change.deployment or _default_deployment(db, change.baseline)
     limit = settings.store.max_deployments
@@ -85,7 +85,7 @@ def _default_deployment(db: sa.Connection, baseline: dict[str, Any]) -> str:
 
 def _replace(
     db: sa.Connection, deployment: Deployment, change: Reset, settings: Settings, data: bytes | None
-) -> Baseline:
+) -> BaselineAnswer:
     job = _locked(db, deployment, settings)
     kept = keep(db, job)
     detector, now = job.detector, time.time()
@@ -96,7 +96,7 @@ def _replace(
     return commit(db, job, change, "import_baseline" if data else "reset_baseline", kept)
 
 
-def undo(db: sa.Connection, change: Reset, settings: Settings) -> Baseline:
+def undo(db: sa.Connection, change: Reset, settings: Settings) -> BaselineAnswer:
     """Each goes one replacement further back."""
     deployment = one_deployment(db, change.deployment)
     job = _locked(db, deployment, settings)
@@ -140,7 +140,7 @@ def _locked(db: sa.Connection, deployment: Deployment, settings: Settings) -> De
 
 def commit(
     db: sa.Connection, job: DetectorJob, change: Reset, action: str, kept: int | None, new: str = ""
-) -> Baseline:
+) -> BaselineAnswer:
     """Save a detector whose baseline was replaced, and log it. `kept` is what `keep` gave."""
     _resolve_orphans(db, job, time.time(), change.by)
     job.checkpoint(db, snapshot=True)
@@ -193,8 +193,8 @@ def _resolve_orphans(db: sa.Connection, job: DetectorJob, now: float, by: str) -
     )
 
 
-def _describe(db: sa.Connection, job: DetectorJob) -> Baseline:
+def _describe(db: sa.Connection, job: DetectorJob) -> BaselineAnswer:
     query = sa.select(*baselines.c[EarlierBaseline.__struct_fields__]).order_by(baselines.c.id)
     earlier = db.execute(query.filter_by(deployment_id=job.deployment.id))
     summary = asdict(job.detector.describe_baseline())
-    return Baseline(**summary, earlier=[EarlierBaseline(*row) for row in earlier])
+    return BaselineAnswer(**summary, earlier=[EarlierBaseline(*row) for row in earlier])

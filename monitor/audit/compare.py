@@ -20,8 +20,8 @@ from specwatch.monitor.audit.messages import (
     Side,
 )
 from specwatch.monitor.audit.scope import span_of
-from specwatch.monitor.audit.side_sums import SideSums, Traffic, read_sides
-from specwatch.monitor.audit.sides import Named, find_sides
+from specwatch.monitor.audit.side_sums import SideSums, TrafficFilter, read_sides
+from specwatch.monitor.audit.sides import NamedSide, find_sides
 from specwatch.record import Record
 from specwatch.segment import UNLABELLED, band_limits, context_and_adapter, context_band
 
@@ -45,7 +45,7 @@ class _Part(NamedTuple):
 
 
 def compare(db: sa.Connection, question: CompareQuestion) -> Comparison:
-    span, traffic = span_of(question), Traffic.of(question)
+    span, traffic = span_of(question), TrafficFilter.of(question)
     deployment, *named = find_sides(db, question.a, question.b, question.deployment, span)
     reading = read_sides(db, deployment, named, span, traffic, is_split=question.by != "segment")
     a, b = reading.served
@@ -87,7 +87,7 @@ def compare(db: sa.Connection, question: CompareQuestion) -> Comparison:
     )
 
 
-def _side(named: Named, sums: SideSums, compared: int) -> Side:
+def _side(named: NamedSide, sums: SideSums, compared: int) -> Side:
     return Side(
         name=named.text,
         versions=named.numbers,

@@ -12,7 +12,7 @@ from specwatch.drift.gate.figures import Limits
 from specwatch.ingest import Condition, Order
 from specwatch.monitor.audit.messages import GateAnswer, GateQuestion, ProbeOrder, ProbesOrdered
 from specwatch.monitor.audit.scope import one_deployment, span_of
-from specwatch.monitor.audit.sides import Recent, find_sides, read_recent
+from specwatch.monitor.audit.sides import RecentRecords, find_sides, read_recent
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.schema import collectors
@@ -73,11 +73,11 @@ def _typical(rounds: list[list[Record]]) -> list[Record]:
     return full[len(full) // 2] if full else []
 
 
-def _replicas(recent: Recent) -> set[str]:
+def _replicas(recent: RecentRecords) -> set[str]:
     return {record.replica for record in recent.requests if record.replica} | recent.rounds.keys()
 
 
-def _lack(recent: Recent) -> str | None:
+def _lack(recent: RecentRecords) -> str | None:
     if recent.requests or recent.rounds:
         return None
     return "no request or probe of it is among the raw records that are kept"

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from specwatch.monitor.audit.messages import Scope, Version, Versions
+from specwatch.monitor.audit.messages import ServedVersion, SpanQuestion, Versions
 from specwatch.monitor.audit.scope import Span, coverage, deployments_named, span_of
 from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.deployments import Deployment
@@ -53,7 +53,7 @@ def versions_in(db: sa.Connection, deployment: Deployment, span: Span) -> Sequen
     return db.execute(query.order_by(versions.c.number)).all()
 
 
-def list_versions(db: sa.Connection, scope: Scope) -> Versions:
+def list_versions(db: sa.Connection, scope: SpanQuestion) -> Versions:
     span, found = span_of(scope), []
     for deployment in deployments_named(db, scope.deployment):
         width_s = coverage(db, deployment, "workload", span).width_for_totals()
@@ -61,10 +61,12 @@ def list_versions(db: sa.Connection, scope: Scope) -> Versions:
         query = query.where(rollups_of(deployment, "workload"), span.periods(acceptance, width_s))
         sums = {row.version: measures(row[1:]) for row in db.execute(query)}
         found += [
-            Version(
+            ServedVersion(
                 deployment=deployment.name,
                 **{
-                    key: row._mapping[key] for key in Version.__struct_fields__ if key in versions.c
+                    key: row._mapping[key]
+                    for key in ServedVersion.__struct_fields__
+                    if key in versions.c
                 },
                 **sums.get(row.number, {"requests": 0}),
             )

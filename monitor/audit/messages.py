@@ -31,12 +31,12 @@ class OfDeployment(Question, kw_only=True):
     deployment: Annotated[_Text | None, Meta(description="Only this deployment.")] = None
 
 
-class Scope(OfDeployment, kw_only=True):
+class SpanQuestion(OfDeployment, kw_only=True):
     since: Annotated[_Text | None, Meta(description="Such as 2h, 2026-03-01 or Unix s.")] = None
     until: Annotated[_Text | None, Meta(description="Likewise; a date includes its day.")] = None
 
 
-class FindingsQuestion(Scope, kw_only=True):
+class FindingsQuestion(SpanQuestion, kw_only=True):
     state: Literal["open", "resolved"] | None = None
     limit: _Limit = 1000
 
@@ -45,7 +45,7 @@ class FindingQuestion(Question, kw_only=True):
     id: _Text
 
 
-class CompareQuestion(Scope, kw_only=True):
+class CompareQuestion(SpanQuestion, kw_only=True):
     a: Annotated[_Text, Meta(description="A target, a draft, TARGET,DRAFT or a version's number.")]
     b: Annotated[_Text, Meta(description="Likewise.")]
     by: Annotated[CompareBy, Meta(description="What a row of `segments` is about.")] = "segment"
@@ -54,7 +54,7 @@ class CompareQuestion(Scope, kw_only=True):
     max_prompt_tokens: Annotated[_Tokens | None, Meta(description="Only up to so many.")] = None
 
 
-class GateQuestion(Scope, kw_only=True):
+class GateQuestion(SpanQuestion, kw_only=True):
     stable: Annotated[_Text, Meta(description="A version, named as for `compare`.")]
     canary: Annotated[_Text, Meta(description="Likewise.")]
     max_loss: Annotated[float, Meta(gt=0, le=0.5, description="Of acceptance length.")] = (
@@ -65,12 +65,12 @@ class GateQuestion(Scope, kw_only=True):
     ] = Limits().max_slowdown
 
 
-class AcceptanceQuestion(Scope, kw_only=True):
+class AcceptanceQuestion(SpanQuestion, kw_only=True):
     by: By = "workload"
     step: Annotated[_Text | None, Meta(description="Such as 5m; unset, 100 steps or so.")] = None
 
 
-class LogQuestion(Scope, kw_only=True):
+class LogQuestion(SpanQuestion, kw_only=True):
     limit: _Limit = 1000
 
 
@@ -149,7 +149,7 @@ class Measures(msgspec.Struct, kw_only=True):
     expected_alpha: float | None = None
 
 
-class Version(Measures, kw_only=True):
+class ServedVersion(Measures, kw_only=True):
     deployment: str
     number: int
     target: str | None
@@ -161,7 +161,7 @@ class Version(Measures, kw_only=True):
 
 
 class Versions(msgspec.Struct):
-    versions: list[Version]
+    versions: list[ServedVersion]
 
 
 class Period(Measures, kw_only=True):
@@ -177,7 +177,7 @@ class Period(Measures, kw_only=True):
     """A band of prompt tokens."""
 
 
-class Acceptance(msgspec.Struct):
+class AcceptanceOverTime(msgspec.Struct):
     acceptance: list[Period]
     notes: list[str] = []
     """Each way in which the rows are coarser or fewer than was asked for."""
@@ -258,9 +258,9 @@ class EarlierBaseline(msgspec.Struct):
     requests: int
 
 
-class Baseline(BaselineSummary, frozen=True, kw_only=True):
+class BaselineAnswer(BaselineSummary, frozen=True, kw_only=True):
     earlier: list[EarlierBaseline]
 
 
 class Baselines(msgspec.Struct):
-    baselines: list[Baseline]
+    baselines: list[BaselineAnswer]

@@ -90,7 +90,7 @@ ACKNOWLEDGE = Operation(
 VERSIONS = Operation(
     "/api/v1/versions",
     "The history of targets and drafts, with their acceptance.",
-    m.Scope,
+    m.SpanQuestion,
     m.Versions,
     _plain(history.list_versions),
 )
@@ -119,13 +119,13 @@ ACCEPTANCE = Operation(
     "/api/v1/acceptance",
     "Acceptance over time, by workload, adapter, context, draft position or replica.",
     m.AcceptanceQuestion,
-    m.Acceptance,
+    m.AcceptanceOverTime,
     _plain(over_time.over_time),
 )
 REPORT = Operation(
     "/api/v1/report",
     "What speculation saved, and what would save more. By default, over the last 30 days.",
-    m.Scope,
+    m.SpanQuestion,
     SavingsReport,
     build.report,
 )
@@ -162,14 +162,14 @@ RESET_BASELINE = Operation(
     "/api/v1/baselines/reset",
     "Learn a new baseline from the traffic to come. The old one is kept.",
     m.Reset,
-    m.Baseline,
+    m.BaselineAnswer,
     baselines.reset,
 )
 IMPORT_BASELINE = Operation(
     "/api/v1/baselines/import",
     "Replace a baseline by an exported one. The old one is kept.",
     m.Import,
-    m.Baseline,
+    m.BaselineAnswer,
     baselines.import_,
 )
 ADOPT_BASELINE = Operation(
@@ -184,7 +184,7 @@ UNDO_BASELINE = Operation(
     "/api/v1/baselines/undo",
     "Put back the baseline that the last adoption, reset or import replaced.",
     m.Reset,
-    m.Baseline,
+    m.BaselineAnswer,
     baselines.undo,
 )
 FALLBACKS = Operation(

@@ -16,7 +16,7 @@ from specwatch.catalogue.labels import (
 from specwatch.errors import BadInput
 from specwatch.monitor.audit.history import SUMS, measures, ratio, rollups_of, start_of_step
 from specwatch.monitor.audit.kept import NotKept, drafted_records, drafted_tokens, moment
-from specwatch.monitor.audit.messages import Acceptance, AcceptanceQuestion, By, Period
+from specwatch.monitor.audit.messages import AcceptanceOverTime, AcceptanceQuestion, By, Period
 from specwatch.monitor.audit.scope import Span, coverage, deployments_named, span_of
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.grouping import add_cells
@@ -44,8 +44,8 @@ _Cell = tuple[int, str, Sequence[float]]
 """A step's start, a name, and their sums."""
 
 
-def over_time(db: sa.Connection, question: AcceptanceQuestion) -> Acceptance:
-    span, answer = span_of(question), Acceptance([])
+def over_time(db: sa.Connection, question: AcceptanceQuestion) -> AcceptanceOverTime:
+    span, answer = span_of(question), AcceptanceOverTime([])
     asked_s = _asked_step_s(question.step, question.by) if question.step else None
     for deployment in deployments_named(db, question.deployment):
         step_s = asked_s or _default_step_s(db, deployment, question.by, span)

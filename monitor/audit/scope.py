@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from specwatch.drift.rollout.tracker import name_of
 from specwatch.errors import BadInput
 from specwatch.methods import counted_method
-from specwatch.monitor.audit.messages import NotFound, Scope
+from specwatch.monitor.audit.messages import NotFound, SpanQuestion
 from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.deployments import Deployment, list_deployments
 from specwatch.monitor.store.rollups import DAY, WIDTHS, Facet
@@ -35,7 +35,7 @@ class Span(NamedTuple):
         return (table.c.width_s == width_s) & table.c.ts.between(first, last)
 
 
-def span_of(scope: Scope) -> Span:
+def span_of(scope: SpanQuestion) -> Span:
     now, everything = time.time(), Span()
     since = parse_time(scope.since, "since", now) if scope.since else everything.since
     until = parse_time(scope.until, "until", now) if scope.until else everything.until

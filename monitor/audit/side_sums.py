@@ -15,7 +15,7 @@ from specwatch.monitor.audit.history import SUMS, rollups_of
 from specwatch.monitor.audit.kept import NotKept, drafted_records, moment
 from specwatch.monitor.audit.messages import CompareQuestion
 from specwatch.monitor.audit.scope import Span, coverage
-from specwatch.monitor.audit.sides import Membership, Named, read_recent
+from specwatch.monitor.audit.sides import Membership, NamedSide, read_recent
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.grouping import add_cells
 from specwatch.monitor.store.rollups import HOUR
@@ -27,7 +27,7 @@ from specwatch.strata import stratum
 _MOST_RAW_SEGMENTS = 20_000
 
 
-class Traffic(NamedTuple):
+class TrafficFilter(NamedTuple):
     """The requests that a comparison is narrowed to."""
 
     adapter: str | None
@@ -35,7 +35,7 @@ class Traffic(NamedTuple):
     prompt_tokens: tuple[int, float] | None
 
     @classmethod
-    def of(cls, question: CompareQuestion) -> "Traffic":
+    def of(cls, question: CompareQuestion) -> "TrafficFilter":
         least, most = question.min_prompt_tokens, question.max_prompt_tokens
         limits = least or 0, inf if most is None else most
         if limits[0] > limits[1]:
@@ -75,7 +75,7 @@ class SideSums(NamedTuple):
     """The newest that are still kept, in order of time."""
 
 
-class Reading(NamedTuple):
+class BothSides(NamedTuple):
     served: list[SideSums]
     source: Literal["rollups", "records"]
     notes: list[str]
@@ -84,12 +84,12 @@ class Reading(NamedTuple):
 def read_sides(
     db: sa.Connection,
     deployment: Deployment,
-    named: Sequence[Named],
+    named: Sequence[NamedSide],
     span: Span,
-    traffic: Traffic,
+    traffic: TrafficFilter,
     *,
     is_split: bool,
-) -> Reading:
+) -> BothSides:
     """Raw records are slow to read, so they only answer what the rollups cannot do exactly."""
     asked = [_while_served(side, span) for side in named]
     widths = [coverage(db, deployment, "segment", own).width_for_totals() for own in asked]
@@ -110,7 +110,7 @@ def read_sides(
             exact = _from_records(db, deployment, named, asked, traffic)
             if any(OTHER in side.segments for side in exact):
                 notes = [f"Only the first {_MOST_RAW_SEGMENTS:,} segments of a side are compared."]
-            return Reading(exact, "records", notes)
+            return BothSides(exact, "records", notes)
         except NotKept as why:
             notes = [f"{flaw}, as {why}." for flaw in flaws]
     served = [
@@ -121,10 +121,10 @@ def read_sides(
         )
         for side, own, segments in zip(named, covered, sums, strict=True)
     ]
-    return Reading(served, "rollups", notes)
+    return BothSides(served, "rollups", notes)
 
 
-def _flaws_of_bands(traffic: Traffic) -> list[str]:
+def _flaws_of_bands(traffic: TrafficFilter) -> list[str]:
     if (asked := traffic.prompt_tokens) is None:
         return []
     least = band_limits(context_band(asked[0]) or "")[0]
@@ -134,7 +134,7 @@ def _flaws_of_bands(traffic: Traffic) -> list[str]:
     return [] if (least, most) == asked else [flaw]
 
 
-def _while_served(side: Named, span: Span) -> Span:
+def _while_served(side: NamedSide, span: Span) -> Span:
     return Span(
         max(span.since, min(entry.first_seen_at for entry in side.entries)),
         min(span.until, max(entry.last_seen_at for entry in side.entries) + 1),
@@ -146,7 +146,7 @@ def _hull(spans: Sequence[Span]) -> Span:
 
 
 def _from_rollups(
-    db: sa.Connection, deployment: Deployment, side: Named, span: Span, width_s: int
+    db: sa.Connection, deployment: Deployment, side: NamedSide, span: Span, width_s: int
 ) -> dict[str, list[float]]:
     query = sa.select(acceptance.c.name, *SUMS).where(
         rollups_of(deployment, "segment"),
@@ -159,9 +159,9 @@ def _from_rollups(
 def _from_records(
     db: sa.Connection,
     deployment: Deployment,
-    named: Sequence[Named],
+    named: Sequence[NamedSide],
     spans: Sequence[Span],
-    traffic: Traffic,
+    traffic: TrafficFilter,
 ) -> list[SideSums]:
     segments: list[dict[str, list[float]]] = [{} for _ in named]
     newest: list[deque[Record]] = [deque(maxlen=sides.MOST_REQUESTS) for _ in named]

@@ -24,7 +24,7 @@ _BEFORE_TRAFFIC_S = 3600.0
 _identity = attrgetter("target", "draft", "method", "engine_version")
 
 
-class Served(NamedTuple):
+class HistoryEntry(NamedTuple):
     """An entry of the history of versions."""
 
     number: int
@@ -37,10 +37,10 @@ class Served(NamedTuple):
     last_seen_at: float
 
 
-class Named(NamedTuple):
+class NamedSide(NamedTuple):
     text: str
-    entries: list[Served]
-    others: list[Served]
+    entries: list[HistoryEntry]
+    others: list[HistoryEntry]
     """The rest of the deployment's history."""
 
     @property
@@ -48,7 +48,7 @@ class Named(NamedTuple):
         return [entry.number for entry in self.entries if entry.number > 0]
 
 
-class Recent(NamedTuple):
+class RecentRecords(NamedTuple):
     requests: list[Record]
     """In order of time."""
     rounds: dict[str, list[Record]]
@@ -57,16 +57,16 @@ class Recent(NamedTuple):
 
 def find_sides(
     db: sa.Connection, a: str, b: str, deployment: str | None, span: Span, *, unlisted: bool = False
-) -> tuple[Deployment, Named, Named]:
+) -> tuple[Deployment, NamedSide, NamedSide]:
     """With `unlisted`, a version that has had no traffic yet is looked for in the raw records."""
     matches = []
     for each in deployments_named(db, deployment):
         rows = versions_in(db, each, span)
-        served = [Served(*attrgetter(*Served._fields)(row)) for row in rows]
+        served = [HistoryEntry(*attrgetter(*HistoryEntry._fields)(row)) for row in rows]
         if unlisted and not (_select(a, served) and _select(b, served)):
             served += _unlisted(db, each, span, served)
         sides = ((text, _select(text, served)) for text in (a, b))
-        named = [Named(text, own, [e for e in served if e not in own]) for text, own in sides]
+        named = [NamedSide(text, own, [e for e in served if e not in own]) for text, own in sides]
         matches.append((each, named[0], named[1]))
     both = [match for match in matches if match[1].entries and match[2].entries]
     if not both:
@@ -83,12 +83,12 @@ def find_sides(
 def read_recent(
     db: sa.Connection,
     deployment: Deployment,
-    side: Named,
+    side: NamedSide,
     span: Span,
     *,
     probes: bool = False,
     only: Callable[[Record], bool] = lambda record: True,
-) -> Recent:
+) -> RecentRecords:
     """The search ends with enough requests, unless it has yet to find any `probes`."""
     belongs = Membership(side)
     requests: list[Record] = []
@@ -107,11 +107,11 @@ def read_recent(
             requests.append(record)
         if len(requests) == MOST_REQUESTS and (has_round or not probes):
             break
-    return Recent(sorted(requests, key=attrgetter("ts")), rounds)
+    return RecentRecords(sorted(requests, key=attrgetter("ts")), rounds)
 
 
 def _candidates(
-    db: sa.Connection, deployment: Deployment, side: Named, span: Span, *, from_now: bool
+    db: sa.Connection, deployment: Deployment, side: NamedSide, span: Span, *, from_now: bool
 ) -> Iterator[Record]:
     """Back from the version's last request. Its probes may be newer, and are found `from_now`."""
     since = max(span.since, min(e.first_seen_at for e in side.entries) - _BEFORE_TRAFFIC_S)
@@ -125,7 +125,7 @@ def _candidates(
 class Membership:
     """A version that came back has several entries, and time tells them apart."""
 
-    def __init__(self, side: Named) -> None:
+    def __init__(self, side: NamedSide) -> None:
         self._side = side
         self._own = set(map(_identity, side.entries))
         self._other = set(map(_identity, side.others))
@@ -142,15 +142,15 @@ class Membership:
 
 
 def _unlisted(
-    db: sa.Connection, deployment: Deployment, span: Span, listed: Sequence[Served]
-) -> list[Served]:
+    db: sa.Connection, deployment: Deployment, span: Span, listed: Sequence[HistoryEntry]
+) -> list[HistoryEntry]:
     known = set(map(_identity, listed))
     times: dict[Identity, tuple[float, float]] = {}
     for record in _newest_first(db, deployment, span):
         if (identity := _identity(record)) not in known:
             first, last = times.get(identity, (record.ts, record.ts))
             times[identity] = min(first, record.ts), max(last, record.ts)
-    return [Served(-n, *identity, *times[identity]) for n, identity in enumerate(times, 1)]
+    return [HistoryEntry(-n, *identity, *times[identity]) for n, identity in enumerate(times, 1)]
 
 
 def _newest_first(db: sa.Connection, deployment: Deployment, span: Span) -> Iterator[Record]:
@@ -158,6 +158,6 @@ def _newest_first(db: sa.Connection, deployment: Deployment, span: Span) -> Iter
         yield from reversed(list(block.records(db)))
 
 
-def _select(text: str, served: Sequence[Served]) -> list[Served]:
+def _select(text: str, served: Sequence[HistoryEntry]) -> list[HistoryEntry]:
     numbers = select_versions(text, cast(Sequence[Row], served))
     return [entry for entry in served if entry.number in numbers]

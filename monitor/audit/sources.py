@@ -12,7 +12,7 @@ import msgspec
 
 from specwatch.errors import BadInput, CannotTell
 from specwatch.ingest import RECORDS_PATH
-from specwatch.monitor.audit.messages import Import, Scope
+from specwatch.monitor.audit.messages import Import, SpanQuestion
 from specwatch.monitor.audit.operations import STATUS, A, Operation, Q, read_question
 from specwatch.monitor.audit.trail import raw_records
 from specwatch.monitor.store.database import Store
@@ -36,7 +36,7 @@ class StoreSource:
 
     def records(self, **fields: object) -> Iterator[bytes]:
         with Store.open(self._settings.db_url, allow_older=True) as store:
-            yield from raw_records(store, read_question(_given(fields), Scope))
+            yield from raw_records(store, read_question(_given(fields), SpanQuestion))
 
 
 class MonitorSource:
@@ -63,7 +63,7 @@ class MonitorSource:
             raise CannotTell(f"{self._url} does not answer as a monitor does") from None
 
     def records(self, **fields: object) -> Iterator[bytes]:
-        read_question(_given(fields), Scope)
+        read_question(_given(fields), SpanQuestion)
         with self._request(RECORDS_PATH, _given(fields), False) as response:
             while chunk := response.read(2**16):
                 yield chunk

@@ -18,7 +18,7 @@ from specwatch.monitor.audit.messages import (
     Log,
     LogQuestion,
     NotFound,
-    Scope,
+    SpanQuestion,
 )
 from specwatch.monitor.audit.scope import Span, deployments_named, span_of
 from specwatch.monitor.store.database import Store
@@ -84,7 +84,7 @@ def read_log(db: sa.Connection, question: LogQuestion) -> Log:
     return Log(log, more=len(newest) > question.limit)
 
 
-def raw_records(store: Store, scope: Scope) -> Iterator[bytes]:
+def raw_records(store: Store, scope: SpanQuestion) -> Iterator[bytes]:
     """Chunks of JSON Lines, in order of arrival. A bad question raises before the first."""
     span = span_of(scope)
     with store.reading() as db:

@@ -53,7 +53,7 @@ class _Head(msgspec.Struct, gc=False):
 _decode_head = msgspec.json.Decoder(_Head).decode
 
 
-class Named(NamedTuple):
+class NamedVersion(NamedTuple):
     deployment: Deployment
     entries: list[Row]
     """Those of the history of versions that the name means, the most recently served last."""
@@ -76,7 +76,7 @@ def version_in(named: "Row | _Head | Version") -> Version:
     return Version(named.target, named.draft, counted, named.engine_version)
 
 
-def find_version(db: sa.Connection, text: str, deployment: str | None) -> Named:
+def find_version(db: sa.Connection, text: str, deployment: str | None) -> NamedVersion:
     """Releases of an engine may differ under one name, but a target, a draft or a method not."""
     found = []
     for each in deployments_named(db, deployment):
@@ -93,7 +93,7 @@ def find_version(db: sa.Connection, text: str, deployment: str | None) -> Named:
     # A number names one entry, and a version that came back has several.
     own = {version_in(row) for row in meant}
     others = dict.fromkeys(v for row in reversed(served) if (v := version_in(row)) not in own)
-    return Named(owner, [row for row in served if version_in(row) in own], [*others][::-1])
+    return NamedVersion(owner, [row for row in served if version_in(row) in own], [*others][::-1])
 
 
 def _check_is_one(text: str, meant: Sequence[Row]) -> None:
@@ -131,7 +131,7 @@ class _Reservoir:
         return sorted(records, key=attrgetter("ts"))
 
 
-def sample_records(store: Store, named: Named, span: Span, size: int) -> StoredRecords:
+def sample_records(store: Store, named: NamedVersion, span: Span, size: int) -> StoredRecords:
     """At most `size` of each sort."""
     requests, windows, probes = (_Reservoir(size) for _ in range(3))
     since = max(span.since, min(row.first_seen_at for row in named.entries) - _SLACK_S)
@@ -168,6 +168,6 @@ def _has_drafts(head: _Head) -> bool:
     return bytes(head.accepted) not in _NOTHING or bytes(head.totals) not in _NOTHING
 
 
-def _can_only_be(version: Version, named: Named) -> bool:
+def _can_only_be(version: Version, named: NamedVersion) -> bool:
     """A probe may know less of the version than the requests beside it do."""
     return not version.changes_from(named.version) and all(map(version.changes_from, named.others))

@@ -12,7 +12,7 @@ from specwatch.catalogue.fleet import PROMETHEUS_STALE_REPLICAS
 from specwatch.engines.export import Place, WindowMetrics
 from specwatch.engines.metrics import TARGET_LABELS, read_series
 from specwatch.engines.replica import ScrapedReplica, why_unwatched
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.engines.series import Labels, Series
 from specwatch.engines.windows import increase, record_of
 from specwatch.ingest import Condition
@@ -208,7 +208,7 @@ class Replicas:
 
     def _timed(
         self, found: list[Series], reading: FleetReading
-    ) -> Iterator[tuple[Place, Sample, float]]:
+    ) -> Iterator[tuple[Place, EngineSample, float]]:
         """With the time of its server's oldest series: a sample that is repeated takes no time."""
         oldest: dict[str | None, float] = defaultdict(lambda: math.inf)
         for labels in {series.labels for series in found}:
@@ -222,7 +222,7 @@ class Replicas:
         name = next(filter(None, map(labels.get, self._target_labels)), None)
         return name and "/".join(filter(None, [labels.get("namespace"), name]))
 
-    def _samples(self, found: Iterable[Series]) -> Iterator[tuple[Place, Sample]]:
+    def _samples(self, found: Iterable[Series]) -> Iterator[tuple[Place, EngineSample]]:
         by_origin = defaultdict(list)
         label = self._settings.scrape.deployment_label
         for series in found:
@@ -250,13 +250,13 @@ class Replicas:
         self.complaints[place[0]] = f"over {self._limit} replicas; raise store.max_replicas"
         return False
 
-    def _advance(self, place: Place, sample: Sample, at: float) -> Sample | None:
+    def _advance(self, place: Place, sample: EngineSample, at: float) -> EngineSample | None:
         if place not in self._known:
             self._known[place] = ScrapedReplica(sample, at, self._settings.scrape.k)
             return None
         return self._known[place].advance(sample, at)
 
-    def _record(self, place: Place, window: Sample, ts: int) -> Record | None:
+    def _record(self, place: Place, window: EngineSample, ts: int) -> Record | None:
         if cause := why_unwatched(window):
             self.complaints[place[0]] = cause
             if window.method != NO_METHOD:

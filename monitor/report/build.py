@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from specwatch.monitor.audit.messages import Scope
+from specwatch.monitor.audit.messages import SpanQuestion
 from specwatch.monitor.audit.scope import deployments_named
 from specwatch.monitor.report.decision import decision
 from specwatch.monitor.report.evidence import ReportEvidence
@@ -21,7 +21,7 @@ from specwatch.settings.model import Settings
 from specwatch.settings.payoff import PayoffSettings
 
 
-def report(db: sa.Connection, scope: Scope, settings: Settings) -> SavingsReport:
+def report(db: sa.Connection, scope: SpanQuestion, settings: Settings) -> SavingsReport:
     stray = list(stray_settings(settings, [each.name for each in list_deployments(db)]))
     reports = []
     for deployment in deployments_named(db, scope.deployment):

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from specwatch.monitor.audit.messages import Scope
+from specwatch.monitor.audit.messages import SpanQuestion
 from specwatch.monitor.slo_rows import ErrorBudget
 from specwatch.verdicts import Severity, Verdict
 
@@ -153,7 +153,7 @@ class SavingsReport(msgspec.Struct):
     """Settings that name a deployment which the store does not have."""
 
 
-class IdsQuestion(Scope, kw_only=True):
+class IdsQuestion(SpanQuestion, kw_only=True):
     of: Annotated[
         str,
         Meta(max_length=100, pattern=r"^[^\x00]*$", description="A finding, or a `retrain_on` id."),

@@ -6,7 +6,7 @@ from math import inf
 import msgspec
 import sqlalchemy as sa
 
-from specwatch.monitor.audit.messages import Scope
+from specwatch.monitor.audit.messages import SpanQuestion
 from specwatch.monitor.audit.scope import span_of
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.deployments import Deployment
@@ -25,7 +25,7 @@ def has_table(db: sa.Connection, table: sa.Table) -> bool:
     return sa.inspect(db).has_table(table.name)
 
 
-def window_of(db: sa.Connection, deployment: Deployment, scope: Scope) -> PeriodRange | None:
+def window_of(db: sa.Connection, deployment: Deployment, scope: SpanQuestion) -> PeriodRange | None:
     """None if the deployment has no rollups there."""
     span = span_of(scope)
     until = min(span.until, (deployment.newest_ts or 0) + 1e-3)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from specwatch.catalogue.collector import QUEUE_WAIT
 from specwatch.finding import Finding
 from specwatch.monitor.audit.history import list_versions
-from specwatch.monitor.audit.messages import Scope, Version
+from specwatch.monitor.audit.messages import ServedVersion, SpanQuestion
 from specwatch.monitor.audit.scope import Span
 from specwatch.monitor.state_cache import DeploymentState
 from specwatch.monitor.store.findings import read_findings
@@ -36,7 +36,7 @@ class Overview(NamedTuple):
     batches: list[BatchRow]
     queue_wait: Percentiles
     speedups: Speedups
-    versions: list[Version]
+    versions: list[ServedVersion]
     findings: list[Finding]
     signatures: dict[str, list[Signature]]
 
@@ -46,7 +46,7 @@ def read_overview(
 ) -> Overview:
     """The range ends at the newest record, so that a replay of old traffic shows too."""
     until = (state.newest_ts or time.time()) + 1
-    versions = list_versions(db, Scope(deployment=state.name)).versions
+    versions = list_versions(db, SpanQuestion(deployment=state.name)).versions
     began = min((version.first_seen_at for version in versions), default=0)
     span = Span(max(until - range_s, began), until)
     history = timelines.SumsByStep(db, state.id, span, timelines.MOST_POINTS)

@@ -15,7 +15,7 @@ from specwatch.errors import BadInput
 from specwatch.finding import Finding
 from specwatch.monitor import openapi
 from specwatch.monitor.api import status_router
-from specwatch.monitor.audit.messages import FindingQuestion, NotFound, Scope
+from specwatch.monitor.audit.messages import FindingQuestion, NotFound, SpanQuestion
 from specwatch.monitor.audit.operations import ACKNOWLEDGE, FINDING, REPORT, read_question
 from specwatch.monitor.report.page import content_policy, render
 from specwatch.monitor.status.board import Judged, StatusBoard
@@ -179,7 +179,7 @@ class Pages:
 
     def _report(self, request: Request) -> Response:
         self._access.check(request, "read")
-        scope = read_question(dict(request.query_params), Scope)
+        scope = read_question(dict(request.query_params), SpanQuestion)
         report = REPORT.ask(self._store, self._settings, scope)
         of = {"deployment": scope.deployment} if scope.deployment else {}
         spans = {span: f"report?{urlencode(of | {'since': span})}" for span in ("1d", "7d", "30d")}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from specwatch.monitor.audit.messages import Scope
+from specwatch.monitor.audit.messages import SpanQuestion
 from specwatch.monitor.audit.scope import one_deployment
 from specwatch.monitor.payoff.curve import MIN_REQUESTS
 from specwatch.monitor.report.evidence import NEARLY_ALL, ReportEvidence
@@ -23,7 +23,7 @@ class Speedups(NamedTuple):
 
 def read_speedups(db: sa.Connection, name: str, since: float, settings: Settings) -> Speedups:
     deployment, payoff = one_deployment(db, name), settings.payoff.get(name, PayoffSettings())
-    window = window_of(db, deployment, Scope(since=f"{max(0, since):.0f}"))
+    window = window_of(db, deployment, SpanQuestion(since=f"{max(0, since):.0f}"))
     evidence = window and ReportEvidence(db, deployment, window, payoff)
     if not evidence or not evidence.drafted:
         return Speedups(caveat="no request had a draft")

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from specwatch.finding import Finding
 from specwatch.monitor.audit.history import SUMS, start_of_step
-from specwatch.monitor.audit.messages import Version
+from specwatch.monitor.audit.messages import ServedVersion
 from specwatch.monitor.audit.scope import Span, one_deployment
 from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.rollups import MINUTE, PERIODS, SECOND
@@ -58,7 +58,7 @@ def _point(row: Row, step_s: int) -> AlphaPoint | None:
 
 
 def of_deployment(
-    steps: SumsByStep, versions: list[Version], found: list[Finding]
+    steps: SumsByStep, versions: list[ServedVersion], found: list[Finding]
 ) -> AlphaChart | None:
     if not (points := steps.points()):
         return None
@@ -139,7 +139,7 @@ def _mean(a: AlphaPoint, b: AlphaPoint) -> AlphaPoint:
     return AlphaPoint(between(a.ts, b.ts), requests, between(a.observed, b.observed), expected)
 
 
-def _news(before: Version, after: Version) -> str:
+def _news(before: ServedVersion, after: ServedVersion) -> str:
     fields = ("target", "draft", "method", "engine_version")
     changed = (getattr(after, f) for f in fields if getattr(after, f) != getattr(before, f))
     return next(changed, after.target) or "unknown version"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.engines.windows import increase
 from specwatch.serving.bench.machine import local_port, sampling
 from specwatch.serving.bench.plan import Load
@@ -21,7 +21,7 @@ class Round:
     """In the order of the asks, so that arms can be compared in pairs."""
     seconds: float
     cpu_s: float = 0.0
-    counted: list[Sample] = field(default_factory=list)
+    counted: list[EngineSample] = field(default_factory=list)
     """What the engine's counters gained, for each rank."""
     gpu: list[float] = field(default_factory=list)
     lags_s: list[float] = field(default_factory=list)
@@ -64,7 +64,7 @@ async def run_round(
     )
 
 
-async def _gained_since(before: list[Sample], server: Server) -> list[Sample]:
+async def _gained_since(before: list[EngineSample], server: Server) -> list[EngineSample]:
     if not before:
         return []
     await asyncio.sleep(COUNTERS_TRAIL_S)  # the last step's counts come after its response

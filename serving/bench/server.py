@@ -12,7 +12,7 @@ import msgspec
 from specwatch.engines.client import EngineClient, EngineDown, NoMetrics, describe_error
 from specwatch.engines.dialect import Description
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response, request_fields
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.prompts import Prompt
 from specwatch.serving.bench.plan import Plan
 from specwatch.serving.bench.requests import fields_for
@@ -141,7 +141,7 @@ class Server:
     async def model_names(self) -> set[str]:
         return await self._client.model_names()
 
-    async def counters(self) -> list[Sample]:
+    async def counters(self) -> list[EngineSample]:
         """Empty where the server has none."""
         try:
             return await self._client.samples()

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from specwatch.serving.preflight.shapes import Draft, Target, Transformer
+from specwatch.serving.preflight.shapes import DraftSpec, TargetSpec, Transformer
 
 _QUANTISED_SUFFIX = re.compile(
     r"[-_.](fp8|fp4|nvfp4|mxfp4|awq|gptq|int4|int8|w\d+a\d+|bnb|quantized|bf16)\b.*"
@@ -18,7 +18,7 @@ class Problem(msgspec.Struct, frozen=True):
     message: str
 
 
-class Report(msgspec.Struct, frozen=True):
+class Compatibility(msgspec.Struct, frozen=True):
     verdict: Literal["compatible", "incompatible", "unknown"]
     problems: list[Problem]
     method: str | None = None
@@ -26,8 +26,11 @@ class Report(msgspec.Struct, frozen=True):
 
 
 def check(
-    target: Target, draft: Draft, max_model_len: int | None = None, wanted: str | None = None
-) -> Report:
+    target: TargetSpec,
+    draft: DraftSpec,
+    max_model_len: int | None = None,
+    wanted: str | None = None,
+) -> Compatibility:
     """`wanted` is the method with which the draft is to be served, where that is known."""
     errors = list(_errors(target, draft, max_model_len))
     if wanted and draft.method not in (None, wanted):
@@ -38,7 +41,7 @@ def check(
         *_context_warnings(target, draft, max_model_len),
         *(_model_warnings if draft.method == "draft_model" else _origin_warnings)(target, draft),
     ]
-    return Report(
+    return Compatibility(
         "incompatible" if errors else "unknown" if gaps else "compatible",
         [Problem("error", text) for text in errors]
         + [Problem("warning", text) for text in gaps + warnings],
@@ -46,7 +49,7 @@ def check(
     )
 
 
-def _errors(target: Target, draft: Draft, max_model_len: int | None) -> Iterator[str]:
+def _errors(target: TargetSpec, draft: DraftSpec, max_model_len: int | None) -> Iterator[str]:
     shape = target.shape
     if draft.method and _differ(draft.target_hidden_size, shape.hidden_size):
         yield (
@@ -84,7 +87,7 @@ def _errors(target: Target, draft: Draft, max_model_len: int | None) -> Iterator
         )
 
 
-def _gaps(target: Target, draft: Draft) -> Iterator[str]:
+def _gaps(target: TargetSpec, draft: DraftSpec) -> Iterator[str]:
     """What would have to be known to call the pair compatible."""
     if draft.method is None:
         yield "cannot tell: the draft's config is of no known kind of head, and no language model's"
@@ -102,7 +105,7 @@ def _gaps(target: Target, draft: Draft) -> Iterator[str]:
         yield f"cannot tell: the configs do not give {', '.join(missing)}"
 
 
-def _layer_warnings(target: Target, draft: Draft) -> Iterator[str]:
+def _layer_warnings(target: TargetSpec, draft: DraftSpec) -> Iterator[str]:
     layers = target.shape.layers
     if not (draft.method and draft.taps_layers and layers):
         return
@@ -118,7 +121,9 @@ def _layer_warnings(target: Target, draft: Draft) -> Iterator[str]:
         )
 
 
-def _context_warnings(target: Target, draft: Draft, max_model_len: int | None) -> Iterator[str]:
+def _context_warnings(
+    target: TargetSpec, draft: DraftSpec, max_model_len: int | None
+) -> Iterator[str]:
     served, own = max_model_len or target.shape.context.default, draft.shape.context.longest
     if _exceeds(served, limit := draft.server_limit):
         yield (
@@ -133,7 +138,7 @@ def _context_warnings(target: Target, draft: Draft, max_model_len: int | None) -
         )
 
 
-def _model_warnings(target: Target, draft: Draft) -> Iterator[str]:
+def _model_warnings(target: TargetSpec, draft: DraftSpec) -> Iterator[str]:
     """A draft model was trained for no target, and needs only the same tokens."""
     ours, theirs = draft.architectures, target.architectures
     if ours and theirs and _family(ours[0]) != _family(theirs[0]):
@@ -145,7 +150,7 @@ def _model_warnings(target: Target, draft: Draft) -> Iterator[str]:
         yield "size: the draft is no smaller than the target; are the two swapped?"
 
 
-def _origin_warnings(target: Target, draft: Draft) -> Iterator[str]:
+def _origin_warnings(target: TargetSpec, draft: DraftSpec) -> Iterator[str]:
     named = draft.target_name
     if named and target.name and _base_name(named) != _base_name(target.name):
         yield (

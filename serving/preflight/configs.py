@@ -18,7 +18,7 @@ _RENEW = "set HF_TOKEN to a new one, or unset it and run `hf auth login`"
 
 
 @dataclass(frozen=True)
-class Config:
+class ModelConfig:
     name: str | None
     """The model's name, as far as its place or its config gives one."""
     values: dict[str, Any]
@@ -32,10 +32,10 @@ def is_hub_name(source: str) -> bool:
     return bool(looks_so) and not os.path.exists(Path(source).parent)  # noqa: PTH110
 
 
-def read_config(source: str, *, download: bool = True, subfolder: str | None = None) -> Config:
+def read_config(source: str, *, download: bool = True, subfolder: str | None = None) -> ModelConfig:
     """Raise CannotTell where the hub is out of reach, or not to be asked and nothing is cached."""
     if is_hub_name(source):
-        return Config(source, _parse(_from_hub(source, subfolder, download)))
+        return ModelConfig(source, _parse(_from_hub(source, subfolder, download)))
     # Unlike Path's methods, these do not raise where a path is forbidden or names no user.
     path = Path(os.path.expanduser(source))  # noqa: PTH111
     file = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112
@@ -43,7 +43,7 @@ def read_config(source: str, *, download: bool = True, subfolder: str | None = N
         file = file.parent / subfolder / "config.json"
     values = _parse(file)
     folder = file.parent.resolve() if file.name == "config.json" else None
-    return Config(_local_name(folder, values), values, folder)
+    return ModelConfig(_local_name(folder, values), values, folder)
 
 
 def _local_name(folder: Path | None, values: dict[str, Any]) -> str | None:

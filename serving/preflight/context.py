@@ -22,7 +22,7 @@ _EXTENSIBLE = ("default", "mrope", "linear", "llama3", "ntk", "proportional")
 
 
 @dataclass(frozen=True)
-class Context:
+class ContextLengths:
     """In tokens. What a config does not say is None."""
 
     longest: int | None = None
@@ -35,7 +35,7 @@ class Context:
     """Whether a head can be given more positions without a change to those that it has."""
 
 
-def context_of(values: dict[str, Any]) -> Context:
+def context_of(values: dict[str, Any]) -> ContextLengths:
     text = text_section(values)
     ropes = _ropes(text)
     lengths = filter(None, (size(text, key) for key in _LENGTH_KEYS))
@@ -49,7 +49,7 @@ def context_of(values: dict[str, Any]) -> Context:
     original = size(text, "original_max_position_embeddings") if is_longrope else None
     yarn = [_yarn_positions(rope, longest) if kind in _YARN else 0 for kind, rope in ropes]
     extensible = all(kind in _EXTENSIBLE for kind, _ in ropes)
-    return Context(longest, original or longest, min(yarn) or None, extensible)
+    return ContextLengths(longest, original or longest, min(yarn) or None, extensible)
 
 
 def _ropes(text: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:

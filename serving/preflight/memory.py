@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from specwatch.errors import CannotTell
-from specwatch.serving.preflight.shapes import Draft, Quantisation, Transformer
+from specwatch.serving.preflight.shapes import DraftSpec, Quantisation, Transformer
 
 GIB = 2**30
 GPUS_GIB = {"H100": 79.2, "H200": 139.8}
@@ -67,7 +67,7 @@ def target_footprint(shape: Transformer, quantisation: Quantisation | None) -> F
     )
 
 
-def draft_footprint(draft: Draft) -> Footprint:
+def draft_footprint(draft: DraftSpec) -> Footprint:
     """The embedding is the target's own; a DFlash draft shares the output layer too."""
     size = _sizes(draft.shape)
     attention = 2 * size.hidden * (size.query + size.key_value)

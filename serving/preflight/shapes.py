@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from specwatch.serving.preflight.configs import Config
-from specwatch.serving.preflight.context import Context, context_of
+from specwatch.serving.preflight.configs import ModelConfig
+from specwatch.serving.preflight.context import ContextLengths, context_of
 from specwatch.serving.preflight.fields import integers, names, section, size, text_section
 from specwatch.serving.preflight.formats import head_methods, model_methods
 
@@ -28,7 +28,7 @@ class Transformer:
     hidden_size: int | None
     layers: int | None
     vocabulary: int | None
-    context: Context
+    context: ContextLengths
     heads: int | None = None
     kv_heads: int | None = None
     head_size: int | None = None
@@ -41,7 +41,7 @@ class Transformer:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetSpec:
     name: str | None
     architectures: tuple[str, ...]
     shape: Transformer
@@ -49,7 +49,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftSpec:
     method: str | None
     """A profile's method, `eagle` or another of Speculators' types; None if unknown."""
     shape: Transformer
@@ -79,12 +79,12 @@ class Draft:
         return None if context.extensible else context.yarn or context.default
 
 
-def target_of(config: Config) -> Target:
+def target_of(config: ModelConfig) -> TargetSpec:
     values = config.values
     quantisation = section(values, "quantization_config") or section(
         text_section(values), "quantization_config"
     )
-    return Target(
+    return TargetSpec(
         config.name,
         names(values.get("architectures")),
         _transformer(values),
@@ -92,7 +92,7 @@ def target_of(config: Config) -> Target:
     )
 
 
-def draft_of(config: Config, wanted: str | None = None) -> Draft:
+def draft_of(config: ModelConfig, wanted: str | None = None) -> DraftSpec:
     """As a draft for the `wanted` method if it can be one, or else for its likeliest."""
     values = config.values
     as_head = head_methods(values)
@@ -111,7 +111,7 @@ def draft_of(config: Config, wanted: str | None = None) -> Draft:
     layers = size(values, "num_target_layers")
     must_count = "K3DSparkModel" in names(values.get("architectures"))
     is_count = must_count or layers == len(tapped or ())
-    return Draft(
+    return DraftSpec(
         method=method,
         shape=shape,
         target_hidden_size=None if method == "draft_model" else read_size,

@@ -6,10 +6,16 @@ from dataclasses import replace
 from specwatch.errors import BadInput, CannotTell
 from specwatch.serving.launch import engine_version
 from specwatch.serving.preflight import memory
-from specwatch.serving.preflight.compatibility import Problem, Report, check
-from specwatch.serving.preflight.configs import Config, read_config
+from specwatch.serving.preflight.compatibility import Compatibility, Problem, check
+from specwatch.serving.preflight.configs import ModelConfig, read_config
 from specwatch.serving.preflight.formats import draft_subfolder, own_methods
-from specwatch.serving.preflight.shapes import Draft, Quantisation, Target, draft_of, target_of
+from specwatch.serving.preflight.shapes import (
+    DraftSpec,
+    Quantisation,
+    TargetSpec,
+    draft_of,
+    target_of,
+)
 from specwatch.serving.profiles.command import has_older_runner, may_scale_by_yarn
 from specwatch.serving.profiles.profile import IN_THE_TARGET, WITHOUT_DRAFT, Profile
 
@@ -22,7 +28,7 @@ _OVERRIDES_CONFIG = ("--hf-overrides", "--json-model-override-args")
 _TYPICAL_DRAFT_LAYERS = {"eagle3": 1, "p-eagle": 4, "dflash": 5}
 
 
-def check_profile(profile: Profile, version: str | None, *, download: bool) -> Report | None:
+def check_profile(profile: Profile, version: str | None, *, download: bool) -> Compatibility | None:
     """None for a method without a draft."""
     if profile.method in WITHOUT_DRAFT:
         return None
@@ -30,10 +36,10 @@ def check_profile(profile: Profile, version: str | None, *, download: bool) -> R
         config = read_config(profile.target, download=download)
         draft_config = _draft_config(profile, config, download)
     except CannotTell as error:
-        return Report("unknown", [Problem("warning", f"cannot tell: {error}")])
+        return Compatibility("unknown", [Problem("warning", f"cannot tell: {error}")])
     if draft_config is None:
         message = f"method: the target's config shows no {profile.method} layers; set `draft`"
-        return Report("incompatible", [Problem("error", message)], profile.method)
+        return Compatibility("incompatible", [Problem("error", message)], profile.method)
     target = _target(profile, config)
     if _may_exceed_context(profile, target, version):
         context = replace(target.shape.context, longest=None)
@@ -42,7 +48,7 @@ def check_profile(profile: Profile, version: str | None, *, download: bool) -> R
     return check(target, draft, profile.max_model_len, profile.method)
 
 
-def _draft_config(profile: Profile, target: Config, download: bool) -> Config | None:
+def _draft_config(profile: Profile, target: ModelConfig, download: bool) -> ModelConfig | None:
     if profile.draft_model:
         return read_config(profile.draft_model, download=download)
     if subfolder := draft_subfolder(target.values, profile.method):
@@ -50,7 +56,7 @@ def _draft_config(profile: Profile, target: Config, download: bool) -> Config | 
     return target if profile.method in own_methods(target.values) else None
 
 
-def _may_exceed_context(profile: Profile, target: Target, version: str | None) -> bool:
+def _may_exceed_context(profile: Profile, target: TargetSpec, version: str | None) -> bool:
     """Whether this engine, as it will be started, may take a length past the config's."""
     context, length = target.shape.context, profile.max_model_len
     if not (length and context.longest and length > context.longest):
@@ -70,7 +76,7 @@ def estimate_memory(profile: Profile, version: str | None = None) -> list[memory
     except CannotTell:
         if not profile.target_config:
             raise
-        config = Config(profile.target, profile.target_config)
+        config = ModelConfig(profile.target, profile.target_config)
     target = _target(profile, config)
     models = [memory.target_footprint(target.shape, target.quantisation)]
     if profile.method in IN_THE_TARGET:
@@ -105,14 +111,14 @@ def memory_depends_on_version(profile: Profile) -> bool:
         return False
 
 
-def _target(profile: Profile, config: Config) -> Target:
+def _target(profile: Profile, config: ModelConfig) -> TargetSpec:
     target = target_of(config)
     if profile.quantization and not target.quantisation:
         return replace(target, quantisation=Quantisation(profile.quantization, bits=8))
     return target
 
 
-def _draft(source: str, method: str, target: Target) -> Draft:
+def _draft(source: str, method: str, target: TargetSpec) -> DraftSpec:
     try:
         return draft_of(read_config(source, download=False))
     except CannotTell:
@@ -123,4 +129,4 @@ def _draft(source: str, method: str, target: Target) -> Draft:
             mlp_size=4 * hidden_size,
             windowed_layers=0,
         )
-        return Draft(method, shape, hidden_size, None if method == "dflash" else 32_000)
+        return DraftSpec(method, shape, hidden_size, None if method == "dflash" else 32_000)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from specwatch.engines import llama_cpp
 from specwatch.engines.dialect import Description
 from specwatch.engines.dialects import DIALECTS
-from specwatch.engines.sample import DEPTH_UNKNOWN, Sample
+from specwatch.engines.sample import DEPTH_UNKNOWN, EngineSample
 
 _RELEASE = re.compile(r"v?(\d{1,4})\.(\d{1,4})\b")
 _FROM_SOURCE = {(0, 0), (0, 1)}
@@ -37,7 +37,7 @@ def before_the_relay(engine: str, version: str | None) -> str | None:
     return f"start {name}{flag}" if flag else None
 
 
-def without_counters(sample: Sample) -> str:
+def without_counters(sample: EngineSample) -> str:
     """For an engine whose metrics are on, and do not count drafts."""
     if sample.engine == llama_cpp.NAME and sample.drafted is None:
         return (
@@ -47,7 +47,7 @@ def without_counters(sample: Sample) -> str:
     return f"it has no speculation counters; {DIALECTS[sample.engine].speculation_hint}"
 
 
-def why_blind(told: Description, samples: Sequence[Sample], has_relay: bool) -> str | None:
+def why_blind(told: Description, samples: Sequence[EngineSample], has_relay: bool) -> str | None:
     """Without the tap: why no acceptance will come, as far as one look before any traffic shows."""
     if told.depth_unknown:
         return f"{DEPTH_UNKNOWN}; use the tap"

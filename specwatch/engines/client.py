@@ -9,7 +9,7 @@ from specwatch.engines import tensorrt_llm
 from specwatch.engines.dialect import Description, Dialect, Weights
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.metrics import read_metrics
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.errors import CannotTell
 from specwatch.network import without_credentials
 
@@ -62,7 +62,7 @@ class EngineClient:
             self._description = await self._description_of(dialect, model)
         return self._description
 
-    async def samples(self) -> list[Sample]:
+    async def samples(self) -> list[EngineSample]:
         """One sample for each rank. Raises EngineDown or NoMetrics."""
         description = await self.describe()
         dialect = DIALECTS.get(description.engine or "")
@@ -97,10 +97,10 @@ class EngineClient:
         """Adapters among them. Raises EngineDown."""
         return {model.id for model in await self._models()}
 
-    async def _samples_at(self, path: str) -> list[Sample]:
+    async def _samples_at(self, path: str) -> list[EngineSample]:
         return read_metrics(await self._get(path) or b"")
 
-    async def _search(self) -> list[Sample]:
+    async def _search(self) -> list[EngineSample]:
         """For an engine that does not give its name, TensorRT-LLM must be ruled out first."""
         page = await self._get(tensorrt_llm.DIALECT.metrics_path)
         if page is not None and not page.lstrip().startswith((b"<", b"{")):  # no catch-all page

@@ -8,8 +8,8 @@ from typing import Annotated
 import msgspec
 
 from specwatch.acceptance import Totals, sum_if_known, sum_of_totals
-from specwatch.engines.sample import Sample, totals_of_counts
-from specwatch.engines.series import Family
+from specwatch.engines.sample import EngineSample, totals_of_counts
+from specwatch.engines.series import RankSeries
 from specwatch.record import MAX_K, Count, Outcome
 from specwatch.roles import Role
 
@@ -47,7 +47,7 @@ class ResponseStats(msgspec.Struct, frozen=True, kw_only=True):
 class LogLine(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one line of an engine's log says."""
 
-    sample: Sample
+    sample: EngineSample
     cumulative: bool = False
     """Its counts are since the engine started, not since the line before."""
     follows: bool = False
@@ -123,7 +123,7 @@ class Dialect:
     counters: tuple[str, ...]
     """The counters and gauges that `read_metrics` uses, without the prefix and `_total`."""
     histograms: tuple[str, ...] = ()
-    read_metrics: Callable[[Family], Sample]
+    read_metrics: Callable[[RankSeries], EngineSample]
     shows_progress: bool = False
     """Tokens and running requests are current at every step, so a stall can be seen."""
     metrics_hint: str

@@ -18,7 +18,7 @@ from specwatch.catalogue.labels import position_label
 from specwatch.catalogue.metric import Counter as CounterMetric
 from specwatch.catalogue.metric import Histogram
 from specwatch.catalogue.slos import GUESSED_LATE
-from specwatch.engines.sample import Buckets, Sample
+from specwatch.engines.sample import Buckets, EngineSample
 from specwatch.settings.slos import LATENCY_INDICATORS
 
 Place = tuple[str, str]
@@ -62,7 +62,7 @@ class WindowMetrics:
         self._replicas: dict[Place, _Replica] = {}
         self._lock = threading.Lock()
 
-    def add(self, place: Place, window: Sample) -> None:
+    def add(self, place: Place, window: EngineSample) -> None:
         with self._lock:
             replica = self._replicas.setdefault(place, _Replica())
             for metric, labels, count in _increments(window):
@@ -108,7 +108,9 @@ class WindowMetrics:
         return family
 
 
-def _increments(window: Sample) -> Iterator[tuple[CounterMetric, tuple[str, ...], int | None]]:
+def _increments(
+    window: EngineSample,
+) -> Iterator[tuple[CounterMetric, tuple[str, ...], int | None]]:
     for outcome, count in (window.requests or {}).items():
         yield catalogue.REQUESTS, (outcome,), count
     yield catalogue.OUTPUT_TOKENS, _NO_TRAFFIC_LABELS, window.output_tokens

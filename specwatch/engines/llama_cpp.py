@@ -13,18 +13,18 @@ from specwatch.engines.dialect import (
     rates_in,
     wrapped,
 )
-from specwatch.engines.sample import Sample
-from specwatch.engines.series import Family
+from specwatch.engines.sample import EngineSample
+from specwatch.engines.series import RankSeries
 from specwatch.record import Count
 
 NAME = "llama.cpp"
 
 
-def _read_metrics(family: Family) -> Sample:
+def _read_metrics(family: RankSeries) -> EngineSample:
     drafted = family.count("spec_decode_num_draft_tokens")
     output_tokens = family.count("tokens_predicted")
     cached, computed = family.count("prompt_tokens_cached"), family.count("prompt_tokens") or 0
-    sample = Sample(
+    sample = EngineSample(
         engine=NAME,
         role="both",
         output_tokens=output_tokens,
@@ -94,7 +94,7 @@ def _read_log_line(line: str) -> LogLine | None:
         accepted, drafted = int(match[1]), int(match[2])
         accepted_a_step = sum(rates) or float(match[3] or 1) - 1
         steps = round(accepted / accepted_a_step) if accepted_a_step > 0 else None
-        sample = Sample(
+        sample = EngineSample(
             engine=NAME,
             speculation=True,
             steps=steps,
@@ -105,7 +105,7 @@ def _read_log_line(line: str) -> LogLine | None:
         return LogLine(sample, rates=rates)
     if match := _STATISTICS_LINE.search(line):  # of one drafter, after each request
         steps, drafted, accepted = map(int, match.groups()[1:])
-        sample = Sample(
+        sample = EngineSample(
             engine=NAME,
             speculation=True,
             method=match[1],
@@ -117,10 +117,10 @@ def _read_log_line(line: str) -> LogLine | None:
         )
         return LogLine(sample, cumulative=True, follows=True)
     if rates:
-        return LogLine(Sample(engine=NAME, speculation=True), follows=True, rates=rates)
+        return LogLine(EngineSample(engine=NAME, speculation=True), follows=True, rates=rates)
     if "draft acceptance" in line or "#calls(b,g,a)" in line:
-        return LogLine(Sample(engine=NAME, speculation=True), cut_off=True)
-    return LogLine(Sample(engine=NAME), cut_off=True) if "print_timing" in line else None
+        return LogLine(EngineSample(engine=NAME, speculation=True), cut_off=True)
+    return LogLine(EngineSample(engine=NAME), cut_off=True) if "print_timing" in line else None
 
 
 DIALECT = Dialect(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from specwatch.engines.dialects import DIALECTS
-from specwatch.engines.sample import Sample
-from specwatch.engines.series import Family, Labels, Series, SeriesFinder
+from specwatch.engines.sample import EngineSample
+from specwatch.engines.series import Labels, RankSeries, Series, SeriesFinder
 from specwatch.record import fit_name
 
 TARGET_LABELS = ("pod", "kubernetes_pod_name", "instance")
@@ -68,7 +68,7 @@ class _Copy(NamedTuple):
 _Copies = dict[_Copy, dict[object, Series]]
 
 
-def read_metrics(page: bytes | str) -> list[Sample]:
+def read_metrics(page: bytes | str) -> list[EngineSample]:
     """Read a `/metrics` page. One that no known engine wrote gives no sample.
 
     >>> page = 'vllm:spec_decode_num_drafts_total{engine="0",model_name="chat"} 17.0'
@@ -81,7 +81,7 @@ def read_metrics(page: bytes | str) -> list[Sample]:
 
 def read_series(
     found: Iterable[Series], target_labels: tuple[str, ...] = TARGET_LABELS
-) -> list[Sample]:
+) -> list[EngineSample]:
     """Of a series that is given twice the later counts, and of a server scraped twice the first."""
     ranks: dict[_Rank, _Copies] = defaultdict(lambda: defaultdict(dict))
     for name, labels, value in found:
@@ -116,12 +116,12 @@ def _order(key: _Rank) -> tuple[str, str, str, int]:
     return key.engine, key.target, key.model, int(key.rank or -1)
 
 
-def _sample(key: _Rank, copies: _Copies) -> Sample:
+def _sample(key: _Rank, copies: _Copies) -> EngineSample:
     scrape = min(copies).scrape
     shards = sorted(copy for copy in copies if copy.scrape == scrape)
     # Series of no shard sort first, and belong with those of the first shard.
     chosen = shards[:1] if shards[0].shard else shards[:2]
-    family = Family(series for copy in chosen for series in copies[copy].values())
+    family = RankSeries(series for copy in chosen for series in copies[copy].values())
     return msgspec.structs.replace(
         DIALECTS[key.engine].read_metrics(family),
         model=fit_name(key.model) or None,

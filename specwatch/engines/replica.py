@@ -5,7 +5,7 @@ import msgspec
 from specwatch.acceptance import Totals
 from specwatch.engines.advice import without_counters
 from specwatch.engines.dialects import DIALECTS
-from specwatch.engines.sample import DEPTH_UNKNOWN, Sample
+from specwatch.engines.sample import DEPTH_UNKNOWN, EngineSample
 from specwatch.engines.windows import Windows, increase
 from specwatch.methods import NO_METHOD
 from specwatch.record import Record
@@ -17,11 +17,11 @@ _PREFILL_TOKENS = 1.5
 
 
 class ScrapedReplica:
-    def __init__(self, sample: Sample, at: float, k: int | None = None) -> None:
+    def __init__(self, sample: EngineSample, at: float, k: int | None = None) -> None:
         """`at` is in Unix seconds. `k` stands in where the engine's metrics do not give it."""
         self._k = k
         self._windows = Windows()
-        self._no_traffic: list[Sample] = []
+        self._no_traffic: list[EngineSample] = []
         self._progress_at = at
         self._recent = RecentRoles()
         self._note_role(sample, min(1, sample.finished or 0))
@@ -46,7 +46,9 @@ class ScrapedReplica:
             return None
         return self.seen_at - self._progress_at
 
-    def advance(self, sample: Sample, at: float, is_traffic: bool = True) -> Sample | None:
+    def advance(
+        self, sample: EngineSample, at: float, is_traffic: bool = True
+    ) -> EngineSample | None:
         """Return the window that ends with this sample, if there is one.
 
         A prefill pod's has no requests or tokens, since the pods that decode them count those.
@@ -68,7 +70,7 @@ class ScrapedReplica:
             self._note_role(window, window.finished or 0)
         return window.without_traffic() if window and self.role == "prefill" else window
 
-    def _note_role(self, window: Sample, finished: int) -> None:
+    def _note_role(self, window: EngineSample, finished: int) -> None:
         if window.role:
             return
         requests = (window.finished or 0) + (window.running or 0)
@@ -77,7 +79,7 @@ class ScrapedReplica:
         elif window.output_tokens:
             self._recent.add("prefill", finished)
 
-    def _is_another_server(self, sample: Sample) -> bool:
+    def _is_another_server(self, sample: EngineSample) -> bool:
         """A restarted engine has started since we last looked."""
         before, now = self.sample.started_at, sample.started_at
         if not (before and now) or before == now:
@@ -89,7 +91,7 @@ class ScrapedReplica:
         totals = request.tally() or Totals(drafted=0, accepted=0)
         position_drafted, position_accepted = request.positions()
         self._no_traffic.append(
-            Sample(
+            EngineSample(
                 engine=self.sample.engine,
                 steps=totals.steps,
                 drafted=totals.drafted,
@@ -103,7 +105,7 @@ class ScrapedReplica:
         )
 
 
-def why_unwatched(window: Sample) -> str | None:
+def why_unwatched(window: EngineSample) -> str | None:
     """Say why a window in which tokens were made tells nothing about acceptance."""
     if window.totals and window.speculation is not False:
         return None

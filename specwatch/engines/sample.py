@@ -26,7 +26,7 @@ class Buckets(msgspec.Struct, frozen=True):
     total_s: float
 
 
-class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class EngineSample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One data-parallel rank of one engine. What the engine does not say is None."""
 
     engine: str
@@ -99,9 +99,9 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         has_none = self.speculation is False and self.drafted is None
         return has_none and decoded >= _TOKENS_TO_SHOW_DRAFTS and self.role != "prefill"
 
-    def without_traffic(self) -> "Sample":
+    def without_traffic(self) -> "EngineSample":
         """Only the counters of the caches, for requests that are counted elsewhere."""
-        return Sample(
+        return EngineSample(
             engine=self.engine,
             model=self.model,
             role=self.role,

@@ -68,7 +68,7 @@ def _unquoted(quoted: str) -> str:
     return _ESCAPE.sub(lambda match: "\n" if match[1] == "n" else match[1], quoted[1:-1])
 
 
-class Family:
+class RankSeries:
     """The series of one rank, by their names without the engine's prefix and without `_total`."""
 
     def __init__(self, series: Iterable[Series]) -> None:

@@ -16,8 +16,8 @@ from specwatch.engines.dialect import (
     totals_of_histogram,
     wrapped,
 )
-from specwatch.engines.sample import Sample
-from specwatch.engines.series import Family
+from specwatch.engines.sample import EngineSample
+from specwatch.engines.series import RankSeries
 from specwatch.record import MAX_K, Count, StepTokens
 from specwatch.roles import Role, role_named
 from specwatch.sglang_settings import changed_settings
@@ -42,7 +42,7 @@ _RANK = re.compile(r"(?<![A-Z_])DP(\d{1,4})")
 _ARGUMENT = re.compile(r"\bspeculative_(algorithm|draft_model_path|adaptive)'?[=:] ?'?([^',]*)")
 
 
-def _read_metrics(family: Family) -> Sample:
+def _read_metrics(family: RankSeries) -> EngineSample:
     length = family.value("spec_accept_length") or 0  # 0 with speculation off, else at least 1
     steps = family.count("realtime_spec_verify_calls")
     decode_tokens = family.count("realtime_tokens", mode="decode")
@@ -56,7 +56,7 @@ def _read_metrics(family: Family) -> Sample:
     role, (waiting, deferred) = _role(family), _queues(family)
     # A decode pod repeats what its prefill pod found in its cache.
     queried = None if role == "decode" else family.count("prompt_tokens")
-    return Sample(
+    return EngineSample(
         engine=NAME,
         role=role,
         speculation=_speculates(family, length, steps, decode_tokens),
@@ -84,12 +84,12 @@ def _read_metrics(family: Family) -> Sample:
     )
 
 
-def _role(family: Family) -> Role | None:
+def _role(family: RankSeries) -> Role | None:
     kind = (family.labels("num_running_reqs") or family.labels("num_requests")).get("engine_type")
     return None if kind == "dynamic" else role_named(kind) or "both"
 
 
-def _queues(family: Family) -> tuple[int | None, int | None]:
+def _queues(family: RankSeries) -> tuple[int | None, int | None]:
     """Requests that wait for room, and those that wait for a peer or a grammar.
 
     A decode pod's prealloc queue has both kinds. It lacks room when running requests fill the
@@ -104,14 +104,14 @@ def _queues(family: Family) -> tuple[int | None, int | None]:
     return waiting, sum(held.values()) if held else None
 
 
-def _retractions(family: Family) -> int | None:
+def _retractions(family: RankSeries) -> int | None:
     """The counter is made at the first one. Releases that count tokens as they come have it."""
     counted = family.count("num_retracted_requests")
     return 0 if counted is None and "realtime_tokens" in family else counted
 
 
 def _speculates(
-    family: Family, length: float, steps: int | None, decode_tokens: int | None
+    family: RankSeries, length: float, steps: int | None, decode_tokens: int | None
 ) -> bool | None:
     if length or steps:
         return True
@@ -146,7 +146,9 @@ def _read_log_line(line: str) -> LogLine | None:
     rank = int(named[1]) if named else None
     if prefill := _PREFILL_LINE.search(line):
         new, hit = int(prefill[1]), int(prefill[2])
-        return LogLine(Sample(engine=NAME, rank=rank, prefix_queried=new + hit, prefix_hit=hit))
+        return LogLine(
+            EngineSample(engine=NAME, rank=rank, prefix_queried=new + hit, prefix_hit=hit)
+        )
     decode, stated, queue = _DECODE_LINE.search(line), _LENGTH.search(line), _QUEUE.search(line)
     if not (decode or stated):
         return None
@@ -155,7 +157,7 @@ def _read_log_line(line: str) -> LogLine | None:
     is_damaged = not stated and "accept" in line
     # The length stands before the queue, so a line that has only the queue had no drafts.
     tokens = (running or 0) * _STEPS_A_LINE * (length or bool(queue and not is_damaged))
-    sample = Sample(
+    sample = EngineSample(
         engine=NAME,
         rank=rank,
         speculation=True if length or is_damaged else None,
@@ -170,7 +172,7 @@ def _read_log_line(line: str) -> LogLine | None:
 
 def _read_arguments(line: str) -> LogLine:
     given = {name: value for name, value in _ARGUMENT.findall(line) if value != "None"}
-    sample = Sample(
+    sample = EngineSample(
         engine=NAME,
         speculation=True if "algorithm" in given else None,
         method=given.get("algorithm", "").lower() or None,

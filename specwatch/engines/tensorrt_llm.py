@@ -18,14 +18,14 @@ from specwatch.engines.dialect import (
     stats_of_choices,
     totals_of_histogram,
 )
-from specwatch.engines.sample import Sample
-from specwatch.engines.series import Family
+from specwatch.engines.sample import EngineSample
+from specwatch.engines.series import RankSeries
 from specwatch.record import Count, StepTokens
 
 NAME = "tensorrt-llm"
 
 
-def _read_metrics(family: Family) -> Sample:
+def _read_metrics(family: RankSeries) -> EngineSample:
     config = family.labels("speculative_config_info")
     drafted = family.count("spec_decode_num_draft_tokens")
     # A dead draft has no series of accepted tokens at all.
@@ -41,7 +41,7 @@ def _read_metrics(family: Family) -> Sample:
     hit = family.count("prompt_cached_tokens")
     if hit is None and "prompt_cached_tokens_per_request_sum" in family:
         hit = 0
-    return Sample(
+    return EngineSample(
         engine=NAME,
         role="both",
         speculation=bool(config or drafted),
@@ -102,7 +102,7 @@ def _stats_of(given: _Speculation | None) -> ResponseStats:
 
 def _read_log_line(line: str) -> LogLine | None:
     """Its log has no acceptance."""
-    return LogLine(Sample(engine=NAME)) if "[TRT-LLM]" in line else None
+    return LogLine(EngineSample(engine=NAME)) if "[TRT-LLM]" in line else None
 
 
 DIALECT = Dialect(

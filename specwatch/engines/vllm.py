@@ -19,8 +19,8 @@ from specwatch.engines.dialect import (
     totals_of_histogram,
     wrapped,
 )
-from specwatch.engines.sample import Sample
-from specwatch.engines.series import Family
+from specwatch.engines.sample import EngineSample
+from specwatch.engines.series import RankSeries
 from specwatch.record import MAX_K, Count, StepTokens
 from specwatch.roles import Role
 
@@ -28,14 +28,14 @@ NAME = "vllm"
 _FROM_A_PEER_SHARE = 0.9
 
 
-def _read_metrics(family: Family) -> Sample:
+def _read_metrics(family: RankSeries) -> EngineSample:
     accepted = family.positions("spec_decode_num_accepted_tokens_per_pos", "position")
     verified = family.positions("spec_decode_num_verified_tokens_per_pos", "position")
     waiting = family.count("num_requests_waiting")
     deferred = family.count("num_requests_waiting_by_reason", reason="deferred")
     prefix_cache = "prefix_cache" if "prefix_cache_queries" in family else "gpu_prefix_cache"
     role = _role(family)
-    sample = Sample(
+    sample = EngineSample(
         engine=NAME,
         started_at=family.value("generation_tokens_created"),
         role=role,
@@ -70,7 +70,7 @@ def _read_metrics(family: Family) -> Sample:
     return _as_v0(sample, family) if is_v0 else sample
 
 
-def _role(family: Family) -> Role | None:
+def _role(family: RankSeries) -> Role | None:
     """An engine with a KV connector asks it for every prompt, and a decode pod gets them."""
     asked = family.count("external_prefix_cache_queries")
     if not asked:
@@ -79,7 +79,7 @@ def _role(family: Family) -> Role | None:
     return "decode" if given >= _FROM_A_PEER_SHARE * asked else None
 
 
-def _as_v0(sample: Sample, family: Family) -> Sample:
+def _as_v0(sample: EngineSample, family: RankSeries) -> EngineSample:
     """V0 adds its lifetime totals to its counters at every report, so only their ratios hold."""
     efficiency = family.value("spec_decode_efficiency")
     k = _v0_k(efficiency, family.value("spec_decode_num_emitted_tokens"), sample.drafted)
@@ -196,9 +196,9 @@ def _read_log_line(line: str) -> LogLine | None:
         return _read_load(line)
     if "SpeculativeConfig(" in line or "LLM " in line:
         config, version = _CONFIG.search(line), _VERSION.search(line)
-        sample = Sample(engine=NAME)
+        sample = EngineSample(engine=NAME)
         if config:
-            sample = Sample(engine=NAME, speculation=True, method=config[1], draft=config[2])
+            sample = EngineSample(engine=NAME, speculation=True, method=config[1], draft=config[2])
         return LogLine(sample, version=version and version[1]) if config or version else None
     return None
 
@@ -210,7 +210,7 @@ def _read_acceptance(line: str) -> LogLine:
     length = float(stated[2]) if stated and not stated[1] and float(stated[2]) >= 1 else None
     if not counts:
         k = len(rates_in(positions[1])) if positions and positions[2] else None
-        sample = Sample(engine=NAME, speculation=True, k=k, gauge_length=length)
+        sample = EngineSample(engine=NAME, speculation=True, k=k, gauge_length=length)
         return LogLine(sample, follows=True, cut_off=not _AVERAGE.search(line))
     accepted, drafted, verified = int(counts[2]), int(counts[3]), counts[4] and int(counts[4])
     # Those releases end the line with the positions.
@@ -219,7 +219,7 @@ def _read_acceptance(line: str) -> LogLine:
         sample = _logged_counts(accepted, drafted, verified or None, rates_in(positions[1]))
     else:
         steps = _steps_at_length(accepted, drafted, length)
-        sample = Sample(
+        sample = EngineSample(
             engine=NAME, speculation=True, steps=steps, drafted=drafted, accepted=accepted
         )
     made = (sample.steps or 0) + accepted
@@ -239,11 +239,11 @@ def _steps_at_length(accepted: int, drafted: int, length: float | None) -> int |
 
 def _read_v0_acceptance(line: str) -> LogLine:
     if not (match := _V0_LINE.search(line)) or not int(match[1]):
-        return LogLine(Sample(engine=NAME, speculation=True), follows=True, cut_off=True)
+        return LogLine(EngineSample(engine=NAME, speculation=True), follows=True, cut_off=True)
     k, drafted, emitted = map(int, match.groups())
     steps = drafted // k
     accepted = max(0, emitted - steps)  # its own count has matches after a rejection
-    sample = Sample(
+    sample = EngineSample(
         engine=NAME, speculation=True, k=k, steps=steps, drafted=drafted, accepted=accepted
     )
     return LogLine(sample, cumulative=True, follows=True)
@@ -256,7 +256,7 @@ def _read_load(line: str) -> LogLine | None:
     rank, prompt, generated = speed.groups() if speed else (None, None, None)
     tokens_per_s, prompt_per_s = float(generated or 0), float(prompt or 0)
     prompt_tokens = round(prompt_per_s * _LOG_INTERVAL_S)
-    sample = Sample(
+    sample = EngineSample(
         engine=NAME,
         rank=int(rank) if rank else None,
         role="prefill" if prompt_per_s > _PREFILL_RATIO * tokens_per_s else None,
@@ -271,7 +271,7 @@ def _read_load(line: str) -> LogLine | None:
 
 def _logged_counts(
     accepted: int, drafted: int, verified: int | None, rates: tuple[float, ...]
-) -> Sample:
+) -> EngineSample:
     """Steps are not logged. They are drafted / k, if that agrees with the rates.
 
     The logged length is no help: it has two decimals, and in 0.8.5 it lacks the bonus token.
@@ -282,7 +282,7 @@ def _logged_counts(
     k_varied = accepted_a_step > 0 and abs(accepted_a_step * steps - accepted) > rounding
     if k_varied:
         steps = round(accepted / accepted_a_step)
-    return Sample(
+    return EngineSample(
         engine=NAME,
         speculation=True,
         k=k,

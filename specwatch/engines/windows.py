@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from specwatch.acceptance import Totals
-from specwatch.engines.sample import Buckets, Sample
+from specwatch.engines.sample import Buckets, EngineSample
 from specwatch.methods import NO_METHOD
 from specwatch.record import Outcome, Record
 
@@ -39,11 +39,11 @@ class Windows:
     """
 
     def __init__(self) -> None:
-        self._start: Sample | None = None
+        self._start: EngineSample | None = None
         self.restarted = False
         """Whether the engine restarted just before the latest sample."""
 
-    def advance(self, sample: Sample) -> Sample | None:
+    def advance(self, sample: EngineSample) -> EngineSample | None:
         """What happened since the last window; None if that cannot be told yet."""
         start = self._start
         if start is None or start.scraped_by != sample.scraped_by:
@@ -52,7 +52,7 @@ class Windows:
             return None
         self.restarted = _restarted(start, sample)
         if self.restarted:
-            start = Sample(engine=sample.engine)
+            start = EngineSample(engine=sample.engine)
         window = increase(start, sample)
         if window.drafted is not None and (window.accepted or 0) > window.drafted:
             self._start = start if not self.restarted else sample
@@ -61,7 +61,7 @@ class Windows:
         return window
 
 
-def increase(before: Sample, after: Sample) -> Sample:
+def increase(before: EngineSample, after: EngineSample) -> EngineSample:
     """Counters become their increase, and gauges stay as in `after`.
 
     A series that `before` lacks counts from 0: engines make many of them on first use.
@@ -80,7 +80,7 @@ def increase(before: Sample, after: Sample) -> Sample:
     return estimated_from_gauge(msgspec.structs.replace(after, **changes))
 
 
-def estimated_from_gauge(window: Sample) -> Sample:
+def estimated_from_gauge(window: EngineSample) -> EngineSample:
     """Weigh a gauge by the tokens made meanwhile, so that a stale one counts for nothing."""
     tokens = window.decode_tokens
     if tokens is None and window.output_tokens is not None:
@@ -92,7 +92,7 @@ def estimated_from_gauge(window: Sample) -> Sample:
     return msgspec.structs.replace(window, steps=steps, accepted=accepted, estimated=True)
 
 
-def record_of(window: Sample, ts: float, model: str) -> Record | None:
+def record_of(window: EngineSample, ts: float, model: str) -> Record | None:
     """The window as a record for the monitor; None if nothing happened in it."""
     totals = window.totals
     output_tokens = window.decode_tokens if window.output_tokens is None else window.output_tokens
@@ -113,14 +113,14 @@ def record_of(window: Sample, ts: float, model: str) -> Record | None:
     )
 
 
-def _restarted(before: Sample, after: Sample) -> bool:
+def _restarted(before: EngineSample, after: EngineSample) -> bool:
     if before.started_at and after.started_at and before.started_at != after.started_at:
         return True
     pairs = ((getattr(before, name), getattr(after, name)) for name in _GROWING)
     return any(new is not None and old is not None and new < old for old, new in pairs)
 
 
-def _with_gaps_filled(sample: Sample, earlier: Sample) -> Sample:
+def _with_gaps_filled(sample: EngineSample, earlier: EngineSample) -> EngineSample:
     """A series that is missing once must not count from 0 when it is back."""
     names = (*_COUNTS, *_POSITIONS, *HISTOGRAMS, "requests", "k", "started_at")
     gaps = {name: getattr(earlier, name) for name in names if getattr(sample, name) is None}

@@ -13,7 +13,7 @@ MAX_FAULTS = 50
 _MAX_DEPTH = 50
 _WRONG, _MISSPELT = object(), object()
 """They stand for a value whose fault has been noted."""
-Key = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 _T = TypeVar("_T")
 
 
@@ -35,7 +35,7 @@ def take(values: dict[Scalar, Any], name: str) -> Any:
     return values.pop(key) if key else None
 
 
-def override(values: dict[Scalar, Any], key: Key, value: object, origin: str) -> None:
+def override(values: dict[Scalar, Any], key: KeyPath, value: object, origin: str) -> None:
     name, *inner = map(str, key)
     before = take(values, name)
     if inner:
@@ -56,7 +56,7 @@ def is_struct(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, msgspec.Struct)
 
 
-def _converted(given: object, kind: Any, key: Key, origin: str, faults: list[str]) -> object:
+def _converted(given: object, kind: Any, key: KeyPath, origin: str, faults: list[str]) -> object:
     """The parts first, and then the whole. A fault of the whole is listed before theirs."""
     if len(key) > _MAX_DEPTH:
         raise BadInput(f"{origin}: it is nested too deeply")
@@ -87,7 +87,9 @@ def _converted(given: object, kind: Any, key: Key, origin: str, faults: list[str
     return _WRONG if wrong else value
 
 
-def _items(given: list[Any], kind: Any, key: Key, origin: str, faults: list[str]) -> list[object]:
+def _items(
+    given: list[Any], kind: Any, key: KeyPath, origin: str, faults: list[str]
+) -> list[object]:
     item_kind = get_args(kind)[0] if get_origin(kind) in (list, tuple) else Any
     items = []
     for index, item in enumerate(given):
@@ -97,7 +99,9 @@ def _items(given: list[Any], kind: Any, key: Key, origin: str, faults: list[str]
     return items
 
 
-def _entries(given: dict[Scalar, Any], kind: Any, key: Key, faults: list[str]) -> dict[str, object]:
+def _entries(
+    given: dict[Scalar, Any], kind: Any, key: KeyPath, faults: list[str]
+) -> dict[str, object]:
     fields = {f.name: f.type for f in msgspec.structs.fields(kind)} if is_struct(kind) else {}
     name_kind, entry_kind = get_args(kind) if get_origin(kind) is dict else (str, Any)
     names = tuple(fields) or (get_args(name_kind) if get_origin(name_kind) is Literal else ())
@@ -117,7 +121,7 @@ def _entries(given: dict[Scalar, Any], kind: Any, key: Key, faults: list[str]) -
 
 
 def _choice(
-    given: Scalar, valid: tuple[str, ...], what: str, key: Key, faults: list[str]
+    given: Scalar, valid: tuple[str, ...], what: str, key: KeyPath, faults: list[str]
 ) -> object:
     for name in valid:
         if _plain(name) == _plain(given.text):
@@ -134,7 +138,7 @@ def _plain(word: str) -> str:
     return word.strip().lower().replace("-", "_")
 
 
-def _dotted(key: Key) -> str:
+def _dotted(key: KeyPath) -> str:
     return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in key).lstrip(".")
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from specwatch.errors import BadInput
 from specwatch.files import read_file
-from specwatch.settings.conversion import Key, bare_type, convert, is_struct, override
+from specwatch.settings.conversion import KeyPath, bare_type, convert, is_struct, override
 from specwatch.settings.model import Settings
 from specwatch.settings.yaml_file import MAX_FILE_BYTES, parse_yaml, read_yaml
 
@@ -32,7 +32,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     return convert(values, Settings, str(path or "settings"))
 
 
-def setting_keys(section: Any = Settings, path: Key = ()) -> Iterator[tuple[Key, object]]:
+def setting_keys(section: Any = Settings, path: KeyPath = ()) -> Iterator[tuple[KeyPath, object]]:
     """Every setting that is not itself a section, with its type."""
     for field in msgspec.structs.fields(section):
         if is_struct(kind := bare_type(field.type)):
@@ -41,11 +41,11 @@ def setting_keys(section: Any = Settings, path: Key = ()) -> Iterator[tuple[Key,
             yield (*path, field.name), kind
 
 
-def variable_name(key: Key) -> str:
+def variable_name(key: KeyPath) -> str:
     return PREFIX + "_".join(map(str, key)).upper()
 
 
-def _from_environment(key: Key, kind: object) -> tuple[object, str] | None:
+def _from_environment(key: KeyPath, kind: object) -> tuple[object, str] | None:
     """The value and its variable. Others are left alone: Kubernetes sets SPECWATCH_PORT, say."""
     name = variable_name(key)
     text = os.environ.get(name)

@@ -11,9 +11,9 @@ from random import Random
 import pytest
 
 from specwatch.cli.demo import admin_listener, chart, threshold
-from specwatch.cli.demo.audience import Audience
 from specwatch.cli.demo.playback import Playback
-from specwatch.cli.demo.threshold import Served
+from specwatch.cli.demo.prompt_stream import PromptStream
+from specwatch.cli.demo.threshold import ServedRequest
 from specwatch.collector.tasks import in_background
 from specwatch.network import bound_address
 from specwatch.serving.replay.public_trace import ARMS
@@ -23,7 +23,9 @@ from tests.support.processes import SPECWATCH, free_port, get, wait_until
 
 def served(*stretches):
     """Each stretch is (requests, acceptance rate)."""
-    return [Served(0, 100, round(100 * rate)) for count, rate in stretches for _ in range(count)]
+    return [
+        ServedRequest(0, 100, round(100 * rate)) for count, rate in stretches for _ in range(count)
+    ]
 
 
 @pytest.fixture
@@ -86,10 +88,10 @@ from specwatch.cli.main import main
 
 async def learn_and_spoil(self, learn=story.Story._learn):
     await learn(self)
-    self._stage.playback.roll_out("stale")
+    self._system.playback.roll_out("stale")
 
 story.Story._learn = learn_and_spoil
-story._LANGUAGES = story.Traffic(requests=500)
+story._LANGUAGES = story.Burst(requests=500)
 sys.exit(main())
 """
     child, _ = demo("--exit", command=(SPECWATCH[0], "-c", sabotage))
@@ -117,10 +119,10 @@ def test_a_port_beyond_loopback_must_be_asked_for(cli):
 
 
 def test_no_prompt_comes_twice_and_conversations_keep_their_order():
-    audience = Audience(Random(0))
-    usual = list(islice(audience.prompts(), 2000))
-    mixed = list(audience.prompts(foreign_share=0.5))
-    asked = [*usual, *mixed, *audience.prompts()]
+    prompt_stream = PromptStream(Random(0))
+    usual = list(islice(prompt_stream.prompts(), 2000))
+    mixed = list(prompt_stream.prompts(foreign_share=0.5))
+    asked = [*usual, *mixed, *prompt_stream.prompts()]
     assert len({prompt.as_text.prompt for prompt in asked}) == len(asked) > 6000
     assert {prompt.language for prompt in usual} == {None, "en"}
     assert {prompt.language for prompt in mixed} == {None, "en", "de", "es", "ru"}
@@ -133,7 +135,9 @@ async def test_a_record_holds_what_was_recorded_and_no_label(tmp_path, draft):
     pod = Pod(tmp_path, deployment="replay")
     playback = Playback(pod.pipeline)
     playback.roll_out(draft)
-    prompts = {f"replayed-{p.as_text.prompt}": p for p in islice(Audience(Random(0)).prompts(), 50)}
+    prompts = {
+        f"replayed-{p.as_text.prompt}": p for p in islice(PromptStream(Random(0)).prompts(), 50)
+    }
     async with in_background("the engine", playback.engine.run):
         await playback.serve(prompts.values(), clients=50)
     records = pod.records()
@@ -155,7 +159,7 @@ def test_the_plain_threshold_fires_when_its_window_falls_under_the_line():
 
 @pytest.mark.parametrize("width", [40, 80])
 def test_the_chart_fits_and_shows_the_drop(width):
-    phases = [chart.Phase(0, "up", "green"), chart.Phase(700, "down", "red")]
+    phases = [chart.ChartPart(0, "up", "green"), chart.ChartPart(700, "down", "red")]
     lines = chart.draw(served((700, 0.35), (700, 0.1)), 1400, phases, 0.32, width).plain.split("\n")
     assert max(map(len, lines)) <= width
     assert re.fullmatch(r" +▕█+.┈+", lines[2])

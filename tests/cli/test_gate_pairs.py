@@ -3,7 +3,7 @@ from math import inf
 
 import pytest
 
-from specwatch.cli.gate_pairs import PairedProber
+from specwatch.cli.gate.pairs import PairedProber
 from specwatch.collector.probes.api import ProbeResult
 from specwatch.record import Record
 

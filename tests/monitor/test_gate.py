@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from benchmarks.drift.public import PublicStream, with_share
 from benchmarks.probe_rounds import Rounds
-from specwatch.cli import gate_versions
+from specwatch.cli.gate import versions as gate_versions
 from specwatch.monitor.audit import sides
 from specwatch.monitor.offline import store_replay
 from specwatch.monitor.store.database import Store

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry
 
 from specwatch.catalogue import slos as catalogue
 from specwatch.engines.export import WindowMetrics
-from specwatch.engines.sample import Buckets, Sample
+from specwatch.engines.sample import Buckets, EngineSample
 from specwatch.monitor.offline import store_replay
 from specwatch.monitor.slo_export import SloExport
 from specwatch.monitor.slo_rows import History, budgets, slo_rows
@@ -200,7 +200,7 @@ def test_counters_alone_say_how_many_requests_are_late_only_by_interpolation():
     metrics, registry = WindowMetrics(), CollectorRegistry()
     registry.register(metrics)
     first_token = Buckets((1, 4, 6, math.inf), (50, 80, 90, 100), total_s=1000)
-    metrics.add(("chat", "pod-0"), Sample(engine="sglang", first_token=first_token))
+    metrics.add(("chat", "pod-0"), EngineSample(engine="sglang", first_token=first_token))
 
     def guessed(edge):
         labels = {"deployment": "chat", "replica": "pod-0", "indicator": "time_to_first_token"}

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specwatch.serving.preflight.compatibility import check
-from specwatch.serving.preflight.configs import Config, is_hub_name
+from specwatch.serving.preflight.configs import ModelConfig, is_hub_name
 from specwatch.serving.preflight.shapes import draft_of, target_of
 from tests.support.model_configs import (
     ASSISTANT,
@@ -215,8 +215,8 @@ values = st.recursive(
 
 @given(st.dictionaries(keys, values), st.dictionaries(keys, values))
 def test_no_damaged_config_crashes_or_passes_with_another_hidden_size(in_target, in_draft):
-    target = target_of(Config(None, TARGET | in_target))
-    draft = draft_of(Config(None, SPECFORGE | in_draft))
+    target = target_of(ModelConfig(None, TARGET | in_target))
+    draft = draft_of(ModelConfig(None, SPECFORGE | in_draft))
     if check(target, draft).verdict == "compatible" and draft.method != "draft_model":
         assert target.shape.hidden_size == draft.target_hidden_size is not None
 

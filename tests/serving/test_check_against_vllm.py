@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from specwatch.serving.preflight.configs import Config
+from specwatch.serving.preflight.configs import ModelConfig
 from specwatch.serving.preflight.shapes import draft_of, target_of
 from specwatch.serving.profiles.plan import check_profile
 from specwatch.serving.profiles.profile import Profile
@@ -130,8 +130,8 @@ def test_verdicts_lengths_and_tapped_layers_are_vllms(tmp_path):
             continue
         assert (report.verdict, answer.get("refused")) == ("compatible", None), place
         lowered = re.search(r"max_model_len from \d+ to (\d+)", str(report.problems))
-        served = length or target_of(Config(None, target)).shape.context.default
+        served = length or target_of(ModelConfig(None, target)).shape.context.default
         assert (int(lowered[1]) if lowered else served) == answer["length"], place
         if method in ("dflash", "dspark"):
-            ours = draft_of(Config(None, draft))
+            ours = draft_of(ModelConfig(None, draft))
             assert [n + ours.tap_offset for n in ours.tapped_layers] == answer["taps"], place

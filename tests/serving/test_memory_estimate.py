@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from specwatch.serving.lab.experiments import memory
-from specwatch.serving.preflight.configs import Config
+from specwatch.serving.preflight.configs import ModelConfig
 from specwatch.serving.preflight.memory import GIB, older_sampler_bytes
 from specwatch.serving.preflight.shapes import target_of
 from specwatch.serving.profiles.profile import load_profile
@@ -15,7 +15,7 @@ from tests.support.processes import ROOT
 
 H100 = ROOT / "benchmarks/h100/memory"
 GPUS = ("H100", "H200")
-CODER = target_of(Config("coder", load_profile("qwen3-coder-30b-a3b").target_config)).shape
+CODER = target_of(ModelConfig("coder", load_profile("qwen3-coder-30b-a3b").target_config)).shape
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from specwatch.network import Address
-from specwatch.serving.preflight.configs import Config
+from specwatch.serving.preflight.configs import ModelConfig
 from specwatch.serving.preflight.memory import target_footprint
 from specwatch.serving.preflight.shapes import target_of
 from specwatch.serving.profiles.command import engine_command
@@ -227,7 +227,7 @@ def test_a_wrong_profile_gets_one_clear_line(cli, profile, text, message):
     [("llama-3.3-70b-fp8", 70.6), ("qwen3-coder-30b-a3b", 30.5), ("gpt-oss-120b", 116.8)],
 )
 def test_the_profiles_shapes_give_the_published_parameter_counts(name, billions):
-    shape = target_of(Config(name, load_profile(name).target_config)).shape
+    shape = target_of(ModelConfig(name, load_profile(name).target_config)).shape
     assert target_footprint(shape, None).weights_bytes / 2e9 == pytest.approx(billions, abs=0.15)
 
 

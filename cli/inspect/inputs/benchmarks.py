@@ -10,7 +10,7 @@ from specwatch.cli.inspect.inputs.readings import (
     parsed_input,
 )
 from specwatch.engines.dialects import DIALECTS
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.errors import BadInput
 from specwatch.record import MAX_K
 
@@ -68,7 +68,7 @@ class BenchmarkReader:
         self._runs.append({})
 
 
-def _sample(engine: str, run: dict[tuple[str, int], float]) -> Sample:
+def _sample(engine: str, run: dict[tuple[str, int], float]) -> EngineSample:
     steps, drafted, verified, accepted = (
         round(run[name, 0]) if (name, 0) in run else None
         for name in ("steps", "drafted", "verified", "accepted")
@@ -83,7 +83,7 @@ def _sample(engine: str, run: dict[tuple[str, int], float]) -> Sample:
     is_whole = abs(1 + sum(shares) - length) <= 0.0051 * (len(shares) + 1)
     is_whole &= (drafted or 0) <= (steps or 0) * len(shares)
     fixed_k = drafted // steps if steps and drafted and not drafted % steps else None
-    return Sample(
+    return EngineSample(
         engine=engine,
         speculation=True if length >= 1 or drafted else None,
         k=len(shares) if is_whole and shares else fixed_k if (fixed_k or 0) <= MAX_K else None,

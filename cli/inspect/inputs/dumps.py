@@ -15,7 +15,7 @@ from specwatch.cli.inspect.inputs.readings import (
 )
 from specwatch.engines.dialects import DIALECTS
 from specwatch.engines.metrics import names_pattern, read_metrics
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.errors import BadInput
 
 _MAX_SERIES, _MAX_LINE_CHARS = 200_000, 5000
@@ -104,9 +104,9 @@ class DumpReader:
             )
         pages[-1][key] = text
 
-    def _read(self, pod: str, pages: list[dict[str, str]]) -> Iterator[Sample]:
+    def _read(self, pod: str, pages: list[dict[str, str]]) -> Iterator[EngineSample]:
         """Of several pages of one server, the latest counts."""
-        servers: list[list[Sample]] = []
+        servers: list[list[EngineSample]] = []
         found = filter(None, (read_metrics("\n".join(page.values())) for page in pages))
         for samples in found:
             same = (known for known in servers if pod or _is_one_server(known[0], samples[0]))
@@ -122,7 +122,7 @@ class DumpReader:
                 yield _without_partial_positions(replace(sample, target=sample.target or name))
 
 
-def _is_one_server(one: Sample, other: Sample) -> bool:
+def _is_one_server(one: EngineSample, other: EngineSample) -> bool:
     """Prometheus names it; or they started at once, and the counts can have grown so."""
     if one.target or other.target:
         return one.target == other.target
@@ -132,11 +132,11 @@ def _is_one_server(one: Sample, other: Sample) -> bool:
     return bool(one.started_at) and one.started_at == other.started_at and has_grown
 
 
-def _fullness(samples: list[Sample]) -> int:
+def _fullness(samples: list[EngineSample]) -> int:
     return sum(sample.drafted or sample.steps or 0 for sample in samples)
 
 
-def readings_of(samples: Sequence[Sample]) -> list[Reading]:
+def readings_of(samples: Sequence[EngineSample]) -> list[Reading]:
     several_models = len({sample.model for sample in samples}) > 1
     readings = []
     for sample in samples:
@@ -147,7 +147,7 @@ def readings_of(samples: Sequence[Sample]) -> list[Reading]:
     return readings
 
 
-def _without_partial_positions(sample: Sample) -> Sample:
+def _without_partial_positions(sample: EngineSample) -> EngineSample:
     """A dump that lacks some positions would show too small a k."""
     if not sample.position_accepted or sample.accepted is None:
         return sample

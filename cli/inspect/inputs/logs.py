@@ -17,7 +17,7 @@ from specwatch.cli.inspect.inputs.pasted import PastedLine
 from specwatch.cli.inspect.inputs.readings import MAX_REPLICAS, ParsedInput, Reading
 from specwatch.engines import vllm
 from specwatch.engines.dialect import LogLine
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.engines.windows import Windows
 from specwatch.errors import BadInput
 
@@ -159,14 +159,14 @@ def _as_window(
 ) -> LogLine:
     if not line.cumulative:
         return line
-    nothing = Sample(engine=line.sample.engine)
+    nothing = EngineSample(engine=line.sample.engine)
     if (drafter := (writer, line.sample.method)) not in totals:
         totals[drafter] = Windows()
         totals[drafter].advance(nothing)
     return replace(line, sample=totals[drafter].advance(line.sample) or nothing)
 
 
-def _completed(line: LogLine, k: int | None) -> Sample:
+def _completed(line: LogLine, k: int | None) -> EngineSample:
     """With the log's k, and what follows from it."""
     sample = line.sample
     if not (sample.drafted or sample.gauge_length):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from specwatch.acceptance import Totals
 from specwatch.drift.detectors.counted_replica import USUAL_K
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 
 InputKind = Literal["metrics", "log", "benchmark", "response"]
 MAX_REPLICAS = 2048
@@ -20,7 +20,7 @@ _STEPS_OF_A_MEAN = 40
 class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
     """One rank of a dump, one report in a log, one run of a benchmark, or one response."""
 
-    sample: Sample
+    sample: EngineSample
     totals: Totals | None
     replica: str = ""
     at_s: float = 0.0

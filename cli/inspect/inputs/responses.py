@@ -9,7 +9,7 @@ from specwatch.cli.disk_sort import DiskSort
 from specwatch.cli.inspect.inputs.envelopes import ResponseText
 from specwatch.cli.inspect.inputs.readings import ParsedInput, Reading
 from specwatch.engines.responses import ResponseStats, merge_stats, read_response
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 
 _VERSION = re.compile(r"vllm-(\d[\w.]*)")
 _COUNTS = re.compile(r'"(?:num_spec_steps|draft_n|spec_verify_ct)": "?[1-9]')
@@ -52,7 +52,7 @@ class ResponseReader:
     def _keep(self) -> None:
         if (stats := self._request) is None:
             return
-        sample = Sample(
+        sample = EngineSample(
             engine=stats.engine or "",
             model=stats.model,
             speculation=True if stats.totals or (stats.gauge_length or 0) > 1 else None,

@@ -5,7 +5,7 @@ import json
 import aiohttp
 import pytest
 
-from specwatch.cli.gate_replicas import reach
+from specwatch.cli.gate.replicas import reach
 from specwatch.collector.probes.prompts import load_prompts
 from specwatch.settings.model import Settings
 from tests.support.processes import SPECWATCH, free_port, get, metric, wait_until

@@ -8,7 +8,7 @@ from specwatch.collector.scrape import source
 from specwatch.collector.scrape.coverage import SPAN_S, StepCoverage
 from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.collector.state import Identity
-from specwatch.engines.sample import Sample
+from specwatch.engines.sample import EngineSample
 from specwatch.errors import CannotTell
 from specwatch.record import Record
 from specwatch.settings.scrape import ScrapeSettings
@@ -176,10 +176,10 @@ async def test_steps_that_died_with_the_engine_do_not_lower_coverage(watch):
 
 def test_coverage_is_of_recent_minutes_and_absent_once_idle():
     coverage = StepCoverage(sees_unfinished=True)
-    coverage.add(0, 0, [Sample(engine="vllm", steps=100)])
-    coverage.add(SPAN_S, 50, [Sample(engine="vllm", steps=0)])
+    coverage.add(0, 0, [EngineSample(engine="vllm", steps=100)])
+    coverage.add(SPAN_S, 50, [EngineSample(engine="vllm", steps=0)])
     assert coverage.ratio(50) == 0.5
-    coverage.add(SPAN_S + 5, 50, [Sample(engine="vllm", steps=0)])
+    coverage.add(SPAN_S + 5, 50, [EngineSample(engine="vllm", steps=0)])
     assert coverage.ratio(50) is None
 
 
@@ -281,6 +281,6 @@ async def test_adaptive_sglang_has_no_acceptance_to_judge(watch, caplog):
 @pytest.mark.parametrize(("seen", "ratio"), [(200, 1), (100, 0.5)])
 def test_the_step_that_sglang_runs_past_a_requests_end_is_not_missed_by_the_tap(seen, ratio):
     coverage = StepCoverage(sees_unfinished=True)
-    window = Sample(engine="sglang", steps=300, finished_steps=200, requests={"ok": 100})
+    window = EngineSample(engine="sglang", steps=300, finished_steps=200, requests={"ok": 100})
     coverage.add(0, 0, [window])
     assert coverage.ratio(seen) == ratio

@@ -85,7 +85,7 @@ def command(ctx: click.Context, /, **flags: Any) -> None:
 
 
 def _by_version(flags: dict[str, Any]) -> "GateDecision":
-    from specwatch.cli.gate_versions import gate_versions
+    from specwatch.cli.gate.versions import gate_versions
 
     if flags.pop("prompts"):
         raise BadInput("--prompts is for an engine's URL; a version's collectors use their own")
@@ -97,7 +97,7 @@ def _by_version(flags: dict[str, Any]) -> "GateDecision":
 def _by_url(flags: dict[str, Any]) -> "GateDecision":
     import asyncio
 
-    from specwatch.cli.gate_urls import gate_urls
+    from specwatch.cli.gate.urls import gate_urls
     from specwatch.collector.probes.prompts import load_prompts
     from specwatch.drift.gate.figures import Limits
     from specwatch.network import parse_engine_url

@@ -12,7 +12,7 @@ _MEAN_TURN_GAP = 0.01
 """Between two turns of a conversation, as a share of the whole stream."""
 
 
-class Audience:
+class PromptStream:
     def __init__(self, rng: Random) -> None:
         self._rng = rng
         distinct = {p.as_text.prompt: p for p in load() if p.domain not in _LEFT_OUT}

@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from specwatch.admin.server import new_registry
 from specwatch.alerts import runbooks
 from specwatch.catalogue.metric import Metric
-from specwatch.cli.demo.audience import Audience
 from specwatch.cli.demo.playback import SOURCE, Playback
+from specwatch.cli.demo.prompt_stream import PromptStream
 from specwatch.collector.delivery.shipper import shipping
 from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
@@ -33,8 +33,8 @@ class _Findings(msgspec.Struct):
 
 
 @dataclass
-class Stage:
-    audience: Audience
+class DemoSystem:
+    prompt_stream: PromptStream
     playback: Playback
     monitor_url: str
     session: aiohttp.ClientSession
@@ -55,7 +55,7 @@ class Stage:
 
 
 @contextlib.asynccontextmanager
-async def set_stage(listener: socket.socket, stop: asyncio.Event) -> AsyncIterator[Stage]:
+async def running_system(listener: socket.socket, stop: asyncio.Event) -> AsyncIterator[DemoSystem]:
     """`stop` is set if the monitor ends by itself."""
     address, registry = bound_address(listener), new_registry("collector", "monitor")
     with tempfile.TemporaryDirectory(prefix="specwatch-") as folder:
@@ -76,7 +76,7 @@ async def set_stage(listener: socket.socket, stop: asyncio.Event) -> AsyncIterat
                     in_background("the replay engine", playback.engine.run),
                     in_background("the report of its load", playback.report_load),
                 ):
-                    yield Stage(Audience(Random()), playback, address.url, session)
+                    yield DemoSystem(PromptStream(Random()), playback, address.url, session)
         finally:
             done.set()
             await monitor
