@@ -98,8 +98,7 @@ class DetectorJob:
             else:
                 traffic.append(record)
                 expected.append(alpha)
-        if traffic:
-            self._rollup.count(traffic, expected)
+        self._rollup.count(traffic, expected)
         self.seen += len(records)
 
     def _judge(self, record: Record) -> float | None:

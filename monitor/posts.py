@@ -122,7 +122,7 @@ def _unpacked(body: bytes) -> bytes:
         stream = isal_zlib.decompressobj(31) if is_gzip else lzma.LZMADecompressor(memlimit=2**27)
         try:
             data += stream.decompress(body, MAX_BODY_BYTES + 1 - len(data))
-        except (lzma.LZMAError, isal_zlib.error):
+        except (lzma.LZMAError, isal_zlib.error):  # type: ignore[misc]  # wrong in its stub
             raise BadInput(_DAMAGED) from None
         if len(data) > MAX_BODY_BYTES:
             raise TooLarge(f"the body unpacks to more than {MAX_BODY_BYTES // 2**20} MiB; split it")

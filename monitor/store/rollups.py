@@ -32,6 +32,8 @@ from specwatch.strata import stratum
 SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86_400
 PERIODS = (MINUTE, HOUR, DAY)
 MAX_SEGMENTS = 500
+_RECORD_WEIGHT, _MOST_WEIGHT = 100, 2**19
+"""In verify steps. Columns pay off by the thousand, so records wait until they weigh this much."""
 
 Facet = Literal["total", "workload", "adapter", "context", "replica", "segment"]
 WIDTHS: dict[Facet, tuple[int, ...]] = {
@@ -72,6 +74,9 @@ class Rollup:
         self._positions: dict[Key, Column] = {}
         self._service: dict[int, ServiceCounts] = defaultdict(ServiceCounts)
         self._traffic: dict[int, TrafficCounts] = defaultdict(TrafficCounts)
+        self._uncounted: list[Record] = []
+        self._expected: list[float | None] = []
+        self._weight = 0
         self._resume_day(db)
 
     def _start_day(self, day: int, busy: Mapping[Facet, Iterable[str]]) -> None:
@@ -96,6 +101,15 @@ class Rollup:
 
     def count(self, records: Sequence[Record], expected: Sequence[float | None]) -> None:
         """None of them is a probe. `expected` is the baseline's alpha, for those it scored."""
+        self._uncounted += records
+        self._expected += expected
+        self._weight += len(records) * _RECORD_WEIGHT + sum(len(r.accepted or ()) for r in records)
+        if self._weight >= _MOST_WEIGHT:
+            self._count_columns()
+
+    def _count_columns(self) -> None:
+        records, expected = self._uncounted, self._expected
+        self._uncounted, self._expected, self._weight = [], [], 0
         columns = RecordColumns(records)
         count_service(self._service, columns, self._slos)
         has_drafts = columns.drafted > 0
@@ -140,6 +154,8 @@ class Rollup:
             yield self._versions.number_of(record), workload, adapter, segment, replica
 
     def flush(self, db: sa.Connection) -> None:
+        if self._uncounted:
+            self._count_columns()
         upsert(db, acceptance, list(self._acceptance_rows()), add=True)
         upsert(db, positions, list(self._position_rows()), add=True)
         for width_s in PERIODS if self._service else ():

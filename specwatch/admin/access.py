@@ -16,6 +16,7 @@ from specwatch.settings.model import Settings
 
 Role = Literal["ingest", "read", "admin"]
 ALL_ROLES: tuple[Role, ...] = ("ingest", "read", "admin")
+_Headers = dict[str, str]
 _FOREIGN = "a page on another site may not change anything"
 
 
@@ -39,9 +40,10 @@ class Access:
 
     def check(self, request: Request, role: Role) -> None:
         """Raise HTTPException unless the request may act in this role."""
-        if request.method not in ("GET", "HEAD") and _is_cross_site(request):
+        headers = _headers(request)
+        if request.method not in ("GET", "HEAD") and _is_cross_site(headers):
             raise HTTPException(403, _FOREIGN)
-        self._check_token(request, role)
+        self._check_token(headers, role)
 
     def needs_token(self, role: Role) -> bool:
         return bool(self._tokens[role])
@@ -52,36 +54,44 @@ class Access:
         Over plain HTTP a browser sends only `Origin`, which a proxy's `Host` need not match. That
         is no matter where the form must hold the admin token, which no other site knows.
         """
-        headers = request.headers
+        headers = _headers(request)
         if "sec-fetch-site" in headers or not self.needs_token("admin"):
             is_unsaid = "sec-fetch-site" not in headers and "origin" not in headers
-            if is_unsaid or _is_cross_site(request):
+            if is_unsaid or _is_cross_site(headers):
                 hint = "; if a proxy is why, have it pass the Host header on, or set admin_token"
                 raise HTTPException(403, _FOREIGN + hint * ("sec-fetch-site" not in headers))
-        self._check_token(request, "read")
+        self._check_token(headers, "read")
 
     def check_form_token(self, request: Request, typed: str) -> None:
         """Only what was typed counts: a browser adds cached credentials to a forged form too."""
         if not (token := self._tokens["admin"]):
-            self._check_token(request, "admin")
+            self._check_token(_headers(request), "admin")
         elif not hmac.compare_digest(typed.strip().encode(), token.encode()):
             raise HTTPException(403, "that is not the admin token")
 
-    def _check_token(self, request: Request, role: Role) -> None:
+    def _check_token(self, headers: _Headers, role: Role) -> None:
         if token := self._tokens[role]:
-            if not hmac.compare_digest(_offered_token(request), token.encode()):
+            if not hmac.compare_digest(_offered_token(headers), token.encode()):
                 # Basic makes a browser ask for the token, as the password of any user name.
                 scheme = 'Basic realm="Specwatch"' if role == "read" else "Bearer"
                 raise HTTPException(401, f"needs the {role} token", {"WWW-Authenticate": scheme})
-        elif self._local_only and not _names_loopback(request.headers.get("host", "localhost")):
+        elif self._local_only and not _names_loopback(headers.get("host", "localhost")):
             # Otherwise a site could point its own name at 127.0.0.1 and count as same-origin.
             raise HTTPException(403, f"reach this port as localhost, or set {role}_token")
 
 
-def _offered_token(request: Request) -> bytes:
-    if token := request.headers.get(TOKEN_HEADER):
+def _headers(request: Request) -> _Headers:
+    """The first of each name. `request.headers` would search them all for each one asked for."""
+    return {
+        name.decode("latin-1"): value.decode("latin-1")
+        for name, value in request.scope["headers"][::-1]
+    }
+
+
+def _offered_token(headers: _Headers) -> bytes:
+    if token := headers.get(TOKEN_HEADER.lower()):
         return token.strip().encode("latin-1")
-    scheme, _, value = request.headers.get("authorization", "").partition(" ")
+    scheme, _, value = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return value.strip().encode("latin-1")
     if scheme.lower() == "basic":
@@ -92,12 +102,12 @@ def _offered_token(request: Request) -> bytes:
     return b""
 
 
-def _is_cross_site(request: Request) -> bool:
+def _is_cross_site(headers: _Headers) -> bool:
     """Browsers set these headers and pages cannot; other clients send neither."""
-    if site := request.headers.get("sec-fetch-site"):
+    if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
-    origin = request.headers.get("origin")
-    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != headers.get("host")
 
 
 @functools.lru_cache(maxsize=16)
