@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from specwatch.ingest import FallbackSide
 from specwatch.monitor.fallback import policy
 from specwatch.monitor.fallback.policy import ObservedPod, Speeds, Trouble
-from specwatch.monitor.fallback.state import FallbackState, Hold, Placement
+from specwatch.monitor.fallback.state import Assignment, FallbackState, Hold
 from specwatch.settings.fallback import FallbackSettings
 
 FORGET_AFTER_S = 900.0
@@ -45,7 +45,7 @@ def decide(
     return step.state, step.decisions
 
 
-def wants_probes(place: Placement, restarts: bool, now: float) -> bool:
+def wants_probes(place: Assignment, restarts: bool, now: float) -> bool:
     if restarts:
         return place.on_trial and place.arrived
     return place.side == "fallback" and now >= place.stay.until
@@ -69,7 +69,7 @@ class _Step:
         state.fallback_speedup = self._speeds.fallback_speedup or state.fallback_speedup
         for name, pod in self._pods.items():
             # A pod that is new to us stays where it is, so a lost store restarts nothing.
-            place = state.places.setdefault(name, Placement(side=pod.report.side))
+            place = state.places.setdefault(name, Assignment(side=pod.report.side))
             place.silent_since = None
             is_up = pod.report.ready or not pod.report.restarts_with
             if not place.arrived and pod.report.side == place.side and is_up:
@@ -92,7 +92,7 @@ class _Step:
         else:
             self._on_primary(name, place, pod)
 
-    def _on_primary(self, name: str, place: Placement, pod: ObservedPod) -> None:
+    def _on_primary(self, name: str, place: Assignment, pod: ObservedPod) -> None:
         trouble = policy.trouble_of(pod, place, self._settings)
         passed = policy.probes_pass(pod, place, self._settings) if place.on_trial else None
         if passed is False:
@@ -108,7 +108,7 @@ class _Step:
         if self._now - place.trouble_since >= self._settings.after_s:
             self._in_trouble(name, place, pod, trouble)
 
-    def _in_trouble(self, name: str, place: Placement, pod: ObservedPod, trouble: Trouble) -> None:
+    def _in_trouble(self, name: str, place: Assignment, pod: ObservedPod, trouble: Trouble) -> None:
         if self.state.override_of(name) == "primary":
             self._hold(name, place, "override", f"{trouble.cause}, but an override keeps it")
             return
@@ -133,7 +133,7 @@ class _Step:
         elif self._fall_back(name, place, pod, reason):
             place.draft_speedup = speedup
 
-    def _fall_back(self, name: str, place: Placement, pod: ObservedPod, reason: str) -> bool:
+    def _fall_back(self, name: str, place: Assignment, pod: ObservedPod, reason: str) -> bool:
         if obstacle := self._obstacle(pod):
             self._hold(name, place, "unready", f"{reason}, but {obstacle}")
             return False
@@ -155,7 +155,7 @@ class _Step:
             return "the standby is overloaded"
         return None
 
-    def _on_fallback(self, name: str, place: Placement, pod: ObservedPod) -> None:
+    def _on_fallback(self, name: str, place: Assignment, pod: ObservedPod) -> None:
         report, override = pod.report, self.state.override_of(name)
         if report.problem:  # its collector has left the fallback already, so it needs no turn
             self.state.after_failure.strike(self._now, self._settings.hold_s)
@@ -175,7 +175,7 @@ class _Step:
         elif place.arrived and self._now >= place.stay.until:
             self._after_stay(name, place, pod)
 
-    def _after_stay(self, name: str, place: Placement, pod: ObservedPod) -> None:
+    def _after_stay(self, name: str, place: Assignment, pod: ObservedPod) -> None:
         draft, fallback = place.draft_speedup, self.state.fallback_speedup
         if draft and fallback and fallback < draft:
             self._switch(name, place, "primary", policy.weigh(draft, fallback, 1.0)[1])
@@ -208,7 +208,7 @@ class _Step:
         pod = self._pods.get(name)
         return bool(pod and pod.report.restarts_with and not pod.report.ready)
 
-    def _switch(self, name: str, place: Placement, side: FallbackSide, reason: str) -> None:
+    def _switch(self, name: str, place: Assignment, side: FallbackSide, reason: str) -> None:
         # Collectors order their orders by this, whatever two monitors' clocks say.
         place.since = max(self._now, place.since + 0.001)
         place.side, place.reason, place.arrived, place.on_trial = side, reason, False, False
@@ -218,7 +218,7 @@ class _Step:
             FallbackDecision("fall_back" if side == "fallback" else "return", name, reason)
         )
 
-    def _hold(self, name: str, place: Placement, hold: Hold, reason: str) -> None:
+    def _hold(self, name: str, place: Assignment, hold: Hold, reason: str) -> None:
         """It is logged when it begins, not each second that it lasts."""
         if place.held != hold:
             place.held, place.held_reason = hold, reason

@@ -12,7 +12,7 @@ from specwatch.monitor.audit.messages import NotFound, OfDeployment, Reset
 from specwatch.monitor.audit.scope import deployments_named, one_deployment
 from specwatch.monitor.audit.trail import log_action
 from specwatch.monitor.fallback import store
-from specwatch.monitor.fallback.state import Backoff, FallbackState, Override, Placement
+from specwatch.monitor.fallback.state import Assignment, Backoff, FallbackState, Override
 
 
 class SetOverride(Reset, kw_only=True):
@@ -105,7 +105,9 @@ def _describe(
     )
 
 
-def _note(state: FallbackState, place: Placement, report: FallbackReport, now: float) -> str | None:
+def _note(
+    state: FallbackState, place: Assignment, report: FallbackReport, now: float
+) -> str | None:
     if place.held:
         return f"{'would fall back' if place.held == 'dry_run' else 'stays'}: {place.held_reason}"
     if report.problem or not place.arrived:

@@ -8,7 +8,7 @@ import msgspec
 from specwatch.finding import Finding
 from specwatch.ingest import FallbackReport
 from specwatch.monitor.fallback.evidence import RecentAcceptance
-from specwatch.monitor.fallback.state import Placement
+from specwatch.monitor.fallback.state import Assignment
 from specwatch.monitor.payoff.estimate import Payoff
 from specwatch.monitor.store.timing import NO_SPECULATION
 from specwatch.settings.fallback import FallbackSettings
@@ -28,7 +28,7 @@ class ObservedPod(msgspec.Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     """The open ones that page and name it."""
 
-    def evidence_at(self, place: Placement) -> RecentAcceptance:
+    def evidence_at(self, place: Assignment) -> RecentAcceptance:
         """On its draft, since it last switched."""
         return self.evidence.since(place.since, self.report.restarts_with)
 
@@ -46,7 +46,7 @@ class Trouble(NamedTuple):
     """The outputs are sound, so speed may decide."""
 
 
-def trouble_of(pod: ObservedPod, place: Placement, settings: FallbackSettings) -> Trouble | None:
+def trouble_of(pod: ObservedPod, place: Assignment, settings: FallbackSettings) -> Trouble | None:
     evidence, least = pod.evidence_at(place), settings.min_acceptance_length
     findings = [
         finding
@@ -66,7 +66,7 @@ def trouble_of(pod: ObservedPod, place: Placement, settings: FallbackSettings) -
     return None
 
 
-def probes_pass(pod: ObservedPod, place: Placement, settings: FallbackSettings) -> bool | None:
+def probes_pass(pod: ObservedPod, place: Assignment, settings: FallbackSettings) -> bool | None:
     """None until a round has run since the pod last switched."""
     if (probes := pod.evidence_at(place).probes) is None:
         return None
@@ -74,7 +74,7 @@ def probes_pass(pod: ObservedPod, place: Placement, settings: FallbackSettings) 
     return not probes.troubled and (probes.length is None or probes.length >= least)
 
 
-def length_in_trouble(pod: ObservedPod, place: Placement) -> float | None:
+def length_in_trouble(pod: ObservedPod, place: Assignment) -> float | None:
     """The pod's own, since its trouble began: the deployment's estimate mixes in healthy times."""
     evidence = pod.evidence_at(place)
     recent = [block for block in evidence.blocks if block.started_at >= (place.trouble_since or 0)]

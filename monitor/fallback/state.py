@@ -32,7 +32,7 @@ class Backoff(msgspec.Struct, omit_defaults=True):
         return self.until - now
 
 
-class Placement(msgspec.Struct, kw_only=True, omit_defaults=True):
+class Assignment(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Where one pod is meant to serve from."""
 
     side: FallbackSide = "primary"
@@ -56,7 +56,7 @@ class FallbackState(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The setting of the monitor that last decided."""
     override: Override = "auto"
     pod_overrides: dict[str, Override] = {}
-    places: dict[str, Placement] = {}
+    places: dict[str, Assignment] = {}
     switched_at: float = 0.0
     after_failure: Backoff = msgspec.field(default_factory=Backoff)
     """The fallback itself failed, so no pod falls back for a while."""
