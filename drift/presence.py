@@ -9,6 +9,7 @@ the sums are done in a review now and then.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from specwatch.drift.version import Version
 from specwatch.finding import Ending, Finding, IdentityChange
 from specwatch.record import UNNAMED_REPLICA, Record
 
@@ -23,7 +24,6 @@ _MOST_GONE = 256
 _LONGEST_GAP_S = 3600.0
 _REVIEW_S, _REVIEW_RECORDS = 10.0, 100
 _GAPS_REMEMBERED = 8
-_VERSION_FIELDS = ("target", "draft", "method", "engine_version")
 
 
 @dataclass(slots=True)  # whose fields are quicker to set than a Struct's
@@ -72,7 +72,7 @@ class ReplicaPresence:
 
     def serves(self, changes: Iterable[IdentityChange], *, undone: bool = False) -> bool:
         """Whether it serves what these changes led to, or from. What is unknown may match."""
-        own = dict(zip(_VERSION_FIELDS, self.version or (), strict=False))
+        own = dict(zip(Version._fields, self.version or (), strict=False))
         pairs = ((own.get(c.field), c.before if undone else c.after) for c in changes)
         return all(not (served and named) or served == named for served, named in pairs)
 
@@ -154,7 +154,7 @@ class FleetPresence:
     def ending_of(self, finding: Finding, shown_number: int) -> Ending:
         """Why its replicas no longer show what they did when the count of records was this."""
         present = self.present()
-        changes = [c for c in finding.identity_changes if c.field in _VERSION_FIELDS and c.after]
+        changes = [c for c in finding.identity_changes if c.field in Version._fields and c.after]
         for name in finding.affected_replicas:
             if (replica := present.get(name)) is None:
                 continue

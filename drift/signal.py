@@ -88,6 +88,10 @@ class Signal(msgspec.Struct, frozen=True, kw_only=True):
     def family(self) -> Family:
         return _MEANINGS[self.claim][0]
 
+    @property
+    def has_grounds(self) -> bool:
+        return bool(self.grounds) and self.claim != "incomparable"
+
     def verdict(self, changes: Sequence[IdentityChange]) -> Verdict:
         """`changes` are those that any detector has seen with this cause."""
         changed = {change.field for change in changes}

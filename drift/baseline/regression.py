@@ -36,7 +36,7 @@ from specwatch.drift.baseline.scoring import (
     spread_group,
 )
 from specwatch.drift.sample import MAX_DEPTH, Sample
-from specwatch.drift.stats.dependence import Floats, weights
+from specwatch.drift.stats.dependence import Floats, Numbers, numbered, weights
 from specwatch.segment import OPTIONS, Axis, Segment, Trait, traits_of
 
 LEAST_REQUESTS = 5
@@ -149,19 +149,17 @@ def _is_label(name: Trait | str) -> bool:
     return isinstance(name, Trait) and name.axis in ("workload", "adapter", *OPTIONS)
 
 
-def _folds(samples: Sequence[Sample]) -> NDArray[np.intp]:
+def _folds(samples: Sequence[Sample]) -> Numbers:
     """Requests that depend on one another stay together. The key of the hashes plays no part."""
-    first_seen: dict[object, int] = {}
     units = (s.conversation or s.prompt or (number,) for number, s in enumerate(samples))
-    numbers = [first_seen.setdefault(unit, len(first_seen)) for unit in units]
-    return np.array([crc32(b"%d" % number) % _FOLDS for number in numbers])
+    return np.array([crc32(b"%d" % number) % _FOLDS for number in numbered(units).tolist()])
 
 
 def _ridge(
     design: Floats,
     alphas: Floats,
     precision: Floats,
-    folds: NDArray[np.intp],
+    folds: Numbers,
     scales: Floats,
     labels: NDArray[np.bool_],
 ) -> tuple[float, Floats, Floats]:
@@ -185,7 +183,7 @@ def _ridge(
     return mean - float(centre @ coefficients), coefficients, np.clip(held_out + mean, 0, 1)
 
 
-def _variance(errors: Floats, steps: NDArray[np.intp], worth: Floats) -> tuple[float, float]:
+def _variance(errors: Floats, steps: Numbers, worth: Floats) -> tuple[float, float]:
     between, per_step = fit_line(1 / steps, np.square(errors), worth)
     per_step = min(max(0.0, per_step), 0.25)  # one step is at worst the toss of a coin
     between = float(np.average(np.square(errors) - per_step / steps, weights=worth))

@@ -6,6 +6,8 @@ change of the whole fleet's traffic leaves alone, and the fleet against a baseli
 
 Only a dead draft pages. `counted_replica` rules out chance, within the budget. A healthy draft is
 at a dead level too in a language that it never saw, so something else must rule that out.
+
+Sticky routing, or a new deployment that serves only such a language, can still fake that.
 """
 
 from collections import defaultdict

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from specwatch.drift.findings.summary import GROUNDS, next_command, summary_of, why_it_ended
+from specwatch.drift.findings.summary import GROUNDS, summary_of, why_it_ended
 from specwatch.drift.signal import Family, Signal, SignalOrigin
 from specwatch.finding import Ending, Finding
 from specwatch.settings.drift import DriftSettings
 from specwatch.verdicts import VERDICTS, gravest
 
 SourcedSignal = tuple[SignalOrigin, Signal]
+_EXPLAIN = "specwatch audit explain {}"
 MAX_CLEARED = 1024
 """Replicas that a finding names though they no longer show it. Pods come and go."""
 EVIDENCE = tuple(
@@ -54,7 +55,7 @@ def weight_of(origin: SignalOrigin, signal: Signal) -> Weight:
     else:
         size = 1.0 if gross else 1e-3
     return Weight(
-        decisive=gross or _has_grounds(signal),
+        decisive=gross or signal.has_grounds,
         served=origin != "probes",
         gross=gross,
         like_for_like=signal.like_for_like is not None and signal.claim != "misfit",
@@ -91,7 +92,7 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
         changes = tuple({change.field: change for change in reversed(seen)}.values())[::-1]
         verdicts = [signal.verdict(changes) for signal in signals if judge]
         verdict = gravest([old.verdict, *verdicts])
-        grounds = {*old.grounds, *(signal.grounds for signal in signals if _has_grounds(signal))}
+        grounds = {*old.grounds, *(signal.grounds for signal in signals if signal.has_grounds)}
         showing = {replica for signal in signals for replica in signal.replicas}
         earlier = [replica for replica in old.replicas if replica not in showing][:MAX_CLEARED]
         finding = replace(
@@ -133,13 +134,13 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
         finding = replace(
             self.finding,
             summary=summary_of(self.finding, notes.values()),
-            next_command=next_command(self.finding),
+            next_command=_EXPLAIN.format(self.finding.id),
         )
         return replace(self, finding=finding, notes=notes)
 
 
 def resolved(finding: Finding, now: float, ending: Ending | None, by: str | None = None) -> Finding:
-    ended = replace(
+    return replace(
         finding,
         state="resolved",
         resolved_at=max(now, finding.opened_at),
@@ -147,9 +148,5 @@ def resolved(finding: Finding, now: float, ending: Ending | None, by: str | None
         ending=ending,
         accepted_by=by,
         summary=f"{finding.summary} {why_it_ended(finding.verdict, ending, by)}",
+        next_command=_EXPLAIN.format(finding.id),
     )
-    return replace(ended, next_command=next_command(ended))
-
-
-def _has_grounds(signal: Signal) -> bool:
-    return bool(signal.grounds) and signal.claim != "incomparable"

@@ -1,6 +1,6 @@
 """What a finding says of outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 from specwatch.drift.baseline.loop_limits import norm_for
@@ -36,7 +36,3 @@ def describe_loops(rows: Sequence[Scored], baseline: Baseline | None) -> str:
 def looping_examples(rows: Sequence[Scored]) -> tuple[str, ...]:
     ids = [row.sample.request_id for row in rows if is_loop(row.sample)]
     return tuple(filter(None, ids))[-_EXAMPLES:]
-
-
-def describe_changes(moved: Iterable[str]) -> str:
-    return f"Like for like, {'; '.join(moved)}."

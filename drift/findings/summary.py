@@ -39,10 +39,6 @@ def why_it_ended(verdict: Verdict, ending: Ending | None, accepted_by: str | Non
     return f"It ended because {reasons[ending]}."
 
 
-def next_command(finding: Finding) -> str:
-    return f"specwatch audit explain {finding.id}"
-
-
 def _changes(finding: Finding) -> Iterator[str]:
     if finding.identity_changes:
         yield f"Changed: {', '.join(map(_describe, finding.identity_changes))}."

@@ -1,4 +1,4 @@
-"""Compare how often something happened on each side."""
+"""Compare how often something, such as an error, happened on each side."""
 
 from collections.abc import Sequence
 from math import sqrt

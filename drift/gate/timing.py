@@ -3,6 +3,8 @@
 A step never gets quicker with a larger batch. So where the loads differ, one answer is still safe:
 a canary that is slower under less load is slower, and one that keeps up under more load keeps up.
 But slowness itself makes batches larger, and load excuses only what it could have caused.
+
+So a canary without traffic, beside a busy stable, can fail on time but not pass on it.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +17,8 @@ from msgspec.structs import astuple, replace
 
 from specwatch.drift.gate.evidence import GateEvidence, on_requests
 from specwatch.drift.gate.figures import Figure, Observed, with_interval
-from specwatch.drift.stats.like_for_like import Matched, Numbers, numbered
+from specwatch.drift.stats.dependence import Numbers, numbered
+from specwatch.drift.stats.like_for_like import Matched
 from specwatch.drift.stats.probe_pairs import MIN_PAIRS
 from specwatch.finding import Estimate
 from specwatch.record import Record

@@ -5,7 +5,7 @@ effect (Survey Sampling, 1965). What hashes cannot show is measured as serial co
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from math import sqrt
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from specwatch.drift.sample import Sample
 
 Floats = NDArray[np.float64]
+Numbers = NDArray[np.intp]
 TURN_CORRELATION = 0.5
 """An upper bound for the scores of one conversation. `benchmarks.drift.calibrate` measures it."""
 REPEAT_CORRELATION = 0.25
@@ -26,6 +27,12 @@ _SIGNIFICANT_Z = 2.0
 _MOST_CONVERSATIONS = 4096
 
 
+def numbered(names: Iterable[Hashable]) -> Numbers:
+    """Equal names get equal numbers."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
+
+
 def weights(samples: Sequence[Sample], repeats: float = 1.0) -> Floats:
     """Each request's worth, where an independent one has 1. `repeats` correlate that much."""
     turns = Counter([sample.conversation for sample in samples])
@@ -36,8 +43,7 @@ def weights(samples: Sequence[Sample], repeats: float = 1.0) -> Floats:
     # Without a hash, a repeat is told by its steps, and so more easily at some alphas than at
     # others. Weights that differ by that would bias the mean, so only a storm has its own.
     usual = times <= max(_STORM_REQUESTS, _STORM_SHARE * len(samples))
-    numbers: dict[str | None, int] = {}
-    workloads = np.array([numbers.setdefault(s.segment.workload, len(numbers)) for s in samples])
+    workloads = numbered([sample.segment.workload for sample in samples])
     sums, counts = np.bincount(workloads, usual * of_repeats), np.bincount(workloads, usual)
     of_repeats = np.where(usual, (sums / np.maximum(1, counts))[workloads], of_repeats)
     of_turns = 1 + TURN_CORRELATION * (np.array([turns[s.conversation] for s in samples]) - 1)

@@ -7,7 +7,7 @@ An output's length or repetition is not, since a new target changes those.
 
 Conversations and repeats of a prompt are clusters, and the error is that of their sums (Liang and
 Zeger, 1986). Features are coarse, so where the two sets' traffic visibly differs, it is taken to
-differ in unseen ways as well, and the interval is widened.
+differ in unseen ways as well, and the interval is widened. Such traffic seldom passes a canary.
 """
 
 from collections import Counter
@@ -24,14 +24,15 @@ from specwatch.drift.sample import Sample, sample_of
 from specwatch.drift.stats.dependence import (
     TURN_CORRELATION,
     Floats,
+    Numbers,
     check_conversation,
+    numbered,
     variance_inflation,
 )
 from specwatch.finding import Estimate
 from specwatch.record import Record
 from specwatch.segment import options_of
 
-Numbers = NDArray[np.intp]
 LEAST_CLUSTERS = 8
 """On each side. Fewer say nothing of how that side's requests scatter."""
 _KINDS, _PROMPTS_A_KIND, _PROMPTS_FOR_KINDS = 24, 40, 2000
@@ -208,12 +209,6 @@ class _Rows(NamedTuple):
             matched_after=int(self.is_after.sum()),
             traffic_differs=unseen_deviations > 0,
         )
-
-
-def numbered(names: Iterable[Hashable]) -> Numbers:
-    """Equal names get equal numbers."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
 
 
 def _form(sample: Sample) -> tuple[str, int] | None:

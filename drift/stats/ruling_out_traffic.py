@@ -23,7 +23,7 @@ import numpy as np
 
 from specwatch.drift.baseline.model import Baseline
 from specwatch.drift.baseline.scoring import Scored
-from specwatch.drift.stats.dependence import Floats, weights
+from specwatch.drift.stats.dependence import Floats, numbered, weights
 from specwatch.segment import OPTIONS, Axis, Trait, option_on, options_of
 
 
@@ -128,14 +128,7 @@ def is_all_traffic(rows: Sequence[Scored], baseline: Baseline) -> bool:
 
 
 def prompts_differ(rows: Sequence[Scored], others: Sequence[Scored]) -> bool:
-    """Whether `others` lack most of the groups of `rows`, or have prompts of another size."""
-    by_group = defaultdict(list)
-    for row in others:
-        by_group[_group(row)].append(row)
-    shared = {group: by_group[group] for row in rows if (group := _group(row)) in by_group}
-    if sum(_group(row) in shared for row in rows) < _DOMINANT * len(rows):
-        return True
-    return _sizes_differ(rows, shared)
+    return _alike(rows, others) is None
 
 
 def _test_along(
@@ -173,30 +166,23 @@ def _test_along(
 
 def others_level(rows: Sequence[Scored], others: Sequence[Scored], direction: int) -> float | None:
     """A bound on the mean score that `others` have at the mix of `rows`; None if they differ."""
-    by_group = defaultdict(list)
-    for row in others:
-        by_group[_group(row)].append(row)
-    own = Counter(_group(row) for row in rows)
-    shared = {group: n for group, n in own.items() if group in by_group}
-    alike = [row for group in shared for row in by_group[group]]
-    if len(alike) < _LEAST_OTHERS or sum(shared.values()) < _DOMINANT * len(rows):
-        return None
-    if _sizes_differ(rows, {group: by_group[group] for group in shared}):
+    alike = _alike(rows, others)
+    if alike is None or sum(map(len, alike.values())) < _LEAST_OTHERS:
         return None
     level = variance = 0.0
-    for group, count in shared.items():
-        share, worth = count / len(rows), weights([row.sample for row in by_group[group]])
-        level += share * np.average([row.score for row in by_group[group]], weights=worth)
+    counts = Counter(map(_group, rows))
+    for group, own in alike.items():
+        share, worth = counts[group] / len(rows), weights([row.sample for row in own])
+        level += share * np.average([row.score for row in own], weights=worth)
         variance += share**2 / worth.sum()
     return max(0.0, direction * level + sqrt(variance))
 
 
 def _parts(values: Sequence[str], scores: Floats, worth: Floats) -> list[_Part]:
     """Those with the most evidence come first."""
-    numbers: dict[str, int] = {}
-    codes = [numbers.setdefault(value, len(numbers)) for value in values]
+    names, codes = dict.fromkeys(values), numbered(values)
     sums = np.bincount(codes, worth).tolist(), np.bincount(codes, worth * scores).tolist()
-    return sorted(map(_Part, numbers, *sums), key=lambda part: -part.total / sqrt(part.worth))
+    return sorted(map(_Part, names, *sums), key=lambda part: -part.total / sqrt(part.worth))
 
 
 def _coverage(rows: Sequence[Scored]) -> float:
@@ -219,6 +205,16 @@ def _sorts(axis: Axis, parts: Sequence[_Part], before: Sequence[Scored]) -> bool
 def _group(row: Scored) -> object:
     segment = row.segment
     return segment.workload, segment.adapter, segment.kind, options_of(segment)
+
+
+def _alike(rows: Sequence[Scored], others: Sequence[Scored]) -> dict[object, list[Scored]] | None:
+    """`others` by the groups of `rows`. None if they lack many, or their prompts' sizes differ."""
+    by_group = defaultdict(list)
+    for row in others:
+        by_group[_group(row)].append(row)
+    shared = {group: by_group[group] for row in rows if (group := _group(row)) in by_group}
+    is_covered = sum(_group(row) in shared for row in rows) >= _DOMINANT * len(rows)
+    return shared if is_covered and not _sizes_differ(rows, shared) else None
 
 
 def _sizes_differ(rows: Sequence[Scored], others: dict[object, list[Scored]]) -> bool:

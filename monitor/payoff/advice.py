@@ -1,4 +1,9 @@
-"""Which k would be fastest in one batch bucket. docs/report.md says how to read it."""
+"""Which k would be fastest in one batch bucket, by mean speed.
+
+The tokens that a step would make at another k come from the acceptance at each position. A
+speculating step's extra time is partly fixed, and the rest grows with k. k = 0 is taken to cost
+what no speculation does, though under `k_by_batch` vLLM still runs the head once a step.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate

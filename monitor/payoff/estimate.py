@@ -1,4 +1,8 @@
-"""The payoff of speculation in one batch bucket. docs/report.md says how to read it."""
+"""The payoff of speculation in one batch bucket.
+
+The speed-up is the time that the same requests would have taken at the curve's step time, over the
+time that they took. The break-even length is the time of a speculating step over a plain one's.
+"""
 
 from collections.abc import Sequence
 

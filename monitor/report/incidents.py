@@ -1,4 +1,4 @@
-"""What each page and ticket of a span cost."""
+"""What each page and ticket of a span cost, if its strongest evidence held throughout."""
 
 from collections.abc import Sequence
 

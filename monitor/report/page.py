@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import time
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import resources
@@ -50,12 +49,9 @@ def _plot(report: DeploymentReport, field: str) -> ReportPlot | None:
     step_s = report.timeline_step_s
     runs = groupby(enumerate(points), key=lambda each: each[1][0] // step_s - each[0])
     lines = ("L".join(f"{x(ts)} {100 - y(v):.2f}" for _, (ts, v) in run) for _, run in runs)
-    tick_s = max(step_s, time_step_s(x.high - x.low, 5))
-    form = "%H:%M" if tick_s < 43_200 else "%b %d" + " %H:%M" * (tick_s == 43_200)
-    times = range(ceil(x.low / tick_s) * tick_s, int(x.high) + 1, tick_s)
     return ReportPlot(
         "".join(f"M{line}h0" for line in lines),
-        [(x(ts), time.strftime(form, time.gmtime(ts))) for ts in times],
+        x.time_ticks(max(step_s, time_step_s(x.high - x.low, 5))),
         [(100 - y(n * tick), n * tick) for n in range(round(y.high / tick) + 1)],
     )
 

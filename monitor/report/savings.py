@@ -1,4 +1,8 @@
-"""The replicas' busy time with speculation, beside what it would have been without."""
+"""The replicas' busy time with speculation, beside what it would have been without.
+
+A request's busy time is its prefill and decoding time over its batch size. Idle time is in no
+figure. A range is no confidence interval, and does not cover a curve from other hardware.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

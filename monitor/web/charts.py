@@ -32,6 +32,12 @@ class Scale(NamedTuple):
         share = (value - self.low) / (self.high - self.low) if self.high > self.low else 0.5
         return round(100 * min(1, max(0, share)), 2)
 
+    def time_ticks(self, step_s: int) -> list[tuple[float, str]]:
+        form = "%H:%M:%S" if step_s < 60 else "%H:%M" if step_s < 43_200 else "%b %d"
+        form += " %H:%M" * (step_s == 43_200)
+        times = range(math.ceil(self.low / step_s) * step_s, int(self.high) + 1, step_s)
+        return [(self(ts), time.strftime(form, time.gmtime(ts))) for ts in times]
+
 
 def time_step_s(length_s: float, most: int) -> int:
     """The shortest round step that cuts the length into at most so many."""
@@ -69,11 +75,7 @@ class AlphaChart:
         return [(self.y(value), f"{value:.2f}") for value in values]
 
     def x_ticks(self) -> list[tuple[float, str]]:
-        step_s = time_step_s(self.x.high - self.x.low, 7)
-        form = "%H:%M:%S" if step_s < 60 else "%H:%M" if step_s < 43_200 else "%b %d"
-        form += " %H:%M" * (step_s == 43_200)
-        times = range(math.ceil(self.x.low / step_s) * step_s, int(self.x.high) + 1, step_s)
-        return [(self.x(ts), time.strftime(form, time.gmtime(ts))) for ts in times]
+        return self.x.time_ticks(time_step_s(self.x.high - self.x.low, 7))
 
     def marks(self) -> list[tuple[float, str]]:
         """Of marks that crowd each other, only the last keeps its label."""

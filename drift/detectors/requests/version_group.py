@@ -18,7 +18,6 @@ from specwatch.drift.draft_faults import is_dead
 from specwatch.drift.findings.output_words import (
     NO_GROUNDS,
     RISE_IS_NO_PROOF,
-    describe_changes,
     describe_loops,
     looping_examples,
 )
@@ -207,7 +206,8 @@ class VersionGroup(msgspec.Struct, gc=False):
             note = describe_loops(rows, baseline)
             return replace(signal, note=note, example_requests=looping_examples(rows))
         if claim == "changed" and self.output_trial is not None:
-            return replace(signal, note=describe_changes(self.output_trial.moved.values()))
+            moved = "; ".join(self.output_trial.moved.values())
+            return replace(signal, note=f"Like for like, {moved}.")
         if baseline is None or claim == "dead":
             return signal
         signal = replace(signal, note=RISE_IS_NO_PROOF) if claim == "rose" else signal
