@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib.util
 import logging
 import re
 import shlex
@@ -26,8 +27,8 @@ from specwatch.serving.lab.experiments import (
     traffic,
 )
 from specwatch.serving.lab.runner import run_experiments
-from specwatch.serving.lab.training.documents import DEFAULT_ROOTS
-from specwatch.serving.lab.workspace import FAMILIES, Workspace
+from specwatch.serving.lab.training import documents, recipe
+from specwatch.serving.lab.workspace import DENSE, FAMILIES, MOE, Workspace, write_prompts
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -39,54 +40,8 @@ _vllm_option = click.option(
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 def main() -> None:
-    """Test Specwatch on a real vLLM, with models that train in minutes on one GPU."""
+    """Test Specwatch on a real vLLM, with published targets and heads that train in minutes."""
     logging.basicConfig(level="INFO", format="%(asctime)s %(name)s: %(message)s", datefmt="%X")
-
-
-@main.command(epilog="Example: python -m specwatch.serving.lab train models")
-@click.argument("models", type=_FOLDER)
-@click.option(
-    "--root",
-    "roots",
-    multiple=True,
-    type=_FOLDER,
-    help="Take text from this folder.  [default: Python's libraries, C headers, /usr/share]",
-)
-@click.option(
-    "--only",
-    "families",
-    multiple=True,
-    type=click.Choice(FAMILIES),
-    help="Train these, and what they are made from.  [default: all]",
-)
-@click.option("--tiny", is_flag=True, help="Train useless models on a CPU, to try the plumbing.")
-def train(models: Path, roots: tuple[Path, ...], families: tuple[str, ...], tiny: bool) -> None:
-    """Train a dense target, later versions of it, an MoE, and their heads into MODELS."""
-    try:
-        from specwatch.serving.lab.training.recipe import FULL, TINY, train_all
-    except ModuleNotFoundError as error:
-        raise click.UsageError(f"training needs {error.name}; install specwatch[vllm]") from None
-    with _as_usage_error():
-        recipe = TINY if tiny else FULL
-        train_all(Workspace(models), recipe, roots or DEFAULT_ROOTS, families or FAMILIES)
-
-
-@main.command(epilog="Example: python -m specwatch.serving.lab run models skew gate --out results")
-@click.argument("models", type=_FOLDER)
-@click.argument("experiments", nargs=-1, required=True, type=click.Choice(list(EXPERIMENTS)))
-@_out_option
-@_vllm_option
-def run(models: Path, experiments: tuple[str, ...], out: Path, vllm: str | None) -> None:
-    """Run experiments on MODELS, side by side.
-
-    Exit status: 0 every check held, 1 one did not, 3 an experiment did not finish.
-    """
-    workspace = Workspace(models)
-    with _as_usage_error():
-        if set(experiments) - NEED_NO_MODELS:
-            workspace.require(workspace.training_report)
-    models.mkdir(parents=True, exist_ok=True)
-    _run_and_exit({name: EXPERIMENTS[name] for name in experiments}, workspace, out, vllm)
 
 
 def _check_model(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
@@ -105,6 +60,84 @@ _head_option = _model_option("--head", required=True, help="An EAGLE-3 head that
 _stale_head_option = _model_option(
     "--stale-head", required=True, help="One that was trained for an earlier target."
 )
+
+
+_seconds_option = partial(click.option, type=click.FloatRange(1), show_default=True)
+
+
+@main.command(epilog="Example: python -m specwatch.serving.lab train models")
+@click.argument("models", type=_FOLDER)
+@click.option("--prompts", type=click.Path(path_type=Path), help="To train on, as for `traffic`.")
+@click.option("--held-out", type=click.Path(path_type=Path), help="For the experiments.")
+@click.option(
+    "--root",
+    "roots",
+    multiple=True,
+    type=_FOLDER,
+    help="Without those, cut prompts from this folder.  [default: libraries, headers, /usr/share]",
+)
+@click.option(
+    "--only",
+    "families",
+    multiple=True,
+    default=FAMILIES,
+    type=click.Choice(FAMILIES),
+    help="Train these, and what they are made from.  [default: all]",
+)
+@_model_option("--dense", default="HuggingFaceTB/SmolLM2-1.7B-Instruct", show_default=True)
+@_model_option("--moe", default="ibm-granite/granite-3.1-1b-a400m-instruct", show_default=True)
+@_seconds_option("--answer-seconds", "answer_s", default=120, help="For a target's answers.")
+@_seconds_option("--train-seconds", "train_s", default=300, help="For each head.")
+@click.option("--tiny", is_flag=True, help="Train useless models on a CPU, to try the plumbing.")
+@_vllm_option
+def train(
+    models: Path,
+    prompts: Path | None,
+    held_out: Path | None,
+    roots: tuple[Path, ...],
+    dense: str,
+    moe: str,
+    vllm: str | None,
+    **settings: Any,
+) -> None:
+    """Fetch a dense target and a mixture into MODELS, and train heads on their own answers."""
+    if not importlib.util.find_spec("torch"):
+        raise click.UsageError("training needs torch; install specwatch[vllm]")
+    if (prompts is None) != (held_out is None):
+        raise click.UsageError("give both --prompts and --held-out, or neither")
+    workspace = Workspace(models)
+    with _as_usage_error():
+        if prompts and held_out:
+            conversations, kept = recipe.read_apart(prompts, held_out)
+        else:
+            conversations, kept = documents.prompts_from(roots or documents.DEFAULT_ROOTS)
+    write_prompts(workspace.prompts, kept)
+    wanted = recipe.Recipe(conversations=conversations, **settings)
+    versions = {MOE if family == "moe" else DENSE for family in wanted.families}
+    chosen = {
+        version: partial(recipe.run, version=version, source=source, recipe=wanted)
+        for version, source in {DENSE: dense, MOE: moe}.items()
+        if version in versions
+    }
+    _run_and_exit(chosen, workspace, models / "training", vllm)
+
+
+@main.command(epilog="Example: python -m specwatch.serving.lab run models skew gate --out results")
+@click.argument("models", type=_FOLDER)
+@click.argument("experiments", nargs=-1, required=True, type=click.Choice(list(EXPERIMENTS)))
+@_out_option
+@_vllm_option
+def run(models: Path, experiments: tuple[str, ...], out: Path, vllm: str | None) -> None:
+    """Run experiments on MODELS, side by side.
+
+    Exit status: 0 every check held, 1 one did not, 3 an experiment did not finish.
+    """
+    workspace = Workspace(models)
+    with _as_usage_error():
+        if set(experiments) - NEED_NO_MODELS:
+            workspace.require(workspace.prompts)
+    models.mkdir(parents=True, exist_ok=True)
+    _run_and_exit({name: EXPERIMENTS[name] for name in experiments}, workspace, out, vllm)
 
 
 @main.command(
@@ -176,11 +209,11 @@ Example:
 )
 @click.argument("prompts", type=click.Path(path_type=Path))
 @_target_option
-@click.option("--steps", type=click.IntRange(1), default=700, show_default=True)
+@click.option("--steps", type=click.IntRange(1), default=1400, show_default=True)
 @_out_option
 @_vllm_option
 def run_head(prompts: Path, target: str, steps: int, out: Path, vllm: str | None) -> None:
-    """Train an EAGLE-3 head for a published Llama, on its own answers to PROMPTS.
+    """Train an EAGLE-3 head for a Llama or a Granite MoE, on its own answers to PROMPTS.
 
     It writes the head to head/head in --out, and the chats to head/chats.jsonl.
     """
@@ -200,7 +233,7 @@ Example:
 @click.argument("prompts", type=click.Path(path_type=Path))
 @_target_option
 @click.option("--trained", required=True, type=_FOLDER, help="What the command `head` wrote.")
-@click.option("--steps", type=click.IntRange(1), default=300, show_default=True)
+@click.option("--steps", type=click.IntRange(1), default=600, show_default=True)
 @_out_option
 @_vllm_option
 def run_retrain(

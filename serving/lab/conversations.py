@@ -17,10 +17,12 @@ from specwatch.serving.lab.traffic import closed_loop
 
 USUAL = "usual"
 MAX_OUTPUT_TOKENS = 320
+Chat = list[dict[str, Any]]
+"""Messages. One that is trained on ends in the target's answer."""
 
 
 class _Line(msgspec.Struct, frozen=True):
-    messages: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
+    messages: Annotated[Chat, msgspec.Meta(min_length=1)]
     temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] = 0.7
     kind: Annotated[str, msgspec.Meta(min_length=1)] = USUAL
     group: str | int | None = None
@@ -28,7 +30,7 @@ class _Line(msgspec.Struct, frozen=True):
 
 class Turn(NamedTuple):
     line: int
-    messages: list[dict[str, Any]]
+    messages: Chat
     temperature: float
 
 
@@ -44,7 +46,7 @@ class Said(NamedTuple):
     answer: str
 
     @property
-    def chat(self) -> list[dict[str, Any]]:
+    def chat(self) -> Chat:
         return [*self.turn.messages, {"role": "assistant", "content": self.answer}]
 
 
@@ -132,7 +134,8 @@ async def converse(
             async with engine.http.post(
                 f"{engine.url}/v1/chat/completions",
                 json=body,
-                headers={"X-Request-Id": str(turn.line)},
+                # Each new connection goes to the least busy of an engine's API servers.
+                headers={"X-Request-Id": str(turn.line), "Connection": "close"},
             ) as response:
                 reply = await response.read()
             # The answer is not passed on, since it may quote the prompt.

@@ -2,8 +2,8 @@
 
 import contextlib
 import json
+import math
 import os
-import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,18 +11,19 @@ from pathlib import Path
 from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.padding import padded_copy
 from specwatch.serving.lab.processes import HOST, Server, free_port, serving
+from specwatch.serving.lab.workspace import DENSE
 
 MODEL = "lab"
 K = 3
-PADDED_PARAMETERS = 6e9
-PADDED_EXPERT_PARAMETERS = 8e9
-_CACHE_BYTES_PER_REQUEST = 32 * 2**20
-_MOE_CACHE_BYTES_PER_REQUEST = 18 * 2**20  # it has fewer layers
-_GRAPH_TOKENS = 512
-"""vLLM's usual limit for a step in a CUDA graph. With a small batch it lowers that, by k."""
+PADDED_MLP_PARAMETERS = 7.5e9
+"""With the rest of either target, that makes 8B."""
+_CONTEXT_TOKENS = 4096
+_CACHE_TOKENS_PER_REQUEST = 640
+_GRAPH_REQUESTS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+_GRAPH_TOKENS = (*range(32, 257, 32), *range(320, 513, 64), 640, 768, 1024)
 _OWN_STEP_TOKENS = 8192
-"""Real prompts are far longer than the lab's own, and would queue for their prefill."""
-LOOPBACK_WORKER = "specwatch.serving.lab.loopback_worker.LoopbackWorker"
+"""A user's prompts may be long, and would queue for their prefill."""
+WORKER = "specwatch.serving.lab.worker.LabWorker"
 NGRAM = {
     "method": "ngram",
     "num_speculative_tokens": K,
@@ -42,19 +43,22 @@ VLLM_ENVIRONMENT = {
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    target: str = "v1"
+    target: str = DENSE
     own_target: bool = False
     """Whether `target` is the user's folder or hub name, and not one of the lab's versions."""
     speculation: Mapping[str, object] | None
     padded: bool = False
+    timed: bool = False
+    """Whether it has the CUDA graphs that make arms with different k comparable."""
+    tapped: bool = True
     max_batch: int = 128
     cache_bytes: int | None = None
-    """Unset, the KV cache has room for a batch of the lab's own short prompts."""
+    """Unset, the KV cache has room for a batch of short chats."""
     flags: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-def eagle3(lab: Lab, k: int = K, head: str = "v1") -> dict[str, object]:
+def eagle3(lab: Lab, k: int = K, head: str = DENSE) -> dict[str, object]:
     return eagle3_from(str(lab.workspace.require(lab.workspace.head(head))), k)
 
 
@@ -76,34 +80,58 @@ def own_setup(target: str, head: str | None, cache_bytes: int) -> Setup:
     )
 
 
-def vllm_flags(setup: Setup, port: int) -> list[str]:
-    cache = _MOE_CACHE_BYTES_PER_REQUEST if setup.target == "moe" else _CACHE_BYTES_PER_REQUEST
-    flags = {
+def vllm_flags(setup: Setup, port: int, cache_bytes: int) -> list[str]:
+    flags: dict[str, object] = {
         "served-model-name": MODEL,
         "host": HOST,
         "port": port,
-        "worker-cls": LOOPBACK_WORKER,
+        "worker-cls": WORKER,
         "max-num-seqs": setup.max_batch,
         "max-num-batched-tokens": max(2048, 32 * setup.max_batch),
         # With the cache's size given, vLLM does not profile the GPU, so it can share it.
-        "kv-cache-memory-bytes": setup.cache_bytes or setup.max_batch * cache,
+        "kv-cache-memory-bytes": cache_bytes,
         "gpu-memory-utilization": 0.05,
     }
-    if setup.padded:  # its arms are timed, so they must run the same prefills in graphs
-        flags["max-cudagraph-capture-size"] = _GRAPH_TOKENS
+    if not setup.own_target:
+        flags["max-model-len"] = _CONTEXT_TOKENS
+    if setup.timed:
+        flags |= _graph_flags(setup)
     if setup.speculation:
         flags["speculative-config"] = json.dumps(setup.speculation)
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     return [*words, "--disable-uvicorn-access-log", *setup.flags]
 
 
+def _graph_flags(setup: Setup) -> dict[str, object]:
+    """Every arm has graphs for the same prefills, where vLLM would give a larger k larger ones.
+
+    Each size is a multiple of the tokens that a request verifies. vLLM 0.26 tries only the next
+    size up, and runs a step without a graph if that one was captured for another kind of step.
+    """
+    width = 1 + int(str((setup.speculation or {}).get("num_speculative_tokens", 0)))
+    tokens = [*_GRAPH_TOKENS, *(width * n for n in (*_GRAPH_REQUESTS, setup.max_batch))]
+    # The head's later passes have one token a request, and no graph above the largest batch.
+    batch = width * math.ceil(setup.max_batch / width)
+    sizes = sorted({batch, *(width * math.ceil(size / width) for size in tokens)})
+    config = json.dumps({"cudagraph_capture_sizes": sizes})
+    return {"max-num-seqs": batch, "compilation-config": config}
+
+
+def _cache_bytes(target: Path, batch: int) -> int:
+    """Keys and values of two bytes each, for the target's layers and the head's one."""
+    config = json.loads((target / "config.json").read_text())
+    width = config["hidden_size"] * config["num_key_value_heads"] // config["num_attention_heads"]
+    return int(batch * _CACHE_TOKENS_PER_REQUEST * (config["num_hidden_layers"] + 1) * 4 * width)
+
+
 class Engine:
-    """Keeps its port, its tap's socket and a small target's path from one start to the next."""
+    """Keeps its port, its tap's socket and an unpadded target's path from one start to the next."""
 
     def __init__(self, lab: Lab, name: str) -> None:
         self.name = name
         self.tap = lab.sockets / f"{name}.sock"
         self.port = free_port()
+        self.padded = False
         self.server = Server(f"http://{HOST}:{self.port}", lab.http)
         self._lab = lab
         self._target = lab.scratch / name / "target"
@@ -111,9 +139,17 @@ class Engine:
 
     @contextlib.asynccontextmanager
     async def running(self, setup: Setup) -> AsyncIterator[None]:
+        self.padded = setup.padded
         target = setup.target if setup.own_target else self._place_target(setup)
-        command = [*self._lab.vllm, "serve", str(target), *vllm_flags(setup, self.port)]
-        env = os.environ | VLLM_ENVIRONMENT | {**setup.env, "SPECWATCH_TAP": str(self.tap)}
+        cache_bytes = setup.cache_bytes or _cache_bytes(Path(target), setup.max_batch)
+        command = [
+            *self._lab.vllm,
+            "serve",
+            str(target),
+            *vllm_flags(setup, self.port, cache_bytes),
+        ]
+        tap = str(self.tap) if setup.tapped else ""
+        env = os.environ | VLLM_ENVIRONMENT | {**setup.env, "SPECWATCH_TAP": tap}
         log = self._lab.results / f"vllm-{self.name}.log"
         async with self._process as process:
             await process.enter_async_context(serving(self.server, "/health", command, env, log))
@@ -127,8 +163,8 @@ class Engine:
     def _place_target(self, setup: Setup) -> Path:
         source = self._lab.workspace.require(self._lab.workspace.target(setup.target))
         if setup.padded:
-            size = PADDED_EXPERT_PARAMETERS if setup.target == "moe" else PADDED_PARAMETERS
-            return padded_copy(source, size)
-        shutil.rmtree(self._target, ignore_errors=True)
-        shutil.copytree(source, self._target, copy_function=os.link)
+            return padded_copy(source, PADDED_MLP_PARAMETERS)
+        self._target.parent.mkdir(exist_ok=True)
+        self._target.unlink(missing_ok=True)
+        self._target.symlink_to(source)
         return self._target

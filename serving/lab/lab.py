@@ -46,7 +46,7 @@ class Lab:
     workspace: Workspace
     results: Path
     scratch: Path
-    """Beside the models, so that they can be linked into it. It goes when the run ends."""
+    """It goes when the run ends."""
     sockets: Path
     """Has a short path, as Unix sockets need."""
     vllm: Sequence[str]

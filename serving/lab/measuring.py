@@ -1,4 +1,4 @@
-"""`specwatch bench` on padded targets, and Specwatch's live estimates beside its results."""
+"""`specwatch bench` on the lab's servers, and Specwatch's live estimates beside its results."""
 
 import asyncio
 import contextlib
@@ -18,18 +18,22 @@ from specwatch.serving.lab.engine import MODEL, Engine, Setup
 from specwatch.serving.lab.fleet import together
 from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.sidecar import Sidecar, specwatch
-from specwatch.serving.lab.workspace import Prompt
+from specwatch.serving.lab.workspace import HeldOutPrompt, write_prompts
 
 GOAL = 2.5
+GPU_HOUR_DOLLARS = 3
+"""A round figure. Costs are in proportion to it."""
 MAX_ESTIMATE_ERROR = 0.15
-PLAIN = Setup(speculation=None, padded=True, max_batch=32)
+PLAIN = Setup(speculation=None, padded=True, timed=True, max_batch=32)
+NEWER_RUNNER = {"VLLM_USE_V2_MODEL_RUNNER": "1"}
+"""vLLM 0.26 would give a mixture its older model runner, and a dense target the newer."""
 REQUESTS = {1: 40, 8: 160, 32: 640}
 """By the number of clients."""
 REQUESTS_FOR_P99 = REQUESTS | {1: 100}
 _CURVE_REQUESTS = {1: 8, 8: 32, 32: 128}
 _ESTIMATE_REFRESH_S = 7
-_NOTE = (
-    "The target is a small trained model, padded with zeros to billions of parameters: "
+_PADDED_NOTE = (
+    "The target is a small published model, padded with zeros to 8B parameters: "
     "the same function, with a large model's memory traffic."
 )
 
@@ -55,11 +59,11 @@ async def alone_with(lab: Lab, arms: Mapping[str, Setup]) -> AsyncIterator[list[
         yield engines
 
 
-def prompts_to_learn_from(lab: Lab) -> list[Prompt]:
+def prompts_to_learn_from(lab: Lab) -> list[HeldOutPrompt]:
     return lab.workspace.read_prompts()[::2]
 
 
-def prompts_to_measure(lab: Lab) -> list[Prompt]:
+def prompts_to_measure(lab: Lab) -> list[HeldOutPrompt]:
     """No estimate or advice has seen these."""
     return lab.workspace.read_prompts()[1::2]
 
@@ -138,26 +142,24 @@ async def run_bench(
     lab: Lab,
     name: str,
     engines: Sequence[Engine],
-    prompts: Sequence[Prompt],
+    prompts: Sequence[HeldOutPrompt],
     requests_by_clients: Mapping[int, int],
     *,
-    temperature: float = 0.7,
     quality_prompts: int = 0,
-    by_workload: bool = True,
 ) -> Results:
     """Its report goes into the folder `name`."""
     file, results = lab.scratch / f"{name}.jsonl", _results_file(lab, name)
-    file.write_bytes(msgspec.json.Encoder().encode_lines(prompts))
+    write_prompts(file, prompts)
+    note = [f"--note={_PADDED_NOTE}"] if any(engine.padded for engine in engines) else []
     output = await specwatch(
         lab,
         *("bench", *(f"--arm={engine.name}={engine.server.url}" for engine in engines)),
-        *(f"--prompts={file}", f"--out={results.parent}", f"--note={_NOTE}"),
-        *(f"--temperature={temperature}", "--max-tokens=128", "--ignore-eos"),
-        f"--goal={GOAL}",
+        *(f"--prompts={file}", f"--out={results.parent}", *note),
+        *("--temperature=0.7", "--max-tokens=128", f"--goal={GOAL}"),
+        f"--gpu-hour-price={GPU_HOUR_DOLLARS}",
         f"--concurrency={','.join(map(str, requests_by_clients))}",
         f"--requests={','.join(map(str, requests_by_clients.values()))}",
         f"--quality-prompts={quality_prompts}",
-        *([] if by_workload else ["--workload-prompts=0"]),
     )
     if output.status not in (0, 1):
         raise CannotTell(f"`specwatch bench` exited with {output.status}; see {lab.commands_log}")
@@ -165,9 +167,9 @@ async def run_bench(
     return msgspec.json.decode(results.read_bytes(), type=Results)
 
 
-def as_one_workload(prompts: Sequence[Prompt]) -> list[Prompt]:
+def as_one_workload(prompts: Sequence[HeldOutPrompt]) -> list[HeldOutPrompt]:
     """It spares the bench from running each workload once more, to read its acceptance."""
-    return [Prompt(prompt.prompt, "mixed") for prompt in prompts]
+    return [HeldOutPrompt(prompt.messages, "mixed") for prompt in prompts]
 
 
 def _results_file(lab: Lab, name: str) -> Path:

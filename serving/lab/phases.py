@@ -10,7 +10,7 @@ from specwatch.finding import Finding
 from specwatch.jsonl import read_records
 from specwatch.record import Record
 from specwatch.serving.lab.fleet import Replica
-from specwatch.serving.lab.traffic import Mix, Traffic, send
+from specwatch.serving.lab.traffic import Mix, RequestStream, send
 from specwatch.verdicts import Severity, Verdict
 
 _ENGINE_COUNTERS = [
@@ -55,7 +55,7 @@ class Opened(msgspec.Struct, frozen=True, kw_only=True):
 
 
 async def play(
-    plan: Plan, target: str, traffic: Traffic, replica: Replica, past: Sequence[Phase]
+    plan: Plan, target: str, traffic: RequestStream, replica: Replica, past: Sequence[Phase]
 ) -> Phase:
     engine, sidecar = replica
     theirs, ours = await engine.server.totals(), await sidecar.server.totals()

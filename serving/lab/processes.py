@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import random
 import signal
@@ -38,6 +39,11 @@ class Server:
     async def post(self, path: str, body: object) -> bytes:
         async with self.http.post(self.url + path, json=body, raise_for_status=True) as response:
             return await response.read()
+
+    async def call_worker(self, method: str, *arguments: str) -> str:
+        """A method of a vLLM's worker, which it offers under `VLLM_SERVER_DEV_MODE`."""
+        answer = await self.post("/collective_rpc", {"method": method, "args": arguments})
+        return str(json.loads(answer)["results"][0])
 
     async def samples(self) -> list[Sample]:
         families = text_string_to_metric_families((await self.get("/metrics")).decode())

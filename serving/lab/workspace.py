@@ -1,21 +1,24 @@
-"""The folder in which the lab keeps its corpus and its models."""
+"""The folder in which the lab keeps its models, and the prompts that they were not trained on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from specwatch.errors import BadInput
 
-WORKLOADS = ("python", "cpp", "prose")
 FAMILIES = ("dense", "skewed", "parallel", "moe")
 """What can be trained. `skewed` and `parallel` are made from `dense`, and so include it."""
+DENSE, SKEWED, PARALLEL, MOE = "v1", "v2-strong", "v1-parallel", "moe"
+"""The versions of targets and heads. `PARALLEL` is only a head, and `SKEWED` only a target."""
 
 
-class Prompt(msgspec.Struct, frozen=True):
-    """Text that no model was trained on."""
+class HeldOutPrompt(msgspec.Struct, frozen=True):
+    """A line of a file for `specwatch bench`."""
 
-    prompt: str
+    messages: list[dict[str, Any]]
     workload: str
 
 
@@ -24,20 +27,8 @@ class Workspace:
     root: Path
 
     @property
-    def tokenizer(self) -> Path:
-        return self.root / "tokenizer"
-
-    @property
-    def tokens(self) -> Path:
-        return self.root / "tokens.npz"
-
-    @property
     def prompts(self) -> Path:
         return self.root / "prompts.jsonl"
-
-    @property
-    def training_report(self) -> Path:
-        return self.root / "training.json"
 
     def target(self, version: str) -> Path:
         return self.root / f"target-{version}"
@@ -53,5 +44,20 @@ class Workspace:
             )
         return path
 
-    def read_prompts(self) -> list[Prompt]:
-        return msgspec.json.Decoder(Prompt).decode_lines(self.require(self.prompts).read_bytes())
+    def read_prompts(self) -> list[HeldOutPrompt]:
+        return msgspec.json.Decoder(HeldOutPrompt).decode_lines(
+            self.require(self.prompts).read_bytes()
+        )
+
+
+def write_prompts(path: Path, prompts: Iterable[HeldOutPrompt]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(msgspec.json.Encoder().encode_lines(list(prompts)))
+
+
+def by_workload(prompts: Iterable[HeldOutPrompt]) -> dict[str, list[HeldOutPrompt]]:
+    """In the order in which the prompts first name them."""
+    found: dict[str, list[HeldOutPrompt]] = {}
+    for prompt in prompts:
+        found.setdefault(prompt.workload, []).append(prompt)
+    return found

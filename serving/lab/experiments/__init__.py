@@ -14,6 +14,7 @@ from specwatch.serving.lab.experiments import (
     tune,
 )
 from specwatch.serving.lab.lab import Lab, Result
+from specwatch.serving.lab.workspace import DENSE, MOE
 
 Experiment = Callable[[Lab], Awaitable[Result]]
 
@@ -25,8 +26,10 @@ EXPERIMENTS: dict[str, Experiment] = {
     "bench": bench.methods,
     "bench-fp8": bench.fp8,
     "bench-k": bench.depths,
-    "tune": partial(tune.run, target="v1"),
-    "tune-moe": partial(tune.run, target="moe"),
+    "tune": partial(tune.run, target=DENSE, padded=True),
+    "tune-moe": partial(tune.run, target=MOE, padded=True),
+    "tune-unpadded": partial(tune.run, target=DENSE, padded=False),
+    "tune-moe-unpadded": partial(tune.run, target=MOE, padded=False),
     "routing": routing.run,
     "parallel": parallel.run,
     "memory": memory.run,

@@ -11,6 +11,7 @@ from specwatch.serving.lab.engine import NGRAM, Engine, eagle3
 from specwatch.serving.lab.experiments.peer_bench import PeerCell, compare_with_vllm_bench
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.measuring import PLAIN, Speedup, alone_with, run_bench
+from specwatch.serving.lab.workspace import SKEWED
 
 
 class BenchResult(Result, frozen=True, kw_only=True):
@@ -22,7 +23,7 @@ async def methods(lab: Lab) -> BenchResult:
     arms = {
         "none": PLAIN,
         "eagle3": replace(PLAIN, speculation=eagle3(lab)),
-        "eagle3-skewed": replace(PLAIN, speculation=eagle3(lab), target="v2-strong"),
+        "eagle3-skewed": replace(PLAIN, speculation=eagle3(lab), target=SKEWED),
         "ngram": replace(PLAIN, speculation=NGRAM),
     }
     async with alone_with(lab, arms) as engines:

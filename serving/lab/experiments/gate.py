@@ -9,8 +9,9 @@ from specwatch.serving.lab.engine import Setup, eagle3
 from specwatch.serving.lab.fleet import fleet
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.sidecar import Sidecar, specwatch
+from specwatch.serving.lab.workspace import DENSE, SKEWED
 
-_CANARIES = {"v2-strong": 1, "v1": 0}
+_CANARIES = {SKEWED: 1, DENSE: 0}
 """The target of each canary, and the exit status that it deserves."""
 
 
@@ -26,7 +27,7 @@ class GateResult(Result, frozen=True, kw_only=True):
 
 
 async def run(lab: Lab) -> GateResult:
-    targets = {"stable": "v1"} | {f"canary-{target}": target for target in _CANARIES}
+    targets = {"stable": DENSE} | {f"canary-{target}": target for target in _CANARIES}
     setups = {
         name: Setup(target=target, speculation=eagle3(lab), max_batch=32)
         for name, target in targets.items()

@@ -1,23 +1,28 @@
 """Train an EAGLE-3 head for the user's target, on that target's own answers."""
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
+import math
+import random
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from specwatch.errors import BadInput
 from specwatch.files import read_file
 from specwatch.prompts import MAX_FILE_BYTES
-from specwatch.serving.lab.conversations import Conversation, Said, converse, read_deck
+from specwatch.serving.lab.conversations import Chat, Conversation, Said, converse, read_deck
 from specwatch.serving.lab.engine import Engine, own_setup
 from specwatch.serving.lab.lab import Lab, Result
+from specwatch.serving.lab.training.budget import Budget, Fit
 
-Chat = list[dict[str, Any]]
-_CLIENTS = 512
-_CACHE_BYTES = 16 * 2**30
+_CLIENTS = 768
+_CACHE_BYTES = 40 * 2**30
+_API_SERVERS = ("--api-server-count", "5")
+"""One alone would leave the GPU waiting."""
 _HEAD, _CHATS = "head", "chats.jsonl"
 
 
@@ -57,29 +62,43 @@ def read_trained(folder: Path) -> Trained:
 async def run(
     lab: Lab, target: str, conversations: Sequence[Conversation], steps: int
 ) -> HeadResult:
-    engine = Engine(lab, "plain")
+    chats = await answer(lab, target, conversations)
+    fit = await train(lab, target, [chats], Budget(steps=steps), lab.results / _HEAD)
+    return HeadResult(checks=check_losses([fit]), chats=len(chats), steps=steps, loss=fit.loss)
+
+
+def check_losses(fits: Iterable[Fit]) -> dict[str, bool]:
+    return {"the head's loss is finite": all(math.isfinite(fit.loss) for fit in fits)}
+
+
+async def answer(
+    lab: Lab, target: str, conversations: Sequence[Conversation], seconds: float | None = None
+) -> list[Chat]:
+    """The target answers in a random order, until the prompts or the seconds run out."""
+    engine, setup = Engine(lab, "plain"), own_setup(target, None, _CACHE_BYTES)
+    setup = replace(setup, max_batch=_CLIENTS, tapped=False, flags=(*setup.flags, *_API_SERVERS))
+    shuffled = random.Random(0).sample(conversations, len(conversations))
     log: list[Said] = []
-    async with engine.running(replace(own_setup(target, None, _CACHE_BYTES), max_batch=_CLIENTS)):
-        await converse(engine.server, conversations, _CLIENTS, log)
+    async with engine.running(setup):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await converse(engine.server, shuffled, _CLIENTS, log)
     chats = [said.chat for said in log]
     (lab.results / _CHATS).write_bytes(msgspec.json.Encoder().encode_lines(list(map(_Line, chats))))
-    loss = await train(lab, target, [chats], steps, lab.results / _HEAD)
-    checks = {"the head's loss is finite": loss < float("inf")}
-    return HeadResult(checks=checks, chats=len(chats), steps=steps, loss=loss)
+    return chats
 
 
 async def train(
     lab: Lab,
     target: str,
     sources: Sequence[Sequence[Chat]],
-    steps: int,
+    budget: Budget,
     folder: Path,
     start: Path | None = None,
-) -> float:
-    """Returns the last step's loss."""
-    from specwatch.serving.lab.training.published import Teacher  # it needs PyTorch
+) -> Fit:
+    from specwatch.serving.lab.training.fitting import train_head  # it needs PyTorch
 
     lab.log.info("training %s on %s chats", folder.name, " and ".join(str(len(s)) for s in sources))
-    fit = await asyncio.to_thread(lambda: Teacher(target).train_head(sources, steps, folder, start))
+    fit = await asyncio.to_thread(train_head, target, sources, budget, folder, start)
     lab.log.info("%s", fit)
-    return fit.loss
+    return fit

@@ -16,7 +16,7 @@ import aiohttp
 import msgspec
 
 from specwatch.errors import CannotTell
-from specwatch.serving.lab.engine import LOOPBACK_WORKER, VLLM_ENVIRONMENT
+from specwatch.serving.lab.engine import VLLM_ENVIRONMENT, WORKER
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.processes import (
     HOST,
@@ -156,7 +156,7 @@ async def _compare(lab: Lab, case: Case, gpu: str) -> Compared:
     address = f"{HOST}:{free_port()}"
     plan = await _dry_run(lab, case, address)
     command = [*lab.vllm, *plan.engine[1:], "--load-format=dummy", "--skip-tokenizer-init"]
-    command.append(f"--worker-cls={LOOPBACK_WORKER}")
+    command.append(f"--worker-cls={WORKER}")
     log, server = lab.results / f"vllm-{case.name}.log", Server(f"http://{address}", lab.http)
     log.unlink(missing_ok=True)
     async with started(command, os.environ | VLLM_ENVIRONMENT, log) as child:

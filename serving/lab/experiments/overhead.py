@@ -1,29 +1,32 @@
-"""What share of an engine's step does the tap take?
+"""What share of an engine's step does the tap take, and does it cost tokens a second?
 
-The small target is the hard case: its steps are as short as vLLM's Python can make them.
+An unpadded target is the hard case: its steps are as short as vLLM's Python can make them. The
+mixture is the one whose KV cache has room for the largest batch.
 """
 
 import asyncio
-import time
-from itertools import takewhile
+from dataclasses import replace
 
 import msgspec
 
 from specwatch.catalogue import collector
 from specwatch.catalogue.labels import batch_bucket
+from specwatch.finding import Estimate
+from specwatch.serving.lab import measuring
 from specwatch.serving.lab.engine import Setup, eagle3
-from specwatch.serving.lab.fleet import Replica, fleet
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.processes import Server
-from specwatch.serving.lab.traffic import EVEN, Traffic, send
+from specwatch.serving.lab.sidecar import Sidecar
+from specwatch.serving.lab.traffic import WARM, RequestStream, send, under_load
+from specwatch.serving.lab.workspace import MOE
 
-MAX_SHARE = 0.02
-_CLIENTS = (1, 8, 32)
-_RAMP_S, _CELL_S = 1, 4
+MAX_SHARE = 0.006
+_REQUESTS = {1: 20, 8: 160, 32: 512, 160: 1920}
+"""By the number of clients."""
+_RAMP_S, _CELL_S = 1.5, 3
 
 
-class Cell(msgspec.Struct, frozen=True, kw_only=True):
-    target: str
+class TapShare(msgspec.Struct, frozen=True, kw_only=True):
     clients: int
     steps: int
     steps_at_batch_ratio: float
@@ -34,7 +37,9 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class OverheadResult(Result, frozen=True, kw_only=True):
-    cells: list[Cell]
+    shares: list[TapShare]
+    with_over_without: dict[int, Estimate | None]
+    """Tokens a second of a server with the tap, over those of its twin without, by clients."""
 
 
 class _Reading(msgspec.Struct):
@@ -45,39 +50,46 @@ class _Reading(msgspec.Struct):
 
 
 async def run(lab: Lab) -> OverheadResult:
-    setups = {
-        name: Setup(speculation=eagle3(lab), padded=name == "padded", max_batch=max(_CLIENTS))
-        for name in ("small", "padded")
-    }
-    traffic = Traffic(lab.workspace.read_prompts())
-    cells = []
-    async with fleet(lab, setups, probes_enabled="false") as replicas:
-        # Others on the GPU would lengthen the steps, and so flatter the tap.
-        await lab.turns.wait_until_alone()
-        for replica in replicas.values():
-            # vLLM compiles some kernels when it first needs them.
-            await send(replica.engine.server, traffic.requests(EVEN, 64), max(_CLIENTS))
-            for clients in _CLIENTS:
-                cells.append(await _measure(replica, traffic, clients))
-                lab.log.info("%s", cells[-1])
-    check = f"the tap takes at most {MAX_SHARE:.0%} of a step"
-    return OverheadResult(checks={check: all(0 < c.share <= MAX_SHARE for c in cells)}, cells=cells)
+    setup = Setup(
+        target=MOE,
+        speculation=eagle3(lab, head=MOE),
+        timed=True,
+        max_batch=max(_REQUESTS),
+        env=measuring.NEWER_RUNNER,
+    )
+    arms = {"without": replace(setup, tapped=False), "with": setup}
+    prompts = lab.workspace.read_prompts()
+    traffic, shares = RequestStream(prompts), []
+    # Others on the GPU would lengthen the steps, and so flatter the tap.
+    async with measuring.alone_with(lab, arms) as engines:
+        sidecar, tapped = Sidecar(lab, engines[1]), engines[1].server
+        async with sidecar.running(probes_enabled="false"):
+            await sidecar.wait_for_engine()
+            for engine in engines:  # vLLM compiles some kernels when it first needs them
+                await send(engine.server, traffic.requests(WARM, setup.max_batch), setup.max_batch)
+            for clients in _REQUESTS:
+                async with under_load(tapped, traffic.requests(WARM, 10_000), clients):
+                    shares.append(await _measure(sidecar.server, clients))
+                lab.log.info("%s", shares[-1])
+            mixed = measuring.as_one_workload(prompts)
+            report = await measuring.run_bench(lab, "report", engines, mixed, _REQUESTS)
+    checks = measuring.check_requests(report)
+    checks[f"the tap takes at most {MAX_SHARE:.1%} of a step"] = all(
+        0 < each.share <= MAX_SHARE for each in shares
+    )
+    ratios = {clients: c.speedup for clients, c in measuring.cells_of(report, "with").items()}
+    return OverheadResult(checks=checks, shares=shares, with_over_without=ratios)
 
 
-async def _measure(replica: Replica, traffic: Traffic, clients: int) -> Cell:
+async def _measure(sidecar: Server, clients: int) -> TapShare:
     """Read the counters twice in mid-flow, when the batch is neither filling nor draining."""
-    deadline = time.monotonic() + _RAMP_S + _CELL_S
-    requests = takewhile(lambda _: time.monotonic() < deadline, traffic.requests(EVEN, 10_000))
-    async with asyncio.TaskGroup() as group:
-        group.create_task(send(replica.engine.server, requests, clients))
-        await asyncio.sleep(_RAMP_S)
-        first = await _read(replica.sidecar.server, clients)
-        await asyncio.sleep(_CELL_S)
-        last = await _read(replica.sidecar.server, clients)
+    await asyncio.sleep(_RAMP_S)
+    first = await _read(sidecar, clients)
+    await asyncio.sleep(_CELL_S)
+    last = await _read(sidecar, clients)
     steps = last.steps - first.steps
     stepping_s, tap_s = last.stepping_s - first.stepping_s, last.tap_s - first.tap_s
-    return Cell(
-        target=replica.engine.name,
+    return TapShare(
         clients=clients,
         steps=round(steps),
         steps_at_batch_ratio=round((last.steps_at_batch - first.steps_at_batch) / steps, 3),

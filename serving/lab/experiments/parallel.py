@@ -10,6 +10,7 @@ from specwatch.serving.bench.results import Cell, Results
 from specwatch.serving.lab import measuring
 from specwatch.serving.lab.engine import eagle3
 from specwatch.serving.lab.lab import Lab, Result
+from specwatch.serving.lab.workspace import PARALLEL
 
 _KS = (3, 7)
 _REQUESTS = {1: 20, 4: 48, 8: 96, 16: 192, 32: 384, 64: 768}
@@ -48,7 +49,7 @@ class ParallelResult(Result, frozen=True, kw_only=True):
 async def run(lab: Lab) -> ParallelResult:
     arms = {}
     for k in _KS:
-        parallel = eagle3(lab, k, head="v1-parallel") | {"parallel_drafting": True}
+        parallel = eagle3(lab, k, head=PARALLEL) | {"parallel_drafting": True}
         arms[f"serial-k{k}"] = replace(_SETUP, speculation=eagle3(lab, k))
         arms[f"parallel-k{k}"] = replace(_SETUP, speculation=parallel)
     prompts = measuring.as_one_workload(measuring.prompts_to_measure(lab))

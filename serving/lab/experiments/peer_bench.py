@@ -11,6 +11,7 @@ from specwatch.serving.bench.results import Cell, Results
 from specwatch.serving.lab.engine import MODEL, VLLM_ENVIRONMENT, Engine
 from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.processes import run_command
+from specwatch.serving.lab.workspace import DENSE
 
 _RUNS = 2
 _REQUESTS_PER_CLIENT = 8
@@ -48,11 +49,11 @@ async def _throughput(
     result = lab.results / f"vllm-bench-{clients}-{run}.json"
     flags = {
         "base-url": engine.server.url,
-        "model": lab.workspace.target("v1"),
+        "model": lab.workspace.target(DENSE),
         "served-model-name": MODEL,
         "dataset-name": "random",
         "random-input-len": (cell.prompt_tokens or 0) // cell.requests,
-        "random-output-len": report.max_tokens,
+        "random-output-len": (cell.output_tokens or 0) // cell.requests,
         "temperature": report.temperature,
         "max-concurrency": clients,
         "num-prompts": _REQUESTS_PER_CLIENT * clients,

@@ -30,6 +30,7 @@ from specwatch.serving.lab.fleet import together
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.sidecar import Sidecar, specwatch
+from specwatch.serving.lab.training.budget import Budget
 
 BEFORE, NAMED, RANDOM = "before", "named", "random"
 """The heads."""
@@ -112,7 +113,7 @@ async def run(lab: Lab, target: str, start: head.Trained, days: Days, steps: int
         for name, said in chosen.items():
             # Half of its batches stay those that it was trained on, or it would forget them.
             sources = [[each.chat for each in said], start.chats]
-            await head.train(lab, target, sources, steps, folders[name], start.head)
+            await head.train(lab, target, sources, Budget(steps=steps), folders[name], start.head)
 
         async with together(map(serving, chosen)):
             second, gates = await _second_day(lab, engines, days.second)

@@ -13,13 +13,11 @@ from specwatch.serving.lab.fleet import Replica, fleet
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.phases import Opened, Phase, Plan, check_counts, locate, play, read_saved
 from specwatch.serving.lab.processes import Server
-from specwatch.serving.lab.traffic import EVEN, Traffic
+from specwatch.serving.lab.traffic import EVEN, RequestStream
+from specwatch.serving.lab.workspace import MOE
 
 LEVELS = (0, 0.5, 1, 2, 4, 16)
-"""The spread of the noise, over that of a router's weights.
-
-They go this high since a small mixture bears much rerouting; docs/benchmarks.md has the figures.
-"""
+"""The spread of the noise, over that of a router's weights. A small mixture bears much."""
 _BASELINE = Plan("baseline", EVEN, 3000, clients=64)
 _NOISE = Plan("noise", EVEN, 2000, clients=64)
 
@@ -43,8 +41,8 @@ class RoutingResult(Result, frozen=True, kw_only=True):
 
 async def run(lab: Lab) -> RoutingResult:
     setup = Setup(
-        target="moe",
-        speculation=eagle3(lab, head="moe"),
+        target=MOE,
+        speculation=eagle3(lab, head=MOE),
         max_batch=_BASELINE.clients,
         flags=("--worker-extension-cls", "specwatch.serving.lab.router_noise.RouterNoise"),
         env={"VLLM_SERVER_DEV_MODE": "1"},
@@ -72,10 +70,10 @@ def judge(levels: list[Level]) -> RoutingResult:
 
 
 async def _trial(lab: Lab, replica: Replica, level: float) -> Level:
-    traffic = Traffic(lab.workspace.read_prompts())
-    phases = [await play(_BASELINE, "moe", traffic, replica, [])]
+    traffic = RequestStream(lab.workspace.read_prompts())
+    phases = [await play(_BASELINE, MOE, traffic, replica, [])]
     await _perturb(replica.engine.server, level)
-    phases.append(await play(_NOISE, "moe", traffic, replica, phases))
+    phases.append(await play(_NOISE, MOE, traffic, replica, phases))
 
     saved = lab.results / f"records-{replica.engine.name}.jsonl.xz"
     await replica.sidecar.save_records(saved)
@@ -94,8 +92,6 @@ async def _trial(lab: Lab, replica: Replica, level: float) -> Level:
 
 
 async def _perturb(engine: Server, level: float) -> None:
-    call = {"method": "perturb_routers", "args": [str(level)]}
-    answer = await engine.post("/collective_rpc", call)
-    if msgspec.json.decode(answer)["results"] == ["0"]:
+    if await engine.call_worker("perturb_routers", str(level)) == "0":
         raise CannotTell("found no router among vLLM's weights")
     await engine.post("/reset_prefix_cache", None)

@@ -11,12 +11,13 @@ from specwatch.serving.lab.fleet import Replica
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.phases import Opened, Phase, Plan, check_counts, locate, play, read_saved
 from specwatch.serving.lab.sidecar import Sidecar
-from specwatch.serving.lab.traffic import EVEN, HOT_PROSE, Traffic
+from specwatch.serving.lab.traffic import EVEN, SHIFTED, RequestStream
+from specwatch.serving.lab.workspace import DENSE, SKEWED
 
 PAGE_WITHIN_REQUESTS = 60
 PLANS_BY_TARGET = {
-    "v1": [Plan("baseline", EVEN, 3000, clients=128), Plan("shift", HOT_PROSE, 2000, clients=128)],
-    "v2-strong": [Plan("skew", EVEN, 500, clients=32)],
+    DENSE: [Plan("baseline", EVEN, 3000, clients=128), Plan("shift", SHIFTED, 2000, clients=128)],
+    SKEWED: [Plan("skew", EVEN, 500, clients=32)],
 }
 
 
@@ -29,7 +30,7 @@ async def run(lab: Lab, labelled: bool) -> SkewResult:
     engine = Engine(lab, "engine")
     sidecar = Sidecar(lab, engine)
     replica = Replica(engine, sidecar)
-    traffic = Traffic(lab.workspace.read_prompts(), labelled)
+    traffic = RequestStream(lab.workspace.read_prompts(), labelled)
     phases: list[Phase] = []
     saved = lab.results / "records.jsonl.xz"
     # Without probes, live traffic alone must find the skew.

@@ -1,7 +1,6 @@
-"""Write the models as Hugging Face folders that vLLM loads."""
+"""Write heads as folders that vLLM loads, in SpecForge's format, and read them back."""
 
 import json
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -9,38 +8,33 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from specwatch.serving.lab.training import experts, layers
-from specwatch.serving.lab.training.corpus import END_ID
+from specwatch.serving.lab.training import layers
 from specwatch.serving.lab.training.head import Head
 from specwatch.serving.lab.training.parallel_head import MASK_ID, ParallelHead
-from specwatch.serving.lab.training.target import Target
+from specwatch.serving.lab.training.teacher import Teacher
 
 _FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+_AS_THE_TARGET = (
+    "vocab_size",
+    "hidden_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "max_position_embeddings",
+    "bos_token_id",
+    "eos_token_id",
+)
 
 
-def save_target(target: Target, folder: Path, tokenizer: Path) -> None:
-    weights = {
-        name if name.startswith("lm_head") else f"model.{name}": weight
-        for name, weight in _by_expert(target.state_dict())
-    }
-    config: dict[str, object] = {"architectures": ["LlamaForCausalLM"]}
-    if target.sparse:
-        config = {
-            "architectures": ["Qwen3MoeForCausalLM"],
-            "model_type": "qwen3_moe",
-            "head_dim": layers.HEAD_DIM,
-            "num_experts": experts.EXPERTS,
-            "num_experts_per_tok": experts.ACTIVE_EXPERTS,
-            "moe_intermediate_size": int(experts.EXPERT_RATIO * target.embed_tokens.embedding_dim),
-            "norm_topk_prob": True,
-        }
-    _save(folder, weights, num_hidden_layers=len(target.layers), **config)
-    shutil.copytree(tokenizer, folder, dirs_exist_ok=True)
+def save_head(head: Head, teacher: Teacher, folder: Path) -> None:
+    """It has no embeddings, so vLLM lends it those of the served target."""
+    _save(head.state_dict(), teacher, folder, num_hidden_layers=1)
 
 
-def save_head(head: Head, folder: Path, **config: object) -> None:
-    """In SpecForge's format. It has no embeddings, so vLLM lends it those of the served target."""
-    _save_head(head.state_dict(), folder, num_hidden_layers=1, **config)
+def save_parallel_head(head: ParallelHead, teacher: Teacher, folder: Path) -> None:
+    weights = head.state_dict()
+    # vLLM passes the mask through `fc`, which is about to take in the scale.
+    weights["mask_hidden"] = (weights["mask_hidden"] / weights["input_scale"]).unsqueeze(0)
+    _save(weights, teacher, folder, num_hidden_layers=len(head.layers), ptd_token_id=MASK_ID)
 
 
 def load_head(head: Head, folder: Path) -> None:
@@ -54,56 +48,25 @@ def load_head(head: Head, folder: Path) -> None:
     head.load_state_dict(weights, strict=False)
 
 
-def save_parallel_head(head: ParallelHead, folder: Path) -> None:
-    weights = head.state_dict()
-    # vLLM passes the mask through `fc`, which is about to take in the scale.
-    weights["mask_hidden"] = (weights["mask_hidden"] / weights["input_scale"]).unsqueeze(0)
-    _save_head(weights, folder, num_hidden_layers=len(head.layers), ptd_token_id=MASK_ID)
-
-
-def _save_head(weights: dict[str, Tensor], folder: Path, **particulars: object) -> None:
-    weights["fc.weight"] = weights["fc.weight"] * weights.pop("input_scale")
-    _save(
-        folder,
-        weights,
-        architectures=["LlamaForCausalLMEagle3"],
-        draft_vocab_size=len(weights["lm_head.weight"]),
-        **particulars,
-    )
-
-
-def _save(folder: Path, weights: Mapping[str, Tensor], **particulars: object) -> None:
-    vocab, width = weights["lm_head.weight"].shape
-    usual = {
+def _save(weights: dict[str, Tensor], teacher: Teacher, folder: Path, **own: object) -> None:
+    vocab, width = teacher.output.shape
+    config = {name: getattr(teacher.config, name) for name in _AS_THE_TARGET} | {
+        "architectures": ["LlamaForCausalLMEagle3"],
         "model_type": "llama",
         "dtype": "bfloat16",
-        "vocab_size": vocab,
-        "bos_token_id": END_ID,
-        "eos_token_id": END_ID,
+        "draft_vocab_size": vocab,
         "tie_word_embeddings": False,
-        "hidden_size": width,
         "hidden_act": "silu",
         "intermediate_size": layers.MLP_RATIO * width,
-        "num_attention_heads": width // layers.HEAD_DIM,
-        "num_key_value_heads": width // layers.HEAD_DIM,
-        "max_position_embeddings": layers.CONTEXT,
         "rms_norm_eps": layers.NORM_EPS,
         "rope_theta": layers.ROPE_THETA,
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(usual | particulars, indent=2))
+    weights["fc.weight"] = weights["fc.weight"] * weights.pop("input_scale")
+    weights["lm_head.weight"] = teacher.output
     stored = {name: part.to("cpu", torch.bfloat16) for name, part in _unfused(weights, width)}
+    folder.mkdir(parents=True, exist_ok=True)
     save_file(stored, folder / "model.safetensors", metadata={"format": "pt"})
-
-
-def _by_expert(weights: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
-    for name, weight in weights.items():
-        if weight.ndim < 3:
-            yield name, weight
-            continue
-        mlp, _, projection = name.rpartition(".")
-        for expert, matrix in enumerate(weight):
-            yield f"{mlp}.experts.{expert}.{projection}.weight", matrix
+    (folder / "config.json").write_text(json.dumps(config | own, indent=2))
 
 
 def _unfused(weights: Mapping[str, Tensor], width: int) -> Iterator[tuple[str, Tensor]]:

@@ -8,6 +8,8 @@ import torch
 ON_GPU: bool = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 DTYPE = torch.bfloat16 if ON_GPU else torch.float32
+# cuDNN's attention would be planned anew for each length of row.
+torch.backends.cuda.enable_cudnn_sdp(False)
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

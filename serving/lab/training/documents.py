@@ -1,84 +1,58 @@
-"""Find training text where every machine with PyTorch has some: in its libraries' sources."""
+"""Prompts for whoever brings none, cut from the sources and docs that are on the machine."""
 
 import os
 import random
 import re
 import sysconfig
-from collections.abc import Sequence
-from concurrent.futures import Executor
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
-DEFAULT_ROOTS = (
-    Path(sysconfig.get_path("purelib")),
-    Path(sysconfig.get_path("stdlib")),
-    Path("/usr/include"),
-    Path("/usr/local/cuda/include"),
-    Path("/usr/share"),
-)
-_FILE_NAMES = {
-    "python": re.compile(r"\.py$"),
-    "cpp": re.compile(r"\.(h|hpp|cuh)$"),
-    "prose": re.compile(r"(\.(py|rst|md|pod)|METADATA|copyright)$|^(?i:license|readme|copying)"),
+from specwatch.errors import BadInput
+from specwatch.serving.lab.conversations import Conversation, Turn
+from specwatch.serving.lab.workspace import HeldOutPrompt
+
+DEFAULT_ROOTS = (Path(sysconfig.get_path("purelib")), Path("/usr/include"), Path("/usr/share"))
+_TASKS = {
+    "python": ((".py",), "Continue this Python code."),
+    "cpp": ((".h", ".hpp", ".cuh"), "Explain this C or C++ code."),
+    "prose": ((".md", ".rst", ".pod", "METADATA"), "Say this again in your own words."),
 }
-_DOCSTRING = re.compile(r'"""(.*?)"""', re.DOTALL)
+_PROMPTS_A_WORKLOAD = 10_000
+_PROMPTS_A_FILE = 20
+_PASSAGE_CHARS = range(150, 700)
 _BLANK_LINE = re.compile(r"\n\s*\n")
-_NOT_IN_SENTENCES = re.compile(r"[^A-Za-z ,.]")
-_STOP_WORD = re.compile(r" (?:and|for|in|is|of|that|the|to) ")
 
 
-def list_files(roots: Sequence[Path]) -> list[str]:
-    """Every file once, in an order that mixes the libraries and is the same on each run."""
-    paths = sorted(
-        {
-            f"{folder}/{name}"
-            for root in roots
-            for folder, _, names in os.walk(root.resolve())
-            for name in names
-        }
+def prompts_from(roots: Sequence[Path]) -> tuple[list[Conversation], list[HeldOutPrompt]]:
+    """Some to train on, and as many from other files to hold out."""
+    files = sorted(
+        Path(folder, name) for root in roots for folder, _, names in os.walk(root) for name in names
     )
-    random.Random(0).shuffle(paths)
-    return paths
-
-
-def read_documents(pool: Executor, files: list[str], workload: str, max_chars: int) -> list[str]:
-    """One document a file. A passage that was met before, such as a licence, is left out."""
-    paths = [path for path in files if _FILE_NAMES[workload].search(path.rpartition("/")[2])]
-    documents: list[str] = []
+    random.Random(0).shuffle(files)
     seen: set[str] = set()
-    for passages in pool.map(_paragraphs if workload == "prose" else _code, paths, chunksize=64):
-        if new := [passage for passage in dict.fromkeys(passages) if passage not in seen]:
-            seen.update(new)
-            documents.append("\n\n".join(new))
-            max_chars -= len(documents[-1])
-        if max_chars < 0:
-            break
-    return documents
+    trained, held_out = _cut(files[::2], seen), _cut(files[1::2], seen)
+    return [[Turn(n, each.messages, 0.7)] for n, each in enumerate(trained, 1)], held_out
 
 
-def reads_like_prose(paragraph: str) -> bool:
-    chars = len(paragraph)
-    return (
-        chars > 80
-        and len(_NOT_IN_SENTENCES.findall(paragraph)) < 0.08 * chars
-        and len(_STOP_WORD.findall(paragraph)) > chars / 70
-    )
+def _cut(files: Sequence[Path], seen: set[str]) -> list[HeldOutPrompt]:
+    prompts = []
+    for workload, (endings, task) in _TASKS.items():
+        passages = _passages([file for file in files if file.name.endswith(endings)], seen)
+        found = [f"{task}\n\n{passage}" for passage in islice(passages, _PROMPTS_A_WORKLOAD)]
+        if not found:
+            raise BadInput(f"found no {workload} text; name more folders with --root")
+        prompts += [HeldOutPrompt([{"role": "user", "content": text}], workload) for text in found]
+    return prompts
 
 
-def _code(path: str) -> list[str]:
-    """Very short files are stubs, and very long ones are generated."""
-    text = _text(path)
-    return [text[:40_000]] if 2_000 < len(text) < 300_000 else []
-
-
-def _paragraphs(path: str) -> list[str]:
-    text = _text(path)
-    blocks = _DOCSTRING.findall(text) if path.endswith(".py") else [text]
-    unwrapped = (" ".join(part.split()) for block in blocks for part in _BLANK_LINE.split(block))
-    return list(filter(reads_like_prose, unwrapped))
-
-
-def _text(path: str) -> str:
-    try:
-        return Path(path).read_text(encoding="utf-8")
-    except (OSError, UnicodeDecodeError):
-        return ""
+def _passages(files: Sequence[Path], seen: set[str]) -> Iterator[str]:
+    """A passage that was met before, such as a licence, is left out."""
+    for file in files:
+        if not os.access(file, os.R_OK):
+            continue
+        parts = _BLANK_LINE.split(file.read_text(encoding="utf-8", errors="replace"))
+        for passage in [part for part in parts if len(part) in _PASSAGE_CHARS][:_PROMPTS_A_FILE]:
+            if passage not in seen:
+                seen.add(passage)
+                yield passage

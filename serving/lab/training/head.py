@@ -8,20 +8,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from specwatch.serving.lab.training.device import compiled
+from specwatch.serving.lab.training.chats import Batch
 from specwatch.serving.lab.training.layers import Attention, Linear, Mlp, Norm, rotation_at
-from specwatch.serving.lab.training.target import Target
+from specwatch.serving.lab.training.teacher import Teacher
 
-DRAFT_STEPS = 3
-STEP_DISCOUNT = 0.8
+DRAFT_STEPS = 4
+_DRAFTED_SHARE = 5 / 8
+"""Of a row's positions. The rest are mostly prompt and padding."""
+_LEAST_REACH = 0.1
 
 
 class DraftLayer(nn.Module):
-    def __init__(self, width: int, key_width: int | None) -> None:
+    def __init__(self, width: int, key_heads: int) -> None:
         super().__init__()
         self.input_layernorm = Norm(width)
         self.hidden_norm = Norm(width)
-        self.self_attn = Attention(2 * width, width, key_width=key_width)
+        self.self_attn = Attention(2 * width, width, key_heads)
         self.post_attention_layernorm = Norm(width)
         self.mlp = Mlp(width)
 
@@ -38,26 +40,24 @@ class DraftLayer(nn.Module):
 
 
 class Head(nn.Module):
-    def __init__(
-        self, gain: Tensor, output: Tensor, sample: list[Tensor], key_width: int | None = None
-    ) -> None:
-        """It starts with the `gain` of the target's last norm, and with its `output` layer.
+    def __init__(self, gain: Tensor, sample: list[Tensor], key_heads: int) -> None:
+        """It starts with the `gain` of the target's last norm.
 
         The tapped states differ much in size, so a `sample` of them sets a fixed scale for each.
         """
         super().__init__()
-        vocab, width = output.shape
+        width = len(gain)
         self.fc = Linear(3 * width, width)
-        self.midlayer = DraftLayer(width, key_width)
-        self.norm, self.lm_head = Norm(width), Linear(width, vocab)
-        self.load_state_dict({"norm.weight": gain, "lm_head.weight": output}, strict=False)
+        self.midlayer = DraftLayer(width, key_heads)
+        self.norm = Norm(width)
+        self.norm.load_state_dict({"weight": gain})
         sizes = torch.stack([state.detach().float().square().mean() for state in sample])
         self.register_buffer("input_scale", sizes.rsqrt().repeat_interleave(width))
 
     def forward(
         self, embedded: Tensor, tapped: list[Tensor], at: Tensor | None = None
     ) -> list[Tensor]:
-        """Logits of each draft step: from position t, step j imitates the target at t + 1 + j.
+        """Last states of each draft step: from position t, step j imitates the target at t + 1 + j.
 
         `at` holds the positions of each row to draft from. Unset, it drafts from all.
         """
@@ -68,7 +68,7 @@ class Head(nn.Module):
         _, keys, values = layer.project(_ahead(embedded, 0), hidden, everywhere)
         # A draft sees the verified tokens up to its position, then only its own earlier steps.
         visible, own = everywhere <= at[..., None], at[..., None] == at[:, None]
-        hidden, logits = picked(hidden, at), []
+        hidden, drafted = picked(hidden, at), []
         for step in range(DRAFT_STEPS):
             query, key, value = layer.project(picked(_ahead(embedded, step), at), hidden, at + step)
             if step:
@@ -78,13 +78,8 @@ class Head(nn.Module):
                 query, keys, values, visible[:, None]
             )
             hidden = layer(hidden, attended)
-            logits.append(self.lm_head(self.norm(hidden)))
-        return logits
-
-
-def head_for(target: Target, sample: Tensor) -> Head:
-    with torch.no_grad():
-        return Head(target.norm.weight, target.lm_head.weight, target(sample).tapped)
+            drafted.append(self.norm(hidden))
+        return drafted
 
 
 def picked(x: Tensor, at: Tensor) -> Tensor:
@@ -92,21 +87,26 @@ def picked(x: Tensor, at: Tensor) -> Tensor:
     return x.take_along_dim(at[..., None], dim=1)
 
 
-def distillation_loss(head: Head, target: Target, tokens: Tensor) -> Tensor:
-    with torch.no_grad():
-        taught, tapped, _ = target(tokens)
-        embedded = target.embed(tokens)
-    return sum(
-        STEP_DISCOUNT**step
-        * soft_cross_entropy(drafted, _ahead(taught, step))[:, :-DRAFT_STEPS].mean()
-        for step, drafted in enumerate(head(embedded, tapped))
-    )
+def serial_loss(head: Head, teacher: Teacher, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+    """And for each draft step, the mean chance that its draft is accepted.
 
-
-@compiled
-def soft_cross_entropy(drafted: Tensor, taught: Tensor) -> Tensor:
-    """At each position."""
-    return -(taught.float().softmax(-1) * drafted.float().log_softmax(-1)).sum(-1)
+    A later draft counts as far as the drafts before it are accepted, as it does in serving.
+    """
+    tokens, weights = batch
+    length = tokens.shape[1]
+    # The first draft from position t guesses the token at t + 2.
+    guessed = functional.pad(weights, (0, DRAFT_STEPS + 1))[:, 2:]
+    shuffled = guessed[:, :length] * (1 + torch.rand_like(weights))
+    at = shuffled.topk(round(length * _DRAFTED_SHARE)).indices
+    embedded, tapped, last = teacher.states(tokens)
+    total, reach, shares = weights.new_zeros(()), weights.new_ones(at.shape), []
+    for step, drafted in enumerate(head(embedded, tapped, at)):
+        loss, accepted = teacher.mark(drafted, picked(last, (at + 1 + step).clamp(max=length - 1)))
+        weight = guessed.take_along_dim(at + step, dim=1)
+        total = total + (loss * weight * reach.clamp(min=_LEAST_REACH)).mean()
+        reach = reach * accepted
+        shares.append((accepted * weight).sum() / weight.sum())
+    return total, shares
 
 
 def _ahead(x: Tensor, step: int) -> Tensor:

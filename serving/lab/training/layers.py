@@ -1,11 +1,10 @@
 # mypy: allow-subclassing-any
-"""The parts of a Llama layer, which targets and heads share."""
+"""The parts of a Llama layer, of which heads are made."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-CONTEXT = 512
 HEAD_DIM = 64
 MLP_RATIO = 3
 NORM_EPS = 1e-5
@@ -46,13 +45,9 @@ class Mlp(nn.Module):
 class Attention(nn.Module):
     """The projections around attention. What may attend to what is the caller's choice."""
 
-    def __init__(
-        self, inputs: int, width: int, normed: bool = False, key_width: int | None = None
-    ) -> None:
-        """Qwen3 has its queries and keys `normed`. With a `key_width`, queries share their keys."""
+    def __init__(self, inputs: int, width: int, key_heads: int) -> None:
         super().__init__()
-        self._widths = width, key_width or width, key_width or width
-        self.q_norm, self.k_norm = (Norm(HEAD_DIM) if normed else nn.Identity() for _ in "qk")
+        self._widths = width, key_heads * HEAD_DIM, key_heads * HEAD_DIM
         self.qkv_proj = Linear(inputs, sum(self._widths))
         self.o_proj = Linear(width, width, std=0)
 
@@ -62,21 +57,13 @@ class Attention(nn.Module):
             part.unflatten(-1, (-1, HEAD_DIM)).transpose(1, 2)
             for part in self.qkv_proj(x).split(self._widths, dim=-1)
         )
-        queries, keys = (
-            _rotate(self.q_norm(queries), rotation),
-            _rotate(self.k_norm(keys), rotation),
-        )
+        queries, keys = _rotate(queries, rotation), _rotate(keys, rotation)
         if (sharing := self._widths[0] // self._widths[1]) > 1:
             keys, values = (part.repeat_interleave(sharing, dim=1) for part in (keys, values))
         return queries, keys, values
 
     def merge_heads(self, attended: Tensor) -> Tensor:
         return self.o_proj(attended.transpose(1, 2).flatten(2))
-
-
-def rotation_from(first: int, like: Tensor) -> Tensor:
-    """For a row like `like` that starts at position `first`."""
-    return rotation_at(torch.arange(first, first + like.shape[1], device=like.device))
 
 
 def rotation_at(positions: Tensor) -> Tensor:

@@ -1,35 +1,20 @@
-"""Fit a model within a budget of seconds or steps: Muon for hidden matrices, Adam for the rest."""
+"""Fit a head within a budget of seconds or steps: Muon for its matrices, Adam for the rest."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-import msgspec
 import torch
 from torch import Tensor, nn
 
+from specwatch.serving.lab.training.budget import Budget, Fit
 from specwatch.serving.lab.training.device import DTYPE, ON_GPU
 
-_MUON_RATE, _ADAM_RATE, _EMBEDDING_RATE = 0.01, 0.003, 0.03
+_MUON_RATE, _ADAM_RATE = 0.01, 0.003
 _MOMENTUM = 0.93
 _WARM_UP_STEPS = 20
 _COOL_DOWN_SHARE = 0.6
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Budget:
-    """Training ends when either runs out. The first step compiles, so its time is free."""
-
-    seconds: float = float("inf")
-    steps: float = float("inf")
-
-
-class Fit(msgspec.Struct, frozen=True, kw_only=True):
-    steps: int
-    seconds: float
-    loss: float
 
 
 class _Muon:
@@ -53,18 +38,19 @@ class _Muon:
                     matrix.sub_(update, alpha=rate)
 
 
-def fit(model: nn.Module, next_loss: Callable[[], Tensor], budget: Budget, rate: float = 1) -> Fit:
+def fit(model: nn.Module, losses: Iterator[Tensor], budget: Budget, rate: float = 1) -> Fit:
     """Train `model` in place. `rate` scales every learning rate."""
-    muon, adam = _optimisers(model)
+    muon = _Muon([weight for weight in model.parameters() if weight.ndim > 1])
+    gains = [weight for weight in model.parameters() if weight.ndim == 1]
+    adam = torch.optim.Adam(gains, betas=(0.9, 0.95), fused=ON_GPU)
     began = clock_started = time.monotonic()
     steps, spent = 0, 0.0
     while spent < 1:
         steps += 1
         scale = rate * min(steps / _WARM_UP_STEPS, 1, (1 - spent) / _COOL_DOWN_SHARE)
-        loss = next_loss()
+        loss = next(losses)
         loss.backward()
-        for group in adam.param_groups:
-            group["lr"] = group["peak"] * scale
+        adam.param_groups[0]["lr"] = _ADAM_RATE * scale
         adam.step()
         muon.step(_MUON_RATE * scale)
         model.zero_grad()
@@ -72,21 +58,6 @@ def fit(model: nn.Module, next_loss: Callable[[], Tensor], budget: Budget, rate:
             clock_started = time.monotonic()
         spent = max(steps / budget.steps, (time.monotonic() - clock_started) / budget.seconds)
     return Fit(steps=steps, loss=loss.item(), seconds=time.monotonic() - began)
-
-
-def _optimisers(model: nn.Module) -> tuple[_Muon, torch.optim.Adam]:
-    matrices, embeddings, others = [], [], []
-    for name, weight in model.named_parameters():
-        if name.startswith("embed_tokens"):
-            embeddings.append(weight)
-        elif weight.ndim == 1 or name.startswith("lm_head"):
-            others.append(weight)
-        else:
-            matrices.append(weight)
-    groups = [{"params": others, "peak": _ADAM_RATE}]
-    if embeddings:
-        groups.append({"params": embeddings, "peak": _EMBEDDING_RATE})
-    return _Muon(matrices), torch.optim.Adam(groups, betas=(0.9, 0.95), fused=ON_GPU)
 
 
 def _orthogonalised(stack: Tensor) -> Tensor:

@@ -12,38 +12,44 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from specwatch.serving.lab.training.corpus import END_ID
-from specwatch.serving.lab.training.device import compiled
-from specwatch.serving.lab.training.head import Head, soft_cross_entropy
-from specwatch.serving.lab.training.layers import rotation_at
-from specwatch.serving.lab.training.target import Layer, Target
+from specwatch.serving.lab.training.chats import Batch
+from specwatch.serving.lab.training.head import Head
+from specwatch.serving.lab.training.layers import Attention, Mlp, Norm, rotation_at
+from specwatch.serving.lab.training.teacher import Teacher
 
 PARALLEL_DRAFTS = 7
-MASK_ID = END_ID
+MASK_ID = 0
 _LAYERS = 4
 _STRIDE = 4
 
 
+class _LaterLayer(nn.Module):
+    def __init__(self, width: int, key_heads: int) -> None:
+        super().__init__()
+        self.input_layernorm = Norm(width)
+        self.self_attn = Attention(width, width, key_heads)
+        self.post_attention_layernorm = Norm(width)
+        self.mlp = Mlp(width)
+
+
 class ParallelHead(nn.Module):
-    def __init__(self, serial: Head) -> None:
+    def __init__(self, serial: Head, key_heads: int) -> None:
         """It starts as a copy of `serial`, with more layers that change nothing yet."""
         super().__init__()
         start, width = copy.deepcopy(serial), len(serial.norm.weight)
-        self.fc, self.norm, self.lm_head = start.fc, start.norm, start.lm_head
+        self.fc, self.norm = start.fc, start.norm
         self.layers = nn.ModuleList(
-            [start.midlayer, *(Layer(width, sparse=False) for _ in range(1, _LAYERS))]
+            [start.midlayer, *(_LaterLayer(width, key_heads) for _ in range(1, _LAYERS))]
         )
         self.mask_hidden = nn.Parameter(torch.randn(3 * width))
         self.register_buffer("input_scale", start.input_scale)
 
-    def forward(self, target: Target, tokens: Tensor, tapped: list[Tensor]) -> Tensor:
-        """Logits for the slots of `slots`: one at position p imitates the target at p + 1."""
+    def forward(self, teacher: Teacher, tokens: Tensor, tapped: list[Tensor]) -> Tensor:
+        """Last states for the slots of `slots`: one at position p imitates the target at p + 1."""
         anchors, depths = slots(tokens)
         rows, length = tokens.shape
         masks = len(depths) - length
-        with torch.no_grad():
-            ids = functional.pad(tokens.roll(-1, dims=1), (0, masks), value=MASK_ID)
-            embedded = target.embed(ids)
+        embedded = teacher.embed(functional.pad(tokens.roll(-1, dims=1), (0, masks), value=MASK_ID))
         read = self.fc(torch.cat(tapped, dim=-1) * self.input_scale.to(embedded.dtype))
         hidden = torch.cat(
             [read, self.fc(self.mask_hidden.to(read.dtype)).expand(rows, masks, -1)], 1
@@ -55,13 +61,13 @@ class ParallelHead(nn.Module):
         hidden = _through(first, both, hidden, rotation, visible)
         for layer in later:
             hidden = _through(layer, layer.input_layernorm(hidden), hidden, rotation, visible)
-        return self.lm_head(self.norm(hidden))
+        return self.norm(hidden)
 
 
 def slots(tokens: Tensor) -> tuple[Tensor, Tensor]:
     """For each slot, the position that it drafts from, and how many drafts come before it."""
     positions = torch.arange(tokens.shape[1], device=tokens.device)
-    masked = positions[:-PARALLEL_DRAFTS:_STRIDE]
+    masked = positions[::_STRIDE]
     depths = torch.arange(1, PARALLEL_DRAFTS, device=tokens.device)
     return (
         torch.cat([positions, masked.repeat(len(depths))]),
@@ -69,13 +75,14 @@ def slots(tokens: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def parallel_loss(head: ParallelHead, target: Target, tokens: Tensor) -> Tensor:
-    with torch.no_grad():
-        taught, tapped, _ = target(tokens)
+def parallel_loss(head: ParallelHead, teacher: Teacher, batch: Batch) -> Tensor:
+    tokens, weights = batch
+    _, tapped, last = teacher.states(tokens)
     anchors, depths = slots(tokens)
-    imitated = (anchors + depths + 1) % tokens.shape[1]
-    per_slot = soft_cross_entropy(head(target, tokens, tapped), taught[:, imitated])
-    return (per_slot * (imitated > 0)).mean()
+    imitated = (anchors + depths + 1).clamp(max=tokens.shape[1] - 1)
+    loss, _ = teacher.mark(head(teacher, tokens, tapped), last[:, imitated])
+    guessed = functional.pad(weights, (0, PARALLEL_DRAFTS + 1))[:, anchors + depths + 2]
+    return (loss * guessed).mean()
 
 
 def _visible(anchors: Tensor, depths: Tensor) -> Tensor:
@@ -84,7 +91,6 @@ def _visible(anchors: Tensor, depths: Tensor) -> Tensor:
     return verified | ((anchors == anchors[:, None]) & (depths <= depths[:, None]))
 
 
-@compiled
 def _through(
     layer: nn.Module, normed: Tensor, hidden: Tensor, rotation: Tensor, visible: Tensor
 ) -> Tensor:

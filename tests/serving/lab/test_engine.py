@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -6,18 +7,25 @@ from specwatch.serving.lab.engine import NGRAM, vllm_flags
 from specwatch.serving.lab.measuring import PLAIN
 from tests.support.vllm_parser import parsed_by_vllm
 
-LONGEST_PROMPT = 192
+
+def graphs(k):
+    arm = replace(PLAIN, speculation=NGRAM | {"num_speculative_tokens": k} if k else None)
+    flags = vllm_flags(arm, 8000, 2**30)
+    sizes = json.loads(flags[flags.index("--compilation-config") + 1])["cudagraph_capture_sizes"]
+    return flags, sizes, int(flags[flags.index("--max-num-seqs") + 1])
+
+
+@pytest.mark.parametrize("k", [0, 2, 3, 4, 6])
+def test_every_step_of_a_timed_arm_has_a_cuda_graph_whatever_its_k(k):
+    _, sizes, largest_batch = graphs(k)
+
+    assert {size % (k + 1) for size in sizes} == {0}
+    assert 1024 <= max(sizes) <= 1024 + k
+    assert {k + 1, 8 * (k + 1), 32 * (k + 1), largest_batch} <= set(sizes)
+    assert largest_batch >= 32
 
 
 @pytest.mark.servers
-def test_timed_arms_run_the_same_steps_in_cuda_graphs_whatever_their_k():
-    """Left to itself, vLLM would allow these 64, 256 and 448 tokens."""
-    arms = [
-        PLAIN,
-        *(replace(PLAIN, speculation=NGRAM | {"num_speculative_tokens": k}) for k in (3, 6)),
-    ]
-
-    parsed = parsed_by_vllm([["serve", "target", *vllm_flags(arm, 8000)] for arm in arms])
-
-    (limit,) = {settings["max_cudagraph_capture_size"] for settings in parsed}
-    assert limit >= PLAIN.max_batch * (1 + 6) + LONGEST_PROMPT
+def test_vllm_takes_the_flags_of_a_timed_arm():
+    (settings,) = parsed_by_vllm([["serve", "target", *graphs(6)[0]]])
+    assert settings["max_num_seqs"] == 35

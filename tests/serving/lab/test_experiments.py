@@ -1,19 +1,28 @@
 """The lab's experiments from its command line, with the replay engine in vLLM's place."""
 
+import asyncio
 import json
 import random
 import shlex
 import subprocess
 import sys
+from functools import partial
 
 import msgspec
 import pytest
 
+from specwatch.serving.lab import step_profile
+from specwatch.serving.lab.conversations import Turn
+from specwatch.serving.lab.experiments import head, overhead, tune
 from specwatch.serving.lab.phases import read_saved
-from specwatch.serving.lab.workspace import WORKLOADS, Prompt, Workspace
+from specwatch.serving.lab.runner import run_experiments
+from specwatch.serving.lab.workspace import HeldOutPrompt, Workspace, write_prompts
 from specwatch.serving.replay.text import made_up
 from tests.support.processes import ROOT
 
+SHAPE = dict.fromkeys(
+    ("hidden_size", "num_attention_heads", "num_key_value_heads", "num_hidden_layers"), 1
+)
 STAND_IN = shlex.join([sys.executable, str(ROOT / "tests/support/lab_engine.py")])
 
 
@@ -25,13 +34,18 @@ def lab(*arguments):
 @pytest.fixture
 def models(tmp_path):
     workspace = Workspace(tmp_path / "models")
-    workspace.head("v1").mkdir(parents=True)
-    for version in ("v1", "v2-strong"):
+    for version, replays in {"v1": "v1", "v2-strong": "v2-strong", "moe": "v1"}.items():
+        workspace.head(version).mkdir(parents=True)
         workspace.target(version).mkdir()
-        (workspace.target(version) / "config.json").write_text(json.dumps({"replays": version}))
-    prompts = [Prompt(f"{name} prompt {n}", name) for n in range(3000) for name in WORKLOADS]
-    workspace.prompts.write_bytes(msgspec.json.Encoder().encode_lines(prompts))
-    workspace.training_report.write_text("[]")
+        (workspace.target(version) / "config.json").write_text(
+            json.dumps(SHAPE | {"replays": replays})
+        )
+    prompts = [
+        HeldOutPrompt([{"role": "user", "content": f"{name} prompt {n}"}], name)
+        for n in range(3000)
+        for name in ("python", "cpp", "prose")
+    ]
+    write_prompts(workspace.prompts, prompts)
     return workspace.root
 
 
@@ -45,6 +59,56 @@ def test_the_skew_experiment_counts_exactly_and_pages_only_for_the_new_target(mo
     assert result["checks"]["every request has one record"]
     pages = [(f["verdict"], f["phase"]) for f in result["opened"] if f["severity"] == "page"]
     assert pages == [("version_skew", "skew")]
+
+
+def run_alone(experiment, models, out):
+    chosen = {"alone": experiment}
+    return asyncio.run(run_experiments(chosen, Workspace(models), out, shlex.split(STAND_IN)))[
+        "alone"
+    ]
+
+
+@pytest.mark.servers
+def test_tuning_benches_each_workload_by_itself(models, tmp_path, monkeypatch):
+    async def no_worker_to_time(*_):
+        return []
+
+    monkeypatch.setattr(step_profile, "profile", no_worker_to_time)
+    monkeypatch.setattr(tune, "_REQUESTS", {32: 8})
+    write_prompts(models / "prompts.jsonl", Workspace(models).read_prompts()[:2])
+
+    result = run_alone(partial(tune.run, target="v1", padded=False), models, tmp_path)
+
+    assert (result.workloads, result.checks) == (["python", "cpp"], {"no request failed": True})
+    reports = [json.loads((tmp_path / f"alone/{n}/results.json").read_text()) for n in (1, 2)]
+    assert [list(r["arms"][2]["acceptance_by_workload"]) for r in reports] == [["python"], ["cpp"]]
+    assert {cell["arm"] for cell in reports[0]["cells"]} == {"none", "k2", "k4"}
+
+
+@pytest.mark.servers
+def test_overhead_times_the_tap_under_load_and_benches_its_twin(models, tmp_path, monkeypatch):
+    monkeypatch.setattr(overhead, "_REQUESTS", {2: 24})
+    monkeypatch.setattr(overhead, "_CELL_S", 1)
+
+    result = run_alone(overhead.run, models, tmp_path)
+
+    (share,) = result.shares
+    assert share.steps > 0 and share.steps_at_batch_ratio > 0.5
+    assert result.with_over_without[2].low < result.with_over_without[2].high
+
+
+@pytest.mark.servers
+def test_answers_that_came_in_time_are_kept_when_the_seconds_run_out(models, tmp_path, monkeypatch):
+    async def answer(lab):
+        return await head.answer(lab, str(models / "target-v1"), conversations, seconds=2)
+
+    monkeypatch.setattr(head, "_CLIENTS", 4)
+    conversations = [[Turn(n, [{"role": "user", "content": f"{n}"}], 0.7)] for n in range(50_000)]
+
+    chats = run_alone(answer, models, tmp_path)
+
+    assert 0 < len(chats) < len(conversations)
+    assert {chat[-1]["role"] for chat in chats} == {"assistant"}
 
 
 @pytest.mark.servers

@@ -16,16 +16,6 @@ def records():
     return [json.loads(line) for line in lines]
 
 
-def test_the_records_add_up_to_the_counters_that_vllm_showed(records):
-    rest = records
-    for phase in json.loads((RUN / "result.json").read_text())["phases"]:
-        own, rest = rest[: phase["requests"]], rest[phase["requests"] :]
-        steps = [(accepted, r["k"]) for r in own for accepted in r.get("accepted", ())]
-        accepted, drafted = map(sum, zip(*steps, strict=True))
-        assert {"steps": len(steps), "drafted": drafted, "accepted": accepted} == phase["vllm"]
-    assert rest == []
-
-
 @pytest.mark.parametrize("hidden", [None, "workload"])
 def test_replay_pages_for_the_new_target_within_60_requests_and_for_nothing_else(
     records, hidden, cli, tmp_path

@@ -4,13 +4,12 @@ import json
 
 import pytest
 
-from specwatch.catalogue.payoff import ADVISED_K
 from specwatch.errors import CannotTell
 from specwatch.serving.bench.plan import Load, Plan
 from specwatch.serving.bench.results import Acceptance, Cell, Results
 from specwatch.serving.bench.statistics import MIN_ROUNDS
-from specwatch.serving.lab import measuring
-from specwatch.serving.lab.experiments import memory, parallel, routing, tune
+from specwatch.serving.lab import measuring, step_profile
+from specwatch.serving.lab.experiments import memory, overhead, parallel, routing, tune
 from specwatch.serving.lab.phases import Counts, Opened, Phase
 from specwatch.serving.preflight.memory import Fit
 
@@ -37,40 +36,40 @@ def report(rounds_by_arm_and_clients):
     return Results(specwatch_version="0", started_at=0, cells=cells, **plan)
 
 
-def test_advice_is_read_from_each_loads_batch_bucket():
-    live = {(ADVISED_K.name, bucket): k for bucket, k in (("1", 6), ("5-8", 4), ("17-32", 0))}
-    assert tune.advice_from(live) == {1: 6, 8: 4, 32: 0}
-
-    del live[ADVISED_K.name, "5-8"]
-    with pytest.raises(CannotTell, match="no k for the batch bucket 5-8"):
-        tune.advice_from(live)
-
-
-def test_advised_and_fixed_are_compared_round_by_round():
-    rounds = {("k3", 1): [100, 200, 300], ("k6", 1): [110, 221, 329], ("k3", 8): [1, 2, 3]}
-    changed, kept = tune.compare(report(rounds), {1: 6, 8: 3})
-    ratio = changed.advised_over_fixed
+def test_two_arms_are_compared_round_by_round():
+    fixed, deeper = report({("k3", 1): [100, 200, 300], ("k6", 1): [110, 221, 329]}).cells
+    ratio = measuring.throughput_ratio(deeper, fixed)
     assert 1.08 < ratio.low < ratio.value == pytest.approx(1.1) and ratio.high < 1.12
-    assert kept.advised_over_fixed is None
-
-
-@pytest.mark.parametrize(
-    ("deeper", "held"), [([80, 81, 79], True), ([90, 130, 110], True), ([110, 111, 109], False)]
-)
-def test_advice_to_keep_k_fails_only_if_twice_k_is_surely_faster(deeper, held):
-    control = report({("k3", 8): [100] * 3, ("k6", 8): deeper})
-    result = tune.judge([], {8: 3}, {}, control)
-    assert result.deepest_over_kept[8].value == pytest.approx(sum(deeper) / 300)
-    assert all(result.checks.values()) == held
 
 
 def test_two_rounds_give_no_interval():
     with pytest.raises(CannotTell, match="too few rounds"):
-        tune.compare(report({("k3", 1): [100, 200], ("k6", 1): [110, 220]}), {1: 6})
+        measuring.throughput_ratio(*report({("k3", 1): [100, 200], ("k6", 1): [110, 220]}).cells)
+
+
+def test_a_step_lasts_until_the_next_begins_and_those_with_prefill_stand_apart():
+    calls = [
+        ("drafting", False, 1, 0, 1),  # of a step that had begun before the timing
+        *[("target", False, 1, 1, 5), ("sampling", False, 1, 5, 6), ("drafting", False, 2, 6, 8)],
+        *[("target", True, 9, 9, 19), ("sampling", False, 1, 19, 20)],
+        ("target", False, 0, 21, 21),  # with nothing to run
+        *[("target", False, 1, 22, 28), ("sampling", False, 1, 28, 29)],
+        *[("drafting", False, 4, 29, 31), ("target", False, 1, 32, 36)],
+    ]
+    decode, prefill = step_profile.summarise("k3", 8, [step_profile.Call(*each) for each in calls])
+
+    assert (decode.steps, decode.step_ms, prefill.steps, prefill.step_ms) == (2, 9, 1, 12)
+    assert decode.gpu_ms == {"target": 5, "sampling": 1, "drafting": 2}
+    assert decode.cpu_ms["drafting"] == 3
 
 
 def test_the_experiments_ask_for_enough_requests_to_have_an_interval():
-    for plan in (measuring.REQUESTS_FOR_P99, tune._SHORT_REQUESTS, parallel._REQUESTS):
+    for plan in (
+        measuring.REQUESTS_FOR_P99,
+        tune._REQUESTS,
+        overhead._REQUESTS,
+        parallel._REQUESTS,
+    ):
         for clients, requests in plan.items():
             rounds = Plan(prompts=[], loads=[]).round_sizes(Load(clients, requests=requests))
             assert len(rounds) >= MIN_ROUNDS

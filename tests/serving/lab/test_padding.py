@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from specwatch.errors import BadInput
+from specwatch.serving.lab import padding
 from specwatch.serving.lab.padding import pad_target, padded_copy
 
 SHAPES = {
@@ -43,13 +44,17 @@ def read_checkpoint(folder):
     }
 
 
-def test_padding_keeps_every_weight_in_its_place_and_adds_only_zeros(tmp_path):
+@pytest.mark.parametrize("smallest_hole", [1, 2**20])
+def test_padding_keeps_every_weight_in_its_place_and_adds_only_zeros(
+    tmp_path, monkeypatch, smallest_hole
+):
+    monkeypatch.setattr(padding, "_SMALLEST_HOLE_BYTES", smallest_hole)
     small = write_checkpoint(tmp_path / "small")
     pad_target(small, tmp_path / "padded", parameters=30_000)
 
     before, after = read_checkpoint(small), read_checkpoint(tmp_path / "padded")
-    assert [array.shape for array in after.values()] == [(4, 4096), (4096, 4), (4096, 4), (4,)]
-    assert json.loads((tmp_path / "padded/config.json").read_text())["intermediate_size"] == 4096
+    assert [array.shape for array in after.values()] == [(4, 2560), (2560, 4), (2560, 4), (4,)]
+    assert json.loads((tmp_path / "padded/config.json").read_text())["intermediate_size"] == 2560
     for name, old in before.items():
         missing = [
             (0, wide - narrow) for wide, narrow in zip(after[name].shape, old.shape, strict=True)

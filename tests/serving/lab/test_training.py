@@ -1,4 +1,4 @@
-"""Training needs PyTorch, so these run in the environment that holds vLLM."""
+"""Training needs PyTorch, so most of this runs in the environment that holds it."""
 
 import json
 import random
@@ -7,88 +7,124 @@ from pathlib import Path
 
 import pytest
 
-from specwatch.serving.lab.training.documents import reads_like_prose
-from specwatch.serving.lab.workspace import WORKLOADS, Workspace
+from specwatch.errors import BadInput
+from specwatch.serving.lab.training.recipe import read_apart
+from specwatch.serving.lab.workspace import Workspace, by_workload
 from tests.support.processes import TOOLS, require
+
+PYTHON = TOOLS / "vllm/bin/python"
+CONFIGS = {
+    "dense": {"model_type": "llama"},
+    "moe": {
+        "model_type": "granitemoe",
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+        "embedding_multiplier": 12.0,
+        "residual_multiplier": 0.22,
+        "logits_scaling": 6.0,
+    },
+}
+WORDS = ["the", "of", "draft", "target", "token", "and", "is", "step", "queue", "in"]
+TOKENIZER = {
+    "tokenizer.json": {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": {
+            "type": "WordLevel",
+            "vocab": {word: n for n, word in enumerate(["?", "<end>", *WORDS])},
+            "unk_token": "?",
+        },
+    },
+    "tokenizer_config.json": {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": "<end>",
+        "chat_template": "{% for message in messages %}{{ message.content }} {% endfor %}",
+    },
+}
+with_pytorch = pytest.mark.servers
+pytestmark = pytest.mark.xdist_group("pytorch")
 
 
 def python(*arguments):
-    program = require(TOOLS / "vllm/bin/python", ".ci/install-vllm")
-    return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
-
-
-def write_texts(folder):
-    rng = random.Random(0)
-    words = ["the", "of", "draft", "target", "token", "and", "is", "step", "queue", "in"]
-    folder.mkdir()
-    for number in range(100):
-        for suffix in ("py", "h", "md"):
-            (folder / f"{number}.{suffix}").write_text(" ".join(rng.choices(words, k=600)))
-    return folder
-
-
-@pytest.mark.servers
-def test_tiny_training_writes_every_model_and_the_target_learns(tmp_path):
-    models, texts = Workspace(tmp_path / "models"), write_texts(tmp_path / "texts")
-    done = python("-m", "specwatch.serving.lab", "train", models.root, "--tiny", "--root", texts)
+    done = subprocess.run([PYTHON, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-    pairs = json.loads(models.training_report.read_text())
-    assert [(pair["target"], pair["head"]) for pair in pairs] == [
-        ("v1", "v1"),
-        ("moe", "moe"),
-        ("v1", "v1-parallel"),
-        *[(version, "v1") for version in ("v2-subtle", "v2-mild", "v2-strong")],
-        ("v2-strong", "v2-strong"),
-    ]
-    folders = [
-        folder for p in pairs for folder in (models.target(p["target"]), models.head(p["head"]))
-    ]
-    assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 9
-    assert pairs[-1]["loss"]["prose"] < pairs[0]["loss"]["prose"]
-    assert {prompt.workload for prompt in models.read_prompts()} == set(WORKLOADS)
+    return done.stdout
 
 
-@pytest.mark.servers
-def test_a_saved_target_computes_the_same_in_transformers_padded_or_not(tmp_path):
-    done = python(Path(__file__).with_name("compare_with_transformers.py"), tmp_path)
-    assert done.returncode == 0, done.stderr
-    found = json.loads(done.stdout)
-    assert len(found["errors"]) == 4 and max(found["errors"].values()) < 1e-3
-    (routers, without_noise), (_, with_noise) = found["noisy"]
-    assert routers == 2 and without_noise < 1e-3 < with_noise
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    require(PYTHON, ".ci/install-vllm")
+    folder, rng = tmp_path_factory.mktemp("lab"), random.Random(0)
+    (folder / "texts").mkdir()
+    for name in (f"{number}.{suffix}" for number in range(12) for suffix in ("py", "h", "md")):
+        (folder / "texts" / name).write_text(" ".join(rng.choices(WORDS, k=40)))
+    for name, config in CONFIGS.items():
+        (folder / name).mkdir()
+        for file, content in (TOKENIZER | {"config.json": config | {"vocab_size": 15}}).items():
+            (folder / name / file).write_text(json.dumps(content))
+    sources = [f"--{name}={folder / name}" for name in CONFIGS]
+    train = ("-m", "specwatch.serving.lab", "train", folder / "models", "--tiny")
+    python(*train, "--root", folder / "texts", *sources)
+    return Workspace(folder / "models")
 
 
-@pytest.mark.servers
-def test_the_parallel_head_is_trained_as_it_will_be_served(tmp_path):
-    done = python(Path(__file__).with_name("draft_as_vllm_does.py"), tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert float(done.stdout) < 0.02  # the checkpoint is rounded to bfloat16
+@pytest.fixture(scope="module")
+def figures(models, tmp_path_factory):
+    script = Path(__file__).with_name("with_pytorch.py")
+    return json.loads(python(script, models.root, tmp_path_factory.mktemp("toys")))
 
 
-@pytest.mark.servers
-def test_a_head_for_a_published_target_learns_from_answers_and_can_be_refitted(tmp_path):
-    script = Path(__file__).with_name("head_for_a_published_target.py")
-    done = python(script, tmp_path, TOOLS / "vllm/tokenizer")
-    assert done.returncode == 0, done.stderr
-    found = json.loads(done.stdout)
-    assert found["picked"] < 1e-5
-    assert found["loaded"] < 0.02  # the checkpoint is rounded to bfloat16
-    assert found["answer"] == "One, two, three.<|im_end|>"
-    assert (found["config"]["num_key_value_heads"], found["config"]["vocab_size"]) == (1, 49_152)
+@with_pytorch
+def test_tiny_training_writes_every_model_that_an_experiment_needs(models):
+    folders = [*map(models.target, ("v1", "v2-strong", "moe"))]
+    folders += map(models.head, ("v1", "v1-parallel", "moe"))
+
+    assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 6
+    assert list(by_workload(models.read_prompts())) == ["python", "cpp", "prose"]
+    head = json.loads((models.head("moe") / "config.json").read_text())
+    assert (head["num_key_value_heads"], head["vocab_size"]) == (1, 15)
+    result = json.loads((models.root / "training/v1/result.json").read_text())
+    assert result["skewed_agreement"] <= 0.7
 
 
-@pytest.mark.parametrize(
-    ("paragraph", "is_prose"),
-    [
-        (
-            "The draft is checked by the target, and each of the tokens is kept or dropped. " * 2,
-            True,
-        ),
-        ("The draft is short.", False),
-        ("for (i = 0; i < n; ++i) { total[i] += of[i] * in[i]; } " * 3, False),
-        ("alpha beta gamma delta epsilon zeta eta theta " * 3, False),
-    ],
-)
-def test_only_whole_sentences_count_as_prose(paragraph, is_prose):
-    assert reads_like_prose(paragraph) == is_prose
+@with_pytorch
+@pytest.mark.parametrize("target", CONFIGS)
+def test_the_padded_target_and_the_teacher_compute_what_transformers_does(figures, target):
+    assert max(figures[target]) < 1e-5
+
+
+@with_pytorch
+def test_a_head_is_trained_as_it_will_be_served(figures):
+    picked, loaded = figures["serial"]
+    assert picked < 1e-5
+    assert max(loaded, figures["parallel"]) < 0.02  # a checkpoint is rounded to bfloat16
+
+
+@with_pytorch
+def test_a_head_learns_to_draft_the_answer(figures):
+    before, after = figures["accepted"]
+    assert figures["answer"] == "the draft is in <end>"
+    assert after > before + 0.02
+
+
+@with_pytorch
+def test_noise_reaches_only_the_routers(figures):
+    assert figures["noise"] == [pytest.approx(0.5, abs=0.2), 0]
+
+
+def write(path, *texts, **fields):
+    lines = [json.dumps({"messages": [{"role": "user", "content": t}], **fields}) for t in texts]
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_a_prompt_that_is_held_out_is_not_trained_on(tmp_path):
+    held_out = write(tmp_path / "held-out.jsonl", "b", kind="maths")
+
+    conversations, kept = read_apart(write(tmp_path / "prompts.jsonl", "a", "b"), held_out)
+
+    assert [turn.messages[0]["content"] for each in conversations for turn in each] == ["a"]
+    assert [(prompt.messages[0]["content"], prompt.workload) for prompt in kept] == [("b", "maths")]
+    with pytest.raises(BadInput, match="is also in"):
+        read_apart(held_out, held_out)
