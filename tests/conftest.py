@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -38,6 +39,10 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all modules and tests again
 
 
 @pytest.hookimpl(tryfirst=True)

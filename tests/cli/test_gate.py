@@ -6,7 +6,7 @@ import pytest
 from tests.support.processes import SPECWATCH, Processes, free_port, get, metric, wait_until
 from tests.support.replay import ReplayEngine
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("cli-gate")]
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ from tests.support.monitor import Client
 from tests.support.processes import Processes, free_port, wait_until
 from tests.support.replay import ReplayEngine, send
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("cli-up-without-store")]
 
 
 @pytest.fixture(scope="module")

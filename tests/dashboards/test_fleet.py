@@ -20,7 +20,7 @@ from tests.support.fleet_series import (
 from tests.support.grafana import ALL, Viewer, dashboards, legend, panels
 from tests.support.processes import Processes
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("dashboards-fleet")]
 BOARDS = {each["uid"].removeprefix("specwatch-"): each for each in dashboards(Settings())}
 each_board = pytest.mark.parametrize("board", sorted(BOARDS.keys() - {"audit"}))
 

@@ -11,7 +11,7 @@ from tests.support.front import Front
 from tests.support.monitor import traffic
 from tests.support.paged import TOKENS, paged, refuse
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("monitor-in-browser")]
 HOSTILE = """</title></svg><img src=x onerror=alert(1)>"'&amp;{{7*7}}?a=1#"} or vector(1)"""
 READER = {"username": "any", "password": "read-key"}
 EVERY_TONE = """(tones) => document.querySelector("main").insertAdjacentHTML("beforeend", tones.map(

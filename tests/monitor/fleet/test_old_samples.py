@@ -16,7 +16,7 @@ from specwatch.settings.scrape import ScrapeSettings
 from tests.support.processes import Processes, free_port, metric
 from tests.support.prometheus import MAJOR_VERSIONS, program
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("monitor-fleet-old-samples")]
 START = int(time.time()) // 7200 * 7200 - 4 * 3600
 STALL, RESUME, END = START + 600, START + 1500, START + 5400
 STALL_ALERT_S = 60
