@@ -17,15 +17,15 @@ LAG_INTERVAL_S = 0.02
 
 
 @dataclass
-class Samples:
+class MachineLoad:
     gpu: list[float] = field(default_factory=list)
     """Utilisation of the busiest GPU, from 0 to 1. Empty without NVML."""
     lags_s: list[float] = field(default_factory=list)
 
 
 @contextlib.asynccontextmanager
-async def sampling(gpu: bool) -> AsyncIterator[Samples]:
-    samples, read_gpu = Samples(), _gpu_reader() if gpu else None
+async def sampling(gpu: bool) -> AsyncIterator[MachineLoad]:
+    samples, read_gpu = MachineLoad(), _gpu_reader() if gpu else None
 
     async def sample_gpu() -> None:
         while read_gpu:

@@ -196,7 +196,9 @@ def run_rollout(prompts: Path, repeats: int, out: Path, vllm: str | None, **mode
     """
     with _as_usage_error():
         dealt = rollout.plan(prompts)
-    experiment = partial(rollout.run, models=rollout.Models(**models), dealt=dealt, repeats=repeats)
+    experiment = partial(
+        rollout.run, models=rollout.RolloutModels(**models), dealt=dealt, repeats=repeats
+    )
     _run_on_own_models("rollout", experiment, out, vllm)
 
 

@@ -12,7 +12,7 @@ from specwatch.errors import BadInput, CannotTell
 from specwatch.files import read_file
 from specwatch.prompts import MAX_FILE_BYTES
 from specwatch.serving.lab.engine import MODEL
-from specwatch.serving.lab.processes import Server
+from specwatch.serving.lab.processes import LabServer
 from specwatch.serving.lab.traffic import closed_loop
 
 USUAL = "usual"
@@ -112,7 +112,7 @@ def _read_lines(path: Path) -> Iterator[tuple[int, _Line]]:
 
 
 async def converse(
-    engine: Server,
+    engine: LabServer,
     conversations: Sequence[Conversation],
     clients: int,
     log: list[Said] | None = None,

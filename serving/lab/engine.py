@@ -10,7 +10,7 @@ from pathlib import Path
 
 from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.padding import padded_copy
-from specwatch.serving.lab.processes import HOST, Server, free_port, serving
+from specwatch.serving.lab.processes import HOST, LabServer, free_port, serving
 from specwatch.serving.lab.workspace import DENSE
 
 MODEL = "lab"
@@ -132,7 +132,7 @@ class Engine:
         self.tap = lab.sockets / f"{name}.sock"
         self.port = free_port()
         self.padded = False
-        self.server = Server(f"http://{HOST}:{self.port}", lab.http)
+        self.server = LabServer(f"http://{HOST}:{self.port}", lab.http)
         self._lab = lab
         self._target = lab.scratch / name / "target"
         self._process = contextlib.AsyncExitStack()

@@ -10,7 +10,7 @@ import msgspec
 
 from specwatch.finding import Finding, Grounds
 from specwatch.record import Record
-from specwatch.serving.lab.processes import Server
+from specwatch.serving.lab.processes import LabServer
 from specwatch.verdicts import Severity, Verdict
 
 _POLL_S = 0.5
@@ -64,14 +64,14 @@ class _Findings(msgspec.Struct):
     findings: list[Finding]
 
 
-async def read_findings(monitor: Server) -> list[Finding]:
+async def read_findings(monitor: LabServer) -> list[Finding]:
     return msgspec.json.decode(await monitor.get("/api/v1/findings"), type=_Findings).findings
 
 
 class Lookout:
     """A ticket that becomes a page is seen anew, which its `opened_at` alone would hide."""
 
-    def __init__(self, monitor: Server) -> None:
+    def __init__(self, monitor: LabServer) -> None:
         self.findings: list[Finding] = []
         """As they were at the last look."""
         self._monitor = monitor

@@ -12,16 +12,16 @@ from specwatch.serving.lab.engine import Engine
 from specwatch.serving.lab.fleet import Replica
 from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.lookout import Lookout
-from specwatch.serving.lab.processes import HOST, Server, eventually, free_port
+from specwatch.serving.lab.processes import HOST, LabServer, eventually, free_port
 from specwatch.serving.lab.sidecar import Sidecar, export_records, specwatch_server, store_of
 
 _NAME = "monitor"
 _CATCH_UP_S = 30
 
 
-class Monitor:
+class LabMonitor:
     def __init__(self, lab: Lab) -> None:
-        self.server = Server(f"http://{HOST}:{free_port()}", lab.http)
+        self.server = LabServer(f"http://{HOST}:{free_port()}", lab.http)
         self.lookout = Lookout(self.server)
         self._lab = lab
         self._store = store_of(lab, _NAME)

@@ -22,7 +22,7 @@ _OUR_COUNTERS = [
 ]
 
 
-class Plan(msgspec.Struct, frozen=True):
+class PhasePlan(msgspec.Struct, frozen=True):
     name: str
     mix: Mix
     requests: int
@@ -55,7 +55,7 @@ class Opened(msgspec.Struct, frozen=True, kw_only=True):
 
 
 async def play(
-    plan: Plan, target: str, traffic: RequestStream, replica: Replica, past: Sequence[Phase]
+    plan: PhasePlan, target: str, traffic: RequestStream, replica: Replica, past: Sequence[Phase]
 ) -> Phase:
     engine, sidecar = replica
     theirs, ours = await engine.server.totals(), await sidecar.server.totals()

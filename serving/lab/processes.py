@@ -28,7 +28,7 @@ _ports = iter(random.SystemRandom().sample(range(18_200, 32_000), 10_000))
 
 
 @dataclass(frozen=True)
-class Server:
+class LabServer:
     url: str
     http: aiohttp.ClientSession
 
@@ -99,7 +99,7 @@ async def started(
 
 @contextlib.asynccontextmanager
 async def serving(
-    server: Server, ready_path: str, command: Sequence[str], env: Mapping[str, str], log: Path
+    server: LabServer, ready_path: str, command: Sequence[str], env: Mapping[str, str], log: Path
 ) -> AsyncIterator[None]:
     async def is_ready() -> bool:
         if child.returncode is not None:

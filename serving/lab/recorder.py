@@ -12,12 +12,12 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from specwatch.serving.lab.processes import HOST, Server, free_port
+from specwatch.serving.lab.processes import HOST, LabServer, free_port
 
 _PASSED_ON = ("Content-Type", "Allow")
 
 
-class Exchange(msgspec.Struct, frozen=True, kw_only=True):
+class RecordedAnswer(msgspec.Struct, frozen=True, kw_only=True):
     """A collector's admin port carries features and hashes, never text."""
 
     ts: float
@@ -32,11 +32,11 @@ class Exchange(msgspec.Struct, frozen=True, kw_only=True):
 class Recorder:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._unsaved: list[Exchange] = []
+        self._unsaved: list[RecordedAnswer] = []
         path.unlink(missing_ok=True)
 
     @contextlib.asynccontextmanager
-    async def before(self, replica: str, collector: Server) -> AsyncIterator[str]:
+    async def before(self, replica: str, collector: LabServer) -> AsyncIterator[str]:
         """Gives the URL that stands for the collector's. The end adds to the file."""
 
         async def forward(request: web.BaseRequest) -> web.Response:
@@ -48,7 +48,7 @@ class Recorder:
                 method, collector.url + path, data=asked or None, headers=headers
             ) as reply:
                 answer = await reply.read()
-            exchange = Exchange(
+            exchange = RecordedAnswer(
                 ts=time.time(),
                 replica=replica,
                 method=method,
@@ -61,7 +61,7 @@ class Recorder:
             headers = {name: reply.headers[name] for name in _PASSED_ON if name in reply.headers}
             return web.Response(status=reply.status, body=answer, headers=headers)
 
-        runner, port = web.ServerRunner(web.Server(forward, access_log=None)), free_port()
+        runner, port = web.ServerRunner(web.LabServer(forward, access_log=None)), free_port()
         await runner.setup()
         try:
             await web.TCPSite(runner, HOST, port).start()

@@ -23,7 +23,7 @@ _CURVE = "curve"
 _NEVER_S = "86400"
 
 
-class Speedup(msgspec.Struct, frozen=True, kw_only=True):
+class ReportedSpeedup(msgspec.Struct, frozen=True, kw_only=True):
     clients: int
     measured: Estimate
     reported: float | None
@@ -63,7 +63,7 @@ async def report(lab: Lab, sidecar: Sidecar, name: str) -> dict[str, Any]:
 
 async def beside_bench(
     lab: Lab, plain: Engine, speculating: Engine, prompts: Sequence[Conversation]
-) -> list[Speedup]:
+) -> list[ReportedSpeedup]:
     """Each load has a store of its own, and so a report of its own."""
     speedups = []
     for clients, requests in BENCH_REQUESTS.items():
@@ -74,7 +74,7 @@ async def beside_bench(
             reported = (await report(lab, sidecar, f"report-{clients}"))["speedup"]
         if (measured := results.cells[1].speedup) is None:
             raise CannotTell(f"`specwatch bench` measured no speed-up; see {lab.results / name}")
-        speedups.append(Speedup(clients=clients, measured=measured, reported=reported))
+        speedups.append(ReportedSpeedup(clients=clients, measured=measured, reported=reported))
         lab.log.info("%s", speedups[-1])
     return speedups
 

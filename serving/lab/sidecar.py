@@ -17,8 +17,8 @@ from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.lookout import read_findings
 from specwatch.serving.lab.processes import (
     HOST,
+    LabServer,
     Output,
-    Server,
     eventually,
     free_port,
     run_command,
@@ -37,7 +37,7 @@ async def specwatch(lab: Lab, *arguments: str) -> Output:
 
 
 def specwatch_server(
-    lab: Lab, name: str, server: Server, arguments: Sequence[str], **settings: str
+    lab: Lab, name: str, server: LabServer, arguments: Sequence[str], **settings: str
 ) -> AbstractAsyncContextManager[None]:
     """Run a command that has an admin port, with a log and a state folder of its own."""
     state = _state_of(lab, name)
@@ -63,10 +63,10 @@ class Sidecar:
     """`specwatch up` on an engine's tap, or only `specwatch collect` if it is given a monitor."""
 
     def __init__(
-        self, lab: Lab, engine: Engine | Switch, ships_to: Server | None = None, name: str = ""
+        self, lab: Lab, engine: Engine | Switch, ships_to: LabServer | None = None, name: str = ""
     ) -> None:
         """With a `name` of its own, it starts on an empty store."""
-        self.server = Server(f"http://{HOST}:{free_port()}", lab.http)
+        self.server = LabServer(f"http://{HOST}:{free_port()}", lab.http)
         self._lab = lab
         self._engine = engine
         self._ships_to = ships_to

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from specwatch.serving.lab.processes import Server
+from specwatch.serving.lab.processes import LabServer
 from specwatch.serving.lab.traffic import Completion, under_load
 
 FLAGS = ("--worker-extension-cls", "specwatch.serving.lab.step_timer.StepTimer")
@@ -37,7 +37,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
 
 
 async def profile(
-    arm: str, engine: Server, requests: Iterable[Completion], clients: int
+    arm: str, engine: LabServer, requests: Iterable[Completion], clients: int
 ) -> list[Steps]:
     async with under_load(engine, requests, clients):
         await asyncio.sleep(_RAMP_S)
@@ -64,10 +64,15 @@ def summarise(arm: str, clients: int, calls: Sequence[Call]) -> list[Steps]:
         for call in (call for parts, _ in alike for call in parts):
             gpu_ms[call.part] += (call.gpu_until_ms - call.gpu_from_ms) / len(alike)
             cpu_ms[call.part] += call.cpu_ms / len(alike)
-        means = {"step_ms": fmean(ms for _, ms in alike), "steps": len(alike)}
         found.append(
             Steps(
-                arm=arm, clients=clients, prefills=prefills, gpu_ms=gpu_ms, cpu_ms=cpu_ms, **means
+                arm=arm,
+                clients=clients,
+                prefills=prefills,
+                gpu_ms=gpu_ms,
+                cpu_ms=cpu_ms,
+                steps=len(alike),
+                step_ms=fmean(ms for _, ms in alike),
             )
         )
     return found

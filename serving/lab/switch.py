@@ -10,7 +10,7 @@ from functools import partial
 
 from specwatch.serving.lab.engine import Engine
 from specwatch.serving.lab.lab import Lab
-from specwatch.serving.lab.processes import HOST, Server, free_port
+from specwatch.serving.lab.processes import HOST, LabServer, free_port
 
 _Connect = Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
 _CHUNK_BYTES = 2**16
@@ -23,7 +23,7 @@ class Switch:
         self.name = name
         self.tap = lab.sockets / f"{name}.sock"
         self._port = free_port()
-        self.server = Server(f"http://{HOST}:{self._port}", lab.http)
+        self.server = LabServer(f"http://{HOST}:{self._port}", lab.http)
 
     @contextlib.asynccontextmanager
     async def turned_to(self, engine: Engine) -> AsyncIterator[None]:

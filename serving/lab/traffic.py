@@ -12,7 +12,7 @@ import msgspec
 
 from specwatch.errors import CannotTell
 from specwatch.serving.lab.engine import MODEL
-from specwatch.serving.lab.processes import Server
+from specwatch.serving.lab.processes import LabServer
 from specwatch.serving.lab.workspace import HeldOutPrompt, by_workload
 
 _Job = TypeVar("_Job")
@@ -60,7 +60,7 @@ class RequestStream:
             )
 
 
-async def send(engine: Server, requests: Iterable[Completion], clients: int) -> None:
+async def send(engine: LabServer, requests: Iterable[Completion], clients: int) -> None:
     async def complete(request: Completion) -> None:
         body = msgspec.to_builtins(request)
         async with engine.http.post(f"{engine.url}/v1/chat/completions", json=body) as response:
@@ -73,7 +73,7 @@ async def send(engine: Server, requests: Iterable[Completion], clients: int) -> 
 
 @contextlib.asynccontextmanager
 async def under_load(
-    engine: Server, requests: Iterable[Completion], clients: int
+    engine: LabServer, requests: Iterable[Completion], clients: int
 ) -> AsyncIterator[None]:
     """The clients hang up when the block ends."""
     async with asyncio.TaskGroup() as group:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from specwatch.finding import Estimate
 from specwatch.serving.bench.conclusion import times
 from specwatch.serving.bench.report import setup
-from specwatch.serving.bench.report.plot import Plot, Point, Series
+from specwatch.serving.bench.report.plot import Plot, PlotLine, Point
 from specwatch.serving.bench.results import Acceptance, Cell, Results
 from specwatch.serving.bench.statistics import P99_SAMPLES
 
@@ -23,7 +23,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     title: str
     text: str = ""
     points: list[str] = field(default_factory=list)
@@ -31,12 +31,12 @@ class Section:
     tables: list[Table] = field(default_factory=list)
 
 
-def sections(results: Results) -> list[Section]:
+def sections(results: Results) -> list[ReportSection]:
     found = [
-        Section("Conclusion", results.note or "", results.conclusion),
-        Section("What ran", points=list(map(setup.describe_arm, results.arms))),
+        ReportSection("Conclusion", results.note or "", results.conclusion),
+        ReportSection("What ran", points=list(map(setup.describe_arm, results.arms))),
         _speed(results),
-        Section("Warnings", points=results.warnings),
+        ReportSection("Warnings", points=results.warnings),
         _latency(results),
         _workloads(results),
         _acceptance(results),
@@ -67,7 +67,7 @@ def speed_table(cells: list[Cell]) -> Table:
     )
 
 
-def _speed(results: Results) -> Section:
+def _speed(results: Results) -> ReportSection:
     plots = [
         _plot(results, "Speed-up over the baseline", lambda cell: cell.speedup, reference=1),
         _plot(results, "Output tokens a second", lambda cell: cell.output_tokens_per_s),
@@ -75,10 +75,10 @@ def _speed(results: Results) -> Section:
     text = "Speed-up and the change of p99 are against the first arm, with 95% intervals."
     if any(cell.gpu_utilisation_ratio is not None for cell in results.cells):
         text += " GPU busy is of the busiest GPU of the machine that sent the requests."
-    return Section("Speed", text, plots=plots, tables=[speed_table(results.cells)])
+    return ReportSection("Speed", text, plots=plots, tables=[speed_table(results.cells)])
 
 
-def _latency(results: Results) -> Section:
+def _latency(results: Results) -> ReportSection:
     rows = [
         (
             c.load,
@@ -94,10 +94,10 @@ def _latency(results: Results) -> Section:
         _plot(results, "p99 request duration, seconds", lambda cell: cell.e2e_p99_s),
     ]
     table = Table(("load", "arm", *names), rows)
-    return Section("Latency", "The table is in milliseconds.", plots=plots, tables=[table])
+    return ReportSection("Latency", "The table is in milliseconds.", plots=plots, tables=[table])
 
 
-def _workloads(results: Results) -> Section:
+def _workloads(results: Results) -> ReportSection:
     rows: list[tuple[str, ...]] = [
         (
             workload,
@@ -116,10 +116,10 @@ def _workloads(results: Results) -> Section:
         f"milliseconds; a p99 of under {P99_SAMPLES} requests is little more than the maximum."
     )
     table = Table(header, sorted(rows, key=lambda row: row[0]), text_columns=3)
-    return Section("By workload", text, tables=[table])
+    return ReportSection("By workload", text, tables=[table])
 
 
-def _acceptance(results: Results) -> Section:
+def _acceptance(results: Results) -> ReportSection:
     by_load = [
         (cell.load, cell.arm, *_measures(cell.acceptance), _number(cell.looping_ratio, ".0%"))
         for cell in results.cells
@@ -135,10 +135,10 @@ def _acceptance(results: Results) -> Section:
         Table(("workload", "arm", *_ACCEPTANCE_COLUMNS), sorted(by_workload, key=lambda r: r[0])),
     ]
     text = "Length is tokens a verify step. Rate falls as k grows; alpha does not."
-    return Section("Acceptance", text, tables=tables)
+    return ReportSection("Acceptance", text, tables=tables)
 
 
-def _quality(results: Results) -> Section:
+def _quality(results: Results) -> ReportSection:
     rows: list[tuple[str, ...]] = [
         (
             arm.name + (", with itself" if arm is results.arms[0] else ""),
@@ -154,10 +154,10 @@ def _quality(results: Results) -> Section:
         "baseline may disagree with itself. An arm far below that row serves another model."
     )
     table = Table(("arm", "prompts", "identical", "same until"), rows, text_columns=1)
-    return Section("Matched quality", text, tables=[table])
+    return ReportSection("Matched quality", text, tables=[table])
 
 
-def _cost(results: Results) -> Section:
+def _cost(results: Results) -> ReportSection:
     ours: list[tuple[str, ...]] = [
         (cell.load, cell.arm, f"${cell.dollars_per_million_tokens:,.3f}")
         for cell in results.cells
@@ -176,10 +176,10 @@ def _cost(results: Results) -> Section:
         Table(("hosted API", "price as of", "source", "cost"), hosted, text_columns=3),
     ]
     missing = setup.why_no_cost(results)
-    return Section("Cost", text if ours else "", [missing] if missing else [], tables=tables)
+    return ReportSection("Cost", text if ours else "", [missing] if missing else [], tables=tables)
 
 
-def _traffic(results: Results) -> Section:
+def _traffic(results: Results) -> ReportSection:
     rows: list[tuple[str, ...]] = [
         (
             one.name,
@@ -190,10 +190,12 @@ def _traffic(results: Results) -> Section:
         for one in (results.traffic.fields if results.traffic else ())
     ]
     table = Table(("field of a row", "values", "what became of it", "rows"), rows, text_columns=3)
-    return Section("What was sent", points=list(setup.describe_traffic(results)), tables=[table])
+    return ReportSection(
+        "What was sent", points=list(setup.describe_traffic(results)), tables=[table]
+    )
 
 
-def _method(results: Results) -> Section:
+def _method(results: Results) -> ReportSection:
     started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(results.started_at))
     rounds = max((cell.rounds for cell in results.cells), default=0)
     text = (
@@ -213,7 +215,7 @@ def _method(results: Results) -> Section:
         for arm in results.arms
     ]
     table = Table(("arm", "server", "model", "engine", "acceptance from"), rows, text_columns=5)
-    return Section("Method", text, tables=[table])
+    return ReportSection("Method", text, tables=[table])
 
 
 def _plot(
@@ -223,7 +225,7 @@ def _plot(
     reference: float | None = None,
 ) -> Plot:
     loads = list(dict.fromkeys(cell.load for cell in results.cells))
-    series = [Series(arm.name, []) for arm in results.arms]
+    series = [PlotLine(arm.name, []) for arm in results.arms]
     for cell in results.cells:
         if (value := read(cell)) is not None:
             span = value if isinstance(value, Estimate) else Estimate(value, value, value)

@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from specwatch.serving.bench.report.document import Section, Table, sections
+from specwatch.serving.bench.report.document import ReportSection, Table, sections
 from specwatch.serving.bench.results import Results
 
 TITLE = "Does speculation pay?"
@@ -28,7 +28,7 @@ def _replace(path: Path, text: str) -> None:
     unfinished.replace(path)
 
 
-def _html(content: list[Section]) -> str:
+def _html(content: list[ReportSection]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -40,7 +40,7 @@ def _html(content: list[Section]) -> str:
     return template.render(title=TITLE, sections=content, colours=_COLOURS)
 
 
-def _markdown(content: list[Section]) -> str:
+def _markdown(content: list[ReportSection]) -> str:
     blocks = [f"# {TITLE}"]
     for section in content:
         blocks += [f"## {section.title}", _escaped(section.text)]

@@ -12,7 +12,7 @@ class Point(NamedTuple):
     span: Estimate
 
 
-class Series(NamedTuple):
+class PlotLine(NamedTuple):
     name: str
     points: list[Point]
 
@@ -28,7 +28,7 @@ class Bar(NamedTuple):
 class Plot:
     title: str
     groups: list[str]
-    series: list[Series]
+    series: list[PlotLine]
     """An arm has the same place in every plot, and so the same colour."""
     reference: float | None = None
 

@@ -17,7 +17,7 @@ from specwatch.prompts import MAX_FILE_BYTES
 from specwatch.serving.lab.conversations import Chat, Conversation, Said, converse, read_deck
 from specwatch.serving.lab.engine import Engine, own_setup
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.training.budget import Budget, Fit
+from specwatch.serving.lab.training.budget import Budget, TrainingRun
 
 _CLIENTS = 768
 _CACHE_BYTES = 40 * 2**30
@@ -67,7 +67,7 @@ async def run(
     return HeadResult(checks=check_losses([fit]), chats=len(chats), steps=steps, loss=fit.loss)
 
 
-def check_losses(fits: Iterable[Fit]) -> dict[str, bool]:
+def check_losses(fits: Iterable[TrainingRun]) -> dict[str, bool]:
     return {"the head's loss is finite": all(math.isfinite(fit.loss) for fit in fits)}
 
 
@@ -95,7 +95,7 @@ async def train(
     budget: Budget,
     folder: Path,
     start: Path | None = None,
-) -> Fit:
+) -> TrainingRun:
     from specwatch.serving.lab.training.fitting import train_head  # it needs PyTorch
 
     lab.log.info("training %s on %s chats", folder.name, " and ".join(str(len(s)) for s in sources))

@@ -20,7 +20,7 @@ from specwatch.serving.lab.engine import VLLM_ENVIRONMENT, WORKER
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.processes import (
     HOST,
-    Server,
+    LabServer,
     eventually,
     free_port,
     run_command,
@@ -157,7 +157,7 @@ async def _compare(lab: Lab, case: Case, gpu: str) -> Compared:
     plan = await _dry_run(lab, case, address)
     command = [*lab.vllm, *plan.engine[1:], "--load-format=dummy", "--skip-tokenizer-init"]
     command.append(f"--worker-cls={WORKER}")
-    log, server = lab.results / f"vllm-{case.name}.log", Server(f"http://{address}", lab.http)
+    log, server = lab.results / f"vllm-{case.name}.log", LabServer(f"http://{address}", lab.http)
     log.unlink(missing_ok=True)
     async with started(command, os.environ | VLLM_ENVIRONMENT, log) as child:
 
@@ -188,7 +188,7 @@ async def _dry_run(lab: Lab, case: Case, address: str) -> _Plan:
     return msgspec.json.decode(output.stdout, type=_Plan)
 
 
-async def _answers(server: Server) -> bool:
+async def _answers(server: LabServer) -> bool:
     with contextlib.suppress(aiohttp.ClientError):
         await server.post("/v1/completions", {"prompt": [1] * 1000, "max_tokens": 8})
         return True

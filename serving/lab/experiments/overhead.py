@@ -15,7 +15,7 @@ from specwatch.finding import Estimate
 from specwatch.serving.lab import measuring
 from specwatch.serving.lab.engine import Setup, eagle3
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.processes import Server
+from specwatch.serving.lab.processes import LabServer
 from specwatch.serving.lab.sidecar import Sidecar
 from specwatch.serving.lab.traffic import WARM, RequestStream, send, under_load
 from specwatch.serving.lab.workspace import MOE
@@ -81,7 +81,7 @@ async def run(lab: Lab) -> OverheadResult:
     return OverheadResult(checks=checks, shares=shares, with_over_without=ratios)
 
 
-async def _measure(sidecar: Server, clients: int) -> TapShare:
+async def _measure(sidecar: LabServer, clients: int) -> TapShare:
     """Read the counters twice in mid-flow, when the batch is neither filling nor draining."""
     await asyncio.sleep(_RAMP_S)
     first = await _read(sidecar, clients)
@@ -99,7 +99,7 @@ async def _measure(sidecar: Server, clients: int) -> TapShare:
     )
 
 
-async def _read(sidecar: Server, batch: int) -> _Reading:
+async def _read(sidecar: LabServer, batch: int) -> _Reading:
     reading = _Reading()
     for sample in await sidecar.samples():
         if sample.name == f"{collector.STEP_DURATION}_count":

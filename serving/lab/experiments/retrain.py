@@ -64,7 +64,7 @@ class Gain(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class RetrainResult(Result, frozen=True, kw_only=True):
-    speedups: list[reporting.Speedup]
+    speedups: list[reporting.ReportedSpeedup]
     selected: int
     gains: list[Gain]
     reported_speedup: dict[str, float | None]
@@ -127,7 +127,7 @@ async def run(lab: Lab, target: str, start: head.Trained, days: Days, steps: int
 
 
 def judge(
-    speedups: list[reporting.Speedup],
+    speedups: list[reporting.ReportedSpeedup],
     selected: int,
     gains: list[Gain],
     reported_speedup: dict[str, float | None],

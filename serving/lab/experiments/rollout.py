@@ -38,7 +38,7 @@ from specwatch.serving.lab.engine import Engine, Setup, own_setup
 from specwatch.serving.lab.experiments import traffic
 from specwatch.serving.lab.fleet import Replica, together
 from specwatch.serving.lab.lab import Lab
-from specwatch.serving.lab.monitor import Monitor
+from specwatch.serving.lab.monitor import LabMonitor
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.processes import eventually
 from specwatch.serving.lab.recorder import Recorder
@@ -54,7 +54,7 @@ _CACHE_BYTES = 6 * 2**30
 _UNFINISHED = "unfinished.json"
 
 
-class Models(traffic.Models, frozen=True, kw_only=True):
+class RolloutModels(traffic.Models, frozen=True, kw_only=True):
     looping_target: str
 
 
@@ -68,7 +68,7 @@ def plan(prompts: Path) -> dict[str, list[Conversation]]:
 
 
 async def run(
-    lab: Lab, models: Models, dealt: Mapping[str, list[Conversation]], repeats: int
+    lab: Lab, models: RolloutModels, dealt: Mapping[str, list[Conversation]], repeats: int
 ) -> RolloutResult:
     setups = {name: setup for name, setup in _setups(models).items() if name in dealt}
     engines = {name: Engine(lab, name) for name in setups}
@@ -81,7 +81,7 @@ async def run(
     return judge(rollout.gates, rollout.visits)
 
 
-def _setups(models: Models) -> dict[str, Setup]:
+def _setups(models: RolloutModels) -> dict[str, Setup]:
     pairs = {
         STABLE: (models.target, models.head),
         HEALTHY: (models.target, models.head),
@@ -134,13 +134,15 @@ class _Rollout:
                 self._save()
 
     @contextlib.asynccontextmanager
-    async def _watching(self, stage: str) -> AsyncIterator[tuple[Monitor, Replica]]:
+    async def _watching(self, stage: str) -> AsyncIterator[tuple[LabMonitor, Replica]]:
         """Each stage has a new monitor and new collectors, and so inherits no finding."""
-        monitor = Monitor(dataclasses.replace(self._lab, scratch=self._lab.scratch / stage))
+        monitor = LabMonitor(dataclasses.replace(self._lab, scratch=self._lab.scratch / stage))
         async with monitor.running(), monitor.joined_by(self._engines[STABLE]) as stable:
             yield monitor, stable
 
-    async def _visit(self, monitor: Monitor, replica: Replica, talks: list[Conversation]) -> None:
+    async def _visit(
+        self, monitor: LabMonitor, replica: Replica, talks: list[Conversation]
+    ) -> None:
         """One replica at a time has traffic, so each is timed with the GPU to itself."""
         name, began_at = replica.engine.name, time.time()
         refused = await converse(replica.engine.server, talks, traffic.CLIENTS)
@@ -176,7 +178,7 @@ class _Rollout:
             arguments = ("--stable", stable_url, "--canary", canary_url, "--max-time", str(limit_s))
             await self._gate(canary.engine.name, evidence, arguments, as_json)
 
-    async def _gate_by_version(self, monitor: Monitor, stable: Replica, canary: Replica) -> None:
+    async def _gate_by_version(self, monitor: LabMonitor, stable: Replica, canary: Replica) -> None:
         arguments = (
             *("--monitor", monitor.server.url, "--max-time", "0"),  # no more traffic will come
             *("--stable", await stable.sidecar.version()),

@@ -11,15 +11,23 @@ from specwatch.errors import CannotTell
 from specwatch.serving.lab.engine import Setup, eagle3
 from specwatch.serving.lab.fleet import Replica, fleet
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.phases import Opened, Phase, Plan, check_counts, locate, play, read_saved
-from specwatch.serving.lab.processes import Server
+from specwatch.serving.lab.phases import (
+    Opened,
+    Phase,
+    PhasePlan,
+    check_counts,
+    locate,
+    play,
+    read_saved,
+)
+from specwatch.serving.lab.processes import LabServer
 from specwatch.serving.lab.traffic import EVEN, RequestStream
 from specwatch.serving.lab.workspace import MOE
 
 LEVELS = (0, 0.5, 1, 2, 4, 16)
 """The spread of the noise, over that of a router's weights. A small mixture bears much."""
-_BASELINE = Plan("baseline", EVEN, 3000, clients=64)
-_NOISE = Plan("noise", EVEN, 2000, clients=64)
+_BASELINE = PhasePlan("baseline", EVEN, 3000, clients=64)
+_NOISE = PhasePlan("noise", EVEN, 2000, clients=64)
 
 
 class Level(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,7 +99,7 @@ async def _trial(lab: Lab, replica: Replica, level: float) -> Level:
     return result
 
 
-async def _perturb(engine: Server, level: float) -> None:
+async def _perturb(engine: LabServer, level: float) -> None:
     if await engine.call_worker("perturb_routers", str(level)) == "0":
         raise CannotTell("found no router among vLLM's weights")
     await engine.post("/reset_prefix_cache", None)

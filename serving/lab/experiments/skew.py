@@ -9,15 +9,26 @@ from specwatch.record import Record
 from specwatch.serving.lab.engine import Engine, Setup, eagle3
 from specwatch.serving.lab.fleet import Replica
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.phases import Opened, Phase, Plan, check_counts, locate, play, read_saved
+from specwatch.serving.lab.phases import (
+    Opened,
+    Phase,
+    PhasePlan,
+    check_counts,
+    locate,
+    play,
+    read_saved,
+)
 from specwatch.serving.lab.sidecar import Sidecar
 from specwatch.serving.lab.traffic import EVEN, SHIFTED, RequestStream
 from specwatch.serving.lab.workspace import DENSE, SKEWED
 
 PAGE_WITHIN_REQUESTS = 60
 PLANS_BY_TARGET = {
-    DENSE: [Plan("baseline", EVEN, 3000, clients=128), Plan("shift", SHIFTED, 2000, clients=128)],
-    SKEWED: [Plan("skew", EVEN, 500, clients=32)],
+    DENSE: [
+        PhasePlan("baseline", EVEN, 3000, clients=128),
+        PhasePlan("shift", SHIFTED, 2000, clients=128),
+    ],
+    SKEWED: [PhasePlan("skew", EVEN, 500, clients=32)],
 }
 
 

@@ -77,7 +77,7 @@ class Played(msgspec.Struct, frozen=True, kw_only=True):
     pages_open_at_end: int
 
 
-class Phase(Played, frozen=True, kw_only=True):
+class TrafficPhase(Played, frozen=True, kw_only=True):
     records: int
     alpha: float | None
     acceptance_length: float | None
@@ -89,7 +89,7 @@ class Phase(Played, frozen=True, kw_only=True):
 
 
 class TrafficResult(Result, frozen=True, kw_only=True):
-    phases: list[Phase]
+    phases: list[TrafficPhase]
     gates: list[Gated]
 
 
@@ -129,7 +129,7 @@ async def run(lab: Lab, models: Models, stages: Sequence[Stage]) -> TrafficResul
     return judge(phases, gates)
 
 
-def judge(phases: list[Phase], gates: list[Gated]) -> TrafficResult:
+def judge(phases: list[TrafficPhase], gates: list[Gated]) -> TrafficResult:
     *harmless, stale, rollback = phases
     checks = {
         "every request has one record": all(phase.records == phase.requests for phase in phases),
@@ -148,7 +148,9 @@ def judge(phases: list[Phase], gates: list[Gated]) -> TrafficResult:
     return TrafficResult(checks=checks, phases=phases, gates=gates)
 
 
-def summarise(played: Played, records: Sequence[Record], sightings: Sequence[Sighting]) -> Phase:
+def summarise(
+    played: Played, records: Sequence[Record], sightings: Sequence[Sighting]
+) -> TrafficPhase:
     """Take from a whole run what belongs to one phase. Probes are not traffic."""
     began, ended = played.began_at, played.ended_at
     own = [record for record in records if began <= record.ts <= ended and record.probe is None]
@@ -160,7 +162,7 @@ def summarise(played: Played, records: Sequence[Record], sightings: Sequence[Sig
         rejections=sum(tally.rejections or 0 for tally in tallies),
     )
 
-    return Phase(
+    return TrafficPhase(
         **msgspec.structs.asdict(played),
         records=len(own),
         alpha=totals.alpha,
@@ -176,7 +178,9 @@ def _setups(models: Models) -> dict[str, Setup]:
     }
 
 
-async def _watch(lab: Lab, engines: dict[str, Engine], stages: Sequence[Stage]) -> list[Phase]:
+async def _watch(
+    lab: Lab, engines: dict[str, Engine], stages: Sequence[Stage]
+) -> list[TrafficPhase]:
     """However it ends, the records, the findings and the finished phases are saved."""
     switch = Switch(lab, "watched")
     sidecar = Sidecar(lab, switch)

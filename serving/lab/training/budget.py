@@ -12,7 +12,7 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True):
     steps: float = math.inf
 
 
-class Fit(msgspec.Struct, frozen=True, kw_only=True):
+class TrainingRun(msgspec.Struct, frozen=True, kw_only=True):
     steps: int
     seconds: float
     loss: float

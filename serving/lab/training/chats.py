@@ -20,7 +20,7 @@ _PROMPT_WEIGHT = 0.1
 """A head never drafts a prompt, but it learns a language from one."""
 
 
-class Batch(NamedTuple):
+class TokenBatch(NamedTuple):
     tokens: Tensor
     weights: Tensor
     """How much it matters to guess each token: 1 in the answer, and 0 in the padding."""
@@ -31,7 +31,7 @@ class _Row(NamedTuple):
     answer_from: int
 
 
-def batches(tokenizer: Any, chats: Sequence[Chat]) -> Iterator[Batch]:
+def batches(tokenizer: Any, chats: Sequence[Chat]) -> Iterator[TokenBatch]:
     """Without end. A chat has a row to itself, and comes again only after all the others."""
     by_length: dict[int, list[_Row]] = defaultdict(list)
     for row in _rows(tokenizer, chats):
@@ -59,11 +59,11 @@ def _rows(tokenizer: Any, chats: Sequence[Chat]) -> list[_Row]:
     return [_Row(prompt + answer, len(prompt)) for prompt, answer in zip(*tokens, strict=True)]
 
 
-def _batch(rows: list[_Row], length: int) -> Batch:
+def _batch(rows: list[_Row], length: int) -> TokenBatch:
     tokens = torch.zeros(BATCH_TOKENS // length, length, dtype=torch.long)
     weights = torch.zeros(tokens.shape)
     for number, row in enumerate(rows):
         tokens[number, : len(row.tokens)] = torch.tensor(row.tokens)
         weights[number, : row.answer_from] = _PROMPT_WEIGHT
         weights[number, row.answer_from : len(row.tokens)] = 1
-    return Batch(tokens.to(DEVICE), weights.to(DEVICE))
+    return TokenBatch(tokens.to(DEVICE), weights.to(DEVICE))

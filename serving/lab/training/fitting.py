@@ -8,8 +8,8 @@ from pathlib import Path
 from torch import Tensor
 
 from specwatch.serving.lab.conversations import Chat
-from specwatch.serving.lab.training.budget import Budget, Fit
-from specwatch.serving.lab.training.chats import Batch, batches
+from specwatch.serving.lab.training.budget import Budget, TrainingRun
+from specwatch.serving.lab.training.chats import TokenBatch, batches
 from specwatch.serving.lab.training.checkpoints import load_head, save_head, save_parallel_head
 from specwatch.serving.lab.training.device import DEVICE
 from specwatch.serving.lab.training.head import Head, serial_loss
@@ -29,7 +29,7 @@ def train_head(
     budget: Budget,
     folder: Path,
     start: Path | None = None,
-) -> Fit:
+) -> TrainingRun:
     """The sources take turns. With `start`, it goes on from that head."""
     teacher = Teacher(target)
     turns = chain.from_iterable(zip(*(batches(teacher.tokenizer, s) for s in sources), strict=True))
@@ -50,7 +50,7 @@ def train_head(
 
 def train_parallel_head(
     target: str, chats: Sequence[Chat], budget: Budget, folder: Path, serial: Path
-) -> Fit:
+) -> TrainingRun:
     teacher = Teacher(target)
     turns = batches(teacher.tokenizer, chats)
     start = _head(teacher, turns, serial)
@@ -60,11 +60,11 @@ def train_parallel_head(
     return fitted
 
 
-def _head(teacher: Teacher, turns: Iterator[Batch], start: Path | None) -> Head:
+def _head(teacher: Teacher, turns: Iterator[TokenBatch], start: Path | None) -> Head:
     tokens, weights = next(turns)
     # Only answers set the scale, since the first position's states dwarf all others.
     sample = [state[weights == 1] for state in teacher.states(tokens).tapped]
-    head = Head(teacher.gain, sample, teacher.config.num_key_value_heads).to(DEVICE)
+    head: Head = Head(teacher.gain, sample, teacher.config.num_key_value_heads).to(DEVICE)
     if start:
         load_head(head, start)
     return head

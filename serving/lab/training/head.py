@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from specwatch.serving.lab.training.chats import Batch
+from specwatch.serving.lab.training.chats import TokenBatch
 from specwatch.serving.lab.training.layers import Attention, Linear, Mlp, Norm, rotation_at
 from specwatch.serving.lab.training.teacher import Teacher
 
@@ -87,7 +87,7 @@ def picked(x: Tensor, at: Tensor) -> Tensor:
     return x.take_along_dim(at[..., None], dim=1)
 
 
-def serial_loss(head: Head, teacher: Teacher, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+def serial_loss(head: Head, teacher: Teacher, batch: TokenBatch) -> tuple[Tensor, list[Tensor]]:
     """And for each draft step, the mean chance that its draft is accepted.
 
     A later draft counts as far as the drafts before it are accepted, as it does in serving.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from specwatch.serving.lab.training.budget import Budget, Fit
+from specwatch.serving.lab.training.budget import Budget, TrainingRun
 from specwatch.serving.lab.training.device import DTYPE, ON_GPU
 
 _MUON_RATE, _ADAM_RATE = 0.01, 0.003
@@ -38,7 +38,7 @@ class _Muon:
                     matrix.sub_(update, alpha=rate)
 
 
-def fit(model: nn.Module, losses: Iterator[Tensor], budget: Budget, rate: float = 1) -> Fit:
+def fit(model: nn.Module, losses: Iterator[Tensor], budget: Budget, rate: float = 1) -> TrainingRun:
     """Train `model` in place. `rate` scales every learning rate."""
     muon = _Muon([weight for weight in model.parameters() if weight.ndim > 1])
     gains = [weight for weight in model.parameters() if weight.ndim == 1]
@@ -57,7 +57,7 @@ def fit(model: nn.Module, losses: Iterator[Tensor], budget: Budget, rate: float 
         if steps == 1:
             clock_started = time.monotonic()
         spent = max(steps / budget.steps, (time.monotonic() - clock_started) / budget.seconds)
-    return Fit(steps=steps, loss=loss.item(), seconds=time.monotonic() - began)
+    return TrainingRun(steps=steps, loss=loss.item(), seconds=time.monotonic() - began)
 
 
 def _orthogonalised(stack: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from specwatch.serving.lab.training.chats import Batch
+from specwatch.serving.lab.training.chats import TokenBatch
 from specwatch.serving.lab.training.head import Head
 from specwatch.serving.lab.training.layers import Attention, Mlp, Norm, rotation_at
 from specwatch.serving.lab.training.teacher import Teacher
@@ -75,7 +75,7 @@ def slots(tokens: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def parallel_loss(head: ParallelHead, teacher: Teacher, batch: Batch) -> Tensor:
+def parallel_loss(head: ParallelHead, teacher: Teacher, batch: TokenBatch) -> Tensor:
     tokens, weights = batch
     _, tapped, last = teacher.states(tokens)
     anchors, depths = slots(tokens)

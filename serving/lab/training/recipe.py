@@ -10,7 +10,7 @@ from specwatch.errors import BadInput
 from specwatch.serving.lab.conversations import Chat, Conversation, read_deck
 from specwatch.serving.lab.experiments import head
 from specwatch.serving.lab.lab import Lab, Result
-from specwatch.serving.lab.training.budget import Budget, Fit
+from specwatch.serving.lab.training.budget import Budget, TrainingRun
 from specwatch.serving.lab.workspace import DENSE, PARALLEL, SKEWED, HeldOutPrompt
 
 _TINY = Budget(steps=2)
@@ -28,7 +28,7 @@ class Recipe:
 class TrainResult(Result, frozen=True, kw_only=True):
     source: str
     chats: int
-    heads: dict[str, Fit]
+    heads: dict[str, TrainingRun]
     skewed_agreement: float | None = None
 
 

@@ -18,7 +18,7 @@ _ALIGNMENT = 64
 """A GPU multiplies several times more slowly by a vocabulary of an odd size."""
 
 
-class States(NamedTuple):
+class HiddenStates(NamedTuple):
     embedded: Tensor
     tapped: list[Tensor]
     """The three hidden states that vLLM hands to a head that names none."""
@@ -46,11 +46,11 @@ class Teacher:
     def embed(self, tokens: Tensor) -> Tensor:
         return self._layers.embed_tokens(tokens)
 
-    def states(self, tokens: Tensor) -> States:
+    def states(self, tokens: Tensor) -> HiddenStates:
         output = self._layers(tokens, output_hidden_states=True, use_cache=False)
         depth = self.config.num_hidden_layers
         tapped = [output.hidden_states[layer] for layer in (2, depth // 2, depth - 3)]
-        return States(self.embed(tokens), tapped, output.last_hidden_state)
+        return HiddenStates(self.embed(tokens), tapped, output.last_hidden_state)
 
     def mark(self, drafted: Tensor, taught: Tensor) -> tuple[Tensor, Tensor]:
         """For each pair of last states: a loss, and the chance that a sampled draft is accepted."""

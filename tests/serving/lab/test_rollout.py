@@ -118,7 +118,7 @@ async def test_a_small_run_stops_the_looping_canary_and_keeps_every_record(tmp_p
         (tmp_path / name / "config.json").write_text(
             json.dumps({"replays": replayed, "step_ms": 0})
         )
-    models = rollout.Models(**{name: str(tmp_path / name) for name in replays})
+    models = rollout.RolloutModels(**{name: str(tmp_path / name) for name in replays})
     rng = random.Random(0)
 
     def talk(line):

@@ -101,7 +101,7 @@ torch.manual_seed(0)
 torch.set_grad_enabled(False)
 tokens, teacher = torch.randint(12, (2, 40)), Teacher(str(MODELS / "target-v1"))
 batch = next(chats.batches(teacher.tokenizer, [CHAT]))
-short = chats.Batch(*(each[:1, :48] for each in batch))
+short = chats.TokenBatch(*(each[:1, :48] for each in batch))
 figures = {
     "dense": padded_and_taught("target-v1", tokens),
     "moe": padded_and_taught("target-moe", tokens),
