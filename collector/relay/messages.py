@@ -92,7 +92,7 @@ class ChunkGaps(msgspec.Struct):
     """The times between the chunks of one stream."""
 
     counts: list[int]
-    """For each of `ProxyConfig.gap_buckets_s`, and one more for the rest."""
+    """How many were no longer than each of `ProxyConfig.gap_buckets_s`, and how many in all."""
     total_s: float
     longest_s: float
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate
+from operator import add
 from typing import get_args
 
 from prometheus_client.core import HistogramMetricFamily, Metric
@@ -32,7 +32,7 @@ class RelayMetrics:
 
     def add_gaps(self, gaps: ChunkGaps) -> None:
         """The relay's process has bucketed them, so a chunk costs the collector nothing."""
-        self._gap_counts = [a + b for a, b in zip(self._gap_counts, gaps.counts, strict=True)]
+        self._gap_counts = list(map(add, self._gap_counts, gaps.counts))
         self._gap_total_s += gaps.total_s
 
     def collect(self) -> Iterator[Metric]:
@@ -50,7 +50,7 @@ class RelayMetrics:
             yield metric.family({(deployment, str(label)): n for label, n in counts.items()})
         gap = catalogue.CHUNK_GAP
         edges = map(floatToGoString, (*gap.buckets, float("inf")))
-        buckets = list(zip(edges, accumulate(self._gap_counts), strict=True))
+        buckets = list(zip(edges, self._gap_counts, strict=True))
         family = HistogramMetricFamily(gap.name, gap.help, labels=gap.labels)
         family.add_metric([deployment], buckets, self._gap_total_s)
         yield family

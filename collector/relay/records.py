@@ -116,7 +116,7 @@ def _add_timing(record: Record, started_ts: float, ended: RequestEnded) -> None:
     record.duration_s = round(ended.duration_s, 6)
     if ended.first_token_s is not None:
         record.first_token_s = round(ended.first_token_s, 6)
-    if ended.gaps and (count := sum(ended.gaps.counts)):
+    if ended.gaps and (count := ended.gaps.counts[-1]):
         record.chunk_gap_mean_s = round(ended.gaps.total_s / count, 6)
         record.chunk_gap_max_s = round(ended.gaps.longest_s, 6)
     if ended.batch and ended.status == 200:

@@ -23,13 +23,18 @@ class Paper:
         self.protocol = protocol
         self.written = bytearray()
         self.write = self.written.extend
-        self.unread_bytes = 0
+        self.unread_bytes, self.room_bytes = 0, 2**20
 
     def get_write_buffer_size(self):
         return self.unread_bytes
 
     def set_protocol(self, protocol):
         self.protocol = protocol
+
+    def send(self, data):
+        """It is its own socket too, which takes `room_bytes` at once."""
+        self.write(data[: self.room_bytes])
+        return min(len(data), self.room_bytes)
 
     def receive(self, data):
         self.protocol.data_received(data)
@@ -61,8 +66,9 @@ class PaperRelay:
         )
 
     def client(self, first_bytes=b""):
-        client = self.proxy.new_client("192.0.2.1")
-        connected(client)
+        paper = Paper(None)
+        client = self.proxy.new_client(paper, "192.0.2.1")
+        client.connection_made(paper)
         client.data_received(first_bytes)
         return client
 

@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 class Acceptor:
     def __init__(
         self,
-        new_client: Callable[[str], asyncio.BaseProtocol],
+        new_client: Callable[[socket.socket, str], asyncio.BaseProtocol],
         make_room: Callable[[], None],
         on_drained: Callable[[], None],
     ) -> None:
@@ -102,7 +102,9 @@ class Acceptor:
         loop = asyncio.get_running_loop()
         try:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            await loop.connect_accepted_socket(lambda: self._new_client(address), connection)
+            await loop.connect_accepted_socket(
+                lambda: self._new_client(connection, address), connection
+            )
         finally:
             self.free_place()
 

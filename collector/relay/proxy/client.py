@@ -3,6 +3,7 @@
 import asyncio
 import re
 import select
+import socket
 from collections import deque
 from time import monotonic
 from typing import cast
@@ -33,8 +34,15 @@ _PIECE = memoryview(bytearray(PIECE_BYTES))
 class ClientConnection(asyncio.BufferedProtocol):
     """It is in `clients` for as long as it is open. The `on_*` methods are httptools'."""
 
-    def __init__(self, state: ProxyState, address: str, clients: set["ClientConnection"]) -> None:
-        self._state, self._address, self._clients = state, address, clients
+    def __init__(
+        self,
+        state: ProxyState,
+        connection: socket.socket,
+        address: str,
+        clients: set["ClientConnection"],
+    ) -> None:
+        self._state, self._socket, self._address = state, connection, address
+        self._clients = clients
         self.transport: asyncio.Transport
         self._full = False
         """The client reads more slowly than the engine writes."""
@@ -156,8 +164,9 @@ class ClientConnection(asyncio.BufferedProtocol):
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
         if not self._parser.should_upgrade():
-            request, write = self._request(), self.transport.write
-            self._receiving = Exchange(self._state, request, write, self._exchange_changed)
+            self._receiving = Exchange(
+                self._state, self._request(), self.transport, self._socket, self._exchange_changed
+            )
             self._exchanges.append(self._receiving)
             self._serve_next()
 
@@ -288,7 +297,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         if self.transport.is_closing():
             return False
         poll = select.poll()
-        poll.register(self.transport.get_extra_info("socket").fileno(), events)
+        poll.register(self._socket, events)
         return bool(poll.poll(0))
 
     def _release_memory(self) -> None:

@@ -1,9 +1,12 @@
 """One request on its way to the engine, from its head to the end of its response."""
 
 import asyncio
+import socket
 from collections.abc import Callable
+from time import monotonic
 
 from specwatch.collector.relay.proxy import http_messages as http
+from specwatch.collector.relay.proxy.chunk_log import MAX_TIMES, USUAL_CHUNK_BYTES, ChunkLog
 from specwatch.collector.relay.proxy.http_messages import ProxyError, RequestHead, Send, discard
 from specwatch.collector.relay.proxy.memory_budget import SMALL_BYTES, Reservation
 from specwatch.collector.relay.proxy.observer import observer_for, outcome_of
@@ -14,6 +17,11 @@ from specwatch.record import Outcome
 
 LAST_EVENTS_WAIT_S = 1.0
 _NO_ANSWER = "The engine closed the connection without an answer."
+_NEWLINE = ord("\n")
+_BYTES_AFTER = {
+    form % size: size + 2 for form in (b"%x\r", b"%X\r") for size in range(1, USUAL_CHUNK_BYTES + 1)
+}
+"""By the first line of a small HTTP chunk, how many bytes of it follow."""
 
 
 class Exchange(asyncio.Protocol):
@@ -23,9 +31,19 @@ class Exchange(asyncio.Protocol):
     """
 
     def __init__(
-        self, state: ProxyState, request: RequestHead, write: Send, on_change: Callable[[], None]
+        self,
+        state: ProxyState,
+        request: RequestHead,
+        client: asyncio.Transport,
+        client_socket: socket.socket,
+        on_change: Callable[[], None],
     ) -> None:
-        self._state, self._request, self._write, self._on_change = state, request, write, on_change
+        self._state, self._request, self._on_change = state, request, on_change
+        self._client, self._socket = client, client_socket
+        self._write: Send = client.write
+        self._chunks: ChunkLog | None = None
+        """Set while ordinary chunks, which have the `_usual_end`, may take the shortcut."""
+        self._usual_end = b""
         self.done = self.keep_alive = False
         self.response_memory = Reservation(state.budget)
         """Once it is `done`, this is for its owner to release, when the client has read it all."""
@@ -99,7 +117,7 @@ class Exchange(asyncio.Protocol):
 
     def abandon(self, status: int | None = None) -> None:
         """The client left, or gets `status` because the rest of its request is broken or late."""
-        self._write, self._on_change = discard, self.response_memory.release
+        self._write, self._on_change, self._chunks = discard, self.response_memory.release, None
         if self._response:
             self._response.write = discard
         if self._observer and self._observer.generated_all:
@@ -124,9 +142,31 @@ class Exchange(asyncio.Protocol):
     # The engine's side
 
     def data_received(self, data: bytes) -> None:
-        self._resend = None
-        if (response := self._response) and response.feed(data):
-            self.fail(response.failure) if response.failure else self._complete(response)
+        """Nearly every read is one HTTP chunk of one ordinary event, and takes this shortcut.
+
+        The parser is where it would be after that chunk, so it need not see it. Each call in here
+        adds about 2% to the relay's CPU: measure with `python -m benchmarks.relay`.
+        """
+        size, _, rest = data.partition(b"\n")
+        chunks = self._chunks
+        if (
+            chunks is None
+            or _BYTES_AFTER.get(size) != len(rest)
+            or _NEWLINE in rest.removesuffix(self._usual_end)
+        ):
+            self._parse(data)
+            return
+        try:
+            sent = self._socket.send(data)
+        except OSError:  # it is full or gone, and the transport deals with both
+            sent = 0
+        if sent < len(data):
+            self._chunks = None
+            self._write(data[sent:])
+        chunks.times.append(monotonic())
+        chunks.arrivals.append(rest)
+        if len(chunks.times) > MAX_TIMES:
+            chunks.fold()
 
     def eof_received(self) -> None:
         connection, response = self._connection, self._response
@@ -153,6 +193,16 @@ class Exchange(asyncio.Protocol):
         self._engine_full = False
         self._body_memory.release()
         self._on_change()
+
+    def _parse(self, data: bytes) -> None:
+        response, self._resend, self._chunks = self._response, None, None
+        assert response
+        if response.feed(data):
+            self.fail(response.failure) if response.failure else self._complete(response)
+        elif response.stream and response.usual_end and self._write is not discard:
+            waiting = self._client.get_write_buffer_size()  # no chunk may overtake those bytes
+            self._chunks = None if waiting else response.stream.chunks
+            self._usual_end = response.usual_end
 
     def _dispatch_when_ready(self) -> None:
         if not self._has_turn or (self._gathering and not self._request_whole):

@@ -7,11 +7,8 @@ import httptools
 from specwatch.collector.relay.proxy import http_messages as http
 from specwatch.collector.relay.proxy.http_messages import Headers, RequestHead, Send, discard
 from specwatch.collector.relay.proxy.observer import RequestObserver
-from specwatch.collector.relay.proxy.stream_reader import USUAL_CHUNK_BYTES, StreamReader
+from specwatch.collector.relay.proxy.stream_reader import StreamReader
 from specwatch.collector.relay.proxy.upstream import UpstreamConnection
-
-_SIZES = {form % size: size for form in (b"%x", b"%X") for size in range(1, USUAL_CHUNK_BYTES + 1)}
-"""The first line of an HTTP chunk that is small enough to be an ordinary event, and its meaning."""
 
 
 class Response:
@@ -37,30 +34,38 @@ class Response:
         self._reason, self._headers, self._trailers = b"", Headers(), b""
         self._take_body: Send = discard
         self._chunked = self._ended = False
-        self._stream: StreamReader | None = None
+        self.stream: StreamReader | None = None
         """Set if the engine's HTTP chunks of events can go to the client as they are."""
-        self._between_chunks = False
+        self.usual_end = b""
+        """If set, a read that is one HTTP chunk of one event with this end may bypass `feed`."""
 
     def feed(self, data: bytes) -> bool:
         """Take what one read brought. True once the response has ended, or has a `failure`."""
-        if self._between_chunks and self._stream:
-            # Nearly every read is one HTTP chunk of one ordinary event. Without it the parser is
-            # where it would be with it, so it need be neither parsed nor framed again.
-            size, _, rest = data.partition(b"\r\n")
-            event = rest.removesuffix(b"\r\n")
-            if _SIZES.get(size) == len(event) == len(rest) - 2 and self._stream.count_chunk(event):
-                self.write(data)
-                return False
         if self.is_tunnel:
             self.write(data)
             return False
-        return self._parse(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            return self._ended or self.feed(data[upgrade.args[0] :])
+        except httptools.HttpParserCallbackError as error:
+            raise error.__context__ or error from None  # our own fault
+        except httptools.HttpParserError:
+            if not self._ended:
+                self.failure = "The engine's response is not valid HTTP."
+            self._ended, self.keeps_engine = True, False
+        last = self._pieces[-1] if self._pieces else b""
+        self._pass_body()
+        end = self.stream.usual_end(last) + b"\r\n" if self.stream else b""
+        # The body ends before that CRLF, so the parser is between two HTTP chunks.
+        self.usual_end = end if len(end) > 2 and data.endswith(end) else b""
+        return self._ended
 
     def close(self, *, whole: bool) -> None:
         """Only a whole response gets its end, so the client can tell one that broke."""
         if whole and self._chunked:
             self.write(b"0\r\n%b\r\n" % self._trailers)
-        del self._parser, self._take_body, self._stream, self._may_keep_alive  # they refer back
+        del self._parser, self._take_body, self.stream, self._may_keep_alive  # they refer back
 
     def on_message_begin(self) -> None:
         self._reason, self.keeps_engine = b"", False  # one may follow that nobody asked for
@@ -96,23 +101,6 @@ class Response:
             self._trailers = self._headers.end_to_end()
             self.keeps_engine = self._parser.should_keep_alive()
 
-    def _parse(self, data: bytes) -> bool:
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            return self._ended or self.feed(data[upgrade.args[0] :])
-        except httptools.HttpParserCallbackError as error:
-            raise error.__context__ or error from None  # our own fault
-        except httptools.HttpParserError:
-            if not self._ended:
-                self.failure = "The engine's response is not valid HTTP."
-            self._ended, self.keeps_engine = True, False
-        # If the read ends in a CRLF that is no part of the body, that closes an HTTP chunk.
-        last = self._pieces[-1] if self._pieces else b""
-        self._between_chunks = data.endswith(b"\n\n\r\n") and last.endswith(b"\n\n")
-        self._pass_body()
-        return self._ended
-
     def _pass_body(self) -> None:
         """All that one read brought goes on in one write."""
         if pieces := self._pieces:
@@ -133,7 +121,7 @@ class Response:
         open_ended = length is None and request.method != b"HEAD" and status not in (204, 304)
         self._chunked = open_ended and not request.http_1_0
         if comes_chunked and self._chunked and isinstance(reader, StreamReader):
-            self._stream = reader if self._take_body == reader.feed else None  # or it is unpacked
+            self.stream = reader if self._take_body == reader.feed else None  # or it is unpacked
         self.keeps_client = self._may_keep_alive()
         framing = http.CHUNKED if self._chunked else b""
         if length is not None:

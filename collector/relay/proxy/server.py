@@ -51,8 +51,8 @@ class Proxy:
         self._link.close()
         await self._link.closed.wait()
 
-    def new_client(self, address: str) -> ClientConnection:
-        return ClientConnection(self.state, address, self.clients)
+    def new_client(self, connection: socket.socket, address: str) -> ClientConnection:
+        return ClientConnection(self.state, connection, address, self.clients)
 
     def _configure(self, config: ProxyConfig) -> None:
         self.state.configure(config)

@@ -1,16 +1,15 @@
 """Follow a stream of server-sent events: time its chunks, and keep its end and its stats.
 
-This is the hot path. An ordinary chunk is recognised by two searches and is never parsed.
+An ordinary chunk, which has output and no finish reason, is found by a search and never parsed.
 """
 
 import re
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
-from time import monotonic
 
-from specwatch.collector.relay.events import DONE, TAIL_CHUNKS, UNREADABLE, data_of, decode_event
-from specwatch.collector.relay.messages import ChunkGaps, RequestEnded, Unobserved
+from specwatch.collector.relay.events import DONE, UNREADABLE, data_of, decode_event
+from specwatch.collector.relay.messages import RequestEnded, Unobserved
+from specwatch.collector.relay.proxy.chunk_log import TAIL_BYTES, USUAL_CHUNK_BYTES, ChunkLog
 from specwatch.collector.relay.proxy.memory_budget import Reservation
 from specwatch.collector.relay.proxy.response_outcome import StreamOutcome
 from specwatch.collector.relay.proxy.response_summary import MAX_READ_CHOICES, summarize_response
@@ -18,8 +17,6 @@ from specwatch.collector.relay.proxy.state import ProxyState
 from specwatch.collector.relay.proxy.stream_editor import StreamEditor
 
 MAX_EVENT_BYTES = 4 * 2**20
-USUAL_CHUNK_BYTES = 1024
-TAIL_BYTES = 16 * 2**10
 _EVENT_END = re.compile(rb"\n\r?\n")
 # Inside a JSON string the quotes would be escaped, so no output can pose as these.
 _COMPACT, _SPACED = b'"finish_reason":null', b'"finish_reason": null'
@@ -41,30 +38,18 @@ class StreamReader:
         self._unfinished = _COMPACT
         self._partial = bytearray()
         self._skipping = False
-
-        self._first_at: float | None = None
-        self._last_at = self._longest_gap_s = 0.0
-        self._gap_buckets_s = state.config.gap_buckets_s
-        self._gap_counts = [0] * (len(self._gap_buckets_s) + 1)
-        self._tail: deque[bytes] = deque(maxlen=TAIL_CHUNKS)
+        self.chunks = ChunkLog(state.config.gap_buckets_s)
         self._closing_events: deque[bytes] = deque(
             maxlen=3 + min(outcome.choices, MAX_READ_CHOICES)
         )
         self._response_id: str | None = None
         self._unobserved: Unobserved | None = None
 
-    @property
-    def _chunks(self) -> int:
-        """How many had output."""
-        return 0 if self._first_at is None else 1 + sum(self._gap_counts)
-
-    def count_chunk(self, piece: bytes) -> bool:
-        """True if a short piece is one ordinary chunk, for the caller to send. Else `feed` it."""
-        line, _, rest = piece.partition(b"\n")
-        if rest == b"\n" and self._cruising and line.rfind(self._unfinished) > 0:
-            self._note_arrival(piece)
-            return True
-        return False
+    def usual_end(self, latest: bytes) -> bytes:
+        """How the next chunk is likely to end. Empty unless the caller may log and send it."""
+        _, unfinished, rest = latest.rpartition(self._unfinished)
+        is_ordinary = unfinished and rest.partition(b"\n")[2] == b"\n"
+        return unfinished + rest if is_ordinary and self._cruising else b""
 
     def feed(self, piece: bytes) -> None:
         if not self.edits:
@@ -87,13 +72,10 @@ class StreamReader:
             self.outcome.note_rest(b"" if self._skipping else rest)
 
     def describe(self, ended: RequestEnded) -> None:
-        ended.outcome = self.outcome.judge(ended.outcome, self._chunks)
-        if self._first_at is not None:
-            total_s = self._last_at - self._first_at
-            ended.gaps = ChunkGaps(self._gap_counts, total_s, self._longest_gap_s)
+        ended.outcome = self.outcome.judge(ended.outcome, self.chunks.count)
+        ended.gaps, ended.tail = self.chunks.gaps(), self.chunks.tail()
         ended.response_id = self._response_id
         ended.documents = list(self._closing_events)
-        ended.tail = b"".join(self._tail)[-TAIL_BYTES:]
         ended.unobserved = ended.unobserved or self._unobserved
 
     def _pass_run_of_chunks(self, piece: bytes) -> bytes:
@@ -105,8 +87,7 @@ class StreamReader:
         if count == 0 or piece.count(b"\n", 0, end) != 2 * count:
             return piece
         self._editor.add(piece[:end])
-        self._note_output(piece[max(0, end - TAIL_BYTES) : end])
-        self._gap_counts[0] += count - 1
+        self.chunks.add(piece[max(0, end - TAIL_BYTES) : end], count)
         return piece[end:]
 
     def _split(self, piece: bytes) -> None:
@@ -123,13 +104,12 @@ class StreamReader:
         del partial[:start]
         if not self._skipping and partial and not self._may_keep(len(partial)):
             self._skipping, self._unobserved = True, "too_large"
-            self.outcome.note_unread(bytes(partial[:USUAL_CHUNK_BYTES]), self._chunks)
+            self.outcome.note_unread(bytes(partial[:USUAL_CHUNK_BYTES]), self.chunks.count)
         if self._skipping and len(partial) > 3:
             self._editor.add(bytes(partial[:-3]))  # the rest may be the start of the event's end
             del partial[:-3]
-        self._cruising = self._first_at is not None and not (
-            partial or self._skipping or self._editor.held
-        )
+        waits = partial or self._skipping or self._editor.held
+        self._cruising = bool(self.chunks.times) and not waits
 
     def _may_keep(self, event_bytes: int) -> bool:
         size = event_bytes + sum(map(len, self._closing_events))
@@ -142,13 +122,13 @@ class StreamReader:
             self._unobserved = "unreadable"
         except Exception as error:
             self._link.count_fault(error)
-        self.outcome.note_unread(event, self._chunks)
+        self.outcome.note_unread(event, self.chunks.count)
         return event
 
     def _read(self, event: bytes) -> bytes | None:
         """Return what the client gets for it now."""
-        if self._first_at is not None and event.rfind(self._unfinished) > 0:
-            self._note_output(event)
+        if self.chunks.times and event.rfind(self._unfinished) > 0:
+            self.chunks.add(event)
             return event
         data = data_of(event)
         if not data or data == DONE:
@@ -158,7 +138,10 @@ class StreamReader:
         self._response_id = self._response_id or parsed.response_id
         self.outcome.note(event, parsed)
         if parsed.has_output:
-            self._note_output(event)
+            if not self.chunks.times:
+                self._unfinished = _SPACED if _SPACED in event else _COMPACT
+                self._on_first_token()
+            self.chunks.add(event)
         has_usage, finishes = parsed.has_usage, parsed.finish_reasons
         if parsed.choices and has_usage and not finishes:
             self._editor.hides_usage = False  # --enable-force-include-usage: all clients get usage
@@ -166,24 +149,3 @@ class StreamReader:
             self._closing_events.append(summarize_response(data))
             return self._editor.edit(event, data, parsed)
         return event
-
-    def _note_output(self, chunks: bytes) -> None:
-        if self._first_at is not None:
-            self._note_arrival(chunks)
-        else:
-            self._first_at = self._last_at = monotonic()
-            self._unfinished = _SPACED if _SPACED in chunks else _COMPACT
-            self._tail.append(chunks)
-            self._on_first_token()
-        if len(chunks) > USUAL_CHUNK_BYTES:  # the deque bounds only the number of arrivals
-            joined = b"".join(self._tail)
-            self._tail.clear()
-            self._tail.append(joined[-TAIL_BYTES:])
-
-    def _note_arrival(self, chunks: bytes) -> None:
-        now = monotonic()
-        gap_s, self._last_at = now - self._last_at, now
-        self._gap_counts[bisect_left(self._gap_buckets_s, gap_s)] += 1
-        if gap_s > self._longest_gap_s:
-            self._longest_gap_s = gap_s
-        self._tail.append(chunks)

@@ -3,9 +3,8 @@
 The proxy runs in this process on transports of paper, so that every cut really is one read.
 """
 
-import asyncio
 import json
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from unittest.mock import Mock
 
 import msgspec
@@ -13,7 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specwatch.collector.relay.proxy import stream_reader
+from specwatch.collector.relay.messages import ChunkGaps
+from specwatch.collector.relay.proxy import chunk_log, exchange, stream_reader
 from specwatch.collector.relay.records import close_request, open_request
 from tests.support.paper_relay import PaperRelay, play
 from tests.support.relay import CHAT, END, STREAM_HEAD, capture, chunked, events, post, reply
@@ -95,19 +95,49 @@ def test_cuts_change_nothing_in_a_long_stream_of_which_only_the_end_is_kept(plac
     assert (got_body, record, ended.gaps.counts) == (expected_body, expected_record, [150])
 
 
-def test_an_ordinary_chunk_is_written_as_the_engine_framed_it():
+async def test_an_ordinary_chunk_is_written_as_the_engine_framed_it():
     token = events()[1].replace(b" one", b" one" + b"!" * (0x1AB - len(events()[1])))
+    client, engine = PaperRelay().start(post(PLAIN))
 
-    async def written():
-        client, engine = PaperRelay().start(post(PLAIN))
-        for data in (STREAM_HEAD + chunked(token), b"1AB\r\n%b\r\n" % token):
-            engine.receive(data)
-        return client.transport.written
+    for data in (STREAM_HEAD + chunked(token), b"1AB\r\n%b\r\n" % token):
+        engine.receive(data)
 
-    assert asyncio.run(written()).endswith(b"1ab\r\n%b\r\n1AB\r\n%b\r\n" % (token, token))
+    assert client.transport.written.endswith(chunked(token) + b"1AB\r\n%b\r\n" % token)
 
 
-@pytest.mark.parametrize("before", [b"", b": a\n\n\r\n", b": a\n\n"])
+async def test_no_chunk_overtakes_the_rest_of_one_that_the_socket_did_not_take():
+    token = chunked(events()[1])
+    client, engine = PaperRelay().start(post(PLAIN))
+    engine.receive(STREAM_HEAD + token)
+    paper = client.transport
+    paper.room_bytes, paper.send = 7, Mock(wraps=paper.send)
+
+    for _ in range(3):
+        engine.receive(token)
+        paper.unread_bytes = 1
+    paper.send.assert_called_once()
+    paper.unread_bytes, paper.send = 0, Mock(side_effect=BlockingIOError)
+    for _ in range(2):
+        engine.receive(token)
+
+    paper.send.assert_called_once()
+    assert paper.written.partition(b"\r\n\r\n")[2] == token * 6
+
+
+def test_every_gap_is_in_its_bucket_however_long_the_stream(monkeypatch):
+    gaps_s = [0.25, 0.5, 1.0] * 100 + [3.0, 0.5]
+    clock = iter(accumulate([1.0, *gaps_s])).__next__
+    for module in (chunk_log, exchange):
+        monkeypatch.setattr(module, "monotonic", clock)
+    _, token, *_ = events()
+    reads = one_event_a_read(token * (1 + len(gaps_s)))
+
+    _, (_, ended) = play(PLAIN, reads, gap_buckets_s=(0.1, 0.5, 2))
+
+    assert ended.gaps == ChunkGaps([0, 201, 301, 302], total_s=178.5, longest_s=3.0)
+
+
+@pytest.mark.parametrize("before", [b"", events()[1] + b"\r\n", events()[1]], ids=len)
 def test_body_that_looks_like_an_http_chunk_stays_body(before):
     token = events()[1]
     inside = [before, chunked(token), b"\n", *events()[-3:]]
