@@ -13,7 +13,8 @@ from typing import BinaryIO, cast
 
 from specwatch.errors import BadInput
 
-_CHUNK_BYTES = 2**16
+_CHUNK_BYTES = 2**12
+"""Small, since a gzip file that is cut off loses the chunk in which it ends."""
 
 
 class DamagedFile(BadInput):

@@ -12,6 +12,8 @@ from specwatch.engines.sample import totals_of_counts
 
 MAX_TIMELINE_ROWS = 24
 ENOUGH_DRAFTED = 1000
+ENOUGH_MEANS = 10
+"""Of readings that give only a mean, which may be of a single step."""
 _MOST = 0.9
 """Of the drafted tokens. A figure that only some readings give must cover so many."""
 _NO_COUNTS = Totals(steps=0, drafted=0, accepted=0)

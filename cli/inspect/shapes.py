@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from specwatch.cli.inspect.figures import Figures, FigureSum
+from specwatch.cli.inspect.figures import ENOUGH_MEANS, Figures, FigureSum
 from specwatch.cli.inspect.inputs.readings import Reading
 from specwatch.cli.inspect.symptoms import Stretch, Symptom
 from specwatch.drift.draft_faults import is_cliff
@@ -48,7 +48,7 @@ class ReplicaSeries:
         whole = self.tally.figures(self._k)
         if len(self._undrafted_at_s) == _UNDRAFTED_REPORTS:
             yield Stretch("undrafted", name, self._undrafted_at_s[0])
-        if whole.is_enough and (whole.acceptance_rate or 0) > _TOTAL_RATE:
+        if _is_enough(self.tally, whole) and (whole.acceptance_rate or 0) > _TOTAL_RATE:
             yield Stretch("all_accepted", name)
         if whole.is_enough and _has_cliff(whole):
             yield Stretch("cliff", name, figures=whole.per_position or ())
@@ -56,7 +56,8 @@ class ReplicaSeries:
             part = run.tally.figures(self._k)
             if _has_cliff(part) and (part.drafted or 0) >= _TOKENS_OF_MANY_REQUESTS:
                 yield Stretch("cliff", name, run.since_s, run.until_s, part.per_position or ())
-        if (run := self._longest.get("jump")) and (part := run.tally.figures(self._k)).is_enough:
+        run = self._longest.get("jump")
+        if run and _is_enough(run.tally, part := run.tally.figures(self._k)):
             share = (part.drafted or run.tally.measured) / (whole.drafted or self.tally.measured)
             rate = part.acceptance_rate or 0
             rest = ((whole.acceptance_rate or 0) - share * rate) / (1 - share) if share < 1 else 1
@@ -72,6 +73,10 @@ class ReplicaSeries:
                 self._longest[symptom] = run
         elif ended := self._open.pop(symptom, None):
             ended.until_s = reading.at_s
+
+
+def _is_enough(tally: FigureSum, figures: Figures) -> bool:
+    return figures.is_enough if figures.tokens_tried else tally.measured >= ENOUGH_MEANS
 
 
 def _has_cliff(figures: Figures) -> bool:

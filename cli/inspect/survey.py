@@ -3,13 +3,11 @@
 from collections import Counter, defaultdict
 
 from specwatch.cli.inspect.detectors import Detectors
-from specwatch.cli.inspect.figures import FigureSum, LogTimeline
+from specwatch.cli.inspect.figures import ENOUGH_MEANS, FigureSum, LogTimeline
 from specwatch.cli.inspect.inputs.readings import ParsedInput, Reading
 from specwatch.cli.inspect.shapes import ReplicaSeries
 
 _MAX_NAMES = 100
-_ENOUGH_MEANS = 10
-"""Of responses that give only their mean, which may be of a single step."""
 
 
 class Survey:
@@ -44,7 +42,7 @@ class Survey:
     @property
     def is_too_little(self) -> bool:
         has_only_means = self.kind == "response" and self.whole.tokens_tried is None
-        return self.tally.measured < _ENOUGH_MEANS if has_only_means else not self.whole.is_enough
+        return self.tally.measured < ENOUGH_MEANS if has_only_means else not self.whole.is_enough
 
     def commonest(self, field: str) -> str | None:
         return max(self.names[field], key=self.names[field].__getitem__, default=None)

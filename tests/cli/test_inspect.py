@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from specwatch.cli.inspect.inputs.sources import read_pasted
 from specwatch.cli.inspect.render import render
+from specwatch.cli.inspect.report import report_on
 from specwatch.errors import BadInput
 from tests.support.captures import capture, captures
 from tests.support.logs import counts, inspect
@@ -122,6 +124,13 @@ def test_standard_input_may_be_packed_or_from_powershell(cli, monkeypatch, pack)
     data = pack(capture(LOG)) if callable(pack) else capture(LOG).encode(pack)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
     assert json.loads(cli("inspect", "-", "--json")[1])["accepted"] == 113_791
+
+
+def test_an_archive_that_is_cut_off_gives_what_it_has_and_says_so(cli, tmp_path):
+    (tmp_path / "log").write_bytes(gzip.compress(capture(LOG).encode() + b"\n" * 5000)[:-1])
+    report = json.loads(cli("inspect", tmp_path / "log", "--json")[1])
+    assert report["accepted"] == 113_791
+    assert "cut off" in " ".join(report["notes"])
 
 
 @given(st.integers(0, len(DEAD)))
@@ -328,6 +337,14 @@ def test_one_request_is_called_neither_dead_nor_weak_nor_fine(text):
     shown = " ".join(render(inspect(text)).split())
     assert not any(words in shown for words in ("is dead", "seldom pays", "Nothing, as far"))
     assert "too little" in shown or "may be chance" in shown
+
+
+@pytest.mark.parametrize(
+    "lengths", [[4.0], [2.0] * 20 + [4.0] * 3], ids=["one", "a few at the end"]
+)
+def test_a_few_responses_that_accept_everything_are_no_loop(lengths):
+    parsed = read_pasted(map(trtllm_response, lengths), "the text")
+    assert report_on(parsed, default_k=3).problems == []
 
 
 def test_many_responses_without_counts_do_show_a_dead_draft():
