@@ -20,7 +20,7 @@ from specwatch.drift.gate.figures import GateDecision, Limits
 from specwatch.network import Address, bound_address, listen_on
 from specwatch.record import Record
 from specwatch.serving.replay.controls import Controls
-from specwatch.serving.replay.engine import Engine
+from specwatch.serving.replay.engine import ReplayEngine
 from specwatch.serving.replay.public_trace import PATH
 from specwatch.serving.replay.server import ReplayServer
 from specwatch.settings.model import Settings
@@ -75,7 +75,7 @@ async def _engine(seed: int, **controls: Any) -> AsyncIterator[str]:
     usual: dict[str, Any] = {"step_ms": 2, "step_ms_per_request": 0}
     settings = Controls(**usual | controls)
     listener = listen_on(Address("127.0.0.1", 0), "replay")
-    async with ReplayServer(Engine("replay", settings, seed), None).serving(listener):
+    async with ReplayServer(ReplayEngine("replay", settings, seed), None).serving(listener):
         yield bound_address(listener).url
 
 

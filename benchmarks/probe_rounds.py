@@ -24,7 +24,7 @@ from specwatch.drift.gate.figures import GateDecision, Limits
 from specwatch.features import repetition
 from specwatch.record import Probe, Record
 from specwatch.serving.replay.controls import Controls
-from specwatch.serving.replay.recording import Ask, K, Recording
+from specwatch.serving.replay.recording import GenerationRequest, K, Recording
 from specwatch.serving.replay.wire import ChatBody
 
 BUILT_IN: list[str] = [
@@ -84,7 +84,9 @@ class Rounds:
         fields: dict[str, Any],
         tokens: int = OUTPUT_TOKENS,
     ) -> Record:
-        ask = Ask(request_id="", prompt=prompt, prompt_ids=[], temperature=0, max_tokens=tokens)
+        ask = GenerationRequest(
+            request_id="", prompt=prompt, prompt_ids=[], temperature=0, max_tokens=tokens
+        )
         script = self._recording.script(ask, controls)
         probe = probe_of(f"{zlib.crc32(prompt.encode()):08x}", "".join(script.pieces))
         return Record(

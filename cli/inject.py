@@ -76,13 +76,13 @@ def command(
         return
 
     from specwatch.serving.inject.manifests import rewrite
+    from specwatch.serving.inject.options import InjectOptions
     from specwatch.serving.inject.patches import component
-    from specwatch.serving.inject.request import Request
 
-    request = None if remove else Request(**_checked(flags))
+    options = None if remove else InjectOptions(**_checked(flags))
     if file == "-" and sys.stdin.isatty():
         raise BadInput("name a file of Kubernetes YAML, or pipe it in")
-    result = rewrite(read_file(file, MAX_INPUT_BYTES).decode(), name_of(file), request)
+    result = rewrite(read_file(file, MAX_INPUT_BYTES).decode(), name_of(file), options)
     sys.stdout.buffer.write((component(result.changes) if patches else result.text).encode())
     sys.stdout.flush()
     nothing = "nothing to remove" if remove else "no vLLM or SGLang found; see --container"

@@ -21,19 +21,19 @@ from specwatch.network import Address, listen_on, parse_address
 from specwatch.serving.launch import engine_version, find_engine
 from specwatch.serving.preflight.compatibility import Compatibility
 from specwatch.serving.preflight.memory import Fit
+from specwatch.serving.profiles.checks import (
+    check_profile,
+    estimate_memory,
+    memory_depends_on_version,
+)
 from specwatch.serving.profiles.command import (
     depends_on_version,
     engine_command,
     engine_environment,
     version_notes,
 )
-from specwatch.serving.profiles.plan import (
-    check_profile,
-    estimate_memory,
-    memory_depends_on_version,
-)
 from specwatch.serving.profiles.profile import (
-    Engine,
+    EngineName,
     Method,
     Profile,
     built_in_profiles,
@@ -57,7 +57,7 @@ Examples:
 @click.argument("source", metavar="PROFILE")
 @click.argument("arguments", nargs=-1, metavar="[-- ENGINE ARGUMENTS]")
 @click.option("--dry-run", is_flag=True, help="Print the commands and the memory; start nothing.")
-@click.option("--engine", type=click.Choice(get_args(Engine), case_sensitive=False))
+@click.option("--engine", type=click.Choice(get_args(EngineName), case_sensitive=False))
 @click.option("--method", type=click.Choice(get_args(Method), case_sensitive=False))
 @click.option("--draft", metavar="PATH", help="Another draft than the profile's.")
 @click.option("--k", type=int, metavar="N", help="Draft tokens a step.")

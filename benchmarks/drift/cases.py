@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmarks.drift.public import BASELINE_REQUESTS, USUAL, Mix, PublicStream, with_share
 from benchmarks.drift.streams import TRACES
 from specwatch.record import Record
-from specwatch.serving.replay.public_trace import PATH, Arm
+from specwatch.serving.replay.public_trace import PATH, DraftArm
 
 HORIZON = 1500
 LATER_KINDS = TRACES / "later-kinds.msgpack.xz"
@@ -40,7 +40,7 @@ class Case(NamedTuple):
     harmless: bool = True
 
 
-def _serve(mix: Mix = USUAL, arm: Arm = "aligned", **fields: str) -> _Story:
+def _serve(mix: Mix = USUAL, arm: DraftArm = "aligned", **fields: str) -> _Story:
     return lambda stream: stream.traffic(HORIZON, mix, arm, **fields)
 
 
@@ -78,7 +78,7 @@ def _one_replica(**fields: str) -> _Story:
     return story
 
 
-def _skews(name: str, mix: Mix, arm: Arm, setting: Setting = _USUAL) -> Iterator[Case]:
+def _skews(name: str, mix: Mix, arm: DraftArm, setting: Setting = _USUAL) -> Iterator[Case]:
     yield Case(f"{name}, new version", _serve(mix, arm, draft=arm), setting, harmless=False)
     yield Case(f"{name}, silent", _serve(mix, arm), setting, harmless=False)
 

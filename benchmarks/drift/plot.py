@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 
 from benchmarks.drift.public import USUAL, Mix, PublicStream, with_share
 from specwatch.drift.detector import Detector
-from specwatch.serving.replay.public_trace import Arm
+from specwatch.serving.replay.public_trace import DraftArm
 from specwatch.settings.drift import DriftSettings
 from specwatch.strata import request_alpha
 
 _PHASE_REQUESTS, _POINT_REQUESTS = 600, 100
-_PHASES: tuple[tuple[str, Arm, Mix], ...] = (
+_PHASES: tuple[tuple[str, DraftArm, Mix], ...] = (
     ("usual traffic", "aligned", USUAL),
     ("other languages", "aligned", with_share(0.7, "foreign")),
     ("agents", "aligned", with_share(0.7, "agent")),

@@ -14,7 +14,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from specwatch.features import Features, text_features, token_id_features
-from specwatch.serving.replay.public_trace import ARMS, Answer, Look, Prompt, save
+from specwatch.serving.replay.public_trace import (
+    ARMS,
+    RecordedAnswer,
+    RecordedFeatures,
+    RecordedPrompt,
+    save,
+)
 
 _KEY = b"evaluation"
 _Line = TypeVar("_Line")
@@ -51,9 +57,9 @@ class _Serials(dict[str | None, int]):
     def __missing__(self, name: str | None) -> int:
         return self.setdefault(name, len(self))
 
-    def look(self, features: Features) -> Look:
+    def look(self, features: Features) -> RecordedFeatures:
         prefix, conversation = features.prefix_hash, features.conversation_hash
-        return Look(
+        return RecordedFeatures(
             bytes(features.vector),
             self[features.prompt_hash],
             None if prefix is None else self[prefix],
@@ -65,10 +71,12 @@ def _read(path: str, kind: type[_Line]) -> list[_Line]:
     return msgspec.json.Decoder(kind).decode_lines(lzma.decompress(Path(path).read_bytes()))
 
 
-def _reduced(answer: _Answer) -> Answer:
+def _reduced(answer: _Answer) -> RecordedAnswer:
     levels = token_id_features([0], answer.output_token_ids, None).output
     stopped, permille = answer.finish_reason == "stop", round(1000 * answer.repetition)
-    return Answer(bytes(answer.accepted), answer.output_tokens, stopped, permille, bytes(levels))
+    return RecordedAnswer(
+        bytes(answer.accepted), answer.output_tokens, stopped, permille, bytes(levels)
+    )
 
 
 def prepare(answers: str, prompts: str, tokens: str, out: str, *arms: str) -> None:
@@ -79,7 +87,7 @@ def prepare(answers: str, prompts: str, tokens: str, out: str, *arms: str) -> No
         own = [answer for arm in arms or ARMS if (answer := served.get((prompt.prompt_id, arm)))]
         if len(own) == len(arms or ARMS):
             kept.append(
-                Prompt(
+                RecordedPrompt(
                     domain=prompt.domain,
                     language=prompt.sub if prompt.domain == "rag" else None,
                     group=groups[prompt.group],

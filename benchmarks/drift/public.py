@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from benchmarks.drift.streams import SPACING_S, START_TS, TRACES
 from specwatch.features import TEXT_KIND, TOKEN_KIND, Features
 from specwatch.record import Record
-from specwatch.serving.replay.public_trace import ARMS, PATH, Arm, Prompt, load
+from specwatch.serving.replay.public_trace import ARMS, PATH, DraftArm, RecordedPrompt, load
 
 View = Literal["text", "tokens", "labels", "bare"]
 """What the records say of a prompt: features of either sort, its domain as a label, or nothing."""
@@ -34,11 +34,11 @@ BASELINE_REQUESTS = 2500
 _CONVERSATIONS = ("chat", "agent")
 
 
-def domain_of(prompt: Prompt) -> str:
+def domain_of(prompt: RecordedPrompt) -> str:
     return "foreign" if prompt.language not in (None, "en") else prompt.domain
 
 
-def is_held_out(prompt: Prompt) -> bool:
+def is_held_out(prompt: RecordedPrompt) -> bool:
     return crc32(b"%d" % prompt.group) % 3 == 0
 
 
@@ -73,12 +73,12 @@ class PublicStream:
             groups[domain_of(prompt), prompt.group, together or prompt.as_text.prompt].append(
                 prompt
             )
-        self._unsent: dict[str, list[list[Prompt]]] = defaultdict(list)
+        self._unsent: dict[str, list[list[RecordedPrompt]]] = defaultdict(list)
         for (domain, _, _), turns in groups.items():
             self._unsent[domain].append(turns[::-1])
         for own in self._unsent.values():
             self.random.shuffle(own)
-        self._open: dict[str, list[list[Prompt]]] = defaultdict(list)
+        self._open: dict[str, list[list[RecordedPrompt]]] = defaultdict(list)
 
     @property
     def now(self) -> float:
@@ -95,12 +95,12 @@ class PublicStream:
             own.sort(key=lambda turns: self._is_later(turns[0]))
 
     def traffic(
-        self, count: int, mix: Mix = USUAL, arm: Arm | TargetArm = "aligned", **fields: Any
+        self, count: int, mix: Mix = USUAL, arm: DraftArm | TargetArm = "aligned", **fields: Any
     ) -> Iterator[Record]:
         """`fields` override the records' own. The draft keeps its name unless they give one."""
         return (self.record(prompt, arm, **fields) for prompt in self.prompts(count, mix))
 
-    def prompts(self, count: int, mix: Mix = USUAL) -> Iterator[Prompt]:
+    def prompts(self, count: int, mix: Mix = USUAL) -> Iterator[RecordedPrompt]:
         return islice(self._prompts(mix), count)
 
     def has_more(self, domain: str) -> bool:
@@ -110,7 +110,9 @@ class PublicStream:
         for mix in mixes:
             yield from self.traffic(each, mix)
 
-    def record(self, prompt: Prompt, arm: Arm | TargetArm = "aligned", **fields: Any) -> Record:
+    def record(
+        self, prompt: RecordedPrompt, arm: DraftArm | TargetArm = "aligned", **fields: Any
+    ) -> Record:
         answer = prompt.answers[self._arms.index(arm)]
         record = Record(
             ts=self.now,
@@ -133,10 +135,10 @@ class PublicStream:
         self.sent += 1
         return replace(record, **fields) if fields else record
 
-    def _is_later(self, prompt: Prompt) -> bool:
+    def _is_later(self, prompt: RecordedPrompt) -> bool:
         return self._part == "all" or is_held_out(prompt) == (self._part == "held-out")
 
-    def _prompts(self, mix: Mix) -> Iterator[Prompt]:
+    def _prompts(self, mix: Mix) -> Iterator[RecordedPrompt]:
         while True:
             (domain,) = self.random.choices(list(mix), list(mix.values()))
             going_on, unsent = self._open[domain], self._unsent[domain]
@@ -150,7 +152,7 @@ class PublicStream:
                 going_on.remove(turns)
             yield prompt
 
-    def _features(self, prompt: Prompt, output: bytes) -> Features | None:
+    def _features(self, prompt: RecordedPrompt, output: bytes) -> Features | None:
         if self.view not in ("text", "tokens"):
             return None
         is_text = self.view == "text"

@@ -16,9 +16,16 @@ from specwatch.collector.state import Identity, ReplicaLoad
 from specwatch.features import TEXT_KIND, Features
 from specwatch.record import Record
 from specwatch.serving.replay.controls import Controls
-from specwatch.serving.replay.engine import Engine
-from specwatch.serving.replay.public_trace import ARMS, TARGET, Arm, K, Look, Prompt
-from specwatch.serving.replay.recording import Ask, Script
+from specwatch.serving.replay.engine import ReplayEngine
+from specwatch.serving.replay.public_trace import (
+    ARMS,
+    TARGET,
+    DraftArm,
+    K,
+    RecordedFeatures,
+    RecordedPrompt,
+)
+from specwatch.serving.replay.recording import GenerationRequest, Script
 
 SOURCE = "replay"
 _REPLICA = "replay-0"
@@ -28,13 +35,13 @@ _HASTE = Controls(step_ms=1.2, step_ms_per_request=0.02)
 
 class Playback:
     def __init__(self, pipeline: Pipeline) -> None:
-        self.engine = Engine(SOURCE, _HASTE)
+        self.engine = ReplayEngine(SOURCE, _HASTE)
         self.served: list[ServedRequest] = []
         self._pipeline = pipeline
         self._numbers = count(1)
         self.roll_out("aligned")
 
-    def roll_out(self, draft: Arm) -> None:
+    def roll_out(self, draft: DraftArm) -> None:
         """Call it while nothing is being served."""
         self._draft = draft
         self._pipeline.identify(_REPLICA, Identity(SOURCE, TARGET, draft, "eagle3"))
@@ -51,7 +58,7 @@ class Playback:
             state.engine_up = True
             await asyncio.sleep(_REPORT_EVERY_S)
 
-    async def serve(self, prompts: Iterable[Prompt], clients: int = 1) -> None:
+    async def serve(self, prompts: Iterable[RecordedPrompt], clients: int = 1) -> None:
         """Each client sends the next prompt once its last one is answered."""
         waiting = iter(prompts)
 
@@ -64,9 +71,11 @@ class Playback:
 
         await asyncio.gather(*(client() for _ in range(clients)))
 
-    async def _answer(self, prompt: Prompt) -> Record:
+    async def _answer(self, prompt: RecordedPrompt) -> Record:
         answer = prompt.answers[ARMS.index(self._draft)]
-        ask = Ask(request_id=f"request-{next(self._numbers)}", prompt="", prompt_ids=[])
+        ask = GenerationRequest(
+            request_id=f"request-{next(self._numbers)}", prompt="", prompt_ids=[]
+        )
         ending = "stop" if answer.stopped else "length"
         script = Script([""] * answer.output_tokens, list(answer.accepted), ending)
         generation = self.engine.submit(ask, script=script)
@@ -92,7 +101,7 @@ class Playback:
         )
 
 
-def _recorded_features(look: Look) -> Features:
+def _recorded_features(look: RecordedFeatures) -> Features:
     """Findings quote hashes, so these say what they are."""
     prompt, prefix, conversation = (
         None if serial is None else f"replayed-{serial}"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from random import Random
 
-from specwatch.serving.replay.public_trace import Prompt, load
+from specwatch.serving.replay.public_trace import RecordedPrompt, load
 
 _LEFT_OUT = ("agent", "translate")
 """The usual mix is the trace's other domains, as in the benchmarks."""
@@ -20,7 +20,7 @@ class PromptStream:
         self._usual = (p for p in arrivals if p.language in (None, "en"))
         self._foreign = (p for p in arrivals if p.language not in (None, "en"))
 
-    def prompts(self, foreign_share: float = 0.0) -> Iterator[Prompt]:
+    def prompts(self, foreign_share: float = 0.0) -> Iterator[RecordedPrompt]:
         """That share asks the RAG app in other languages. It ends when either sort runs out."""
         while prompt := next(
             self._foreign if self._rng.random() < foreign_share else self._usual, None
@@ -28,7 +28,7 @@ class PromptStream:
             yield prompt
 
 
-def _in_order_of_arrival(prompts: list[Prompt], rng: Random) -> list[Prompt]:
+def _in_order_of_arrival(prompts: list[RecordedPrompt], rng: Random) -> list[RecordedPrompt]:
     """A conversation's turns come soon after one another, which makes them hard on a detector."""
     latest: dict[int, float] = defaultdict(rng.random)
     timed = []

@@ -106,11 +106,11 @@ def plain_value(word: str) -> object:
     return float(digits) if _FLOAT.fullmatch(digits) else word
 
 
-def unshared(value: Any) -> Any:
+def deep_copy(value: Any) -> Any:
     """A copy in which a change to what was an alias leaves its anchor alone."""
     if isinstance(value, dict):
-        return {key: unshared(each) for key, each in value.items()}
-    return [unshared(each) for each in value] if isinstance(value, list) else value
+        return {key: deep_copy(each) for key, each in value.items()}
+    return [deep_copy(each) for each in value] if isinstance(value, list) else value
 
 
 def at(value: Any, *keys: str) -> Any:

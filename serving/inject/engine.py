@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from specwatch.serving.inject.command import Invocation, invocations, of_entrypoint
 from specwatch.serving.inject.documents import Object, at, entries, named
-from specwatch.serving.inject.request import ANNOTATION, Skipped, Unplaced, say
-from specwatch.serving.inject.surroundings import Surroundings, Variables
+from specwatch.serving.inject.invocation import Invocation, invocations, of_entrypoint
+from specwatch.serving.inject.options import ANNOTATION, Skipped, Unplaced, how_to_say
+from specwatch.serving.inject.resources import Resources, Variables
 
 _ENGINE_IMAGE = re.compile(r"vllm|sglang|huggingfaceserver|llm-d-(cuda|cpu|rocm|[xh]pu|aws|gke)")
 _OTHER_PROGRAM = re.compile(
@@ -21,7 +21,7 @@ _REFERENCE = re.compile(r"\$\((\w+)\)")
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineContainer:
     container: Object
     pod: Object
     variables: Variables
@@ -126,7 +126,9 @@ class Engine:
             return default
         shown = self._ports_shown() or {default}
         if len(given) > 1 or len(shown) > 1 or None in shown:
-            raise Unplaced(f"its port is unclear; give {say('upstream', 'http://127.0.0.1:PORT')}")
+            raise Unplaced(
+                f"its port is unclear; give {how_to_say('upstream', 'http://127.0.0.1:PORT')}"
+            )
         return str(shown.pop())
 
     def _ports_shown(self) -> set[str | None]:
@@ -148,29 +150,29 @@ class Engine:
 
 
 def find_engine(
-    pod: Object, around: Surroundings, namespace: str | None, name: str | None, is_told: bool
-) -> Engine | None:
-    """`name` is the container that the user named. `is_told`: the pod is said to hold an engine."""
+    pod: Object, resources: Resources, namespace: str | None, name: str | None, is_declared: bool
+) -> EngineContainer | None:
+    """`name` is a container that the user named. `is_declared`: the user says that there is one."""
     containers = entries(pod, "containers")
-    engines = [_engine(each, pod, around, namespace) for each in containers]
+    engines = [_engine(each, pod, resources, namespace) for each in containers]
     if name:
         engines = [each for each in engines if each.container.get("name") == name]
         if not engines:
             raise Unplaced(f"it has no container {name}, which {ANNOTATION}container names")
     found = [engine for engine in engines if engine.starts]
-    if not found and (name or is_told) and len(engines) == 1:
+    if not found and (name or is_declared) and len(engines) == 1:
         [engine] = engines
         engine.starts.append(of_entrypoint(None, argv(engine.container), engine.variables))
         return engine
     if len(found) > 1:
-        raise Unplaced(f"it has several engines; name one with {say('container', 'NAME')}")
+        raise Unplaced(f"it has several engines; name one with {how_to_say('container', 'NAME')}")
     if found and found[0].flag("backend") == "huggingface":
         raise Skipped("its backend is not vLLM")
-    doubtful = [each for each in containers if is_told or _may_be_engine(each)]
+    doubtful = [each for each in containers if is_declared or _may_be_engine(each)]
     if not found and doubtful:
         raise Unplaced(
             "its command does not show whether it starts vLLM or SGLang; if it does, give "
-            + say("container", str(doubtful[0].get("name")))
+            + how_to_say("container", str(doubtful[0].get("name")))
         )
     return next(iter(found), None)
 
@@ -189,9 +191,11 @@ def image_name(container: Object) -> str:
     return re.split("[:@]", str(container.get("image") or "").rpartition("/")[2])[0]
 
 
-def _engine(container: Object, pod: Object, around: Surroundings, namespace: str | None) -> Engine:
-    variables, words = Variables(container, around, namespace), argv(container)
-    files = list(around.scripts(pod, " ".join(words), namespace))
+def _engine(
+    container: Object, pod: Object, resources: Resources, namespace: str | None
+) -> EngineContainer:
+    variables, words = Variables(container, resources, namespace), argv(container)
+    files = list(resources.scripts(pod, " ".join(words), namespace))
     starts = list(invocations(words, files, variables))
     image, is_entrypoint = image_name(container), not container.get("command")
     if not starts and is_entrypoint and not _runs_a_script(container) and "sglang" not in image:
@@ -200,7 +204,7 @@ def _engine(container: Object, pod: Object, around: Surroundings, namespace: str
         )
         if _has_engine_image(container) or start.flag("speculative-config"):
             starts.append(start)
-    return Engine(container, pod, variables, files, starts)
+    return EngineContainer(container, pod, variables, files, starts)
 
 
 def _is_worker(start: Invocation) -> bool:

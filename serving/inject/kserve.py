@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from specwatch.serving.inject.documents import Object, at, entries, named
-from specwatch.serving.inject.request import Skipped, Unplaced, say
-from specwatch.serving.inject.surroundings import Surroundings
+from specwatch.serving.inject.options import Skipped, Unplaced, how_to_say
+from specwatch.serving.inject.resources import Resources
 from specwatch.serving.inject.templates import RUNTIMES, Template, follow
 
 MODE = "serving.kserve.io/deploymentMode"
@@ -39,7 +39,7 @@ _FORMATS = {"huggingface": _HUGGINGFACE, "vllm": _VLLM}
 
 
 @dataclass(frozen=True)
-class Pod:
+class EffectivePod:
     """As it will run. For most kinds that is just what the template says."""
 
     spec: Object
@@ -47,23 +47,23 @@ class Pod:
     scheme: str | None = None
 
 
-def pod_of(template: Template, around: Surroundings, is_told: bool) -> Pod:
-    """`is_told`: the user gave the engine's address, so what the input lacks does not matter."""
+def pod_of(template: Template, resources: Resources, is_declared: bool) -> EffectivePod:
+    """`is_declared`: the user gave the engine's address, so the input may lack the rest."""
     if template.kind == "LLMInferenceService":
-        return _llm_pod(template, around, is_told)
+        return _llm_pod(template, resources, is_declared)
     if template.kind == "InferenceService":
-        return Pod(_predictor(template, around, is_told))
-    return Pod(template.spec)
+        return EffectivePod(_predictor(template, resources, is_declared))
+    return EffectivePod(template.spec)
 
 
-def refuse_if_impossible(template: Template, around: Surroundings, is_standard: bool) -> None:
+def refuse_if_impossible(template: Template, resources: Resources, is_standard: bool) -> None:
     """For a template that does hold an engine. `is_standard` is said of the cluster's default."""
     mode = template.metadata("annotations").get(MODE)
     if template.kind == "InferenceService" and mode and mode not in _STANDARD_MODES:
         raise Unplaced(f"KServe's mode {mode} allows no such sidecar; set {MODE}: Standard")
     if template.kind in RUNTIMES:
-        for service in around.of_kind("InferenceService", template.namespace):
-            if _runtime(service, around) == template.resource:
+        for service in resources.of_kind("InferenceService", template.namespace):
+            if _runtime(service, resources) == template.resource:
                 raise Skipped("its InferenceServices get the tap instead")
     if template.kind in ("InferenceService", *RUNTIMES) and not (mode or is_standard):
         raise Unplaced(
@@ -78,12 +78,12 @@ def model_key(template: Template) -> str | None:
     return next((key for key in keys if isinstance(template.spec.get(key), dict)), None)
 
 
-def _runtime(service: Object, around: Surroundings) -> Object | None:
+def _runtime(service: Object, resources: Resources) -> Object | None:
     model, namespace = (
         at(service, "spec", "predictor", "model"),
         at(service, "metadata", "namespace"),
     )
-    for runtime in (each for kind in RUNTIMES for each in around.of_kind(kind, namespace)):
+    for runtime in (each for kind in RUNTIMES for each in resources.of_kind(kind, namespace)):
         if name := at(model, "runtime"):
             if name == at(runtime, "metadata", "name"):
                 return runtime
@@ -96,15 +96,17 @@ def _runtime(service: Object, around: Surroundings) -> Object | None:
     return None
 
 
-def _predictor(template: Template, around: Surroundings, is_told: bool) -> Object:
+def _predictor(template: Template, resources: Resources, is_declared: bool) -> Object:
     if not (key := model_key(template)):
         return template.spec
-    model, runtime = template.spec[key], _runtime(template.resource, around)
+    model, runtime = template.spec[key], _runtime(template.resource, resources)
     by_format = _FORMATS.get(str(at(model, "modelFormat", "name") or key).lower())
     base: Object | None = named(entries(runtime, "spec", "containers"), PREDICTOR)
     base = base or (_OWN_RUNTIMES.get(model["runtime"]) if model.get("runtime") else by_format)
-    if not base and not is_told and (by_format or "llm" in str(model.get("runtime")).lower()):
-        raise Unplaced(f"its runtime is not in the input; add it, or give {say('upstream', 'URL')}")
+    if not base and not is_declared and (by_format or "llm" in str(model.get("runtime")).lower()):
+        raise Unplaced(
+            f"its runtime is not in the input; add it, or give {how_to_say('upstream', 'URL')}"
+        )
     container = _merged(base or {}, model) | {"name": PREDICTOR}
     container["args"] = [*(at(base, "args") or ()), *(model.get("args") or ())]
     others = entries(runtime, "spec", "containers") + entries(template.spec, "containers")
@@ -113,20 +115,20 @@ def _predictor(template: Template, around: Surroundings, is_told: bool) -> Objec
     return spec | {"containers": containers}
 
 
-def _llm_pod(template: Template, around: Surroundings, is_told: bool) -> Pod:
+def _llm_pod(template: Template, resources: Resources, is_declared: bool) -> EffectivePod:
     whole: Object = {}
     for name in (each.get("name") for each in entries(template.resource, "spec", "baseRefs")):
-        config = around.find("LLMInferenceServiceConfig", name, None)
-        if not config and not is_told and template.spec_path == ("spec", "template"):
+        config = resources.find("LLMInferenceServiceConfig", name, None)
+        if not config and not is_declared and template.spec_path == ("spec", "template"):
             raise Unplaced(
                 f"its LLMInferenceServiceConfig {name} is not in the input; add it, "
-                f"or give {say('upstream', 'URL')}"
+                f"or give {how_to_say('upstream', 'URL')}"
             )
         whole = _merged(whole, at(config, "spec"))
     whole = _merged(whole, template.resource.get("spec"))
     side, own = follow(whole, template.spec_path[1:-1]), follow(whole, template.spec_path[1:])
     if side is None or (template.part == "worker" and own is None):
-        return Pod({})
+        return EffectivePod({})
     role = "prefill" if "prefill" in template.spec_path else None
     role = role or ("decode" if whole.get("prefill") is not None else None)
     command = ["vllm", "serve", f"--port={8001 if role == 'decode' else 8000}"]
@@ -144,7 +146,9 @@ def _llm_pod(template: Template, around: Surroundings, is_told: bool) -> Pod:
     asks_for_tls = not template.resource["apiVersion"].endswith("v1alpha1")
     if own_command := at(named(entries(own, "containers"), MAIN), "command"):
         asks_for_tls = "EnableTLS" in str(own_command)
-    return Pod(_merged({"containers": [preset]}, own), role, _SCHEME if asks_for_tls else None)
+    return EffectivePod(
+        _merged({"containers": [preset]}, own), role, _SCHEME if asks_for_tls else None
+    )
 
 
 def _merged(base: Any, over: Any) -> Any:

@@ -10,12 +10,12 @@ import msgspec
 from specwatch.errors import BadInput
 from specwatch.network import without_credentials
 from specwatch.serving.inject import pod, search_paths
-from specwatch.serving.inject.documents import Object, at, entries, parse, read_documents, unshared
+from specwatch.serving.inject.documents import Object, at, deep_copy, entries, parse, read_documents
 from specwatch.serving.inject.engine import find_engine
-from specwatch.serving.inject.placement import Placement, placements
-from specwatch.serving.inject.request import ANNOTATION, Request, Skipped, Unplaced
+from specwatch.serving.inject.options import ANNOTATION, InjectOptions, Skipped, Unplaced
+from specwatch.serving.inject.placement import PodPlacement, placements
+from specwatch.serving.inject.resources import Resources
 from specwatch.serving.inject.splicing import spliced
-from specwatch.serving.inject.surroundings import Surroundings
 from specwatch.serving.inject.templates import Template, stray_containers, templates_of
 
 _MALFORMED = (AttributeError, TypeError, msgspec.DecodeError)
@@ -23,7 +23,7 @@ _MALFORMED = (AttributeError, TypeError, msgspec.DecodeError)
 
 
 @dataclass
-class Result:
+class RewrittenManifests:
     text: str = ""
     changes: list[tuple[Object, Object]] = field(default_factory=list)
     """Each resource that changed, before and after."""
@@ -31,23 +31,23 @@ class Result:
     unplaced: list[str] = field(default_factory=list)
 
 
-def rewrite(text: str, source: str, request: Request | None) -> Result:
-    """Without a request it only removes. With one it removes first, which is how it upgrades."""
-    documents, result = list(read_documents(text, source)), Result()
+def rewrite(text: str, source: str, options: InjectOptions | None) -> RewrittenManifests:
+    """Without options it only removes. With them it removes first, which is how it upgrades."""
+    documents, result = list(read_documents(text, source)), RewrittenManifests()
     values = [each.root.value for each in documents if each.root.value is not None]
     if values and not any(at(value, "kind") for value in values):
         raise BadInput(f"{source} holds no Kubernetes resource; give what a chart renders")
-    bare = [unshared(each.root.value) for each in documents]
+    bare = [deep_copy(each.root.value) for each in documents]
     for resource in _resources(bare):
         with _well_formed(resource):
             for template in list(templates_of(resource)):
                 pod.remove(template)
-    around, pieces = Surroundings(_resources(bare)), []
+    resources, pieces = Resources(_resources(bare)), []
     for document, stripped in zip(documents, bare, strict=True):
-        body, old, new = document.text, document.root.value, unshared(stripped)
+        body, old, new = document.text, document.root.value, deep_copy(stripped)
         for given, resource in zip(_resources([old]), _resources([new]), strict=True):
             with _well_formed(resource):
-                _inject(resource, given, around, request, result)
+                _inject(resource, given, resources, options, result)
             if resource != given:
                 result.changes.append((given, resource))
         if new != old:
@@ -78,24 +78,28 @@ def _well_formed(resource: Object) -> Iterator[None]:
 
 
 def _inject(
-    resource: Object, given: Object, around: Surroundings, request: Request | None, result: Result
+    resource: Object,
+    given: Object,
+    resources: Resources,
+    options: InjectOptions | None,
+    result: RewrittenManifests,
 ) -> None:
     """`resource` is `given` without what an earlier run added. It gets all or nothing."""
-    bare, messages = unshared(resource), list[str]()
+    bare, messages = deep_copy(resource), list[str]()
     template = whole = Template(bare, (), ("metadata",))
-    if not request or whole.name in request.skip or whole.is_left_out:
+    if not options or whole.name in options.skip or whole.is_left_out:
         result.messages += [f"{whole.title}: removed"] * (bare != given)
         return
     templates = list(templates_of(bare))
     try:
         if not templates:
-            _refuse_stray_engines(bare, around)
+            _refuse_stray_engines(bare, resources)
         for template in templates:
-            messages += _inject_pods(template, resource, around, request)
+            messages += _inject_pods(template, resource, resources, options)
         if resource == bare != given and not any(each.is_left_out for each in templates):
             raise Unplaced("no engine is found in it again; give the flags of the earlier run")
     except Unplaced as cause:
-        resource.update(unshared(given))
+        resource.update(deep_copy(given))
         way_out = f"To leave it out, give --skip {whole.name}, or set {ANNOTATION}inject to false"
         result.unplaced.append(f"{template.title} is unchanged: {cause}. {way_out}.")
     else:
@@ -103,12 +107,12 @@ def _inject(
 
 
 def _inject_pods(
-    template: Template, resource: Object, around: Surroundings, request: Request
+    template: Template, resource: Object, resources: Resources, options: InjectOptions
 ) -> Iterator[str]:
     """`template` is of a copy that stays as it is, and `resource` is changed."""
     try:
-        for place in list(placements(template, around, request)):
-            pod.add(replace(place, template=replace(template, resource=resource)), request)
+        for place in list(placements(template, resources, options)):
+            pod.add(replace(place, template=replace(template, resource=resource)), options)
             title = (replace(template, part="leader") if place.as_new_leader else template).title
             lines = (_summary(place), *place.notes, *search_paths.notes(place.engine))
             yield from (f"{title}: {line}" for line in lines)
@@ -116,7 +120,7 @@ def _inject_pods(
         yield f"{template.title} is unchanged: {reason}"
 
 
-def _summary(place: Placement) -> str:
+def _summary(place: PodPlacement) -> str:
     name, role = (at(place.env, f"SPECWATCH_{key}", "value") for key in ("DEPLOYMENT", "ROLE"))
     name = name.replace("$(SPECWATCH_NAMESPACE)", place.template.namespace or "NAMESPACE")
     address = without_credentials(place.upstream).rpartition("//")[2]
@@ -125,9 +129,9 @@ def _summary(place: Placement) -> str:
     )
 
 
-def _refuse_stray_engines(resource: Object, around: Surroundings) -> None:
+def _refuse_stray_engines(resource: Object, resources: Resources) -> None:
     if resource.get("kind") in ("LLMInferenceServiceConfig", "CustomResourceDefinition"):
         return
     for container in stray_containers(resource):
-        if find_engine({"containers": [container]}, around, None, None, is_told=False):
+        if find_engine({"containers": [container]}, resources, None, None, is_declared=False):
             raise Unplaced("it holds an engine, but inject does not know this kind of resource")

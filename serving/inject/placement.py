@@ -8,9 +8,15 @@ from specwatch.errors import BadInput
 from specwatch.network import parse_engine_url
 from specwatch.serving.inject import kserve
 from specwatch.serving.inject.documents import Object, at, entries, named
-from specwatch.serving.inject.engine import Engine, argv, find_engine
-from specwatch.serving.inject.request import ANNOTATION, Request, Skipped, Unplaced, say
-from specwatch.serving.inject.surroundings import Surroundings
+from specwatch.serving.inject.engine import EngineContainer, argv, find_engine
+from specwatch.serving.inject.options import (
+    ANNOTATION,
+    InjectOptions,
+    Skipped,
+    Unplaced,
+    how_to_say,
+)
+from specwatch.serving.inject.resources import Resources
 from specwatch.serving.inject.templates import GROUP, RUNTIMES, Template
 
 _ROLES = ("prefill", "decode")
@@ -19,9 +25,9 @@ _LEADER = "$(LWS_LEADER_ADDRESS)"
 
 
 @dataclass(frozen=True)
-class Placement:
+class PodPlacement:
     template: Template
-    engine: Engine
+    engine: EngineContainer
     upstream: str
     env: dict[str, Object]
     """What the collector is told of this engine, each after the variables that it refers to."""
@@ -30,23 +36,25 @@ class Placement:
     """The template serves a group's leader and its workers, and this is for the leader alone."""
 
 
-def placements(template: Template, around: Surroundings, request: Request) -> Iterator[Placement]:
+def placements(
+    template: Template, resources: Resources, options: InjectOptions
+) -> Iterator[PodPlacement]:
     """None for a pod without an engine, and two for a template of both leader and workers."""
     if template.is_left_out:
         return
-    upstream = template.told("upstream")
+    upstream = template.engine_annotation("upstream")
     try:
-        pod = kserve.pod_of(template, around, is_told=bool(upstream))
+        pod = kserve.pod_of(template, resources, is_declared=bool(upstream))
     except Unplaced:
-        if not (upstream := request.upstream):
+        if not (upstream := options.upstream):
             raise
-        pod = kserve.pod_of(template, around, is_told=True)
-    if not (engine := _engine(template, pod.spec, around, request, is_told=bool(upstream))):
+        pod = kserve.pod_of(template, resources, is_declared=True)
+    if not (engine := _engine(template, pod.spec, resources, options, is_declared=bool(upstream))):
         return
-    kserve.refuse_if_impossible(template, around, request.kserve_standard)
+    kserve.refuse_if_impossible(template, resources, options.kserve_standard)
     if engine.variables.source("SPECWATCH_TAP"):
         raise Skipped("it sets SPECWATCH_TAP itself")
-    env = _identity(template, engine, pod.role, request)
+    env = _identity(template, engine, pod.role, options)
     if key := engine.api_key():
         env["SPECWATCH_UPSTREAM_TOKEN"] = key
     env |= _limits(engine)
@@ -54,19 +62,19 @@ def placements(template: Template, around: Surroundings, request: Request) -> It
 
     serves, has_workers = _members(template, engine)
     if serves or (upstream and template.part != "worker"):
-        url, more = _address(engine, pod.scheme, upstream, request.upstream)
-        yield Placement(template, engine, url, more | env, notes, serves and has_workers)
+        url, more = _address(engine, pod.scheme, upstream, options.upstream)
+        yield PodPlacement(template, engine, url, more | env, notes, serves and has_workers)
     elif not engine.has_ranks_on_workers:
         raise Skipped("its leader reports for it")
     elif template.part != "worker":
         raise Unplaced(f"it has no server; set {ANNOTATION}upstream to its leader's URL")
     if has_workers and template.part == "worker" and engine.has_ranks_on_workers:
-        url, more = _address(engine, pod.scheme, upstream, request.upstream)
+        url, more = _address(engine, pod.scheme, upstream, options.upstream)
         url = re.sub(r"(?<=//)(127\.0\.0\.1|localhost|\[::1]|\$\(POD_IP\))", _LEADER, url)
-        yield Placement(template, engine, url, more | env, notes)
+        yield PodPlacement(template, engine, url, more | env, notes)
 
 
-def _limits(engine: Engine) -> Object:
+def _limits(engine: EngineContainer) -> Object:
     """The settings that keep a collector from what this engine does not allow."""
     no_probes = {"SPECWATCH_PROBES_ENABLED": {"value": "false"}}
     if engine.serves_for_other_pods:  # another pod's rank might serve a probe
@@ -76,25 +84,32 @@ def _limits(engine: Engine) -> Object:
 
 
 def _engine(
-    template: Template, pod: Object, around: Surroundings, request: Request, *, is_told: bool
-) -> Engine | None:
-    containers, name = entries(pod, "containers"), template.told("container")
-    if not containers or (template.part == "Ray worker" and not (name or is_told)):
+    template: Template,
+    pod: Object,
+    resources: Resources,
+    options: InjectOptions,
+    *,
+    is_declared: bool,
+) -> EngineContainer | None:
+    containers, name = entries(pod, "containers"), template.engine_annotation("container")
+    if not containers or (template.part == "Ray worker" and not (name or is_declared)):
         return None
-    if not name and not template.is_for_workers and named(containers, request.container):
-        name = request.container
+    if not name and not template.is_for_workers and named(containers, options.container):
+        name = options.container
     try:
-        engine = find_engine(pod, around, template.namespace, name, is_told)
+        engine = find_engine(pod, resources, template.namespace, name, is_declared)
     except Unplaced:
-        if name or is_told or not template.is_for_workers:
+        if name or is_declared or not template.is_for_workers:
             raise
         engine = None  # such as a script that only joins the leader's Ray cluster
     if not engine and not template.is_for_workers and "/gpu" in str(containers):
-        raise Skipped(f"it has GPUs but shows no vLLM or SGLang; see {say('container', 'NAME')}")
+        raise Skipped(
+            f"it has GPUs but shows no vLLM or SGLang; see {how_to_say('container', 'NAME')}"
+        )
     return engine
 
 
-def _members(template: Template, engine: Engine) -> tuple[bool, bool]:
+def _members(template: Template, engine: EngineContainer) -> tuple[bool, bool]:
     """Whether pods that serve clients are made from the template, and whether workers are."""
     words = " ".join([*argv(engine.container), *engine.files])
     may_be_worker = engine.may_be_worker or bool(_JOINS_RAY.search(words))
@@ -103,7 +118,11 @@ def _members(template: Template, engine: Engine) -> tuple[bool, bool]:
     if template.part == "worker":  # and for the leader
         is_alone = at(template.resource, *GROUP, "size") in (None, 1)
         return True, not is_alone and (may_be_worker or not engine.starts[0].program)
-    if not template.part and may_be_worker and not (engine.is_worker or template.told("container")):
+    if (
+        not template.part
+        and may_be_worker
+        and not (engine.is_worker or template.engine_annotation("container"))
+    ):
         raise Unplaced(
             "only some of its pods seem to serve; give those a workload of their own, "
             f"or if all do, set the annotation {ANNOTATION}container"
@@ -112,13 +131,13 @@ def _members(template: Template, engine: Engine) -> tuple[bool, bool]:
 
 
 def _address(
-    engine: Engine, scheme: str | None, told: str | None, fallback: str | None
+    engine: EngineContainer, scheme: str | None, annotated: str | None, fallback: str | None
 ) -> tuple[str, dict[str, Object]]:
     """The flag is for all workloads, so it yields to what one of them shows."""
     try:
         return (
-            (parse_engine_url(told, f"{ANNOTATION}upstream"), {})
-            if told
+            (parse_engine_url(annotated, f"{ANNOTATION}upstream"), {})
+            if annotated
             else engine.address(scheme)
         )
     except BadInput as error:
@@ -130,12 +149,12 @@ def _address(
 
 
 def _identity(
-    template: Template, engine: Engine, role: str | None, request: Request
+    template: Template, engine: EngineContainer, role: str | None, options: InjectOptions
 ) -> dict[str, Object]:
-    labels, told = template.metadata("labels"), template.annotation("role")
-    if told not in (None, "both", *_ROLES):
+    labels, annotated = template.metadata("labels"), template.annotation("role")
+    if annotated not in (None, "both", *_ROLES):
         raise Unplaced(f"{ANNOTATION}role must be prefill, decode or both")
-    role = told or role or labels.get("llm-d.ai/role") or engine.role
+    role = annotated or role or labels.get("llm-d.ai/role") or engine.role
     env = {"SPECWATCH_NAMESPACE": _field("namespace"), "SPECWATCH_REPLICA": _field("name")}
     name = template.name
     if template.kind in RUNTIMES:
@@ -143,16 +162,16 @@ def _identity(
     elif role in _ROLES and template.kind != "LLMInferenceService":
         without_role = re.sub(r"-?(prefill|decode)r?\b", "", name).strip("-")
         name = labels.get("llm-d.ai/model") or engine.model or without_role or "model"
-    given = template.annotation("deployment") or request.deployment
+    given = template.annotation("deployment") or options.deployment
     env["SPECWATCH_DEPLOYMENT"] = {"value": given or f"$(SPECWATCH_NAMESPACE)/{name}"}
-    return env | ({"SPECWATCH_ROLE": {"value": role}} if told or role in _ROLES else {})
+    return env | ({"SPECWATCH_ROLE": {"value": role}} if annotated or role in _ROLES else {})
 
 
 def _field(name: str) -> Object:
     return {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.{name}"}}}
 
 
-def _notes(engine: Engine, *, has_key: bool) -> Iterator[str]:
+def _notes(engine: EngineContainer, *, has_key: bool) -> Iterator[str]:
     if engine.flag("api-key") and not has_key:
         yield "its API key is not in a variable, so probes will be refused; put it in one"
     if engine.flag("data-parallel-backend") == "ray":

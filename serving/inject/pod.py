@@ -6,10 +6,10 @@ import msgspec
 
 from specwatch.network import without_credentials
 from specwatch.serving.inject import kserve, search_paths, sidecar
-from specwatch.serving.inject.documents import Object, at, entries, named, unshared
+from specwatch.serving.inject.documents import Object, at, deep_copy, entries, named
 from specwatch.serving.inject.engine import image_name
-from specwatch.serving.inject.placement import Placement
-from specwatch.serving.inject.request import ANNOTATION, Request, Skipped, Unplaced
+from specwatch.serving.inject.options import ANNOTATION, InjectOptions, Skipped, Unplaced
+from specwatch.serving.inject.placement import PodPlacement
 from specwatch.serving.inject.templates import GROUP, RUNTIMES, Path, Template, follow
 
 LABEL = f"{ANNOTATION}injected"
@@ -31,39 +31,39 @@ class _Undo(msgspec.Struct, omit_defaults=True):
     pull_secret: str | None = None
 
 
-def add(place: Placement, request: Request) -> None:
+def add(place: PodPlacement, options: InjectOptions) -> None:
     template, engine, undo = place.template, place.engine, _Undo()
     _refuse_clashes(place)
     if place.as_new_leader:
         group = at(template.resource, *GROUP)
-        group["leaderTemplate"] = unshared(group["workerTemplate"])
+        group["leaderTemplate"] = deep_copy(group["workerTemplate"])
         leader = (*GROUP, "leaderTemplate")
         template = Template(template.resource, (*leader, "spec"), (*leader, "metadata"), "leader")
         undo.added.append("leaderTemplate")
     is_runtime = template.kind in RUNTIMES
     if is_runtime:
-        key, ours = "containers", [sidecar.runtime_collector(place, request)]
+        key, ours = "containers", [sidecar.runtime_collector(place, options)]
     else:
-        linkers = [sidecar.linker(place, request)] if search_paths.needs_links(engine) else []
-        ours = [sidecar.copier(place, request), *linkers, sidecar.collector(place, request)]
+        linkers = [sidecar.linker(place, options)] if search_paths.needs_links(engine) else []
+        ours = [sidecar.copier(place, options), *linkers, sidecar.collector(place, options)]
         key = "initContainers"
 
     spec = _make(template.resource, template.spec_path, {}, undo)
     container = _written_engine(template, engine.container.get("name"), undo)
     _make(container, ("env",), [], undo).append({"name": "SPECWATCH_TAP", "value": sidecar.SOCKET})
     undo.added += search_paths.add(container, engine, with_pythonpath=not is_runtime)
-    _make(container, ("volumeMounts",), [], undo).extend(unshared(sidecar.ENGINE_MOUNTS))
+    _make(container, ("volumeMounts",), [], undo).extend(deep_copy(sidecar.ENGINE_MOUNTS))
     if is_runtime:
         _wait_for_tap(container, undo)
     _make(spec, (key,), [], undo).extend(ours)
-    _make(spec, ("volumes",), [], undo).extend(sidecar.volumes(request))
-    if request.pull_secret and not named(entries(spec, "imagePullSecrets"), request.pull_secret):
-        _make(spec, ("imagePullSecrets",), [], undo).append({"name": request.pull_secret})
-        undo.pull_secret = request.pull_secret
+    _make(spec, ("volumes",), [], undo).extend(sidecar.volumes(options))
+    if options.pull_secret and not named(entries(spec, "imagePullSecrets"), options.pull_secret):
+        _make(spec, ("imagePullSecrets",), [], undo).append({"name": options.pull_secret})
+        undo.pull_secret = options.pull_secret
     if path := template.metadata_path:
         _make(template.resource, (*path, "labels"), {}, undo)[LABEL] = "true"
         annotations = _make(template.resource, (*path, "annotations"), {}, undo)
-        annotations[_MONITOR] = without_credentials(request.monitor)
+        annotations[_MONITOR] = without_credentials(options.monitor)
         annotations[_EVICTABLE] = ",".join(
             filter(None, [_OUR_VOLUMES, annotations.get(_EVICTABLE)])
         )
@@ -99,7 +99,7 @@ def remove(template: Template) -> None:
             _prune(template.resource, emptied, undo)
 
 
-def _refuse_clashes(place: Placement) -> None:
+def _refuse_clashes(place: PodPlacement) -> None:
     pod = place.engine.pod
     for key in ("initContainers", "containers", "volumes"):
         for name in (each.get("name") for each in entries(pod, key)):
@@ -176,6 +176,6 @@ def _prune(root: Object, path: Path, undo: _Undo) -> None:
     holder, key = follow(root, path[:-1]), str(path[-1])
     if holder and key in holder and not holder[key]:
         if key in undo.empty:
-            holder[key] = unshared(undo.empty[key])
+            holder[key] = deep_copy(undo.empty[key])
         else:
             del holder[key]

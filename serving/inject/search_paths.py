@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from specwatch.serving.inject.documents import Object, entries, named
-from specwatch.serving.inject.engine import Engine, argv, image_name
+from specwatch.serving.inject.engine import EngineContainer, argv, image_name
 from specwatch.serving.inject.kserve import HUGGINGFACE_PYTHONPATH, PRESET_IMAGE
-from specwatch.serving.inject.request import Unplaced
+from specwatch.serving.inject.options import Unplaced
 from specwatch.serving.inject.sidecar import LINKS, TAP_DIR
 from specwatch.serving.tap.volume import PLUGIN_NAME
 
@@ -23,14 +23,14 @@ _INSERTED = re.compile(
 _WITHOUT_PYTHONPATH = re.compile(r"(^|/)vllm/vllm-openai([:@]|$)")
 
 
-def needs_links(engine: Engine) -> bool:
+def needs_links(engine: EngineContainer) -> bool:
     """Whether the image may set a PYTHONPATH that ours would replace, as those for ROCm do."""
     image = str(engine.container.get("image") or "")
     is_known = _WITHOUT_PYTHONPATH.search(image) or image == PRESET_IMAGE or _is_kserves(engine)
     return not is_known and not engine.variables.is_surely_set("PYTHONPATH")
 
 
-def add(container: Object, engine: Engine, *, with_pythonpath: bool) -> list[str]:
+def add(container: Object, engine: EngineContainer, *, with_pythonpath: bool) -> list[str]:
     """Change `container`, the written part of the engine's. Returns the variables that are new."""
     _add_to_scripts(container, engine)
     env, added = container["env"], []
@@ -64,14 +64,14 @@ def remove(container: Object, added: list[str]) -> None:
             entry["value"] = entry["value"].removeprefix(prefix)
 
 
-def notes(engine: Engine) -> Iterator[str]:
+def notes(engine: EngineContainer) -> Iterator[str]:
     for name in list(_PREFIXES)[1:]:
         is_unread = engine.variables.source(name) and engine.variables.text(name) is None
         if is_unread and _value(name, engine) is None:
             yield f"if {name} names any plugins, add {PLUGIN_NAME} to them"
 
 
-def _value(name: str, engine: Engine) -> str | None:
+def _value(name: str, engine: EngineContainer) -> str | None:
     """None to leave it alone: to name one plugin where none was named turns all others off."""
     variables, prefix = engine.variables, _PREFIXES[name]
     text, is_set = variables.text(name), variables.is_surely_set(name)
@@ -92,11 +92,11 @@ def _value(name: str, engine: Engine) -> str | None:
     return ":".join(folders + [HUGGINGFACE_PYTHONPATH] * _is_kserves(engine))
 
 
-def _is_kserves(engine: Engine) -> bool:
+def _is_kserves(engine: EngineContainer) -> bool:
     return image_name(engine.container) in ("huggingfaceserver", "huggingfaceserver-gpu")
 
 
-def _add_to_scripts(container: Object, engine: Engine) -> None:
+def _add_to_scripts(container: Object, engine: EngineContainer) -> None:
     own = argv(container)
     for script in [*engine.files, *(word for word in argv(engine.container) if word not in own)]:
         for found in _ASSIGNMENT.finditer(script):

@@ -4,10 +4,10 @@ import itertools
 import re
 from collections.abc import Mapping
 
-from specwatch.serving.inject.documents import Object, at, entries, unshared
+from specwatch.serving.inject.documents import Object, at, deep_copy, entries
 from specwatch.serving.inject.engine import port_of
-from specwatch.serving.inject.placement import Placement
-from specwatch.serving.inject.request import Request
+from specwatch.serving.inject.options import InjectOptions
+from specwatch.serving.inject.placement import PodPlacement
 
 TAP_DIR = "/opt/specwatch"
 SOCKET_DIR = "/run/specwatch"
@@ -72,50 +72,50 @@ WAIT_FOR_TAP = ["sh", "-c", _WAIT, "specwatch-wait"]
 """Goes before an engine's command where a pod can have no init container."""
 
 
-def volumes(request: Request) -> list[Object]:
+def volumes(options: InjectOptions) -> list[Object]:
     """No `sizeLimit`: to pass one evicts the pod."""
-    settings = {"name": VOLUMES[-1], "configMap": {"name": request.settings, "optional": True}}
+    settings = {"name": VOLUMES[-1], "configMap": {"name": options.settings, "optional": True}}
     return [*({"name": name, "emptyDir": {}} for name in SCRATCH_VOLUMES), settings]
 
 
-def copier(place: Placement, request: Request) -> Object:
-    return _container(COPIER, _COPY, place, request) | {"volumeMounts": [dict(_TAP_MOUNT)]}
+def copier(place: PodPlacement, options: InjectOptions) -> Object:
+    return _container(COPIER, _COPY, place, options) | {"volumeMounts": [dict(_TAP_MOUNT)]}
 
 
-def linker(place: Placement, request: Request) -> Object:
+def linker(place: PodPlacement, options: InjectOptions) -> Object:
     """It has the engine's image and rights, so it can start wherever the engine can."""
-    container = _container(LINKER, _LINK, place, request)
+    container = _container(LINKER, _LINK, place, options)
     for key in ("image", "imagePullPolicy", "securityContext", "envFrom"):
-        container[key] = unshared(place.engine.container.get(key))
+        container[key] = deep_copy(place.engine.container.get(key))
     container["volumeMounts"] = [dict(_TAP_MOUNT)]
     return {key: value for key, value in container.items() if value}
 
 
-def collector(place: Placement, request: Request) -> Object:
+def collector(place: PodPlacement, options: InjectOptions) -> Object:
     """A native sidecar: it starts before the engine, stops after it, and lets a Job end."""
-    return _collector(COLLECTOR, _COLLECT, place, request) | {"restartPolicy": "Always"}
+    return _collector(COLLECTOR, _COLLECT, place, options) | {"restartPolicy": "Always"}
 
 
-def runtime_collector(place: Placement, request: Request) -> Object:
+def runtime_collector(place: PodPlacement, options: InjectOptions) -> Object:
     script = f"{_COPY}touch {TAP_DIR}/.copied\n{_COLLECT}"
-    container = _collector(RUNTIME_COLLECTOR, script, place, request)
+    container = _collector(RUNTIME_COLLECTOR, script, place, options)
     container["volumeMounts"].append(dict(_TAP_MOUNT))
     return container
 
 
-def _collector(name: str, script: str, place: Placement, request: Request) -> Object:
+def _collector(name: str, script: str, place: PodPlacement, options: InjectOptions) -> Object:
     port = _free_port(place)
     settings = {"UPSTREAM": place.upstream, "TAP": SOCKET, "ADMIN": f"0.0.0.0:{port}"}
     env = place.env | _values(
-        settings | {"MONITOR": request.monitor, "STATE_DIR": _STATE_DIR}, "SPECWATCH_"
+        settings | {"MONITOR": options.monitor, "STATE_DIR": _STATE_DIR}, "SPECWATCH_"
     )
     for role in ("ingest", "admin"):
-        reference = {"name": request.tokens, "key": role, "optional": True}
+        reference = {"name": options.tokens, "key": role, "optional": True}
         env[f"SPECWATCH_{role.upper()}_TOKEN"] = {"valueFrom": {"secretKeyRef": reference}}
-    return _container(name, script, place, request) | {
+    return _container(name, script, place, options) | {
         "workingDir": _SETTINGS_DIR,  # where it reads specwatch.yaml, if there is one
         "env": [
-            {"name": key, **unshared(each)} for key, each in (env | _values(request.env)).items()
+            {"name": key, **deep_copy(each)} for key, each in (env | _values(options.env)).items()
         ],
         "ports": [{"name": "specwatch", "containerPort": port, "protocol": "TCP"}],
         "volumeMounts": [
@@ -130,13 +130,13 @@ def _values(texts: Mapping[str, str], prefix: str = "") -> dict[str, Object]:
     return {prefix + name: {"value": text} for name, text in texts.items()}
 
 
-def _container(name: str, script: str, place: Placement, request: Request) -> Object:
+def _container(name: str, script: str, place: PodPlacement, options: InjectOptions) -> Object:
     return {
         "name": name,
-        "image": request.image,
+        "image": options.image,
         "imagePullPolicy": "IfNotPresent",
         "command": ["sh", "-c", script],
-        "resources": _resources(place, request),
+        "resources": _resources(place, options),
         "securityContext": _security(place.engine.pod),
     }
 
@@ -156,7 +156,7 @@ def _security(pod: Object) -> Object:
     return context
 
 
-def _resources(place: Placement, request: Request) -> Object:
+def _resources(place: PodPlacement, options: InjectOptions) -> Object:
     """A limit only where a quota may demand one, or the pod's Guaranteed class.
 
     It then equals the request, which suits that class and every ratio of a LimitRange.
@@ -174,11 +174,11 @@ def _resources(place: Placement, request: Request) -> Object:
     }
     if place.template.kind == "InferenceService":  # KServe gives its own containers both
         limits |= {name: _LIMITS[name] for name in _REQUESTS}
-    limits |= {name: v for name, v in (("cpu", request.cpu), ("memory", request.memory)) if v}
+    limits |= {name: v for name, v in (("cpu", options.cpu), ("memory", options.memory)) if v}
     return {"requests": _REQUESTS | limits} | ({"limits": limits} if limits else {})
 
 
-def _free_port(place: Placement) -> int:
+def _free_port(place: PodPlacement) -> int:
     """The collector binds first, so it keeps away from every number that the pod mentions.
 
     On the host's network, engines that share a node differ in their ports, and so must we.

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from specwatch.serving.inject.documents import Node, parse, plain_value, unshared
+from specwatch.serving.inject.documents import Node, deep_copy, parse, plain_value
 
 _Edit = tuple[int, int, str]
 _HARMLESS = re.compile(r"[\w/:,.-]*")
@@ -32,7 +32,7 @@ def spliced(text: str, root: Node, new: Any) -> str:
 
 
 def dump(value: Any) -> str:
-    return yaml.dump(unshared(value), Dumper=_Dumper, sort_keys=False, width=2**20)
+    return yaml.dump(deep_copy(value), Dumper=_Dumper, sort_keys=False, width=2**20)
 
 
 def aligned(old: list[Any], new: list[Any]) -> list[int | None]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from specwatch.serving.inject.documents import Object, at, entries
-from specwatch.serving.inject.request import ANNOTATION
+from specwatch.serving.inject.options import ANNOTATION
 
 Path = tuple[str | int, ...]
 RUNTIMES = ("ServingRuntime", "ClusterServingRuntime")
@@ -73,7 +73,7 @@ class Template:
     def is_left_out(self) -> bool:
         return (self.annotation("inject") or "").lower() == "false"
 
-    def told(self, name: str) -> str | None:
+    def engine_annotation(self, name: str) -> str | None:
         """An annotation about the engine. One on a group as a whole is about its leader."""
         if not self.is_for_workers:
             return self.annotation(name)

@@ -12,7 +12,7 @@ from specwatch.settings.conversion import convert, override, take
 from specwatch.settings.section import Section
 from specwatch.settings.yaml_file import read_yaml
 
-Engine = Literal["vllm", "sglang"]
+EngineName = Literal["vllm", "sglang"]
 Method = Literal[
     "eagle3", "p-eagle", "dflash", "dspark", "mtp", "draft_model", "ngram", "suffix", "none"
 ]
@@ -43,7 +43,7 @@ class Profile(Section, frozen=True, kw_only=True):
 
     target: str
     name: str | None = None
-    engine: Engine = "vllm"
+    engine: EngineName = "vllm"
     method: Method = "eagle3"
     draft: str | None = None
     drafts: dict[Method, str] = {}

@@ -12,7 +12,7 @@ from msgspec import inspect
 from specwatch.errors import BadInput
 from specwatch.network import bound_address, listen_on, parse_address
 from specwatch.serving.replay.controls import Controls
-from specwatch.serving.replay.engine import Engine
+from specwatch.serving.replay.engine import ReplayEngine
 from specwatch.serving.replay.server import ReplayServer
 
 
@@ -52,7 +52,7 @@ def command(
         listener = listen_on(parse_address(listen, "--listen"), "--listen")
     except (BadInput, msgspec.ValidationError) as error:
         raise click.UsageError(str(error)) from None
-    asyncio.run(_serve(ReplayServer(Engine(model, controls, seed), tap, api_key), listener))
+    asyncio.run(_serve(ReplayServer(ReplayEngine(model, controls, seed), tap, api_key), listener))
 
 
 async def _serve(server: ReplayServer, listener: socket.socket) -> None:

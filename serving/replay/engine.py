@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from specwatch.serving.replay.controls import Controls
 from specwatch.serving.replay.metrics import EngineMetrics
-from specwatch.serving.replay.recording import Ask, Recording, Script
+from specwatch.serving.replay.recording import GenerationRequest, Recording, Script
 
 VERSION = "0.35.0+replay"
 MAX_MODEL_LEN = 32_768
@@ -21,7 +21,7 @@ _BLOCK_TOKENS, _CACHED_BLOCKS = 16, 4096
 class Generation:
     """One request in the engine. Times are `time.monotonic()`."""
 
-    ask: Ask
+    request: GenerationRequest
     script: Script
     streamed: bool
     fails: bool
@@ -45,7 +45,7 @@ class Generation:
         return None if moment is None else moment - self.arrived_at
 
 
-class Engine:
+class ReplayEngine:
     def __init__(self, model: str, controls: Controls, seed: int | None = None) -> None:
         self.model = model
         self.metrics = EngineMetrics(model)
@@ -72,14 +72,16 @@ class Engine:
             self.reported = controls
         self._wake.set()
 
-    def submit(self, ask: Ask, streamed: bool = False, script: Script | None = None) -> Generation:
+    def submit(
+        self, request: GenerationRequest, streamed: bool = False, script: Script | None = None
+    ) -> Generation:
         """Without a `script`, it plays one of the engine's own recording."""
         now = time.monotonic()
         if not (self.waiting or self.running):
             self.progressed_at = now
         fails = self._rng.random() < self.controls.error_rate
-        script = script or self._recording.script(ask, self.controls)
-        generation = Generation(ask, script, streamed, fails, arrived_at=now)
+        script = script or self._recording.script(request, self.controls)
+        generation = Generation(request, script, streamed, fails, arrived_at=now)
         self.waiting[generation] = None
         self._wake.set()
         return generation
@@ -137,14 +139,14 @@ class Engine:
 
     def _prefill(self, generation: Generation, now: float) -> int:
         generation.first_token_at, generation.output_tokens = now, 1
-        self.metrics.prompt_tokens.inc(len(generation.ask.prompt_ids))
+        self.metrics.prompt_tokens.inc(len(generation.request.prompt_ids))
         self.metrics.first_token_s.observe(now - generation.arrived_at)
-        self._look_up(generation.ask.prompt_ids)
+        self._look_up(generation.request.prompt_ids)
         return 1
 
     def _kv_cache_used(self) -> float:
         """It is only a gauge: a full cache preempts nothing here."""
-        tokens = sum(len(each.ask.prompt_ids) + each.output_tokens for each in self.running)
+        tokens = sum(len(each.request.prompt_ids) + each.output_tokens for each in self.running)
         return min(1.0, tokens / (_CACHE_TOKENS_A_SLOT * self.controls.max_batch))
 
     def _look_up(self, prompt_ids: list[int]) -> None:

@@ -16,11 +16,11 @@ import msgspec
 PATH = Path(__file__).with_name("public.msgpack.xz")
 TARGET = "SmolLM2-360M-Instruct"
 K = 3
-Arm = Literal["aligned", "between", "stale"]
-ARMS: tuple[Arm, ...] = ("aligned", "between", "stale")
+DraftArm = Literal["aligned", "between", "stale"]
+ARMS: tuple[DraftArm, ...] = ("aligned", "between", "stale")
 
 
-class Look(msgspec.Struct):
+class RecordedFeatures(msgspec.Struct):
     """A prompt's features from one source. Serial numbers stand in for the hashes."""
 
     vector: bytes
@@ -29,7 +29,7 @@ class Look(msgspec.Struct):
     conversation: int | None
 
 
-class Answer(msgspec.Struct):
+class RecordedAnswer(msgspec.Struct):
     accepted: bytes
     output_tokens: int
     stopped: bool
@@ -37,7 +37,7 @@ class Answer(msgspec.Struct):
     output_levels: bytes
 
 
-class Prompt(msgspec.Struct):
+class RecordedPrompt(msgspec.Struct):
     domain: str
     language: str | None
     group: int
@@ -45,19 +45,19 @@ class Prompt(msgspec.Struct):
     turn: int
     temperature: float
     tokens: int
-    as_text: Look
-    as_tokens: Look
-    answers: tuple[Answer, ...]
+    as_text: RecordedFeatures
+    as_tokens: RecordedFeatures
+    answers: tuple[RecordedAnswer, ...]
     """In the order of `ARMS`."""
 
 
 @cache
-def load(path: Path = PATH) -> list[Prompt]:
+def load(path: Path = PATH) -> list[RecordedPrompt]:
     columns = msgspec.msgpack.decode(lzma.decompress(path.read_bytes()))
-    return msgspec.convert(_rows(columns), list[Prompt])
+    return msgspec.convert(_rows(columns), list[RecordedPrompt])
 
 
-def save(prompts: list[Prompt], path: Path) -> None:
+def save(prompts: list[RecordedPrompt], path: Path) -> None:
     """Stored by column, which packs a third smaller."""
     columns = _columns(msgspec.to_builtins(prompts, builtin_types=[bytes]))
     path.write_bytes(lzma.compress(msgspec.msgpack.encode(columns), preset=9 | lzma.PRESET_EXTREME))

@@ -32,7 +32,7 @@ _MEAN_TOKENS_SHARED_WITH_V1 = {"v2-subtle": 24, "v2-mild": 8, "v2-strong": 2}
 _NOISE_WITHIN_TOKENS = 32
 
 
-class _Take(msgspec.Struct, frozen=True):
+class _Output(msgspec.Struct, frozen=True):
     accepted: str
     """One digit a verify step."""
     output_tokens: int
@@ -44,10 +44,10 @@ class _Row(msgspec.Struct, frozen=True):
     prompt_id: int
     workload: str
     temperature: float
-    arms: dict[str, _Take]
+    arms: dict[str, _Output]
 
 
-class Ask(msgspec.Struct, frozen=True, kw_only=True):
+class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True):
     """What a client asked for."""
 
     request_id: str
@@ -78,21 +78,22 @@ class Recording:
         for row in msgspec.json.Decoder(_Row).decode_lines(lzma.decompress(packed)):
             self._cells[row.workload, row.temperature].append(row)
 
-    def script(self, ask: Ask, controls: Controls) -> Script:
+    def script(self, request: GenerationRequest, controls: Controls) -> Script:
         """A greedy prompt always gets the same row, so that it is paired across arms."""
-        workload = ask.workload if ask.workload in text.WORKLOADS else text.workload_of(ask.prompt)
-        temperature = min(TEMPERATURES, key=lambda recorded: abs(recorded - ask.temperature))
+        is_known = request.workload in text.WORKLOADS
+        workload = str(request.workload) if is_known else text.workload_of(request.prompt)
+        temperature = min(TEMPERATURES, key=lambda recorded: abs(recorded - request.temperature))
         rows = self._cells[workload, temperature]
-        greedy = ask.temperature == 0
-        seed = zlib.crc32(ask.prompt.encode()) if greedy else self._rng.getrandbits(32)
+        greedy = request.temperature == 0
+        seed = zlib.crc32(request.prompt.encode()) if greedy else self._rng.getrandbits(32)
         arm = _ARMS.get((controls.target, controls.draft), _UNRECORDED_ARM)
         row = rows[seed % len(rows)]
 
         # The output belongs to the target alone: no draft may change it.
         output = row.arms[_ARMS.get((controls.target, "head-v1"), "aligned")]
-        tokens, finish_reason = _length(output, ask)
+        tokens, finish_reason = _length(output, request)
         if controls.target == "broken":
-            tokens = ask.max_tokens or tokens
+            tokens = request.max_tokens or tokens
             return Script([" the"] * tokens, _steps(str(K), tokens, controls), "length")
         pieces = _pieces(workload, tokens, output.repetition, seed, controls.target)
         accepted = row.arms[arm].accepted
@@ -103,12 +104,11 @@ class Recording:
         return Script(pieces, _steps(accepted, tokens, controls), finish_reason)
 
 
-def _length(take: _Take, ask: Ask) -> tuple[int, str]:
-    if ask.max_tokens is None:
-        return take.output_tokens, take.finish_reason
-    if take.finish_reason == "stop" and take.output_tokens < ask.max_tokens and not ask.ignore_eos:
-        return take.output_tokens, "stop"
-    return ask.max_tokens, "length"
+def _length(output: _Output, request: GenerationRequest) -> tuple[int, str]:
+    stops = output.finish_reason == "stop" and not request.ignore_eos
+    if request.max_tokens is None or (stops and output.output_tokens < request.max_tokens):
+        return output.output_tokens, output.finish_reason
+    return request.max_tokens, "length"
 
 
 def _steps(digits: str, tokens: int, controls: Controls) -> list[int] | None:

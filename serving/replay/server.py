@@ -11,8 +11,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from specwatch.serving.replay import text, wire
-from specwatch.serving.replay.engine import MAX_MODEL_LEN, VERSION, Engine, Generation
-from specwatch.serving.replay.recording import Ask
+from specwatch.serving.replay.engine import MAX_MODEL_LEN, VERSION, Generation, ReplayEngine
+from specwatch.serving.replay.recording import GenerationRequest
 from specwatch.serving.replay.tap import ReplayTap
 
 DRAIN_S = 30
@@ -21,7 +21,9 @@ _Body = wire.ChatBody | wire.CompletionBody
 
 
 class ReplayServer:
-    def __init__(self, engine: Engine, tap_socket: str | None, api_key: str | None = None) -> None:
+    def __init__(
+        self, engine: ReplayEngine, tap_socket: str | None, api_key: str | None = None
+    ) -> None:
         self.engine = engine
         self.tap = ReplayTap(engine, tap_socket) if tap_socket else None
         self._api_key = api_key
@@ -86,10 +88,10 @@ class ReplayServer:
 
         name = request.headers.get("X-Request-Id") or secrets.token_hex(8)
         reply_id = f"chatcmpl-{name}" if chat else f"cmpl-{name}"
-        ask = _ask(request, body, reply_id if chat else f"{reply_id}-0")
-        if len(ask.prompt_ids) + (ask.max_tokens or 0) > MAX_MODEL_LEN:
+        wanted = _generation_request(request, body, reply_id if chat else f"{reply_id}-0")
+        if len(wanted.prompt_ids) + (wanted.max_tokens or 0) > MAX_MODEL_LEN:
             return _refusal(f"This model's maximum context length is {MAX_MODEL_LEN} tokens.")
-        generation = self.engine.submit(ask, streamed=bool(body.stream))
+        generation = self.engine.submit(wanted, streamed=bool(body.stream))
         reply = wire.Reply(self.engine, body, generation, reply_id)
         try:
             if body.stream:
@@ -137,10 +139,10 @@ class ReplayServer:
         return await self._state(request)
 
 
-def _ask(request: web.Request, body: _Body, request_id: str) -> Ask:
+def _generation_request(request: web.Request, body: _Body, request_id: str) -> GenerationRequest:
     prompt, extras = body.text(), body.vllm_xargs or {}
     workload, probe = extras.get("specwatch_workload"), extras.get("specwatch_probe")
-    return Ask(
+    return GenerationRequest(
         request_id=request_id,
         prompt=prompt,
         prompt_ids=text.tokenize(prompt),

@@ -4,17 +4,19 @@ import asyncio
 import secrets
 import time
 
+import msgspec
+
 from specwatch import tap_messages
-from specwatch.first_turn import opening_of
-from specwatch.serving.replay.engine import VERSION, Engine, Generation
+from specwatch.serving.replay.engine import VERSION, Generation, ReplayEngine
 from specwatch.serving.replay.recording import K
 from specwatch.serving.replay.text import token_id
+from specwatch.serving.tap.request import finished_request
 from specwatch.serving.tap.sender import Sender
 from specwatch.tap_messages import Finished, Hello, Pulse
 
 
 class ReplayTap:
-    def __init__(self, engine: Engine, socket_path: str) -> None:
+    def __init__(self, engine: ReplayEngine, socket_path: str) -> None:
         self._engine = engine
         self._process = secrets.token_hex(8)
         self._pulse = Pulse()
@@ -75,26 +77,24 @@ class ReplayTap:
 
 
 def _finished(generation: Generation) -> Finished:
-    ask = generation.ask
+    request = generation.request
     output = generation.script.pieces[: generation.output_tokens]
-    return Finished(
-        request_id=f"{ask.request_id}-{secrets.token_hex(4)}",
-        finish_reason=generation.finish_reason or "abort",
+    finished = finished_request(
+        f"{request.request_id}-{secrets.token_hex(4)}",
+        generation.finish_reason or "abort",
+        request.prompt_ids,
+        list(map(token_id, output)),
+        {"specwatch_workload": request.workload, "specwatch_probe": request.probe},
+    )
+    return msgspec.structs.replace(
+        finished,
         accepted=generation.accepted,
         drafted=[K] * len(generation.accepted),
-        prompt_tokens=len(ask.prompt_ids),
-        output_tokens=generation.output_tokens,
-        temperature=ask.temperature,
-        workload=ask.workload,
-        probe=ask.probe,
-        ignore_eos=ask.ignore_eos,
-        traceparent=ask.traceparent,
+        temperature=request.temperature,
+        ignore_eos=request.ignore_eos,
+        traceparent=request.traceparent,
         batch=generation.mean_batch,
         queue_wait_s=generation.since_arrival_s(generation.scheduled_at),
         first_token_s=generation.since_arrival_s(generation.first_token_at),
         duration_s=generation.since_arrival_s(generation.finished_at),
-        prompt_head=ask.prompt_ids[: tap_messages.PROMPT_HEAD_TOKENS],
-        prompt_opening=opening_of(ask.prompt_ids),
-        prompt_tail=ask.prompt_ids[-tap_messages.PROMPT_TAIL_TOKENS :],
-        output_tail=list(map(token_id, output[-tap_messages.OUTPUT_TAIL_TOKENS :])),
     )

@@ -23,7 +23,7 @@ _PROMPT_TOKENS = (30, 180)
 _PAUSE_AFTER_FAILURE_S = 0.1
 
 
-class Traffic(msgspec.Struct, frozen=True, kw_only=True):
+class TrafficPlan(msgspec.Struct, frozen=True, kw_only=True):
     """Without `requests` or `seconds` it goes on until it is cancelled."""
 
     requests: int | None = None
@@ -39,14 +39,16 @@ class Traffic(msgspec.Struct, frozen=True, kw_only=True):
     seed: int | None = None
 
 
-class Sent(msgspec.Struct):
+class SentCounts(msgspec.Struct):
     ok: int = 0
     failed: int = 0
 
 
-async def send_traffic(urls: Sequence[str], traffic: Traffic, sent: Sent | None = None) -> Sent:
+async def send_traffic(
+    urls: Sequence[str], traffic: TrafficPlan, sent: SentCounts | None = None
+) -> SentCounts:
     """Send each request to one of `urls` at random. `sent` is kept up to date meanwhile."""
-    tally, rng = sent or Sent(), random.Random(traffic.seed)
+    tally, rng = sent or SentCounts(), random.Random(traffic.seed)
     turns = _turns(traffic)
 
     async def send_one() -> None:
@@ -74,14 +76,14 @@ async def send_traffic(urls: Sequence[str], traffic: Traffic, sent: Sent | None 
     return tally
 
 
-def _turns(traffic: Traffic) -> Iterator[int]:
+def _turns(traffic: TrafficPlan) -> Iterator[int]:
     deadline = time.monotonic() + (traffic.seconds or math.inf)
     numbers = itertools.islice(itertools.count(), traffic.requests)
     return itertools.takewhile(lambda _: time.monotonic() < deadline, numbers)
 
 
 async def _post(
-    session: aiohttp.ClientSession, url: str, traffic: Traffic, rng: random.Random
+    session: aiohttp.ClientSession, url: str, traffic: TrafficPlan, rng: random.Random
 ) -> bool:
     [workload] = rng.choices(list(traffic.mix), list(traffic.mix.values()))
     prompt = "".join(made_up(workload, rng.randint(*_PROMPT_TOKENS), rng))
@@ -148,12 +150,12 @@ def command(urls: tuple[str, ...], **flags: object) -> None:
         bases = [parse_engine_url(url, "URL") for url in urls]
     except BadInput as error:
         raise click.UsageError(str(error)) from None
-    sent = Sent()
+    sent = SentCounts()
     # A script's background job starts with SIGINT ignored, and SIGTERM would then be lost too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(send_traffic(bases, msgspec.convert(flags, Traffic), sent))
+        asyncio.run(send_traffic(bases, msgspec.convert(flags, TrafficPlan), sent))
     click.echo(msgspec.json.encode(sent))
     raise SystemExit(1 if sent.failed else 0)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from specwatch.serving.replay.engine import MAX_MODEL_LEN, VERSION, Engine, Generation
+from specwatch.serving.replay.engine import MAX_MODEL_LEN, VERSION, Generation, ReplayEngine
 from specwatch.serving.replay.recording import K
 from specwatch.serving.replay.text import token_id
 
@@ -71,7 +71,11 @@ class Reply:
     """The response to one request, whole or chunk by chunk."""
 
     def __init__(
-        self, engine: Engine, body: ChatBody | CompletionBody, generation: Generation, reply_id: str
+        self,
+        engine: ReplayEngine,
+        body: ChatBody | CompletionBody,
+        generation: Generation,
+        reply_id: str,
     ) -> None:
         self._engine, self._body, self._generation = engine, body, generation
         self._chat = isinstance(body, ChatBody)
@@ -132,7 +136,7 @@ class Reply:
         return ending
 
     def _usage(self) -> Json:
-        prompt_tokens = len(self._generation.ask.prompt_ids)
+        prompt_tokens = len(self._generation.request.prompt_ids)
         return {
             "prompt_tokens": prompt_tokens,
             "total_tokens": prompt_tokens + self._sent_tokens,

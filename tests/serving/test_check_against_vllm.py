@@ -9,7 +9,7 @@ import pytest
 
 from specwatch.serving.preflight.configs import ModelConfig
 from specwatch.serving.preflight.shapes import draft_of, target_of
-from specwatch.serving.profiles.plan import check_profile
+from specwatch.serving.profiles.checks import check_profile
 from specwatch.serving.profiles.profile import Profile
 from tests.support.engines import OFFLINE
 from tests.support.model_configs import (

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from specwatch.serving.replay.traffic import Sent, Traffic, send_traffic
+from specwatch.serving.replay.traffic import SentCounts, TrafficPlan, send_traffic
 from tests.support.processes import SPECWATCH, free_port, get, metric, wait_until
 
 
@@ -43,9 +43,9 @@ class Load:
     CLIENTS = 8
 
     def __init__(self, url, **traffic):
-        self.sent = Sent()
+        self.sent = SentCounts()
         self._url, self._stop = url, threading.Event()
-        self._traffic = Traffic(seconds=0.5, concurrency=self.CLIENTS, **traffic)
+        self._traffic = TrafficPlan(seconds=0.5, concurrency=self.CLIENTS, **traffic)
         self._thread = threading.Thread(target=self._send)
 
     def __enter__(self):

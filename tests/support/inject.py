@@ -5,7 +5,7 @@ import re
 import yaml
 
 from specwatch.serving.inject.manifests import rewrite
-from specwatch.serving.inject.request import Request
+from specwatch.serving.inject.options import InjectOptions
 
 IMAGE = "registry.example.com/specwatch:1"
 MONITOR = "http://fleet-specwatch-monitor.specwatch:8102"
@@ -48,7 +48,7 @@ def as_text(*resources):
 
 
 def run(text, **flags):
-    return rewrite(text, "input", Request(**{"image": IMAGE, "monitor": MONITOR} | flags))
+    return rewrite(text, "input", InjectOptions(**{"image": IMAGE, "monitor": MONITOR} | flags))
 
 
 def removed(text):

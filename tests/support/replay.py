@@ -8,10 +8,10 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 from specwatch.network import Address, bound_address, listen_on
+from specwatch.serving.replay import engine as replay_engine
 from specwatch.serving.replay.controls import Controls
-from specwatch.serving.replay.engine import Engine
 from specwatch.serving.replay.server import ReplayServer
-from specwatch.serving.replay.traffic import Traffic, send_traffic
+from specwatch.serving.replay.traffic import TrafficPlan, send_traffic
 from tests.support.processes import free_port, get, wait_until
 
 REPLAY = (sys.executable, "-m", "specwatch.serving.replay")
@@ -54,7 +54,9 @@ class ReplayEngine:
 async def replay_in_loop(tap=None, api_key=None, seed=0, **controls):
     """An engine in the test's own event loop, whose steps take no time: (server, URL)."""
     controls = Controls(**{"step_ms": 0, "step_ms_per_request": 0} | controls)
-    server = ReplayServer(Engine("replay", controls, seed), tap and str(tap), api_key)
+    server = ReplayServer(
+        replay_engine.ReplayEngine("replay", controls, seed), tap and str(tap), api_key
+    )
     listener = listen_on(Address("127.0.0.1", 0), "replay")
     async with server.serving(listener):
         yield server, bound_address(listener).url
@@ -70,9 +72,9 @@ async def eventually(condition, what, timeout_s=60):
 
 
 def send(urls, requests, **traffic):
-    """Send that many requests to a URL or several, and wait. `traffic`: fields of `Traffic`."""
+    """Send that many requests to a URL or several, and wait. `traffic`: fields of `TrafficPlan`."""
     urls = [urls] if isinstance(urls, str) else urls
-    sending = send_traffic(urls, Traffic(requests=requests, **{"concurrency": 32} | traffic))
+    sending = send_traffic(urls, TrafficPlan(requests=requests, **{"concurrency": 32} | traffic))
     # In a thread of its own, so that a test that has an event loop can call it too.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, sending).result()

@@ -22,8 +22,8 @@ from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.engines.metrics import read_metrics
 from specwatch.engines.sample import DEPTH_UNKNOWN
 from specwatch.ingest import Order
-from specwatch.serving.replay.recording import Ask
-from specwatch.serving.replay.traffic import Traffic, send_traffic
+from specwatch.serving.replay.recording import GenerationRequest
+from specwatch.serving.replay.traffic import TrafficPlan, send_traffic
 from specwatch.settings.model import Settings
 from specwatch.settings.probes import ProbeSettings
 from tests.support.processes import metric
@@ -58,7 +58,9 @@ class Pod:
 
     def occupy(self):
         """Start a request that outlasts the test."""
-        ask = Ask(request_id="", prompt="", prompt_ids=[], max_tokens=30_000, ignore_eos=True)
+        ask = GenerationRequest(
+            request_id="", prompt="", prompt_ids=[], max_tokens=30_000, ignore_eos=True
+        )
         return self.server.engine.submit(ask)
 
 
@@ -109,7 +111,7 @@ async def test_counters_that_other_traffic_pollutes_are_not_used_and_it_says_so(
 
 async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
     async with pod("stats") as pod:
-        traffic = send_traffic([pod.url], Traffic(requests=200, concurrency=2))
+        traffic = send_traffic([pod.url], TrafficPlan(requests=200, concurrency=2))
         report, _ = await asyncio.gather(pod.runner.round_now(), traffic)
         await pod.scraper.scrape()
         [engine] = read_metrics(pod.server.engine.metrics.page(speculates=True))
@@ -169,7 +171,7 @@ async def test_a_sleeping_engine_is_left_asleep(pod, monkeypatch):
 async def test_a_client_cannot_pass_off_its_request_as_a_probe_even_with_a_used_ticket(pod):
     async with pod("tap", {"first_round_s": 0}) as pod:
         tickets = []
-        pod.server.engine.on_finish.append(lambda done: tickets.append(done.ask.probe))
+        pod.server.engine.on_finish.append(lambda done: tickets.append(done.request.probe))
         await eventually(lambda: len(tickets) >= 2, "a probe to be claimed")
         for ticket in (tickets[0], "1", ""):
             body = {"prompt": "Hello", "vllm_xargs": {"specwatch_probe": ticket}}
@@ -233,7 +235,7 @@ async def test_an_overview_has_the_recent_traffic_of_the_present_version_only(po
     async with pod("tap", {"pause_s": 3600}, draft="none") as pod:
         for draft, requests, total in (("dead", 10, 10), ("head-v1", 30, 40)):
             pod.server.control(draft=draft)
-            await send_traffic([pod.url], Traffic(requests=requests))
+            await send_traffic([pod.url], TrafficPlan(requests=requests))
             await eventually(lambda n=total: pod.metric("requests_total") == n, "the records")
         traffic = pod.runner.recent_traffic()
     assert [(record.draft, record.accepted) for record in traffic] == [("head-v1", None)] * 30

@@ -6,13 +6,13 @@ import pytest
 from specwatch.features import repetition
 from specwatch.serving.replay import text
 from specwatch.serving.replay.controls import Controls
-from specwatch.serving.replay.recording import Ask, Recording
+from specwatch.serving.replay.recording import GenerationRequest, Recording
 
 RECORDING = Recording(random.Random(0))
 
 
 def play(prompt, temperature=0.0, max_tokens=None, workload=None, **controls):
-    ask = Ask(
+    ask = GenerationRequest(
         request_id="r",
         prompt=prompt,
         prompt_ids=[],

@@ -8,7 +8,7 @@ import pytest
 
 from specwatch.engines.metrics import read_metrics
 from specwatch.engines.responses import read_response
-from specwatch.serving.replay.traffic import Traffic, send_traffic
+from specwatch.serving.replay.traffic import TrafficPlan, send_traffic
 from tests.support.processes import metric, wait_until
 from tests.support.replay import TRAFFIC, ReplayEngine, eventually, replay_in_loop
 from tests.support.tap_listener import TapListener
@@ -57,7 +57,7 @@ async def test_counters_stats_and_tap_tell_of_the_same_steps(http, heard, tmp_pa
         stats = read_response(
             await (await http.post(f"{url}/v1/chat/completions", json=CHAT)).read()
         )
-        await send_traffic([url], Traffic(requests=50, stream=True))
+        await send_traffic([url], TrafficPlan(requests=50, stream=True))
         await eventually(lambda: len(heard.finished) == 51, "all requests at the tap")
         counters = await sample(http, url)
     requests = heard.finished
@@ -88,7 +88,7 @@ async def test_a_stream_has_stats_only_when_it_asks_for_usage(http):
 
 async def test_requests_beyond_the_batch_wait_and_a_hang_ages_them(http, heard, tmp_path):
     async with replay_in_loop(tap=tmp_path / "tap", max_batch=4, hang=True) as (server, url):
-        sending = asyncio.create_task(send_traffic([url], Traffic(requests=10, concurrency=10)))
+        sending = asyncio.create_task(send_traffic([url], TrafficPlan(requests=10, concurrency=10)))
         await eventually(lambda: any(pulse.waiting == 10 for pulse in heard.pulses), "the queue")
         await eventually(lambda: heard.pulses[-1].longest_wait_s > 0.2, "the queue to age")
         await eventually(lambda: heard.pulses[-1].stalled_s > 0.2, "the stall to show")

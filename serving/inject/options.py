@@ -15,7 +15,7 @@ class Skipped(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class InjectOptions:
     image: str
     monitor: str
     container: str | None = None
@@ -31,6 +31,6 @@ class Request:
     memory: str | None = None
 
 
-def say(name: str, value: str) -> str:
+def how_to_say(name: str, value: str) -> str:
     """The two ways to say something, for a message."""
     return f"--{name} {value}, or the annotation {ANNOTATION}{name}"

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from specwatch.serving.inject.surroundings import Variables
+from specwatch.serving.inject.resources import Variables
 
 _GAP = r"""["']?(?:\s|\\\n)+["']?"""
 _START = re.compile(

@@ -7,7 +7,7 @@ from specwatch.serving.inject.documents import Object, at, entries, named
 _SOURCES = {"configMapRef": "ConfigMap", "secretRef": "Secret"}
 
 
-class Surroundings:
+class Resources:
     def __init__(self, resources: Iterable[Object]) -> None:
         self._by_kind: dict[str, list[Object]] = {}
         for resource in resources:
@@ -40,8 +40,9 @@ class Surroundings:
 class Variables:
     """A container's environment, as far as the input shows it."""
 
-    def __init__(self, container: Object, around: Surroundings, namespace: str | None) -> None:
-        self._env, self._around, self._namespace = entries(container, "env"), around, namespace
+    def __init__(self, container: Object, resources: Resources, namespace: str | None) -> None:
+        self._env = entries(container, "env")
+        self._resources, self._namespace = resources, namespace
         self._sources = [
             (kind, source[key].get("name"), source.get("prefix") or "")
             for source in reversed(entries(container, "envFrom"))
@@ -66,7 +67,7 @@ class Variables:
         """None if it is not set, or only the cluster knows. A Secret's value is never read."""
         source = self.source(name) or {}
         if reference := at(source, "valueFrom", "configMapKeyRef"):
-            data = self._around.data("ConfigMap", reference.get("name"), self._namespace)
+            data = self._resources.data("ConfigMap", reference.get("name"), self._namespace)
             found = at(data, reference.get("key"))
             return None if found is None else str(found)
         return source.get("value")
@@ -78,7 +79,10 @@ class Variables:
 
     def _from_sources(self, name: str, *, seen: bool) -> Iterator[Object]:
         for kind, source, prefix in self._sources:
-            data, key = self._around.data(kind, source, self._namespace), name.removeprefix(prefix)
+            data, key = (
+                self._resources.data(kind, source, self._namespace),
+                name.removeprefix(prefix),
+            )
             if name.startswith(prefix) and (key in (data or ()) if seen else data is None):
                 reference = {"name": source, "key": key} | ({} if seen else {"optional": True})
                 field = "secretKeyRef" if kind == "Secret" else "configMapKeyRef"
