@@ -1,5 +1,6 @@
 """The monitor's web application: the API and the pages, with their errors and headers."""
 
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -16,6 +17,7 @@ from specwatch.monitor.posts import Busy, TooLarge
 from specwatch.monitor.store.database import StoreUnavailable
 from specwatch.monitor.web.frame import Frame
 
+log = logging.getLogger(__name__)
 _STATUSES = (
     (NotFound, 404),
     (TooLarge, 413),
@@ -51,8 +53,10 @@ def create_app(
         request = Request(scope, receive)
         try:
             response = await post_records(request)
-        except (BadInput, CannotTell, HTTPException) as error:
+        except Exception as error:
             response = await problem(request, error)
+            if response.status_code == 500:
+                log.exception("a post of records failed")
         await response(scope, receive, send)
 
     return dispatch

@@ -24,7 +24,7 @@ from specwatch.monitor.store import schema
 from specwatch.monitor.store.collectors import give_order
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.findings import IS_OPEN, read_findings, save_findings
-from specwatch.monitor.store.records import read_batches, runs_of
+from specwatch.monitor.store.records import decode_batches, read_batches
 from specwatch.monitor.store.rollups import Rollup
 from specwatch.monitor.store.schema import collectors, detectors
 from specwatch.record import Record
@@ -62,7 +62,7 @@ class DetectorJob:
         self._ordered: set[tuple[str, str]] = set()
         self._probed: set[str] = set()
         self._liveness = Liveness(time.monotonic(), after_outage=self.seen > 0)
-        self._steered = False
+        self._changed_by_clock = False
         """The clock has changed the detector in a way that feeding the records again would not."""
         tallied = settings.slos.tallied(deployment.name)
         self._rollup = Rollup(db, deployment.id, settings.store.max_replicas, tallied)
@@ -80,7 +80,9 @@ class DetectorJob:
             self.detector.restore(self._snapshot, read_findings(db, ours, IS_OPEN))
         self._snapshot = None
         while position < self.seen and (batches := read_batches(db, self.deployment.id, position)):
-            for record in chain.from_iterable(runs_of(b for b in batches if b.first < self.seen)):
+            for record in chain.from_iterable(
+                decode_batches(b for b in batches if b.first < self.seen)
+            ):
                 self._judge(record)
             position = batches[-1].first + batches[-1].size
         self._excuse_fallbacks(db)
@@ -117,12 +119,12 @@ class DetectorJob:
         presence = self.detector.presence
         if gone := self._liveness.overdue(presence, reporting, time.monotonic(), behind=behind):
             self.note(self.detector.forget(gone, time.time()))
-            self._steered = True
+            self._changed_by_clock = True
         self._wait_for_spools()
 
     def _wait_for_spools(self) -> None:
         waiting = self._liveness.may_be_draining(time.monotonic())
-        self._steered |= waiting != self.detector.presence.waiting
+        self._changed_by_clock |= waiting != self.detector.presence.waiting
         self.detector.presence.waiting = waiting
 
     def note(self, findings: Iterable[Finding]) -> None:
@@ -133,7 +135,7 @@ class DetectorJob:
         behind = self.seen - self._snapshot_seen
         is_old = time.monotonic() - self._snapshot_at > SNAPSHOT_EVERY_S
         is_stale = behind >= SNAPSHOT_EVERY_RECORDS or (is_old and behind > 0)
-        return bool(self.changed) or self._steered or is_stale
+        return bool(self.changed) or self._changed_by_clock or is_stale
 
     def checkpoint(self, db: sa.Connection, *, snapshot: bool = False) -> list[Finding]:
         """Return the findings that opened, changed or resolved."""
@@ -146,7 +148,7 @@ class DetectorJob:
         if snapshot or self.snapshot_is_due:
             values |= {"snapshot": self.detector.snapshot(), "snapshot_seen": self.seen}
             self._snapshot_seen, self._snapshot_at = self.seen, time.monotonic()
-            self._steered = False
+            self._changed_by_clock = False
         ours = detectors.update().where(self._row, detectors.c.revision == self._revision)
         if not db.execute(ours.values(values)).rowcount:
             raise Superseded
@@ -172,7 +174,7 @@ class DetectorJob:
         }
         if restarted == self.detector.on_fallback:
             return
-        self._steered = True
+        self._changed_by_clock = True
         for finding in self.detector.excuse(restarted, time.time()):
             is_stored = bool(read_findings(db, schema.findings.c.id == finding.id))
             if finding.state == "open" or is_stored or finding.verdict != "speculation_off":

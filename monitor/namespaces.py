@@ -30,7 +30,7 @@ class Origin(NamedTuple):
     deployment: str
 
 
-class Placement(NamedTuple):
+class PodNamespaces(NamedTuple):
     """Where the pods of one deployment of the store are."""
 
     deployment: str
@@ -87,7 +87,7 @@ class NamespaceLabeller:
         self,
         registry: CollectorRegistry,
         active: Callable[[], Iterable[str]],
-        locate: Callable[[str], Placement],
+        locate: Callable[[str], PodNamespaces],
     ) -> None:
         self._registry = registry
         self._active = active
@@ -106,7 +106,7 @@ class NamespaceLabeller:
             yield located
 
     def _relabelled(
-        self, labels: dict[str, str], known: dict[str, Placement]
+        self, labels: dict[str, str], known: dict[str, PodNamespaces]
     ) -> list[dict[str, str]]:
         if (name := labels.get("deployment")) is None:
             return [labels]

@@ -58,9 +58,9 @@ def store_replay(settings: Settings, records: Iterable[Record]) -> Replayed:
 
 
 def _entries(records: Iterable[Record]) -> Iterator[tuple[str, raw.Entry]]:
-    packer = raw.Packer()
+    maker = raw.EntryMaker()
     for number, record in enumerate(records):
-        yield record.deployment_name, packer.entry(_fit_to_store(record, number), record.ts)
+        yield record.deployment_name, maker.entry(_fit_to_store(record, number), record.ts)
 
 
 def _fit_to_store(record: Record, number: int) -> Record:
@@ -91,7 +91,7 @@ def _store(
     _refuse_the_past(db, job.deployment, entries)
     (accepted,) = raw.append(db, deployment, [entries], now)
     while batches := raw.read_batches(db, deployment.id, job.seen):
-        for run in raw.runs_of(batches):
+        for run in raw.decode_batches(batches):
             job.feed(run)
     try:
         job.checkpoint(db, snapshot=True)

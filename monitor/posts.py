@@ -11,7 +11,7 @@ from specwatch.errors import BadInput, CannotTell
 from specwatch.ingest import MAX_BODY_BYTES, IngestReply, Statement
 from specwatch.jsonl import Refusal, parse_lines
 from specwatch.monitor.store.collectors import CheckIn
-from specwatch.monitor.store.records import Entry, Packer
+from specwatch.monitor.store.records import Entry, EntryMaker
 from specwatch.opaque_ids import opaque_id
 from specwatch.record import Record, inconsistency
 
@@ -64,7 +64,7 @@ class Post:
         is_small, sender, now = len(data) <= _SMALL_BYTES, self.sender, self._received_at
         skew_s = (sender.clock_skew_s if sender else None) or 0.0
         correction_s = -skew_s if abs(skew_s) > CLOCK_TOLERANCE_S else 0.0
-        packer = Packer(keeps_records=is_small)
+        maker = EntryMaker(keeps_records=is_small)
         for number, line in enumerate(data.splitlines(), 1):
             exact = _exact_record(line) if len(line) <= _SMALL_BYTES else None
             if (record := exact or self._lenient_record(line, number)) is None:
@@ -75,7 +75,7 @@ class Post:
             ts = max(0.0, record.ts + correction_s) if correction_s else record.ts
             ts = now if ts > now + CLOCK_TOLERANCE_S else ts
             ours = self.by_deployment[record.deployment_name]
-            ours.entries.append(packer.entry(record, ts, line if exact else None))
+            ours.entries.append(maker.entry(record, ts, line if exact else None))
             ours.line_numbers.append(number)
         return len(data)
 

@@ -111,9 +111,9 @@ class Monitor:
 
         done, checked = threading.Event(), threading.Event()
 
-        def tend() -> None:
+        def check_and_recover() -> None:
             try:
-                store.tend()
+                store.check_and_recover()
             finally:
                 checked.set()
 
@@ -124,7 +124,7 @@ class Monitor:
             (lambda: payoff.refresh(store, cache.states), REFRESH_EVERY_S),
             (tallies.refresh, slo_export.REFRESH_EVERY_S),
         ]
-        threads = [_start(_repeat, tend, TICK_S, done)]
+        threads = [_start(_repeat, check_and_recover, TICK_S, done)]
         tasks = [asyncio.create_task(ingester.run())]
         try:
             await asyncio.to_thread(checked.wait, _WAIT_FOR_CHECK_S)
@@ -141,7 +141,6 @@ class Monitor:
                 task.cancel()
             await asyncio.wait(tasks)
             done.set()
-            worker.wake()
             await asyncio.gather(*(asyncio.to_thread(t.join, _WAIT_FOR_THREADS_S) for t in threads))
 
 

@@ -18,7 +18,7 @@ from specwatch.catalogue import monitor as catalogue
 from specwatch.finding import DetectorStatus, Finding
 from specwatch.ingest import Condition, FallbackReport
 from specwatch.monitor.fallback.store import parse_report
-from specwatch.monitor.namespaces import NamespaceTracker, Origin, Placement, namespace_in
+from specwatch.monitor.namespaces import NamespaceTracker, Origin, PodNamespaces, namespace_in
 from specwatch.monitor.store.collectors import FORGET_AFTER_S, without_rank
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import IN_USE
@@ -166,15 +166,15 @@ class StateCache:
     def active(self) -> list[str]:
         return [state.name for state in self.states if state.is_active(time.time())]
 
-    def locate(self, name: str) -> Placement:
+    def locate(self, name: str) -> PodNamespaces:
         """Also a deployment that is read from Prometheus, and has no record yet."""
         origin = self._fleet and self._fleet.origin_of(name)
         served = origin.deployment if origin else name
         for state in self.states:
             if state.name == name:
                 own = {each.name: each.namespace for each in state.replicas if each.namespace}
-                return Placement(served, state.namespaces, own)
-        return Placement(served, (origin.namespace,) if origin else (), {})
+                return PodNamespaces(served, state.namespaces, own)
+        return PodNamespaces(served, (origin.namespace,) if origin else (), {})
 
     def trouble(self) -> str | None:
         if time.monotonic() - self._read_at > _STALE_S:

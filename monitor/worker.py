@@ -18,7 +18,7 @@ from specwatch.monitor.state_cache import StateCache
 from specwatch.monitor.store import ownership
 from specwatch.monitor.store.database import Store, StoreUnavailable
 from specwatch.monitor.store.deployments import Deployment, list_deployments
-from specwatch.monitor.store.records import NewRecords, read_batches, runs_of
+from specwatch.monitor.store.records import NewRecords, decode_batches, read_batches
 from specwatch.record import Record
 from specwatch.settings.model import Settings
 
@@ -63,10 +63,6 @@ class Worker:
         """By deployment. Records that other monitors commit wait for the next tick."""
         with contextlib.suppress(queue.Full):
             self._offered.put(new, timeout=_PATIENCE_S)
-
-    def wake(self) -> None:
-        with contextlib.suppress(queue.Full):
-            self._offered.put_nowait({})
 
     def run(self, stop: threading.Event) -> None:
         failing: str | None = None
@@ -156,7 +152,7 @@ class Worker:
             batches = read_batches(db, job.deployment.id, job.seen)
         if not batches or batches[0].first != job.seen:
             raise Superseded  # they were judged by another, and have expired since
-        for records in runs_of(batch for batch in batches if batch.first < until):
+        for records in decode_batches(batch for batch in batches if batch.first < until):
             self._feed(job, records)
 
     def _feed(self, job: DetectorJob, records: Sequence[Record]) -> None:

@@ -11,7 +11,7 @@ from specwatch.monitor.audit.scope import Span, coverage
 from specwatch.monitor.store.blocks import blocks_in
 from specwatch.monitor.store.columns import RecordColumns
 from specwatch.monitor.store.deployments import Deployment
-from specwatch.monitor.store.records import runs_of
+from specwatch.monitor.store.records import decode_batches
 from specwatch.monitor.store.rollups import MINUTE, Facet, Sums, acceptance_columns
 from specwatch.monitor.store.schema import acceptance
 from specwatch.record import Record
@@ -39,7 +39,7 @@ def drafted_records(
         raise NotKept(
             f"that time has {size:,} raw records, and a question reads at most {MAX_RECORDS:,}"
         )
-    for run in runs_of(batch for block in blocks for batch in block.batches(db)):
+    for run in decode_batches(batch for block in blocks for batch in block.batches(db)):
         traffic = [r for r in run if not r.probe and minutes.since <= r.ts < minutes.until]
         columns = RecordColumns(traffic)
         for record, drafted, sums in zip(

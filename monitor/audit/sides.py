@@ -13,7 +13,7 @@ from specwatch.monitor.audit.scope import Span, deployments_named, select_versio
 from specwatch.monitor.store.blocks import blocks_in, newest
 from specwatch.monitor.store.database import Row
 from specwatch.monitor.store.deployments import Deployment
-from specwatch.monitor.store.versions import Identity
+from specwatch.monitor.store.versions import VersionKey
 from specwatch.record import UNNAMED_REPLICA, Record
 
 MOST_REQUESTS, MOST_READ = 8000, 200_000
@@ -131,7 +131,7 @@ class Membership:
         self._other = set(map(_identity, side.others))
 
     def __call__(self, record: Record) -> bool:
-        identity: Identity = _identity(record)
+        identity: VersionKey = _identity(record)
         if identity not in self._own and identity not in self._other:
             # A replica of the named target that drafts nothing is in no history, and still counts.
             is_named = self._side.text in identity
@@ -145,7 +145,7 @@ def _unlisted(
     db: sa.Connection, deployment: Deployment, span: Span, listed: Sequence[HistoryEntry]
 ) -> list[HistoryEntry]:
     known = set(map(_identity, listed))
-    times: dict[Identity, tuple[float, float]] = {}
+    times: dict[VersionKey, tuple[float, float]] = {}
     for record in _newest_first(db, deployment, span):
         if (identity := _identity(record)) not in known:
             first, last = times.get(identity, (record.ts, record.ts))

@@ -14,7 +14,7 @@ from specwatch.errors import CannotTell
 from specwatch.ingest import IngestReply
 from specwatch.monitor.fleet.names import read_drafted
 from specwatch.monitor.fleet.prometheus import FleetReading, Prometheus
-from specwatch.monitor.fleet.replicas import Replicas
+from specwatch.monitor.fleet.replicas import PolledReplicas
 from specwatch.monitor.namespaces import Origin
 from specwatch.monitor.state_cache import DeploymentState
 from specwatch.monitor.status.evidence import Polled
@@ -41,7 +41,7 @@ class FleetPoller:
         self._prometheus = Prometheus(settings.prometheus or "", settings.scrape)
         self._step_s = settings.scrape.window_s
         self._backfill_s = settings.scrape.backfill_hours * 3600
-        self._replicas = Replicas(settings)
+        self._replicas = PolledReplicas(settings)
         self._read_until: int | None = None
         self._stored_until: dict[str, float] = {}
         self._complained: set[tuple[str, str]] = set()

@@ -31,7 +31,7 @@ _OLD_AFTER_WINDOWS, _OLD_AFTER_AT_MOST_S = 4, 150
 """Over two minutes, the longest scrape interval in common use, and under Prometheus's five."""
 
 
-class Replicas:
+class PolledReplicas:
     """Turns readings into records. It is also a prometheus_client collector."""
 
     def __init__(self, settings: Settings) -> None:

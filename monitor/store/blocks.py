@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from specwatch.monitor.store.records import BATCH_RECORDS, StoredBatch, runs_of
+from specwatch.monitor.store.records import BATCH_RECORDS, StoredBatch, decode_batches
 from specwatch.monitor.store.schema import batches
 from specwatch.record import Record
 
@@ -37,7 +37,7 @@ class Block(NamedTuple):
 
     def records(self, db: sa.Connection) -> Iterator[Record]:
         """Those within the span, in order of arrival. `db` is free again once this returns."""
-        runs = runs_of(self.batches(db))
+        runs = decode_batches(self.batches(db))
         return (record for run in runs for record in run if self.since <= record.ts < self.until)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from specwatch.catalogue.labels import MAX_POSITIONS, batch_bucket
-from specwatch.monitor.store.grouping import Categorical, Column, Key, group_by
+from specwatch.monitor.store.grouping import Array, Categorical, Key, group_by
 from specwatch.record import Record
 from specwatch.segment import context_band
 from specwatch.settings.slos import GOOD_OUTCOME
@@ -46,7 +46,7 @@ class RecordColumns:
         usual = [() if r.drafted or r.verified else r.accepted or () for r in self.records]
         self._step_counts = counts = np.fromiter(map(len, usual), np.intp, len(usual))
         try:
-            self._steps: Column = np.frombuffer(b"".join(map(bytes, usual)), np.uint8)
+            self._steps: Array = np.frombuffer(b"".join(map(bytes, usual)), np.uint8)
         except ValueError:  # a step of 256 tokens
             self._steps = np.fromiter(chain.from_iterable(usual), np.uint16)
         k = or_zero(self.k)
@@ -68,7 +68,7 @@ class RecordColumns:
         sizes = Categorical.of_integers(or_zero(rounded))
         return sizes.map(lambda tokens: context_band(tokens or None) or "")
 
-    def positions_by(self, by: Sequence[Categorical]) -> Iterator[tuple[Key, Column]]:
+    def positions_by(self, by: Sequence[Categorical]) -> Iterator[tuple[Key, Array]]:
         """For each key, a row of the tokens offered at each position, and one of those accepted."""
         keys, groups = group_by(by, self.ones > 0)
         width, counts = MAX_POSITIONS + 1, self._step_counts
@@ -83,17 +83,17 @@ class RecordColumns:
         return zip(keys, reached, strict=True)
 
 
-def or_zero(column: Column) -> Column:
+def or_zero(column: Array) -> Array:
     """Of a column that is never negative."""
     return np.fmax(column, 0)
 
 
-def _columns(records: Sequence[Record], fields: "attrgetter[Any]", count: int) -> Column:
+def _columns(records: Sequence[Record], fields: "attrgetter[Any]", count: int) -> Array:
     values = np.fromiter(chain.from_iterable(map(fields, records)), float, len(records) * count)
     return values.reshape(-1, count).T.copy()
 
 
-def _sum_runs(values: Column, lengths: Column) -> Column:
+def _sum_runs(values: Array, lengths: Array) -> Array:
     """A run of length 0 gets an arbitrary sum."""
     return np.add.reduceat(np.append(values, 0.0), lengths.cumsum() - lengths)
 

@@ -8,7 +8,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -27,7 +27,7 @@ READER_ROLE = "specwatch_reader"
 _MIGRATION_LOCK = 0x5350_4543  # an arbitrary key for PostgreSQL's advisory lock
 _READ_ONLY = "25006"
 _TIMEOUT_S = 30
-_WARY_S = 3.0
+_RETRY_WRITE_AFTER_S = 3.0
 _ROOM_BYTES = 2**20
 """More than a collector's largest batch."""
 _CHECK_EVERY_S, _CHECK_SHARE = 5.0, 0.02
@@ -45,7 +45,9 @@ class Store(contextlib.AbstractContextManager["Store"]):
     def __init__(self, url: sa.URL) -> None:
         self.name = name_of(url)
         self._path = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
-        self._engine = _sqlite_engine(self._path) if self._path else _postgresql_engine(url)
+        self._engine = (
+            _sqlite_engine(self._connect_to_file) if self._path else _postgresql_engine(url)
+        )
         # SQLite's writers poll for their turn, and one thread can starve another.
         self._turn = threading.Lock() if self._path else contextlib.nullcontext()
         self._file: sqlite_file.OpenFile | None = None
@@ -54,7 +56,7 @@ class Store(contextlib.AbstractContextManager["Store"]):
         self._hash_key = ""
         self.generation = 0
         """Rises when it may have become another database. What was read before is then void."""
-        # Three faults, each of which only its own remedy in `tend` ends.
+        # Three faults, each of which only its own remedy in `check_and_recover` ends.
         self._lost: str | None = None
         self._damage: Damage | None = None
         self._write_failure: str | None = None
@@ -99,7 +101,7 @@ class Store(contextlib.AbstractContextManager["Store"]):
     def writing(self) -> Iterator[sa.Connection]:
         """One transaction, durable once the block has ended."""
         with self._in_use():
-            self._refuse_if(self._harm())  # a write would spread the damage, and might not last
+            self._refuse_if(self._fault())  # a write would spread the damage, and might not last
             try:
                 with self._transaction() as db:
                     yield db
@@ -107,30 +109,30 @@ class Store(contextlib.AbstractContextManager["Store"]):
                 self._write_failure, self._failed_at = str(error), time.monotonic()
                 raise
             self._look_at_file()
-            self._refuse_if(self._harm())
+            self._refuse_if(self._fault())
         self._wrote_at = time.monotonic()
 
     def trouble(self) -> str | None:
-        """For a monitor, which writes and calls `tend` every second. It never waits."""
+        """For a monitor, which writes and checks its store every second. It never waits."""
         if time.monotonic() - self._wrote_at > _TIMEOUT_S:
             silence = f"no write to the store has returned for {_TIMEOUT_S} s"
-            return self._harm() or self._write_failure or silence
-        return self._harm() or self._write_failure
+            return self._fault() or self._write_failure or silence
+        return self._fault() or self._write_failure
 
     def hash_key(self) -> str:
         """As last read. It never waits."""
         return self._hash_key
 
-    def tend(self) -> None:
+    def check_and_recover(self) -> None:
         """Look for damage where no query goes, and end the faults that have passed."""
         if self._lost and self._path:
             self._reopen(self._path)
         if time.monotonic() >= self._check_at:
             self._check()
-        if self._write_failure and time.monotonic() - self._failed_at >= _WARY_S:
+        if self._write_failure and time.monotonic() - self._failed_at >= _RETRY_WRITE_AFTER_S:
             self._try_for_room()
 
-    def _harm(self) -> str | None:
+    def _fault(self) -> str | None:
         if lost := self._lost:
             return lost
         damage = self._damage
@@ -150,13 +152,20 @@ class Store(contextlib.AbstractContextManager["Store"]):
         """No connection may be made to a lost file's successor while ours are open."""
         self._look_at_file()
         with self._lock:
-            self._refuse_if(self._harm() if self._file and self._file.is_empty else self._lost)
+            self._refuse_if(self._fault() if self._file and self._file.is_empty else self._lost)
             self._users += 1
         try:
             yield
         finally:
             with self._lock:
                 self._users -= 1
+
+    def _connect_to_file(self) -> sqlite3.Connection:
+        """Never to one that was just emptied: SQLite would delete its log and start afresh."""
+        assert self._path
+        self._look_at_file()
+        self._refuse_if(self._fault() if self._file and self._file.is_empty else None)
+        return sqlite_file.connect(self._path, _TIMEOUT_S)
 
     def _look_at_file(self) -> None:
         with self._lock:
@@ -190,7 +199,7 @@ class Store(contextlib.AbstractContextManager["Store"]):
                 self._engine.dispose()  # after a failover, only new connections reach the primary
             if damage := damage_in(error):
                 self._suspect(damage)
-            cause = self._harm() if damage else None
+            cause = self._fault() if damage else None
             raise StoreUnavailable(cause or self._cannot_use(cause_of(error))) from error
 
     def _connect(self, create: bool, allow_older: bool = False) -> None:
@@ -260,7 +269,7 @@ class Store(contextlib.AbstractContextManager["Store"]):
     def _check_pages(self, known: Damage | None) -> Damage | None:
         if not self._path:
             return None
-        with contextlib.closing(sqlite_file.connect(self._path, _TIMEOUT_S)) as connection:
+        with contextlib.closing(self._connect_to_file()) as connection:
             return check_pages(connection, known)
 
     def _try_for_room(self) -> None:
@@ -347,11 +356,9 @@ def shared_time(db: sa.Connection) -> float:
     return float(db.scalar(sa.text("SELECT extract(epoch FROM clock_timestamp())")))
 
 
-def _sqlite_engine(path: Path) -> sa.Engine:
+def _sqlite_engine(connect: Callable[[], sqlite3.Connection]) -> sa.Engine:
     return sa.create_engine(
-        sa.URL.create("sqlite", database=str(path)),
-        creator=lambda: sqlite_file.connect(path, _TIMEOUT_S),
-        hide_parameters=True,
+        "sqlite://", creator=connect, poolclass=sa.QueuePool, hide_parameters=True
     )
 
 

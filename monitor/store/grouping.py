@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-Column = NDArray[Any]
+Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 Key = tuple[Any, ...]
 _Key = TypeVar("_Key")
@@ -32,7 +32,7 @@ class Categorical(NamedTuple):
         return cls(np.fromiter(map(places.__getitem__, column), np.intp), list(places))
 
     @classmethod
-    def of_integers(cls, column: Column) -> "Categorical":
+    def of_integers(cls, column: Array) -> "Categorical":
         values, codes = np.unique(column.astype(np.int64), return_inverse=True)
         return cls(codes, values.tolist())
 
@@ -59,7 +59,7 @@ def group_by(by: Sequence[Categorical], rows: Mask) -> tuple[list[Key], NDArray[
 
 
 def sum_by(
-    by: Sequence[Categorical], columns: Sequence[Column], rows: Mask
+    by: Sequence[Categorical], columns: Sequence[Array], rows: Mask
 ) -> Iterator[tuple[Key, list[float]]]:
     if rows.any():
         keys, groups = group_by(by, rows)

@@ -63,8 +63,7 @@ class NewRecords(NamedTuple):
 
     @classmethod
     def of(cls, generation: int, first: int, posts: list[list[Entry]]) -> "NewRecords":
-        records = (entry.record for entry in chain.from_iterable(posts))
-        kept = [record for record in records if record]
+        kept = [entry.record for post in posts for entry in post if entry.record]
         return cls(generation, first, kept if len(kept) == sum(map(len, posts)) else [])
 
 
@@ -88,7 +87,7 @@ class StoredBatch(NamedTuple):
             raise zlib.error(f"the batch that starts at record {self.first} is cut off")
 
 
-def runs_of(batches: Iterable[StoredBatch]) -> Iterator[list[Record]]:
+def decode_batches(batches: Iterable[StoredBatch]) -> Iterator[list[Record]]:
     """Their records a few hundred at a time, or fewer if they are long."""
     for batch in batches:
         yield from map(_decode_lines, batch.pieces())
@@ -110,7 +109,7 @@ def in_chunks(
         yield chunk
 
 
-class Packer:
+class EntryMaker:
     """Makes the entries of one post or file."""
 
     def __init__(self, *, keeps_records: bool = False) -> None:

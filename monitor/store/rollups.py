@@ -20,7 +20,7 @@ from specwatch.catalogue.labels import (
 )
 from specwatch.monitor.store.columns import RecordColumns, or_zero
 from specwatch.monitor.store.database import upsert
-from specwatch.monitor.store.grouping import Categorical, Column, Key, add_cells, sum_by
+from specwatch.monitor.store.grouping import Array, Categorical, Key, add_cells, sum_by
 from specwatch.monitor.store.schema import ACCEPTANCE_SUMS, acceptance, positions
 from specwatch.monitor.store.service import ServiceCounts, add_service, count_service
 from specwatch.monitor.store.traffic import TrafficCounts, add_traffic, count_traffic
@@ -71,7 +71,7 @@ class Rollup:
         self._versions = VersionHistory(db, deployment_id)
         self._acceptance: dict[Facet, dict[Key, list[float]]] = defaultdict(dict)
         """By the start of the facet's shortest period, version and name."""
-        self._positions: dict[Key, Column] = {}
+        self._positions: dict[Key, Array] = {}
         self._service: dict[int, ServiceCounts] = defaultdict(ServiceCounts)
         self._traffic: dict[int, TrafficCounts] = defaultdict(TrafficCounts)
         self._uncounted: list[Record] = []
@@ -118,7 +118,7 @@ class Rollup:
         labels = zip(*self._labels(records, has_drafts.tolist()), strict=True)
         version, workload, adapter, segment, replica = map(Categorical.of, labels)
         of_requests = has_drafts & ~columns.is_window  # a window mixes all adapters and contexts
-        facets: dict[Facet, tuple[Categorical, Column]] = {
+        facets: dict[Facet, tuple[Categorical, Array]] = {
             "total": (workload.map(lambda _: ""), has_drafts),
             "workload": (workload, has_drafts),
             "adapter": (adapter, of_requests),
@@ -184,11 +184,11 @@ class Rollup:
             yield dict(zip(names, (self._deployment_id, *key, *sums), strict=True))
 
 
-def acceptance_columns(columns: RecordColumns, expected: Column | float = np.nan) -> list[Column]:
+def acceptance_columns(columns: RecordColumns, expected: Array | float = np.nan) -> list[Array]:
     """What each record adds to ACCEPTANCE_SUMS. A stored one has no `expected` alpha with it."""
     accepted, steps, alpha = columns.accepted, columns.steps, columns.alpha
 
-    def where(rows: Column, *values: Column | float) -> list[Column]:
+    def where(rows: Array, *values: Array | float) -> list[Array]:
         return [np.where(rows, value, 0) for value in values]
 
     return [

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from specwatch.monitor.store.columns import RecordColumns
-from specwatch.monitor.store.grouping import Column, Mask, sum_by
+from specwatch.monitor.store.grouping import Array, Mask, sum_by
 from specwatch.settings.slos import (
     ACCEPTANCE_LENGTH,
     AVAILABILITY,
@@ -15,7 +15,7 @@ from specwatch.settings.slos import (
     Slo,
 )
 
-Latencies = dict[str, tuple[Mask, Column]]
+Latencies = dict[str, tuple[Mask, Array]]
 """By indicator, the requests that it applies to, and their seconds where those were timed."""
 
 

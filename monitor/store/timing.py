@@ -9,7 +9,7 @@ import numpy as np
 from specwatch.catalogue.labels import OTHER
 from specwatch.methods import without_config
 from specwatch.monitor.store.columns import RecordColumns, or_zero
-from specwatch.monitor.store.grouping import Categorical, Column, Mask, sum_by
+from specwatch.monitor.store.grouping import Array, Categorical, Mask, sum_by
 
 NO_SPECULATION, UNOBSERVED, UNNAMED = "none", "", "unknown"
 MAX_METHODS = 8
@@ -69,7 +69,7 @@ Timings = dict[str, dict[str, Timing]]
 """By method and batch bucket."""
 
 
-def timing_columns(columns: RecordColumns) -> tuple[Mask, list[Column]]:
+def timing_columns(columns: RecordColumns) -> tuple[Mask, list[Array]]:
     """Which requests can be timed, and what each adds to the fields of a `Timing`."""
     tokens, decode_s = columns.output_tokens - 1, columns.duration_s - columns.first_token_s
     is_timed = (decode_s > 0) & (tokens > 0) & (columns.batch > 0) & ~(columns.choices > 0)

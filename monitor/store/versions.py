@@ -27,10 +27,10 @@ class _Version(msgspec.Struct):
     last_record: int
 
 
-Identity = tuple[str | None, str | None, str | None, str | None]
+VersionKey = tuple[str | None, str | None, str | None, str | None]
 
 
-def identity_of(of: "Record | _Version | Row") -> Identity:
+def identity_of(of: "Record | _Version | Row") -> VersionKey:
     return of.target, of.draft, of.method, of.engine_version
 
 

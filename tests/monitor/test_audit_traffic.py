@@ -16,7 +16,7 @@ from specwatch.monitor.offline import store_replay
 from specwatch.monitor.store.blocks import blocks_in
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.store.deployments import lock_deployment
-from specwatch.monitor.store.records import Packer, append
+from specwatch.monitor.store.records import EntryMaker, append
 from specwatch.record import Record
 from specwatch.settings.drift import DriftSettings
 from specwatch.settings.model import Settings
@@ -220,8 +220,8 @@ def test_counters_are_not_taken_for_the_base_model(ask, sqlite_url):
 def test_records_that_a_spool_delivered_hours_late_are_found(db_url):
     times = [*range(DAY, DAY + 20_000, 10), DAY + 15]
     with Store.open(db_url, create=True) as store, store.writing() as db:
-        deployment, packer = lock_deployment(db, "chat", 0, 1), Packer()
-        posts = [[packer.entry(Record(ts=ts, model="chat"), ts)] for ts in times]
+        deployment, maker = lock_deployment(db, "chat", 0, 1), EntryMaker()
+        posts = [[maker.entry(Record(ts=ts, model="chat"), ts)] for ts in times]
         append(db, deployment, posts, 0)
         blocks = blocks_in(db, deployment.id, DAY + 10, DAY + 30)
         found = [record.ts - DAY for block in blocks for record in block.records(db)]

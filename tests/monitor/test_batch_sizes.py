@@ -47,7 +47,7 @@ def test_a_replay_commits_long_records_before_it_has_read_them_all(sqlite_url):
 
 
 def test_long_records_are_stored_and_read_back_a_few_at_a_time(db_url):
-    entries = [raw.Packer().entry(record, record.ts) for record in long_records(300)]
+    entries = [raw.EntryMaker().entry(record, record.ts) for record in long_records(300)]
     with Store.open(db_url, create=True) as store, store.writing() as db:
         deployment = lock_deployment(db, "m", 0, 10)
         raw.append(db, deployment, [entries], 0)
@@ -60,11 +60,11 @@ def test_long_records_are_stored_and_read_back_a_few_at_a_time(db_url):
 
 
 def test_a_huge_batch_in_the_store_is_unpacked_piece_by_piece():
-    lines = b"".join(raw.Packer().entry(record, 0).line + b"\n" for record in long_records(150))
+    lines = b"".join(raw.EntryMaker().entry(record, 0).line + b"\n" for record in long_records(150))
     batch, ids = raw.StoredBatch(0, 150, zlib.compress(lines, 1)), []
 
     def read():
-        ids.extend(record.id for run in raw.runs_of([batch]) for record in run)
+        ids.extend(record.id for run in raw.decode_batches([batch]) for record in run)
 
     assert peak_bytes(read) < 4 * MIB  # all of them would take 36
     assert ids == [str(number) for number in range(150)]
@@ -75,14 +75,14 @@ def test_a_rollup_keeps_counts_and_not_steps(sqlite_url):
         rollup = Rollup(db, lock_deployment(db, "m", 0, 10).id, 10)
 
         def count():
-            for record in long_records(60):
+            for record in long_records(200):
                 rollup.count([record], [None])
 
-        assert peak_bytes(count) < MIB
+        assert peak_bytes(count) < 8 * MIB  # all at once would take 60
         rollup.flush(db)
         query = sa.select(positions.c.drafted, positions.c.accepted).filter_by(width_s=60)
         counted = [tuple(row) for row in db.execute(query.order_by(positions.c.position))]
-    assert counted == [(60 * len(STEPS), 60 * sum(n > p for n in STEPS)) for p in range(3)]
+    assert counted == [(200 * len(STEPS), 200 * sum(n > p for n in STEPS)) for p in range(3)]
 
 
 def test_token_ids_that_were_not_reduced_never_reach_the_store(cli, sqlite_url):

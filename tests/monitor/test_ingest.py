@@ -4,11 +4,13 @@ import lzma
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+import msgspec
 import pytest
 
 from specwatch.ingest import MAX_BODY_BYTES, RECORDS_PATH
-from specwatch.monitor import api
+from specwatch.monitor import api, ingester
 from specwatch.monitor.store.database import Store
+from specwatch.record import Record
 from specwatch.settings.store import StoreSettings
 from tests.support.monitor import lines, running_monitor, traffic
 from tests.support.processes import wait_until
@@ -65,6 +67,36 @@ def test_prompts_and_unknown_fields_are_not_stored(lite):
     lite.post(traffic(3, prompt="my secret", messages=["another secret"]))
     assert len(stored(lite)) == 3
     assert "secret" not in lite.http.get(RECORDS_PATH).text
+
+
+def test_lines_written_as_a_collector_writes_them_pass_the_same_checks(lite):
+    def line(**fields):
+        (record,) = traffic(1, features={"kind": "text-1"}, **fields)
+        return msgspec.json.encode(msgspec.convert(record, Record))
+
+    body = [
+        line(),
+        line(request_id="my secret"),
+        line().replace(b'"text-1"', b'"text-1","prompt":"my secret"'),
+        line().replace(b'"workload"', b'"Workload"'),
+        line(workload="a\0b"),
+        line(accepted=[4]),
+    ]
+    reply = lite.http.post(RECORDS_PATH, content=b"\n".join(body)).json()
+    assert [refusal["line"] for refusal in reply["refusals"]] == [5, 6]
+    assert ["workload" in record for record in stored(lite)] == [True] * 4
+    assert "secret" not in lite.http.get(RECORDS_PATH).text
+
+
+def test_a_bad_post_fails_alone_among_those_that_are_committed_with_it(lite, monkeypatch):
+    def post(body):
+        return lite.http.post(RECORDS_PATH, content=body).status_code
+
+    monkeypatch.setattr(ingester, "ROUND_BYTES", 3000)
+    bodies = [lines(traffic(3)), gzip.compress(lines(traffic(3)))[:-9], b""] * 8
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        assert list(pool.map(post, bodies)) == [200, 400, 200] * 8
+    assert len(stored(lite)) == 3
 
 
 def test_a_body_reads_the_same_however_it_was_saved(lite):

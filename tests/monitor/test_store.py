@@ -34,8 +34,8 @@ def store(db_url):
 
 
 def append(store, rows, name="chat"):
-    packer = records.Packer()
-    entries = [packer.entry(Record(**row), row["ts"]) for row in rows]
+    maker = records.EntryMaker()
+    entries = [maker.entry(Record(**row), row["ts"]) for row in rows]
     with store.writing() as db:
         deployment = lock_deployment(db, name, time.time(), limit=100)
         return len(records.append(db, deployment, [entries], time.time())[0])
@@ -47,7 +47,7 @@ def caught_up(store):
         job = DetectorJob(db, list_deployments(db)[0], SETTINGS)
         job.restore(db)
         while batches := records.read_batches(db, job.deployment.id, job.seen):
-            for run in records.runs_of(batches):
+            for run in records.decode_batches(batches):
                 job.feed(run)
     return job
 

@@ -19,7 +19,7 @@ from specwatch.monitor import admin_port
 from specwatch.monitor.server import serve_monitor
 from specwatch.monitor.store import database, schema
 from specwatch.monitor.store.database import Store, StoreUnavailable
-from specwatch.monitor.store.records import read_batches, runs_of
+from specwatch.monitor.store.records import decode_batches, read_batches
 from specwatch.network import Address, bound_address, listen_on
 from specwatch.settings.model import Settings
 from tests.support.monitor import Client, lines, running_monitor, traffic
@@ -30,7 +30,7 @@ WAIT_S = 30
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    for name in ("_WARY_S", "_CHECK_EVERY_S", "_SETTLE_S"):
+    for name in ("_RETRY_WRITE_AFTER_S", "_CHECK_EVERY_S", "_SETTLE_S"):
         monkeypatch.setattr(database, name, 0.05)
     monkeypatch.setattr(database, "_CHECK_SHARE", 1)
     monkeypatch.setattr(admin_port, "RETRY_S", 0.05)
@@ -73,7 +73,9 @@ def becomes(monitor, up):
 def wait_for_a_look():
     """A running monitor tends its store, and one that could not start opens it again."""
     with (
-        mock.patch.object(Store, "tend", autospec=True, side_effect=Store.tend) as tended,
+        mock.patch.object(
+            Store, "check_and_recover", autospec=True, side_effect=Store.check_and_recover
+        ) as tended,
         mock.patch.object(Store, "open", wraps=Store.open) as opened,
     ):
         wait_until(lambda: tended.call_count + opened.call_count > 1, "a whole look at the store")
@@ -94,7 +96,7 @@ def ids(records):
 def stored_in(path):
     with Store.open(str(path)) as store, store.reading() as db:
         assert db.scalar(sa.text("PRAGMA integrity_check")) == "ok"
-        return [record.id for run in runs_of(read_batches(db, 1, 0)) for record in run]
+        return [record.id for run in decode_batches(read_batches(db, 1, 0)) for record in run]
 
 
 def filled(path, count=50):
@@ -171,15 +173,21 @@ def test_when_a_store_is_replaced_neither_of_the_two_is_harmed(path, tmp_path):
 
 
 @pytest.mark.parametrize(("suffix", "size"), [("", 0), ("", 8192), ("-wal", 0)])
-def test_a_store_that_is_cut_short_takes_nothing(path, suffix, size, monkeypatch):
-    # A routine check that is under way at the cut would make SQLite drop the log of an empty file.
-    monkeypatch.setattr(database, "_CHECK_EVERY_S", 3600)
+def test_a_store_that_is_cut_short_takes_nothing(path, suffix, size):
     filled(path)
     with running_monitor(str(path)) as monitor:
         monitor.feed(traffic(5))
         os.truncate(f"{path}{suffix}", size)
         assert offer(monitor, traffic(5)) == 503
         stays_down(monitor)
+
+
+def test_a_check_that_is_under_way_when_the_file_is_emptied_leaves_the_log(path, monkeypatch):
+    monkeypatch.setattr(database, "check_tables", lambda *_: os.truncate(path, 0))
+    with Store.open(str(path), create=True) as store:
+        with pytest.raises(StoreUnavailable, match="cut short"):
+            store.check_and_recover()
+        assert Path(f"{path}-wal").stat().st_size
 
 
 def test_a_vacuum_is_no_damage(path):
@@ -245,7 +253,7 @@ def test_a_commit_waits_for_the_disk_even_where_postgresql_would_not(postgres):
 
 
 def test_small_writes_that_fit_do_not_hide_a_full_disk(path, monkeypatch):
-    monkeypatch.setattr(database, "_WARY_S", 0)
+    monkeypatch.setattr(database, "_RETRY_WRITE_AFTER_S", 0)
     most_pages = 100
 
     def limit(db):
@@ -262,8 +270,8 @@ def test_small_writes_that_fit_do_not_hide_a_full_disk(path, monkeypatch):
         write("small", 1)
         assert "full" in store.trouble()
         with pytest.raises(StoreUnavailable, match="full"):
-            store.tend()
+            store.check_and_recover()
         assert "full" in store.trouble()
         most_pages = 10_000
-        store.tend()
+        store.check_and_recover()
         assert store.trouble() is None

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from specwatch.drift import presence
 from specwatch.drift.detector import Detector
-from specwatch.monitor import state_cache
+from specwatch.monitor import posts, state_cache, worker
 from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
 from specwatch.record import MAX_COUNT, MAX_K
@@ -64,6 +64,32 @@ def test_a_stuck_detector_shows_as_lag_and_backlog(sqlite_url, monkeypatch):
         finally:
             release.set()
         wait_until(lambda: monitor.metric("detector_lag_seconds") == 0, "no lag")
+
+
+def test_records_are_judged_once_and_in_order_whether_handed_over_or_read_back(
+    sqlite_url, monkeypatch
+):
+    release, judged = threading.Event(), []
+
+    def update(_, record):
+        release.wait()
+        judged.append(record.id)
+
+    monkeypatch.setattr(Detector, "update", update)
+    monkeypatch.setattr(worker, "_PATIENCE_S", 0.01)
+    monkeypatch.setattr(posts, "_SMALL_BYTES", 4000)
+    sent = [traffic(count) for count in (2, 3, 4, 50, 5, 60, 6)]
+    with running_monitor(sqlite_url) as monitor:
+        try:
+            for records in sent[:4]:  # the first holds the detector up, so some offers lapse
+                monitor.post(records)
+        finally:
+            release.set()
+        for records in sent[4:]:
+            monitor.post(records)
+        wait_until(lambda: monitor.requests() >= 130, "the detector")
+        assert monitor.requests() == 130
+    assert judged == [record["id"] for records in sent for record in records]
 
 
 def test_a_store_that_hangs_is_not_up_and_not_ready(sqlite_url, monkeypatch):

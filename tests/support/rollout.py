@@ -93,8 +93,8 @@ class Judged(Traffic):
         records = as_records(dictionaries)
         with Store.open(self.db_url, create=True) as store, store.writing() as db:
             deployment = lock_deployment(db, records[0].model, time.time(), 10)
-            packer = raw.Packer()
-            raw.append(db, deployment, [[packer.entry(r, r.ts) for r in records]], time.time())
+            maker = raw.EntryMaker()
+            raw.append(db, deployment, [[maker.entry(r, r.ts) for r in records]], time.time())
             job = DetectorJob(db, deployment, Settings(drift=SETTINGS))
             job.restore(db)
             job.feed(records)

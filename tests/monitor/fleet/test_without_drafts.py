@@ -6,14 +6,14 @@ from specwatch.drift.detector import Detector
 from specwatch.engines.metrics import names_pattern
 from specwatch.engines.series import SeriesFinder
 from specwatch.monitor.fleet.prometheus import FleetReading
-from specwatch.monitor.fleet.replicas import Replicas
+from specwatch.monitor.fleet.replicas import PolledReplicas
 from specwatch.settings.model import Settings
 from tests.collector.scrape.test_without_speculation import drafting, plain
 
 
 def records_of(*readings):
     """Each reading gives the pages of the pods, in their order."""
-    replicas, finder = Replicas(Settings()), SeriesFinder(names_pattern(histograms=False))
+    replicas, finder = PolledReplicas(Settings()), SeriesFinder(names_pattern(histograms=False))
     for number, pages in enumerate(readings):
         text = "".join(page.replace("{", f'{{pod="p{n}",') for n, page in enumerate(pages))
         series, ts = list(finder.find(text)), 10**9 + 30 * number
