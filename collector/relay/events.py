@@ -4,6 +4,7 @@ It reads the shapes of /v1/chat/completions, /v1/completions, /v1/responses and 
 of SGLang's /generate.
 """
 
+import re
 from typing import Any
 
 import msgspec
@@ -18,39 +19,40 @@ Fields = dict[str, msgspec.Raw]
 """The top level of a JSON object, with its values left as bytes."""
 UNREADABLE = (ValueError, RecursionError)
 """What msgspec raises for bad JSON, bad UTF-8, a wrong type and deep nesting."""
+_DATA_LINE = re.compile(rb"\ndata:(.*)")
 
 
-class _Message(msgspec.Struct):
+class _Message(msgspec.Struct, gc=False):
     content: Any = None
     reasoning: Any = None
     reasoning_content: Any = None
     tool_calls: Any = None
 
 
-class _Choice(msgspec.Struct):
+class _Choice(msgspec.Struct, gc=False):
     text: str | None = None
     delta: _Message | None = None
     message: _Message | None = None
     finish_reason: str | None = None
 
 
-class _Wrapped(msgspec.Struct):
+class _Wrapped(msgspec.Struct, gc=False):
     id: str | None = None
     status: Any = None
     usage: msgspec.Raw = msgspec.Raw()
 
 
-class _NativeEnd(msgspec.Struct):
+class _NativeEnd(msgspec.Struct, gc=False):
     type: str = "stop"
     status_code: int | None = None
 
 
-class _Native(msgspec.Struct):
+class _Native(msgspec.Struct, gc=False):
     id: str | None = None
     finish_reason: _NativeEnd | None = None
 
 
-class ResponseEvent(msgspec.Struct):
+class ResponseEvent(msgspec.Struct, gc=False):
     id: str | None = None
     type: str | None = None
     object: str | None = None
@@ -141,13 +143,12 @@ decode_fields = msgspec.json.Decoder(Fields).decode
 
 def data_of(event: bytes) -> bytes:
     """The data of a server-sent event; empty for a comment."""
-    lines = (line[5:] for line in event.splitlines() if line.startswith(b"data:"))
-    return b"\n".join(lines).strip()
+    return b"\n".join(_DATA_LINE.findall(b"\n" + event)).strip()
 
 
 def text_of_chunks(stream: bytes) -> str:
     """What the last of a run of chunks say. One that is cut at its start is left out."""
-    lines = [line[5:] for line in stream.split(b"\n") if line[:5] == b"data:"][-TAIL_CHUNKS:]
+    lines = _DATA_LINE.findall(b"\n" + stream)[-TAIL_CHUNKS:]
     try:
         return "".join([event.text for event in _events.decode_lines(b"\n".join(lines))])
     except UNREADABLE:

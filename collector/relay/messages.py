@@ -3,6 +3,7 @@
 Both ends are always of the same release, so this format is not versioned.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Generic, Literal, TypeVar
 
@@ -116,8 +117,8 @@ class RequestEnded(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
 class ProxyCounts(msgspec.Struct, tag=True, kw_only=True):
     """What happened since the last of these. The first one says that the relay takes requests."""
 
-    own_responses: dict[int, int] = {}
-    shifted: dict[Outcome, int] = {}
+    own_responses: dict[int, int] = msgspec.field(default_factory=Counter)
+    shifted: dict[Outcome, int] = msgspec.field(default_factory=Counter)
     """Requests that ended on the standby."""
     dropped: int = 0
     """Requests that were not reported, because the collector had fallen far behind."""

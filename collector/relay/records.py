@@ -65,17 +65,12 @@ def open_request(begun: RequestBegan, hash_key: bytes | None) -> Relayed:
     return relayed
 
 
-def close_bare_request(relayed: Relayed, ended: RequestEnded) -> None:
-    """Its outcome and times, which need nothing of what the engine wrote."""
-    relayed.status, relayed.request_id = ended.status, ended.response_id
-    relayed.unobserved = relayed.unobserved or ended.unobserved
-    _add_timing(relayed.record, relayed.started_ts, ended)
-
-
 def close_request(relayed: Relayed, ended: RequestEnded) -> ResponseStats:
     """Complete the record, and return what the response said."""
     record = relayed.record
-    close_bare_request(relayed, ended)
+    relayed.status, relayed.request_id = ended.status, ended.response_id
+    relayed.unobserved = relayed.unobserved or ended.unobserved
+    _add_timing(record, relayed.started_ts, ended)
     try:
         stats = merge_stats(map(read_response, ended.documents), record.choices or 1)
     except ValueError:

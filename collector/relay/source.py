@@ -77,7 +77,7 @@ class RelaySource:
         return self._metrics.up
 
     @property
-    def _tally(self) -> FileCounter | None:
+    def _counter(self) -> FileCounter | None:
         """With the tap on, the tap's totals put the same requests on the account."""
         return None if self._pipeline.settings.tap else self._pipeline.account.relayed
 
@@ -97,25 +97,19 @@ class RelaySource:
     async def running(self) -> AsyncIterator[None]:
         listener = listen_on(self._address, "--listen")
         url = bound_address(listener).url
-        if tally := self._tally:
-            tally.lock()
-        async with (
-            in_background("the join of tap and relay", self._expire_joins),
-            self._leaving_none_open(),
-            self._supervisor.running(listener, tally.descriptor if tally else None),
-        ):
-            log.info("relaying %s to %s", url, without_credentials(self._upstream))
-            yield
-            if self._open:
-                log.info("draining %d open requests", len(self._open))
-
-    @contextlib.asynccontextmanager
-    async def _leaving_none_open(self) -> AsyncIterator[None]:
-        """The relay's process may die while it drains."""
+        if counter := self._counter:
+            counter.lock()
         try:
-            yield
+            async with (
+                in_background("the join of tap and relay", self._expire_joins),
+                self._supervisor.running(listener, counter.descriptor if counter else None),
+            ):
+                log.info("relaying %s to %s", url, without_credentials(self._upstream))
+                yield
+                if self._open:
+                    log.info("draining %d open requests", len(self._open))
         finally:
-            self._fail_open_requests()
+            self._fail_open_requests()  # the relay's process may die while it drains
 
     def _config(self) -> ProxyConfig:
         engine = self._state.engine
@@ -142,7 +136,7 @@ class RelaySource:
             if isinstance(report, RequestBegan):
                 self._heard_of += 1
                 opened = self._open[report.number] = self._opened(report)
-                opened.on_account = int(self._tally is not None)
+                opened.on_account = int(self._counter is not None)
             elif isinstance(report, ProxyCounts):
                 self._count(report)
             elif relayed := self._open.pop(report.number, None):
@@ -169,14 +163,14 @@ class RelaySource:
             relayed.unobserved = "fault"
             return ResponseStats()
 
-    def _count(self, status: ProxyCounts) -> None:
+    def _count(self, counts: ProxyCounts) -> None:
         self._metrics.up = self._state.relay_up = True
-        self._metrics.own_responses.update(status.own_responses)
-        self._metrics.shifted.update(status.shifted)
-        self._heard_of += status.dropped
-        self._metrics.unobserved.update(backlog=status.dropped, fault=status.faults)
-        if self._tally:
-            self._pipeline.account.miss("relay", status.dropped)
+        self._metrics.own_responses.update(counts.own_responses)
+        self._metrics.shifted.update(counts.shifted)
+        self._heard_of += counts.dropped
+        self._metrics.unobserved.update(backlog=counts.dropped, fault=counts.faults)
+        if self._counter:
+            self._pipeline.account.miss("relay", counts.dropped)
 
     def _finish(self, relayed: Relayed, ended: RequestEnded) -> None:
         stats = self._closed(relayed, ended)
@@ -250,10 +244,10 @@ class RelaySource:
 
     def _fail_open_requests(self) -> None:
         """Their clients saw them fail, and so must the availability objective."""
-        if tally := self._tally:
-            self._pipeline.account.miss("relay", max(0, tally.reread() - self._heard_of))
-            tally.raise_to(self._heard_of)
-            self._heard_of = tally.value
+        if counter := self._counter:
+            self._pipeline.account.miss("relay", max(0, counter.reread() - self._heard_of))
+            counter.raise_to(self._heard_of)
+            self._heard_of = counter.value
         for number, relayed in list(self._open.items()):
             relayed.end_unheard = True
             duration_s = max(0.0, time.time() - relayed.started_ts)

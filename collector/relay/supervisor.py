@@ -43,9 +43,9 @@ class Supervisor:
         self._config = config
 
     @contextlib.asynccontextmanager
-    async def running(self, listener: socket.socket, tally: int | None) -> AsyncIterator[None]:
+    async def running(self, listener: socket.socket, counter_fd: int | None) -> AsyncIterator[None]:
         """Enters once requests are served, and leaves once the open ones have ended."""
-        keeper = asyncio.create_task(self._keep_running(listener, tally), name="the relay")
+        keeper = asyncio.create_task(self._keep_running(listener, counter_fd), name="the relay")
         serving = asyncio.create_task(self._serving.wait())
         try:
             await asyncio.wait([keeper, serving], return_when=asyncio.FIRST_COMPLETED)
@@ -61,11 +61,11 @@ class Supervisor:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(keeper, self._config.limits.drain_s + EXIT_GRACE_S)
 
-    async def _keep_running(self, listener: socket.socket, tally: int | None) -> None:
+    async def _keep_running(self, listener: socket.socket, counter_fd: int | None) -> None:
         while not self._stopping:
             started_at = monotonic()
             try:
-                cause = f"exit status {await self._run_once(listener, tally)}"
+                cause = f"exit status {await self._run_once(listener, counter_fd)}"
             except OSError as error:
                 cause = str(error)
             if self._stopping or not self._serving.is_set():
@@ -74,11 +74,11 @@ class Supervisor:
             self._on_death()
             await asyncio.sleep(started_at + MIN_LIFE_S - monotonic())
 
-    async def _run_once(self, listener: socket.socket, tally: int | None) -> int:
+    async def _run_once(self, listener: socket.socket, counter_fd: int | None) -> int:
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = [
-                fd for fd in (listener.fileno(), theirs.fileno(), tally) if fd is not None
+                fd for fd in (listener.fileno(), theirs.fileno(), counter_fd) if fd is not None
             ]
             process = await asyncio.create_subprocess_exec(
                 *_COMMAND,

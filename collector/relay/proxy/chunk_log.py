@@ -53,4 +53,4 @@ class ChunkLog:
         return ChunkGaps(self._gaps_up_to, self._total_s, self._longest_s)
 
     def tail(self) -> bytes:
-        return b"".join(self.arrivals).replace(b"\n\n\r\n", b"\n\n")[-TAIL_BYTES:]
+        return b"\n\n".join(map(bytes.rstrip, self.arrivals))[-TAIL_BYTES:]

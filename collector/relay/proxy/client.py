@@ -11,12 +11,7 @@ from typing import cast
 import httptools
 
 from specwatch.collector.relay.proxy.exchange import Exchange
-from specwatch.collector.relay.proxy.http_messages import (
-    MAX_HEAD_BYTES,
-    Headers,
-    ProxyError,
-    RequestHead,
-)
+from specwatch.collector.relay.proxy.http_messages import MAX_HEAD_BYTES, ProxyError, RequestHead
 from specwatch.collector.relay.proxy.memory_budget import PIECE_BYTES, Reservation
 from specwatch.collector.relay.proxy.observer import observer_for
 from specwatch.collector.relay.proxy.state import ProxyState
@@ -50,9 +45,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._exchanges: deque[Exchange] = deque()
         """The one being served, then those pipelined behind it."""
         self._receiving: Exchange | None = None
-        self._target = b""
-        self._headers: Headers | None = None
-        """Those of a head that is still arriving."""
+        self._head: RequestHead | None = None
+        """One that is still arriving."""
         self._upgrade: bytes | None = None
         self._unparsed_bytes = 0
         self._refusal: ProxyError | None = None
@@ -113,7 +107,7 @@ class ClientConnection(asyncio.BufferedProtocol):
                 self.transport.abort()
             elif waited_s > LINGER_S or self._state.draining:
                 self.transport.close()
-        elif self._receiving or (self._headers and not self._exchanges):
+        elif self._receiving or (self._head and not self._exchanges):
             if waited_s > limits.request_timeout_s and not self._paused:
                 self._refuse(_too_slow())
         elif not self._exchanges:
@@ -138,7 +132,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         if self._closing or self.transport.get_write_buffer_size():
             self.transport.abort()
         elif not self._polled(select.POLLIN):  # else its next request has just come
-            if self._receiving or self._headers:
+            if self._receiving or self._head:
                 self._refuse(_too_slow())
             self.transport.close()
 
@@ -149,23 +143,26 @@ class ClientConnection(asyncio.BufferedProtocol):
         self.transport.abort()
 
     def on_message_begin(self) -> None:
-        self._target, self._headers = b"", Headers()
-        self._waiting_since = monotonic()
+        self._head, self._waiting_since = RequestHead(self._address), monotonic()
 
     def on_url(self, piece: bytes) -> None:
-        self._target += piece
+        assert self._head
+        self._head.method = self._parser.get_method()
+        self._head.target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._headers:  # else it is a trailer
-            self._headers.add(name, value)
-            if self._headers.size + len(self._target) > MAX_HEAD_BYTES:
+        if head := self._head:  # else it is a trailer
+            head.headers.add(name, value)
+            if head.headers.size + len(head.target) > MAX_HEAD_BYTES:
                 raise _head_too_large()
 
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
-        if not self._parser.should_upgrade():
+        if (head := self._head) and not self._parser.should_upgrade():
+            self._complete_head(head)
+            self._head = None
             self._receiving = Exchange(
-                self._state, self._request(), self.transport, self._socket, self._exchange_changed
+                self._state, head, self.transport, self._socket, self._exchange_changed
             )
             self._exchanges.append(self._receiving)
             self._serve_next()
@@ -201,41 +198,31 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def _head_without_upgrade(self) -> bytes:
         """httptools skips the body of a request to upgrade, so that is parsed again as plain."""
-        method, version = self._parser.get_method(), self._parser.get_http_version()
-        if method == b"CONNECT" or self._headers is None:
+        head, version = self._head, self._parser.get_http_version().encode()
+        if head is None or head.method == b"CONNECT":
             raise ProxyError(405, "method_not_allowed", "This is not a forward proxy.")
-        self._upgrade = self._headers.get(b"upgrade")
-        self._headers.replace(b"upgrade", None)
+        self._upgrade = head.headers.get(b"upgrade")
+        head.headers.replace(b"upgrade", None)
         self._parser = httptools.HttpRequestParser(self)
-        lines = self._headers.verbatim()
-        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._target, version.encode(), lines)
+        lines = head.headers.verbatim()
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (head.method, head.target, version, lines)
 
-    def _request(self) -> RequestHead:
-        headers = self._headers or Headers()
+    def _complete_head(self, head: RequestHead) -> None:
         upgrade, self._upgrade = self._upgrade, None
-        version, codings = self._parser.get_http_version(), headers.get(b"transfer-encoding")
-        if len(self._target) > MAX_HEAD_BYTES:
+        version, codings = self._parser.get_http_version(), head.headers.get(b"transfer-encoding")
+        if len(head.target) > MAX_HEAD_BYTES:
             raise _head_too_large()
         if version not in ("1.0", "1.1"):
             raise _malformed("only HTTP/1.0 and HTTP/1.1 are spoken here")
         if codings is not None and (codings.lower() != b"chunked" or version == "1.0"):
             raise _malformed("Transfer-Encoding can only be chunked, and only in HTTP/1.1")
-        length = headers.get(b"content-length")
+        length = head.headers.get(b"content-length")
+        head.length, head.chunked = None if length is None else int(length), codings is not None
+        head.target = _ABSOLUTE_PREFIX.sub(b"/", head.target)
+        head.http_1_0, head.keep_alive = version == "1.0", self._parser.should_keep_alive()
         # A server may ignore an offer to upgrade. Inside HTTP/2 the relay would see nothing.
-        if upgrade and (codings or int(length or 0) or b"h2c" in upgrade):
-            upgrade = None
-        self._headers = None
-        return RequestHead(
-            method=self._parser.get_method(),
-            target=_ABSOLUTE_PREFIX.sub(b"/", self._target),
-            headers=headers,
-            address=self._address,
-            http_1_0=version == "1.0",
-            keep_alive=self._parser.should_keep_alive(),
-            length=None if length is None else int(length),
-            chunked=codings is not None,
-            upgrade=upgrade,
-        )
+        if upgrade and not (head.chunked or head.length or b"h2c" in upgrade):
+            head.upgrade = upgrade
 
     def _regulate(self) -> None:
         """Read from the client only while what it sends has somewhere to go."""
@@ -272,26 +259,18 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def _refuse(self, refusal: ProxyError) -> None:
         """Answer a broken request in its turn, after the sound ones before it."""
-        if self._headers:
-            self._report_refused_head(self._headers, refusal.status)
-        broken, self._receiving, self._headers = self._receiving, None, None
+        if self._head and (observer := observer_for(self._state, self._head)):
+            observer.end(refusal.status, None)
+        broken, self._receiving, self._head = self._receiving, None, None
         if broken and broken in self._exchanges:
             self._exchanges.remove(broken)
             broken.abandon(refusal.status)
         self._refusal = refusal
         if not self._exchanges:
             if not (broken and broken.responding):
-                self._state.link.count_own_response(refusal.status)
+                self._state.link.counts().own_responses[refusal.status] += 1
                 self.transport.write(refusal.response(close=True))
             self._close()
-
-    def _report_refused_head(self, headers: Headers, status: int) -> None:
-        method, memory = self._parser.get_method(), Reservation(self._state.budget)
-        head = RequestHead(
-            method=method, target=self._target, headers=headers, address=self._address
-        )
-        if observer := observer_for(self._state, head, memory):
-            observer.end(status, None)
 
     def _polled(self, events: int) -> bool:
         if self.transport.is_closing():
@@ -305,7 +284,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             self._unwritten.pop().release()
 
     def _close(self) -> None:
-        unread = self._refusal or self._receiving or self._headers or self._exchanges
+        unread = self._refusal or self._receiving or self._head or self._exchanges
         self._closing, self._waiting_since = True, monotonic()
         self._abandon_exchanges()
         if unread and not self.transport.is_closing():

@@ -19,7 +19,6 @@ from specwatch.collector.relay.messages import (
     RequestEnded,
     frame,
 )
-from specwatch.record import Outcome
 
 MAX_BACKLOG_BYTES = 32 * 2**20
 MAX_RICH_BACKLOG_BYTES = 16 * 2**20
@@ -32,11 +31,11 @@ _log = logging.getLogger(__name__)
 
 class CollectorLink(asyncio.Protocol):
     def __init__(
-        self, configure: Callable[[ProxyConfig], None], lost: Callable[[], None], begun: FileCounter
+        self, configure: Callable[[ProxyConfig], None], lost: Callable[[], None], began: FileCounter
     ) -> None:
         self._configure, self._lost = configure, lost
-        self._begun, self._newly_begun = begun, 0
-        self._disk = ThreadPoolExecutor(1, "specwatch-tally")  # no request waits for a disk
+        self._began, self._newly_began = began, 0
+        self._disk = ThreadPoolExecutor(1, "specwatch-counter")  # no request waits for a disk
         self._reader = FrameReader(msgspec.msgpack.Decoder(ProxyConfig))
         self._transport: asyncio.Transport
         self._batch = bytearray()
@@ -70,7 +69,7 @@ class CollectorLink(asyncio.Protocol):
 
     def begin(self, began: RequestBegan) -> bool:
         """False if there is no room, and then the request's end must not be reported either."""
-        self._newly_begun += 1
+        self._newly_began += 1
         if not self._has_room():
             self.counts().dropped += 1
             return False
@@ -88,14 +87,6 @@ class CollectorLink(asyncio.Protocol):
         self._flush_soon()
         self._counts = self._counts or ProxyCounts()
         return self._counts
-
-    def count_own_response(self, status: int) -> None:
-        counts = self.counts().own_responses
-        counts[status] = counts.get(status, 0) + 1
-
-    def count_shifted(self, outcome: Outcome) -> None:
-        counts = self.counts().shifted
-        counts[outcome] = counts.get(outcome, 0) + 1
 
     def count_fault(self, error: BaseException) -> None:
         self.counts().faults += 1
@@ -122,9 +113,9 @@ class CollectorLink(asyncio.Protocol):
 
     def _flush(self) -> None:
         batch, self._batch, self._timer = self._batch, bytearray(), None
-        if self._newly_begun:
-            self._disk.submit(self._begun.add, self._newly_begun)
-        self._newly_begun = 0
+        if self._newly_began:
+            self._disk.submit(self._began.add, self._newly_began)
+        self._newly_began = 0
         if self._transport.is_closing():
             return
         if self._counts is not None and self._has_room():

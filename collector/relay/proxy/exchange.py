@@ -45,10 +45,12 @@ class Exchange(asyncio.Protocol):
         """Set while ordinary chunks, which have the `_usual_end`, may take the shortcut."""
         self._usual_end = b""
         self.done = self.keep_alive = False
-        self.response_memory = Reservation(state.budget)
-        """Once it is `done`, this is for its owner to release, when the client has read it all."""
+        self._observer = observer_for(state, request)
         self._body_memory = Reservation(state.budget)
-        self._observer = observer_for(state, request, self.response_memory)
+        self.response_memory = (
+            self._observer.memory if self._observer else Reservation(state.budget)
+        )
+        """Once it is `done`, this is for its owner to release, when the client has read it all."""
         self._connection: UpstreamConnection | None = None
         self._response: Response | None = None
         self._pending: asyncio.Task[None] | asyncio.TimerHandle | None = None
@@ -134,7 +136,7 @@ class Exchange(asyncio.Protocol):
     def fail(self, message: str) -> None:
         if not self.responding:
             self.keep_alive, with_body = self._may_keep_alive(), self._request.method != b"HEAD"
-            self._state.link.count_own_response(502)
+            self._state.link.counts().own_responses[502] += 1
             error = ProxyError(502, "upstream_unavailable", message)
             self._write(error.response(close=not self.keep_alive, with_body=with_body))
         self._end("server_error", 502)
@@ -300,7 +302,7 @@ class Exchange(asyncio.Protocol):
         status = (response and response.status) or own_status
         try:
             if self._shifted:
-                self._state.link.count_shifted(outcome_of(status, broke))
+                self._state.link.counts().shifted[outcome_of(status, broke)] += 1
             elif self._observer:
                 self._observer.end(status, broke)
         except Exception as error:

@@ -55,12 +55,12 @@ class Headers:
         return b"".join([line for key, line in self._lines if key not in dropped])
 
 
-class RequestHead(msgspec.Struct, kw_only=True):
-    method: bytes
-    target: bytes
-    headers: Headers
+class RequestHead(msgspec.Struct):
     address: str
     """The client's."""
+    method: bytes = b""
+    target: bytes = b""
+    headers: Headers = msgspec.field(default_factory=Headers)
     http_1_0: bool = False
     keep_alive: bool = False
     length: int | None = None

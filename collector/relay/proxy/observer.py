@@ -42,10 +42,10 @@ _INFLATE_STEP_BYTES = 2**16
 class RequestObserver:
     """No fault in here may cost a request its answer, or its record."""
 
-    def __init__(
-        self, state: ProxyState, request: RequestHead, path: str, memory: Reservation
-    ) -> None:
-        self._state, self._request, self._path, self._memory = state, request, path, memory
+    def __init__(self, state: ProxyState, request: RequestHead, path: str) -> None:
+        self._state, self._request, self._path = state, request, path
+        self.memory = Reservation(state.budget)
+        """For what is kept of the response."""
         self.reader: StreamReader | DocumentReader | None = None
         self._requested, self._choices = NOTHING, 1
         self._started_at = 0.0
@@ -101,9 +101,9 @@ class RequestObserver:
         if is_stream:
             editor = StreamEditor(requested, origin, output)
             outcome = StreamOutcome(self._path, self._choices, state.config.promises_done)
-            self.reader = StreamReader(state, editor, outcome, self._memory, self._on_first_token)
+            self.reader = StreamReader(state, editor, outcome, self.memory, self._on_first_token)
         else:
-            self.reader = DocumentReader(state.config, requested, output, self._memory)
+            self.reader = DocumentReader(state.config, requested, output, self.memory)
         if coding == b"identity":
             return self.reader.feed
         if edits:
@@ -191,17 +191,13 @@ class RequestObserver:
         return take
 
 
-def observer_for(
-    state: ProxyState, request: RequestHead, memory: Reservation
-) -> RequestObserver | None:
-    """None unless it generates text. `memory` is for what is kept of the response."""
+def observer_for(state: ProxyState, request: RequestHead) -> RequestObserver | None:
+    """None unless it generates text."""
     target = request.target.partition(b"?")[0]
     # A gateway may add a prefix, but other engines than SGLang have routes that end in /generate.
     known = next(filter(target.endswith, _PATHS), b"")
     path = "/generate" if target == b"/generate" else _PATHS.get(known)
-    if not path or request.method != b"POST":
-        return None
-    return RequestObserver(state, request, path, memory)
+    return RequestObserver(state, request, path) if path and request.method == b"POST" else None
 
 
 def outcome_of(status: int | None, broke: Outcome | None) -> Outcome:

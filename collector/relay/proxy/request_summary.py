@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypedDict, TypeVar
 import msgspec
 from msgspec.json import Decoder
 
-from specwatch.collector.relay.events import NULL, UNREADABLE, Fields, decode_fields
+from specwatch.collector.relay.events import NULL, UNREADABLE, Fields
 from specwatch.collector.relay.messages import RequestSummary
 from specwatch.features import Excerpt, excerpt_of
 from specwatch.record import Count, fit_name
@@ -21,7 +21,6 @@ MAX_CHOICES = 2**16
 _LEAST_OBJECT_BYTES = 16
 _USER_CHARS = 1024
 _FILLED = re.compile(rb"[\[{]\s*[^\]}\s]")
-_OBJECT = re.compile(rb"\{")
 _LIST_OF_PROMPTS = re.compile(rb'\[\s*["\[]')
 _GRAMMARS = ("json_schema", "regex", "ebnf", "structural_tag")
 _GENERATE_NAMES = {"input_ids": "prompt", "text": "prompt", "max_new_tokens": "max_tokens"}
@@ -37,23 +36,6 @@ class _Turn(TypedDict, total=False):
     content: str | list[_Part | str] | _Part | None
 
 
-class _ResponseFormat(msgspec.Struct):
-    type: str | None = None
-
-
-class _Extras(msgspec.Struct):
-    specwatch_workload: str = ""
-
-
-class _KvTransfer(msgspec.Struct):
-    do_remote_prefill: bool | None = None
-    do_remote_decode: bool | None = None
-
-
-class _Disaggregated(msgspec.Struct):
-    request_type: str | None = None
-
-
 _TEXT: Decoder[str] = Decoder(str)
 _FLAG: Decoder[bool] = Decoder(bool, strict=False)
 _TEMPERATURE: Decoder[float] = Decoder(Annotated[float, msgspec.Meta(ge=0, le=1e6)], strict=False)
@@ -61,21 +43,18 @@ _NUMBER: Decoder[float] = Decoder(float, strict=False)
 _COUNT: Decoder[int] = Decoder(Count, strict=False)
 _PROMPT: Decoder[str | list[Any]] = Decoder(str | list[_Turn | str])
 _SYSTEM: Decoder[str | list[Any]] = Decoder(str | list[_Part | str])
-_FORMAT, _EXTRAS = Decoder(_ResponseFormat), Decoder(_Extras)
-_KV_TRANSFER, _DISAGGREGATED = Decoder(_KvTransfer, strict=False), Decoder(_Disaggregated)
+_OBJECT: Decoder[Fields] = Decoder(Fields)
 
 
 def summarize_request(body: bytes, request: Fields) -> RequestSummary:
     """`request` is the top level of `body`. A field of an odd type costs only itself."""
-    model, extras = (
-        _read(request, _TEXT, "model"),
-        _read(request, _EXTRAS, "vllm_xargs", "custom_params"),
-    )
+    model = _read(request, _TEXT, "model")
+    extras = _read(request, _OBJECT, "vllm_xargs", "custom_params") or {}
     crowded = len(body) > MAX_OBJECTS * _LEAST_OBJECT_BYTES and _has_too_many_objects(body)
     return RequestSummary(
         model=model and fit_name(model),
         user=(_read(request, _TEXT, "user") or "")[:_USER_CHARS],
-        workload=fit_name(extras.specwatch_workload) if extras else "",
+        workload=fit_name(_read(extras, _TEXT, "specwatch_workload") or ""),
         temperature=_read(request, _TEMPERATURE, "temperature"),
         top_p=_read(request, _NUMBER, "top_p"),
         max_tokens=_read(
@@ -101,17 +80,12 @@ def count_choices(request: Fields) -> int:
 
 def generate_as_completion(request: Fields) -> Fields:
     """SGLang's `/generate` in the words of `/v1/completions`. The engine gets it as it came."""
-    given = _without_nulls(request)
-    sampling = bytes(given.get("sampling_params", b""))
-    given |= _without_nulls(decode_fields(sampling)) if sampling.startswith(b"{") else {}
+    sampling = _read(request, _OBJECT, "sampling_params") or {}
+    given = {name: value for name, value in (*request.items(), *sampling.items()) if value != NULL}
     given |= {ours: given[theirs] for theirs, ours in _GENERATE_NAMES.items() if theirs in given}
     if not given.keys().isdisjoint(_GRAMMARS):
         given["response_format"] = msgspec.Raw(b'{"type":"grammar"}')
     return given
-
-
-def _without_nulls(fields: Fields) -> Fields:
-    return {name: value for name, value in fields.items() if value != NULL}
 
 
 def _read(request: Fields, decoder: Decoder[_T], *names: str) -> _T | None:
@@ -130,11 +104,12 @@ def _read(request: Fields, decoder: Decoder[_T], *names: str) -> _T | None:
 
 def _role(request: Fields) -> Role:
     """By vLLM's fields and TensorRT-LLM's."""
-    transfer = _read(request, _KV_TRANSFER, "kv_transfer_params") or _KvTransfer()
-    part = (_read(request, _DISAGGREGATED, "disaggregated_params") or _Disaggregated()).request_type
-    if transfer.do_remote_prefill or part == "generation_only":
+    transfer = _read(request, _OBJECT, "kv_transfer_params") or {}
+    part = _read(_read(request, _OBJECT, "disaggregated_params") or {}, _TEXT, "request_type")
+    if _read(transfer, _FLAG, "do_remote_prefill") or part == "generation_only":
         return "decode"
-    return "prefill" if transfer.do_remote_decode or part == "context_only" else "both"
+    prefills = _read(transfer, _FLAG, "do_remote_decode") or part == "context_only"
+    return "prefill" if prefills else "both"
 
 
 def _excerpt(request: Fields) -> Excerpt | None:
@@ -157,12 +132,15 @@ def _has_too_many_objects(body: bytes) -> bool:
 
 def _is_structured(request: Fields) -> bool:
     """Whether a grammar constrains the output."""
-    wanted = _read(request, _FORMAT, "response_format")
-    forces_tool = "tool_choice" in request and (
-        _OBJECT.match(request["tool_choice"]) or _read(request, _TEXT, "tool_choice") == "required"
-    )
-    formatted = wanted and wanted.type not in (None, "text")
-    return bool(formatted or forces_tool or _is_filled(request, "structured_outputs"))
+    formatted = _type_of(request, "response_format") not in (None, "text")
+    forces_tool = _type_of(request, "tool_choice") not in (None, "auto", "none")
+    return formatted or forces_tool or _is_filled(request, "structured_outputs")
+
+
+def _type_of(request: Fields, name: str) -> str | None:
+    """Of a field that is a word, or an object with a `type`."""
+    fields = _read(request, _OBJECT, name)
+    return _read(fields, _TEXT, "type") if fields else _read(request, _TEXT, name)
 
 
 def _is_filled(request: Fields, name: str) -> bool:

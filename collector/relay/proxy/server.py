@@ -16,7 +16,6 @@ from specwatch.collector.relay.proxy.client import ClientConnection
 from specwatch.collector.relay.proxy.collector_link import CollectorLink
 from specwatch.collector.relay.proxy.exchange import LAST_EVENTS_WAIT_S
 from specwatch.collector.relay.proxy.state import ProxyState
-from specwatch.collector.relay.proxy.upstream import IDLE_S
 
 TICK_S = 0.5
 EVICTED_SHARE = 1 / 8
@@ -26,10 +25,10 @@ _log = logging.getLogger(__name__)
 
 
 class Proxy:
-    def __init__(self, tally: int | None = None) -> None:
+    def __init__(self, counter_fd: int | None = None) -> None:
         self.clients: set[ClientConnection] = set()
         self._changed = asyncio.Event()
-        self._link = CollectorLink(self._configure, self._drain, FileCounter(tally))
+        self._link = CollectorLink(self._configure, self._drain, FileCounter(counter_fd))
         self._acceptor = Acceptor(self.new_client, self._make_room, self._changed.set)
         self.state = ProxyState(self._link, self._acceptor)
 
@@ -77,7 +76,7 @@ class Proxy:
         for client in list(self.clients):
             client.check_time(now)
         for upstream in self.state.upstreams.values():
-            upstream.close_idle(IDLE_S)
+            upstream.close_idle()
         self.state.budget.return_unused()
         timer = asyncio.get_running_loop().call_later(TICK_S, self._changed.set)
         await self._changed.wait()

@@ -27,10 +27,10 @@ class ProxyState:
         for url in (config.upstream, config.standby):
             if url and url not in self.upstreams:
                 self.upstreams[url] = Upstream(url, config.limits.ca_file)
-        if config.tracing and not self.propagate_trace:
-            from specwatch.collector.relay.proxy.tracing import propagator
+        if config.tracing:
+            from specwatch.collector.relay.proxy.tracing import propagate_trace
 
-            self.propagate_trace = propagator()
+            self.propagate_trace = propagate_trace
         self.config, self.engine = config, self.upstreams[config.upstream]
         self.standby = self.upstreams.get(config.standby or "")
         self.budget.limit_bytes = max(BUDGET_BYTES, 2 * config.max_read_bytes)
@@ -39,4 +39,4 @@ class ProxyState:
         """Before a new connection to an engine. Idle ones may use only the free places' share."""
         room = self.acceptor.capacity - self.acceptor.taken
         for upstream in self.upstreams.values():
-            room -= upstream.limit_idle(room)
+            room -= upstream.close_idle(room)

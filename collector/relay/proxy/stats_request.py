@@ -4,15 +4,17 @@ import re
 from itertools import islice
 
 import msgspec
+from msgspec.structs import replace
 
 from specwatch.collector.relay.events import NULL, UNREADABLE, Fields, decode_fields
 from specwatch.collector.relay.messages import StatsRequest
 
 NOTHING = StatsRequest()
+_TRUE, _FALSE = msgspec.Raw(b"true"), msgspec.Raw(b"false")
 
 
 def is_streamed(request: Fields) -> bool:
-    return _is_true(request, "stream")
+    return request.get("stream") == _TRUE
 
 
 def add_stats_request(
@@ -21,49 +23,37 @@ def add_stats_request(
     """Return the body to send, and the part of `wanted` that the client had not asked for."""
     if "messages" not in request and "prompt" not in request:
         return body, NOTHING  # vLLM's refusal would describe the body, with our part in it
-    requested, additions = NOTHING, {}
+    requested = NOTHING
     for name, value in wanted.fields.items():
-        given = bytes(request.get(name, b""))
-        if not given:
-            additions[name] = value
-        elif given in (b"false", b"null") and (
-            edited := _replaced(body, name, given, msgspec.json.encode(value))
-        ):
-            body = edited
-        else:
-            continue
-        requested = msgspec.structs.replace(wanted, usage=False)
-    if wanted.usage and is_streamed(request):
-        if "stream_options" not in request:
-            additions["stream_options"] = {"include_usage": True}
-            requested = msgspec.structs.replace(requested, usage=True)
-        elif edited := _with_usage_in_options(body, bytes(request["stream_options"])):
-            body, requested = edited, msgspec.structs.replace(requested, usage=True)
-    if additions:
-        end = body.rindex(b"}")
-        added = msgspec.json.encode(additions)[1:-1]
-        body = b"".join((memoryview(body)[:end], b",", added, body[end:]))
+        if _is_off(request, name) and (edited := _with_field(body, request, name, value)):
+            body, requested = edited, replace(wanted, usage=False)
+    options = _options_with_usage(request) if wanted.usage and is_streamed(request) else None
+    if options and (edited := _with_field(body, request, "stream_options", options)):
+        body, requested = edited, replace(requested, usage=True)
     return body, requested
 
 
-def _with_usage_in_options(body: bytes, given: bytes) -> bytes | None:
+def _options_with_usage(request: Fields) -> Fields | None:
+    given = request.get("stream_options", NULL)
     try:
-        options = {} if given == b"null" else decode_fields(given)
+        options = {} if given == NULL else decode_fields(given)
     except UNREADABLE:
         return None
     # Usage would switch `continuous_usage_stats` on, and that changes every chunk.
-    if bytes(options.get("include_usage", NULL)) not in (b"false", b"null") or _is_true(
-        options, "continuous_usage_stats"
-    ):
+    if not _is_off(options, "include_usage") or options.get("continuous_usage_stats") == _TRUE:
         return None
-    wanted = msgspec.json.encode(options | {"include_usage": msgspec.Raw(b"true")})
-    return _replaced(body, "stream_options", given, wanted)
+    return options | {"include_usage": _TRUE}
 
 
-def _replaced(body: bytes, name: str, given: bytes, wanted: bytes) -> bytes | None:
+def _with_field(body: bytes, request: Fields, name: str, value: object) -> bytes | None:
+    """Set one field at the top of the body, and leave every other byte alone."""
+    key, wanted = b'"%b"' % name.encode(), msgspec.json.encode(value)
+    if name not in request:
+        end = body.rindex(b"}")
+        return b"".join((memoryview(body)[:end], b",", key, b":", wanted, body[end:]))
     # The same key may stand deeper in the body, say in a tool's schema. Only a parser can tell.
-    keys = re.finditer(rb'"%b"\s*:\s*' % name.encode(), body)
-    starts = (key.end() for key in keys if body.startswith(given, key.end()))
+    given, keys = bytes(request[name]), re.finditer(key + rb"\s*:\s*", body)
+    starts = (found.end() for found in keys if body.startswith(given, found.end()))
     for start in islice(starts, 4):
         edited = body[:start] + wanted + body[start + len(given) :]
         if bytes(decode_fields(edited)[name]) == wanted:
@@ -72,7 +62,7 @@ def _replaced(body: bytes, name: str, given: bytes, wanted: bytes) -> bytes | No
 
 
 def without_stats(document: bytes, added: tuple[str, str]) -> bytes | None:
-    """Take out the stats that were added. None if the client asked for nothing beside it.
+    """Take out the stats that were added. None if the client asked for nothing beside them.
 
     Raises one of `UNREADABLE`.
     """
@@ -87,5 +77,5 @@ def without_stats(document: bytes, added: tuple[str, str]) -> bytes | None:
     return before + msgspec.json.encode(parts) + after
 
 
-def _is_true(fields: Fields, name: str) -> bool:
-    return bytes(fields.get(name, NULL)) == b"true"
+def _is_off(fields: Fields, name: str) -> bool:
+    return fields.get(name, NULL) in (NULL, _FALSE)

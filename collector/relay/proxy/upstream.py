@@ -8,6 +8,7 @@ import sys
 import termios
 from collections import deque
 from collections.abc import Callable
+from math import inf
 from time import monotonic
 from typing import cast
 from urllib.parse import urlsplit
@@ -90,7 +91,7 @@ class Upstream:
             headers.replace(b"location", location.removeprefix(base))
 
     def take_idle(self) -> UpstreamConnection | None:
-        self.close_idle(IDLE_S)
+        self.close_idle()
         while self._idle:
             _, connection = self._idle.pop()
             if not connection.transport.is_closing():
@@ -103,16 +104,12 @@ class Upstream:
             connection.transport.resume_reading()
         self._idle.append((monotonic(), connection))
 
-    def close_idle(self, older_than_s: float) -> None:
-        before = monotonic() - older_than_s
-        while self._idle and self._idle[0][0] <= before:
-            self._idle.popleft()[1].close()
-
-    def limit_idle(self, most: int) -> int:
-        """Close the oldest beyond `most`. Return how many are left."""
-        while len(self._idle) > max(0, most):
-            self._idle.popleft()[1].close()
-        return len(self._idle)
+    def close_idle(self, keep_at_most: float = inf) -> int:
+        """Close the stale connections, and the oldest of too many. Return how many are left."""
+        idle, stale_at = self._idle, monotonic() - IDLE_S
+        while idle and (idle[0][0] <= stale_at or len(idle) > keep_at_most):
+            idle.popleft()[1].close()
+        return len(idle)
 
     async def connect(self, use: OnConnection) -> bool:
         """`use` gets the connection before anything is read from it."""

@@ -68,6 +68,7 @@ def test_a_reduced_prompt_has_the_features_of_the_whole(request_, prompt):
     [
         ({"tool_choice": "required"}, True),
         ({"tool_choice": {"type": "function"}}, True),
+        ({"tool_choice": {"type": "auto"}}, False),
         ({"structured_outputs": {"regex": "a"}}, True),
         ({"tool_choice": "auto", "structured_outputs": None, "response_format": None}, False),
         ({"structured_outputs": {}, "response_format": {"type": "text"}}, False),
