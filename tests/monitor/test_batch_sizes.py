@@ -80,7 +80,7 @@ def test_a_rollup_keeps_counts_and_not_steps(sqlite_url):
 
         assert peak_bytes(count) < 8 * MIB  # all at once would take 60
         rollup.flush(db)
-        query = sa.select(positions.c.drafted, positions.c.accepted).filter_by(width_s=60)
+        query = sa.select(positions.c.drafted, positions.c.accepted).filter_by(width_s=3600)
         counted = [tuple(row) for row in db.execute(query.order_by(positions.c.position))]
     assert counted == [(200 * len(STEPS), 200 * sum(n > p for n in STEPS)) for p in range(3)]
 
