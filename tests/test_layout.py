@@ -1,20 +1,24 @@
 """The shape of the project: who may import whom, and what a command loads."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 
 import pytest
 
 from specwatch.cli.main import COMMANDS
-from tests.support.processes import ROOT
+from tests.support.sources import MODULES, PARTS
 
-PARTS = {path.name for path in (ROOT / "specwatch").iterdir() if path.is_symlink()}
-MAY_USE = {"cli": PARTS, "monitor": {"drift"}, "alerts": {"drift"}}
+SHARED = "specwatch"
+"""What is in no part, and every part may use."""
+MAY_USE = {"cli": PARTS, "monitor": {"drift"}}
+pytestmark = pytest.mark.xdist_group("layout")
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imported_by(path):
+    """Every name, also those under TYPE_CHECKING and inside functions."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -22,32 +26,45 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", [*sorted(PARTS), "specwatch"])
-def test_a_part_stands_only_on_the_floors_below_it(folder):
-    forbidden = PARTS - MAY_USE.get(folder, set()) - {folder}
-    prefixes = tuple(f"specwatch.{part}." for part in forbidden)
+@pytest.fixture(scope="module")
+def imports():
+    return {module: set(imported_by(path)) for module, path in MODULES.items()}
+
+
+def part_of(name):
+    """For a name from outside the product, its top-level package."""
+    top, second, *_ = f"{name}.".split(".")
+    return second if top == "specwatch" and second in PARTS else top
+
+
+def test_there_is_no_circle_of_imports(imports):
+    def module_of(name):
+        return name if name in MODULES else name.rpartition(".")[0]
+
+    graph = {module: set(map(module_of, names)) for module, names in imports.items()}
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        pytest.fail(" imports ".join(reversed(error.args[1])), pytrace=False)
+
+
+@pytest.mark.parametrize("part", [*sorted(PARTS), SHARED])
+def test_a_part_stands_only_on_the_floors_below_it(imports, part):
+    forbidden = (PARTS | {"tests", "benchmarks"}) - MAY_USE.get(part, set()) - {part}
     found = [
-        f"{path.relative_to(ROOT)} imports {name}"
-        for path in (ROOT / folder).rglob("*.py")
-        if path != ROOT / "specwatch/__main__.py"
-        for name in imports(path)
-        if f"{name}.".startswith((*prefixes, "tests.", "benchmarks."))
+        f"{module} imports {name}"
+        for module, names in imports.items()
+        if part_of(module) == part and module != "specwatch.__main__"
+        for name in sorted(names)
+        if part_of(name) in forbidden
     ]
     assert found == []
 
 
-def test_alerts_take_only_the_table_of_verdicts_from_the_statistics():
-    used = {name for path in (ROOT / "alerts").rglob("*.py") for name in imports(path)}
-    assert {name for name in used if name.startswith("specwatch.drift")} == {
-        "specwatch.drift.verdicts.VERDICTS"
-    }
-    script = "import sys, specwatch.drift.verdicts; sys.exit('numpy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_the_statistics_have_no_io_and_no_clock():
+def test_the_statistics_have_no_io_and_no_clock(imports):
     impure = {"asyncio", "datetime", "logging", "os", "pathlib", "socket", "sqlalchemy", "time"}
-    used = {name.split(".")[0] for path in (ROOT / "drift").rglob("*.py") for name in imports(path)}
+    used = {part_of(name) for each in imports if part_of(each) == "drift" for name in imports[each]}
+    assert "numpy" in used
     assert used & impure == set()
 
 
