@@ -1,7 +1,8 @@
 """`promtool test rules` on the generated rules, for many scenarios at once.
 
-Evaluating the rules costs about as much for one small fleet as for ten. So scenarios share a run,
-each in namespaces of its own, which also shows that no namespace affects another.
+A run pays for each step, and a step for ten small fleets costs about twice as much as for one. So
+scenarios share a run, each in namespaces of its own, which also shows that no namespace affects
+another. A scenario that is long, or has settings of its own, should take long steps.
 """
 
 import json
@@ -55,6 +56,9 @@ def failures(promtool, folder, scenarios):
         case["promql_expr_test"] += _expressions(scenario, prefix)
         if scenario.says is not None:
             case["alert_rule_test"].append(_wording(scenario, prefix, alerts))
+    for rule in alerts:
+        if not rule["alert"].startswith("Copy"):
+            del rule["annotations"]  # filled in at every step, but compared only on the copies
     test = {
         "rule_files": ["rules.yml"],
         "evaluation_interval": step,

@@ -160,7 +160,7 @@ def test_probes_that_an_engine_keeps_refusing_are_a_ticket_until_one_is_answered
 def test_probes_that_fail_for_a_while_or_beside_good_ones_are_quiet(expect):
     fleet = refused_probes(0, 25)
     fleet.set(probes.PROBES, 1, on=["pod-0"], result="failed")
-    expect(fleet, {minute: [] for minute in range(0, 130, 2)})
+    expect(fleet, {minute: [] for minute in range(0, 130, 2)}, step="2m")
 
 
 def test_probes_that_are_answered_but_cannot_be_measured_are_quiet(expect):
@@ -198,7 +198,8 @@ def test_collectors_that_prometheus_was_never_told_of_are_a_ticket(expect):
 def test_an_slo_for_a_misspelt_deployment_is_a_ticket(expect):
     expect(
         Fleet(),
-        {29: [], 30: ["SloWithoutData"]},
+        {25: [], 30: ["SloWithoutData"]},
+        step="5m",
         slos={"availability": [{"deployments": ["chat", "caht"]}]},
     )
 

@@ -80,7 +80,7 @@ def test_a_silent_tap_does_not_hide_low_coverage_on_another_pod(expect):
     fleet = Fleet()
     fleet.set(collector.TAP_CONNECTED, 0, on=["pod-1"])
     fleet.set(collector.COVERAGE, 0.25, on=["pod-0"])
-    expect(fleet, {42: ["TapDisconnected", "CoverageLow"]}, step="2m")
+    expect(fleet, {42: ["TapDisconnected", "CoverageLow"]})
 
 
 def test_a_pause_that_prometheus_only_repeats_is_no_hang(expect):

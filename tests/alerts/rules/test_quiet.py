@@ -21,7 +21,7 @@ def test_a_rolling_update_with_slow_starts_is_quiet(expect):
         fleet.down([old], begins + 12)
         fleet.gone([old], begins + 14)
         fleet.last_seen(old, lambda _, begins=begins: (begins + 12) * 60, begins + 12)  # no goodbye
-    expect(fleet, {minute: [] for minute in range(0, 80, 2)})
+    expect(fleet, {minute: [] for minute in range(0, 80, 2)}, step="2m")
 
 
 def test_collectors_that_wait_to_learn_their_deployment_page_only_if_they_are_all(expect):

@@ -23,8 +23,9 @@ def test_a_latency_page_fires_resolves_and_leaves_no_ticket_behind(expect):
     fleet.in_time("queue_wait", 0, 61, 80)
     expect(
         fleet,
-        {67: [], 68: ["LatencyFastBurn"], 100: ["LatencyFastBurn"], 120: [], 160: []},
+        {66: [], 68: ["LatencyFastBurn"], 100: ["LatencyFastBurn"], 120: [], 160: []},
         "In the last 5m, 100% missed “99% of requests: time per output token ≤ 100 ms”",
+        step="2m",
     )
 
 
@@ -63,7 +64,7 @@ def test_an_slo_judges_only_its_batch_buckets_and_deployments(expect, only, firi
     fleet = Fleet(deployment=HOSTILE)
     fleet.in_time("time_per_output_token", 0)
     chosen = {"time_per_output_token": [{"threshold_s": 0.1} | only]}
-    expect(fleet, {35: firing}, slos=chosen)
+    expect(fleet, {40: firing}, step="5m", slos=chosen)
 
 
 def test_server_errors_page(expect):

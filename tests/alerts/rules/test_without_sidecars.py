@@ -18,7 +18,7 @@ def test_vllms_own_series_feed_every_default_slo(expect):
 
 def test_a_threshold_that_vllm_has_no_edge_for_is_a_ticket_and_not_green(expect):
     slos = {"time_to_first_token": [{"threshold_s": 3}]}
-    expect(Fleet(sidecars=False), {29: [], 30: ["SloWithoutData"]}, slos=slos)
+    expect(Fleet(sidecars=False), {25: [], 30: ["SloWithoutData"]}, step="5m", slos=slos)
 
 
 def test_vllm_targets_that_stay_down_page_for_them_and_for_the_lost_sight(expect):
