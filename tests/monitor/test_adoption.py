@@ -196,7 +196,7 @@ def test_it_reads_a_bounded_part_of_a_large_store_from_all_over_the_version(chat
 
 def test_the_route_wants_the_admin_token_and_ingest_goes_on_meanwhile(chat, monkeypatch):
     chat.serve(300, NEW, NEW)
-    make, meanwhile = adoption.make_generation, []
+    make, meanwhile = adoption.make_detector_set, []
 
     def slowly(*arguments, **keywords):
         records = chat.requests(100, NEW, NEW)
@@ -205,7 +205,7 @@ def test_the_route_wants_the_admin_token_and_ingest_goes_on_meanwhile(chat, monk
         post.join()
         return make(*arguments, **keywords)
 
-    monkeypatch.setattr(adoption, "make_generation", slowly)
+    monkeypatch.setattr(adoption, "make_detector_set", slowly)
     with running_monitor(chat.db_url, admin_token="secret") as monitor:
         question = {"url": "/api/v1/baselines/adopt", "content": json.dumps({"version": "v2"})}
         assert monitor.http.post(**question).status_code == 401
