@@ -23,7 +23,8 @@ from specwatch.serving.lab.workspace import MOE
 MAX_SHARE = 0.006
 _REQUESTS = {1: 20, 8: 160, 32: 512, 160: 1920}
 """By the number of clients."""
-_RAMP_S, _CELL_S = 1.5, 3
+_RAMP_S, _CELL_S = 1.5, 8
+"""Some kernels count a thread's CPU time in ticks of 10 ms, which a short cell would show."""
 
 
 class TapShare(msgspec.Struct, frozen=True, kw_only=True):
