@@ -34,7 +34,7 @@ class Windows:
     """Follows the samples of one replica.
 
     >>> windows = Windows()
-    >>> [windows.advance(Sample(engine="vllm", steps=n)) for n in (50, 70, 5)][-1].steps
+    >>> [windows.advance(EngineSample(engine="vllm", steps=n)) for n in (50, 70, 5)][-1].steps
     5
     """
 

@@ -70,7 +70,7 @@ def _converted(given: object, kind: Any, key: KeyPath, origin: str, faults: list
         value = _items(given, bare, key, origin, faults)
         if _WRONG in value or _MISSPELT in value:
             return _WRONG
-    elif isinstance(given, dict):
+    elif isinstance(given, dict) and all(isinstance(name, Scalar) for name in given):  # no flag's
         entries = _entries(given, bare, key, faults)
         if _MISSPELT in entries.values():  # the default in its place might fail a check falsely
             return _WRONG

@@ -96,6 +96,10 @@ def test_a_variable_overrides_a_key_in_any_spelling_and_leaves_the_rest(load, mo
     assert (scrape.interval_s, scrape.k) == (7, 3)
 
 
+def test_a_flag_may_give_a_whole_mapping(load):
+    assert load("", payoff={"chat": {"gpu_hour_dollars": 2}}).payoff["chat"].gpu_hour_dollars == 2
+
+
 def test_the_command_line_gives_each_error_a_line(cli, tmp_path):
     (tmp_path / "a.yaml").write_text("spool_mb: 0\nupstraem: x\n")
     status, _, err = cli("inspect", "-", "--config", tmp_path / "a.yaml")
