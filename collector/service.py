@@ -31,6 +31,7 @@ from specwatch.collector.state import PodState
 from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.collector.tasks import in_background
 from specwatch.collector.telemetry.startup import start_telemetry
+from specwatch.engines.client import EngineClient
 from specwatch.errors import BadInput
 from specwatch.network import Address, parse_engine_url, parse_url, without_credentials
 from specwatch.settings.model import Settings
@@ -81,17 +82,18 @@ class Collector:
 
             relay = RelaySource(upstream, pipeline) if state.settings.listen else None
             scraper = ScrapeSource(upstream, pipeline, to_engine, relay)
-            await start(scraper.running())
+            await start(in_background("the scraper", scraper.run))
             if relay:
                 stack.callback(relay.flush)
             if tap := state.settings.tap:
                 sink = relay.add_tap if relay else pipeline.emit
                 await start(TapReceiver(Path(tap), pipeline, sink).running())
             probes = ProbeRunner(upstream, self._prompts, pipeline, scraper, orders, to_engine)
-            await start(probes.running())
+            await start(in_background("probing", probes.run))
             if relay:  # the last source to start, so that it drains while the others still watch
                 await start(relay.running())
-            if monitor and (way := actuator_for(upstream, state, orders, probes, relay, session)):
+            engine = EngineClient(to_engine, upstream, state.settings.upstream_token)
+            if monitor and (way := actuator_for(engine, state, orders, probes, relay, session)):
                 await start(in_background("the fallback", way.run))
 
             self._probes, self._phase = probes, None

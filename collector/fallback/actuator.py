@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def actuator_for(
-    upstream: str,
+    engine: EngineClient,
     state: PodState,
     orders: Orders,
     probes: ProbeRunner,
@@ -28,7 +28,6 @@ def actuator_for(
 ) -> Shifter | Restarter | None:
     """A standby that cannot be used is no error: the standby's own collector may share the file."""
     settings = state.settings
-    engine = EngineClient(session, upstream, settings.upstream_token)
     if standby := settings.fallback.standby:
         if relay and settings.probes.enabled:
             return Shifter(standby, engine, state, orders, probes, relay, session)

@@ -1,7 +1,6 @@
 """When a collector probes: on a schedule, on a change of identity, on an order, and for a gate."""
 
 import asyncio
-import contextlib
 import logging
 import random
 import secrets
@@ -18,7 +17,7 @@ from specwatch.collector.probes.meter import ProbeMeter
 from specwatch.collector.probes.prompts import ProbePrompt
 from specwatch.collector.probes.sender import MAX_MISSES_IN_A_ROW, ProbeSender, Unmeasured
 from specwatch.collector.scrape.source import ScrapeSource
-from specwatch.collector.tasks import in_background, until_any
+from specwatch.collector.tasks import until_any
 from specwatch.engines import sglang
 from specwatch.errors import CannotTell
 from specwatch.record import Record
@@ -57,8 +56,21 @@ class ProbeRunner:
         self._asked_for: asyncio.Task[RoundResult] | None = None
         self._last_problem: str | None = None
 
-    def running(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return in_background("probing", self._probe_forever)
+    async def run(self) -> None:
+        # The jitter keeps the replicas of one rollout from probing in step.
+        wait_s = self._settings.first_round_s * random.uniform(1, 1.5)
+        wanted, changed = self._orders.probes_wanted, self._pipeline.version_changed
+        while self._settings.enabled:
+            await until_any(wanted, changed, at_most_s=wait_s)
+            await until_any(changed, at_most_s=self._budget.rest_s(time.monotonic()))
+            changed.clear()
+            problem = (await self._round(is_routine=True)).problem
+            if not changed.is_set():  # this round answers the orders that came meanwhile
+                wanted.clear()
+                self._say(problem)
+            wait_s = self._settings.interval_s * random.uniform(0.9, 1.1)
+            if problem:
+                wait_s = min(wait_s, _RETRY_S)
 
     async def round_now(self) -> RoundResult:
         """A fresh round without pauses. Those who ask at the same time share it."""
@@ -77,22 +89,6 @@ class ProbeRunner:
     async def answer(self, prompt: ProbePrompt) -> Record:
         """The engine's answer, queue or not. It is neither traffic nor part of a round."""
         return await self._meter.answer(prompt)
-
-    async def _probe_forever(self) -> None:
-        # The jitter keeps the replicas of one rollout from probing in step.
-        wait_s = self._settings.first_round_s * random.uniform(1, 1.5)
-        wanted, changed = self._orders.probes_wanted, self._pipeline.version_changed
-        while self._settings.enabled:
-            await until_any(wanted, changed, at_most_s=wait_s)
-            await until_any(changed, at_most_s=self._budget.rest_s(time.monotonic()))
-            changed.clear()
-            problem = (await self._round(is_routine=True)).problem
-            if not changed.is_set():  # this round answers the orders that came meanwhile
-                wanted.clear()
-                self._say(problem)
-            wait_s = self._settings.interval_s * random.uniform(0.9, 1.1)
-            if problem:
-                wait_s = min(wait_s, _RETRY_S)
 
     async def _round(self, is_routine: bool) -> RoundResult:
         version, result, misses = self._pipeline.version_changes, RoundResult(), 0

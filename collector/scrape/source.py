@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import aiohttp
@@ -16,7 +16,6 @@ from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.relay.source import RelaySource
 from specwatch.collector.scrape.coverage import StepCoverage
 from specwatch.collector.state import Identity, ReplicaLoad
-from specwatch.collector.tasks import in_background
 from specwatch.engines.client import EngineClient, EngineDown, NoMetrics
 from specwatch.engines.dialect import Description, Weights
 from specwatch.engines.dialects import DIALECTS
@@ -67,10 +66,13 @@ class ScrapeSource:
         """Whether the engine had put its weights away at the last scrape."""
         return any(replica.sample.asleep for replica in self._replicas.values())
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with in_background("the scraper", self._run):
-            yield
+    async def run(self) -> None:
+        interval_s = self._settings.scrape.interval_s
+        while True:
+            await self.scrape()
+            # Requests wait for the model's name, and a server that answers need not be hurried.
+            has_answered = self._state.engine_up or self.description
+            await asyncio.sleep(interval_s if has_answered else min(RETRY_S, interval_s))
 
     async def scrape(self) -> None:
         """Read the counters once, and pass on what they show."""
@@ -111,16 +113,6 @@ class ScrapeSource:
             if len(self._replicas) == 1:  # among several ranks, we cannot tell which served it
                 next(iter(self._replicas.values())).discount(record)
             return record
-
-    async def _run(self) -> None:
-        interval_s = self._settings.scrape.interval_s
-        while True:
-            await self.scrape()
-            await asyncio.sleep(interval_s if self._state.engine_up else self._retry_s(interval_s))
-
-    def _retry_s(self, interval_s: float) -> float:
-        """Requests wait for the model's name, and a server that answers need not be hurried."""
-        return interval_s if self.description else min(RETRY_S, interval_s)
 
     async def _read(self) -> list[EngineSample]:
         if self._state.fingerprint != self._fingerprint:  # responses show another configuration

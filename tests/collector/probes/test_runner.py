@@ -19,6 +19,7 @@ from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.scrape.source import ScrapeSource
 from specwatch.collector.state import PodState
 from specwatch.collector.tap_receiver import TapReceiver
+from specwatch.collector.tasks import in_background
 from specwatch.engines.metrics import read_metrics
 from specwatch.engines.sample import DEPTH_UNKNOWN
 from specwatch.ingest import Order
@@ -77,7 +78,7 @@ def pod(tmp_path):
                 await enter(TapReceiver(tap, pod.pipeline, pod.pipeline.emit).running())
                 await eventually(lambda: pod.pipeline.state.taps_connected, "the tap")
             await pod.scraper.scrape()
-            await enter(pod.runner.running())
+            await enter(in_background("probing", pod.runner.run))
             yield pod
 
     return start

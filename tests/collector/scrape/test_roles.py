@@ -7,6 +7,7 @@ import pytest
 from specwatch.collector.probes.prompts import load_prompts
 from specwatch.collector.probes.runner import ProbeRunner
 from specwatch.collector.scrape import source
+from specwatch.collector.tasks import in_background
 from specwatch.settings.probes import ProbeSettings
 from tests.collector.scrape.test_source import RELAY, TAP, watch
 from tests.support.pages import models, vllm_page
@@ -100,7 +101,7 @@ async def test_sglang_says_its_role_and_gets_probes_only_if_it_does_both(watch, 
     runner = ProbeRunner(
         pod.site.url, load_prompts(None), pod.pipeline, pod.scraper, pod.orders, pod.session
     )
-    async with runner.running():
+    async with in_background("probing", runner.run):
         problem = await eventually(lambda: runner._last_problem)
     is_whole = mode == "null"
     assert any(path.endswith("completions") for path in pod.site.asked) == is_whole
