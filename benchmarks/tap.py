@@ -16,7 +16,7 @@ import psutil
 
 from specwatch.cli.output import print_table
 
-CONCURRENCIES = (1, 8, 32)
+CONCURRENCIES = (1, 8, 32, 160)
 SECONDS = 15
 PROMPT = list(range(1000, 1200))
 
@@ -24,7 +24,7 @@ PROMPT = list(range(1000, 1200))
 def measure(vllm: Any, tap: Any, engine: psutil.Process, concurrency: int) -> list[str]:
     def client(number: int) -> None:
         while time.monotonic() < deadline:
-            vllm.complete(PROMPT, max_tokens=150 + 3 * number)
+            vllm.complete(PROMPT, max_tokens=100 + 37 * number % 100)
 
     before, seen = tap.wait_for_pulse(), len(tap.pulses)
     cpu_before_s = sum(engine.cpu_times()[:2])
@@ -46,7 +46,7 @@ def main() -> None:
         for name in ("processes", "tap_listener", "vllm")
     )
     with tempfile.TemporaryDirectory() as folder, processes.Processes(Path(folder)) as started:
-        vllm = engines.start_vllm(started, Path(folder) / "tap.sock")
+        vllm = engines.start_vllm(started, Path(folder) / "tap.sock", max(CONCURRENCIES))
         children = psutil.Process().children(recursive=True)
         engine = next(child for child in children if "EngineCor" in child.name())
         with listeners.TapListener(vllm.tap_socket) as tap:

@@ -11,6 +11,7 @@ from specwatch.collector import state
 from specwatch.collector.tap_receiver import TapReceiver
 from specwatch.errors import BadInput
 from specwatch.jsonl import encode_lines
+from specwatch.serving.tap.request import finished_request
 from specwatch.tap_messages import FRAME_HEADER, Finished, Hello, Pulse, encode_frame
 from tests.support.pod import Pod, eventually
 
@@ -43,6 +44,17 @@ async def tap(path, *messages):
     writer.writelines(m if isinstance(m, bytes) else encode_frame(m) for m in messages)
     yield
     writer.close()
+
+
+async def test_the_turns_of_a_conversation_match_whichever_side_found_the_first(pod, path):
+    first_turn = [5, 6, 1, 2, 3]
+    prompts = [first_turn, [*first_turn, 7, 1, 2, 3], [*first_turn, *[7] * 300, 1, 2, 3]]
+    requests = [finished_request("r", "stop", prompt, [9], None) for prompt in prompts]
+    assert [request.prompt_opening for request in requests] == [[], [], first_turn]
+    async with tap(path, hello(), Pulse(finished=requests)):
+        await eventually(lambda: len(pod.records()) == 3)
+    [conversation] = {record.features.conversation_hash for record in pod.records()}
+    assert conversation
 
 
 async def test_a_finished_request_becomes_a_record_without_its_tokens(pod, path):

@@ -52,14 +52,14 @@ def vllm(tmp_path_factory):
         yield start_vllm(processes, tap_socket)
 
 
-def start_vllm(processes, tap_socket):
+def start_vllm(processes, tap_socket, max_batch=32):
     program = require(ENVIRONMENT / "bin" / "vllm", ".ci/install-engine vllm")
     target, draft = write_models(processes.folder)
     speculation = {
         "method": "eagle3",
         "model": str(draft),
         "num_speculative_tokens": K,
-        "num_speculative_tokens_per_batch_size": [[1, 8, K], [9, 64, K - 1]],
+        "num_speculative_tokens_per_batch_size": [[1, 8, K], [9, max_batch, K - 1]],
     }
     connector = {
         "kv_connector": "ScriptedConnector",
@@ -75,7 +75,7 @@ def start_vllm(processes, tap_socket):
         *("--host", "127.0.0.1", "--port", port),
         *("--distributed-executor-backend", "scripted_executor.ScriptedExecutor"),
         *("--speculative-config", json.dumps(speculation)),
-        *("--max-model-len", 2048, "--max-num-seqs", 32),
+        *("--max-model-len", 2048, "--max-num-seqs", max_batch),
         *("--enforce-eager", "--no-enable-prefix-caching", "--enable-per-request-metrics"),
         *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
         *("--kv-transfer-config", json.dumps(connector)),
