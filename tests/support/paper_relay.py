@@ -68,6 +68,7 @@ class PaperRelay:
     def client(self, first_bytes=b""):
         paper = Paper(None)
         client = self.proxy.new_client(paper, "192.0.2.1")
+        self.state.acceptor.take_place()
         client.connection_made(paper)
         client.data_received(first_bytes)
         return client

@@ -98,22 +98,20 @@ class Acceptor:
             task.add_done_callback(self._starting.discard)
 
     async def _serve(self, connection: socket.socket, address: str) -> None:
-        """The client takes a place of its own once its connection is made."""
+        """From here on the place is the client's to free."""
         loop = asyncio.get_running_loop()
         try:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             await loop.connect_accepted_socket(
                 lambda: self._new_client(connection, address), connection
             )
-        finally:
+        except OSError:
             self.free_place()
 
     def _wait_for_room(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         loop.remove_reader(listener.fileno())
         self._retry = loop.call_later(RETRY_S, self._watch)
-        if self._starting:  # those count twice for a moment
-            return
         now = self._crowded_at = monotonic()
         if now - self._made_room_at >= RETRY_S:
             self._made_room_at = now

@@ -51,15 +51,14 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._unparsed_bytes = 0
         self._refusal: ProxyError | None = None
         self._waiting_since = self._full_since = monotonic()
-        self._unwritten: list[Reservation] = []
-        """The memory of responses that wait to be written."""
+        self._unwritten = Reservation(state.budget)
+        """Of a response that waits to be written. No other is begun meanwhile."""
         self._used = self._paused = self._closing = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.transport.set_write_buffer_limits(PIECE_BYTES)
         self._clients.add(self)
-        self._state.acceptor.take_place()
 
     def get_buffer(self, sizehint: int) -> memoryview:
         """uvloop would read 256 KB at once, which a stalled client would then be left holding."""
@@ -81,7 +80,7 @@ class ClientConnection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._closing = True
         self._abandon_exchanges()
-        self._release_memory()
+        self._unwritten.release()
         del self._parser  # it refers back to this object
         self._clients.discard(self)
         self._state.acceptor.free_place()
@@ -93,7 +92,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def resume_writing(self) -> None:
         self._full = False
-        self._release_memory()
+        self._unwritten.release()
         if self._exchanges:
             self._exchanges[0].hold_response(False)
         self._serve_next()
@@ -242,9 +241,9 @@ class ClientConnection(asyncio.BufferedProtocol):
             return
         served = self._exchanges.popleft()
         self._used, self._waiting_since = True, monotonic()
-        self._unwritten.append(served.response_memory)
+        self._unwritten = served.response_memory
         if not self._full:
-            self._release_memory()
+            self._unwritten.release()
         if not served.keep_alive or (self._state.draining and not self._exchanges):
             self._close()
         elif self._refusal and not self._exchanges:
@@ -278,10 +277,6 @@ class ClientConnection(asyncio.BufferedProtocol):
         poll = select.poll()
         poll.register(self._socket, events)
         return bool(poll.poll(0))
-
-    def _release_memory(self) -> None:
-        while self._unwritten:
-            self._unwritten.pop().release()
 
     def _close(self) -> None:
         unread = self._refusal or self._receiving or self._head or self._exchanges

@@ -42,15 +42,10 @@ class Exchange(asyncio.Protocol):
         self._client, self._socket = client, client_socket
         self._write: Send = client.write
         self._chunks: ChunkLog | None = None
-        """Set while ordinary chunks, which have the `_usual_end`, may take the shortcut."""
-        self._usual_end = b""
+        """Set while ordinary chunks may take the shortcut."""
         self.done = self.keep_alive = False
         self._observer = observer_for(state, request)
         self._body_memory = Reservation(state.budget)
-        self.response_memory = (
-            self._observer.memory if self._observer else Reservation(state.budget)
-        )
-        """Once it is `done`, this is for its owner to release, when the client has read it all."""
         self._connection: UpstreamConnection | None = None
         self._response: Response | None = None
         self._pending: asyncio.Task[None] | asyncio.TimerHandle | None = None
@@ -68,6 +63,11 @@ class Exchange(asyncio.Protocol):
         self._shifted_body: bytes | None = None
         self._has_turn = self._request_whole = self._dispatched = False
         self._engine_full = self._outlives_client = False
+
+    @property
+    def response_memory(self) -> Reservation:
+        """Once it is `done`, this is for its owner to release, when the client has read it all."""
+        return self._observer.memory if self._observer else Reservation(self._state.budget)
 
     @property
     def responding(self) -> bool:
@@ -146,15 +146,15 @@ class Exchange(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         """Nearly every read is one HTTP chunk of one ordinary event, and takes this shortcut.
 
-        The parser is where it would be after that chunk, so it need not see it. Each call in here
-        adds about 2% to the relay's CPU: measure with `python -m benchmarks.relay`.
+        The parser is where it would be after that chunk, so it need not see it. Every call in here
+        shows in `python -m benchmarks.relay`, which is why the usual end is tried before a search.
         """
         size, _, rest = data.partition(b"\n")
         chunks = self._chunks
         if (
             chunks is None
             or _BYTES_AFTER.get(size) != len(rest)
-            or _NEWLINE in rest.removesuffix(self._usual_end)
+            or (_NEWLINE in rest.removesuffix(chunks.usual_end) and not chunks.is_ordinary(rest))
         ):
             self._parse(data)
             return
@@ -201,18 +201,15 @@ class Exchange(asyncio.Protocol):
         assert response
         if response.feed(data):
             self.fail(response.failure) if response.failure else self._complete(response)
-        elif response.stream and response.usual_end and self._write is not discard:
-            waiting = self._client.get_write_buffer_size()  # no chunk may overtake those bytes
-            self._chunks = None if waiting else response.stream.chunks
-            self._usual_end = response.usual_end
+        elif self._write is not discard and not self._client.get_write_buffer_size():
+            self._chunks = response.shortcut  # no chunk may overtake bytes that wait
 
     def _dispatch_when_ready(self) -> None:
         if not self._has_turn or (self._gathering and not self._request_whole):
             return
         body, self._gathered, self._dispatched = bytes(self._gathered), bytearray(), True
-        self._dispatch(
-            body, self._state.standby if self._observer and self._request_whole else None
-        )
+        may_shift = self._observer and self._request_whole
+        self._dispatch(body, self._state.standby if may_shift else None)
 
     def _dispatch(self, body: bytes, standby: Upstream | None) -> None:
         request, upstream = self._request, standby or self._state.engine

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import httptools
 
 from specwatch.collector.relay.proxy import http_messages as http
+from specwatch.collector.relay.proxy.chunk_log import ChunkLog
 from specwatch.collector.relay.proxy.http_messages import Headers, RequestHead, Send, discard
 from specwatch.collector.relay.proxy.observer import RequestObserver
 from specwatch.collector.relay.proxy.stream_reader import StreamReader
@@ -34,10 +35,10 @@ class Response:
         self._reason, self._headers, self._trailers = b"", Headers(), b""
         self._take_body: Send = discard
         self._chunked = self._ended = False
-        self.stream: StreamReader | None = None
+        self._stream: StreamReader | None = None
         """Set if the engine's HTTP chunks of events can go to the client as they are."""
-        self.usual_end = b""
-        """If set, a read that is one HTTP chunk of one event with this end may bypass `feed`."""
+        self.shortcut: ChunkLog | None = None
+        """While it is set, an HTTP chunk of an ordinary event may be logged here and not fed."""
 
     def feed(self, data: bytes) -> bool:
         """Take what one read brought. True once the response has ended, or has a `failure`."""
@@ -56,16 +57,19 @@ class Response:
             self._ended, self.keeps_engine = True, False
         last = self._pieces[-1] if self._pieces else b""
         self._pass_body()
-        end = self.stream.usual_end(last) + b"\r\n" if self.stream else b""
-        # The body ends before that CRLF, so the parser is between two HTTP chunks.
-        self.usual_end = end if len(end) > 2 and data.endswith(end) else b""
+        self.shortcut = None
+        # If the read ends in a CRLF that is no part of the body, that closes an HTTP chunk.
+        between_chunks = data.endswith(b"\n\n\r\n") and last.endswith(b"\n\n")
+        if between_chunks and self._stream and self._stream.cruising:
+            self.shortcut = self._stream.chunks
+            self.shortcut.expect_more_like(last + b"\r\n")
         return self._ended
 
     def close(self, *, whole: bool) -> None:
         """Only a whole response gets its end, so the client can tell one that broke."""
         if whole and self._chunked:
             self.write(b"0\r\n%b\r\n" % self._trailers)
-        del self._parser, self._take_body, self.stream, self._may_keep_alive  # they refer back
+        del self._parser, self._take_body, self._stream, self._may_keep_alive  # they refer back
 
     def on_message_begin(self) -> None:
         self._reason, self.keeps_engine = b"", False  # one may follow that nobody asked for
@@ -121,7 +125,7 @@ class Response:
         open_ended = length is None and request.method != b"HEAD" and status not in (204, 304)
         self._chunked = open_ended and not request.http_1_0
         if comes_chunked and self._chunked and isinstance(reader, StreamReader):
-            self.stream = reader if self._take_body == reader.feed else None  # or it is unpacked
+            self._stream = reader if self._take_body == reader.feed else None  # or it is unpacked
         self.keeps_client = self._may_keep_alive()
         framing = http.CHUNKED if self._chunked else b""
         if length is not None:

@@ -1,7 +1,4 @@
-"""Follow a stream of server-sent events: time its chunks, and keep its end and its stats.
-
-An ordinary chunk, which has output and no finish reason, is found by a search and never parsed.
-"""
+"""Follow a stream of server-sent events: log its chunks, and keep the events that close it."""
 
 import re
 from collections import deque
@@ -9,7 +6,12 @@ from collections.abc import Callable
 
 from specwatch.collector.relay.events import DONE, UNREADABLE, data_of, decode_event
 from specwatch.collector.relay.messages import RequestEnded, Unobserved
-from specwatch.collector.relay.proxy.chunk_log import TAIL_BYTES, USUAL_CHUNK_BYTES, ChunkLog
+from specwatch.collector.relay.proxy.chunk_log import (
+    SPACED_MARK,
+    TAIL_BYTES,
+    USUAL_CHUNK_BYTES,
+    ChunkLog,
+)
 from specwatch.collector.relay.proxy.memory_budget import Reservation
 from specwatch.collector.relay.proxy.response_outcome import StreamOutcome
 from specwatch.collector.relay.proxy.response_summary import MAX_READ_CHOICES, summarize_response
@@ -18,8 +20,6 @@ from specwatch.collector.relay.proxy.stream_editor import StreamEditor
 
 MAX_EVENT_BYTES = 4 * 2**20
 _EVENT_END = re.compile(rb"\n\r?\n")
-# Inside a JSON string the quotes would be escaped, so no output can pose as these.
-_COMPACT, _SPACED = b'"finish_reason":null', b'"finish_reason": null'
 
 
 class StreamReader:
@@ -33,9 +33,8 @@ class StreamReader:
     ) -> None:
         self._link, self._editor, self._memory = state.link, editor, memory
         self.outcome, self.edits, self._on_first_token = outcome, editor.edits, on_first_token
-        self._cruising = False
+        self.cruising = False
         """Between two events, after the first token, with nothing waiting."""
-        self._unfinished = _COMPACT
         self._partial = bytearray()
         self._skipping = False
         self.chunks = ChunkLog(state.config.gap_buckets_s)
@@ -45,21 +44,15 @@ class StreamReader:
         self._response_id: str | None = None
         self._unobserved: Unobserved | None = None
 
-    def usual_end(self, latest: bytes) -> bytes:
-        """How the next chunk is likely to end. Empty unless the caller may log and send it."""
-        _, unfinished, rest = latest.rpartition(self._unfinished)
-        is_ordinary = unfinished and rest.partition(b"\n")[2] == b"\n"
-        return unfinished + rest if is_ordinary and self._cruising else b""
-
     def feed(self, piece: bytes) -> None:
         if not self.edits:
             self._editor.send(piece)
-        if not self._cruising:  # many chunks may follow the first token, or a cut event
+        if not self.cruising:  # many chunks may follow the first token, or a cut event
             boundary = _EVENT_END.search(piece, USUAL_CHUNK_BYTES)
             cut = boundary.end() if boundary else len(piece)
             self._split(piece[:cut])
             piece = piece[cut:]
-        if piece := self._pass_run_of_chunks(piece) if self._cruising else piece:
+        if piece := self._pass_run_of_chunks(piece) if self.cruising else piece:
             self._split(piece)
         self._editor.flush()
 
@@ -80,10 +73,10 @@ class StreamReader:
 
     def _pass_run_of_chunks(self, piece: bytes) -> bytes:
         """A busy relay reads many chunks at once. Return what follows them."""
-        if (last := piece.rfind(self._unfinished)) < 0:
+        if (last := piece.rfind(self.chunks.mark)) < 0:
             return piece
         end = piece.find(b"\n\n", last) + 2
-        count = piece.count(self._unfinished, 0, end)
+        count = piece.count(self.chunks.mark, 0, end)
         if count == 0 or piece.count(b"\n", 0, end) != 2 * count:
             return piece
         self._editor.add(piece[:end])
@@ -109,7 +102,7 @@ class StreamReader:
             self._editor.add(bytes(partial[:-3]))  # the rest may be the start of the event's end
             del partial[:-3]
         waits = partial or self._skipping or self._editor.held
-        self._cruising = bool(self.chunks.times) and not waits
+        self.cruising = bool(self.chunks.times) and not waits
 
     def _may_keep(self, event_bytes: int) -> bool:
         size = event_bytes + sum(map(len, self._closing_events))
@@ -127,7 +120,7 @@ class StreamReader:
 
     def _read(self, event: bytes) -> bytes | None:
         """Return what the client gets for it now."""
-        if self.chunks.times and event.rfind(self._unfinished) > 0:
+        if self.chunks.times and event.rfind(self.chunks.mark) > 0:
             self.chunks.add(event)
             return event
         data = data_of(event)
@@ -139,7 +132,7 @@ class StreamReader:
         self.outcome.note(event, parsed)
         if parsed.has_output:
             if not self.chunks.times:
-                self._unfinished = _SPACED if _SPACED in event else _COMPACT
+                self.chunks.mark = SPACED_MARK if SPACED_MARK in event else self.chunks.mark
                 self._on_first_token()
             self.chunks.add(event)
         has_usage, finishes = parsed.has_usage, parsed.finish_reasons

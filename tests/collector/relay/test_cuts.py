@@ -95,14 +95,16 @@ def test_cuts_change_nothing_in_a_long_stream_of_which_only_the_end_is_kept(plac
     assert (got_body, record, ended.gaps.counts) == (expected_body, expected_record, [150])
 
 
-async def test_an_ordinary_chunk_is_written_as_the_engine_framed_it():
-    token = events()[1].replace(b" one", b" one" + b"!" * (0x1AB - len(events()[1])))
+@pytest.mark.parametrize("ids", [b"null", b"[77]"], ids=["the usual end", "another"])
+async def test_an_ordinary_chunk_is_written_as_the_engine_framed_it(ids):
+    first = events()[1].replace(b" one", b" one" + b"!" * (0x1AB - len(events()[1])))
+    token = first.replace(b'"token_ids":null', b'"token_ids":' + ids)
     client, engine = PaperRelay().start(post(PLAIN))
 
-    for data in (STREAM_HEAD + chunked(token), b"1AB\r\n%b\r\n" % token):
+    for data in (STREAM_HEAD + chunked(first), b"1AB\r\n%b\r\n" % token):
         engine.receive(data)
 
-    assert client.transport.written.endswith(chunked(token) + b"1AB\r\n%b\r\n" % token)
+    assert client.transport.written.endswith(chunked(first) + b"1AB\r\n%b\r\n" % token)
 
 
 async def test_no_chunk_overtakes_the_rest_of_one_that_the_socket_did_not_take():
