@@ -187,11 +187,12 @@ class RequestDetector:
         alike = scorer.score(sample, state.requests, new_target=new_target)
         row, whole, changed = None if group.new_method else alike, group.whole, False
         # Most requests are plainly free of faults, and then there is nothing to add up.
-        alarmed = bool(own.alarms or whole.alarms)
-        if alarmed or sample.length < DEAD_LENGTH or "dead" in whole.runs or "dead" in own.runs:
+        troubled = own.runs or own.alarms or whole.runs or whole.alarms or group.stray_loops
+        may_be_dead = own.alarms or whole.alarms or "dead" in whole.runs or "dead" in own.runs
+        if may_be_dead or sample.length < DEAD_LENGTH:
             seen = row or unscored(sample, state.requests)
             changed = dead_draft.watch(group, own, seen, baseline, shared)
-        if alarmed or own.runs or whole.runs or group.stray_loops or is_loop(sample):
+        if troubled or is_loop(sample):
             inputs = loops.LoopInputs(group, shared, baseline, ())
             changed |= loops.watch(own, alike or unscored(sample, state.requests), inputs)
         if group.output_trial is not None and alike is not None:
