@@ -16,8 +16,8 @@ import msgspec
 from specwatch.features import Features, text_features, token_id_features
 from specwatch.serving.replay.public_trace import (
     ARMS,
-    RecordedAnswer,
     RecordedFeatures,
+    RecordedOutput,
     RecordedPrompt,
     save,
 )
@@ -71,10 +71,10 @@ def _read(path: str, kind: type[_Line]) -> list[_Line]:
     return msgspec.json.Decoder(kind).decode_lines(lzma.decompress(Path(path).read_bytes()))
 
 
-def _reduced(answer: _Answer) -> RecordedAnswer:
+def _reduced(answer: _Answer) -> RecordedOutput:
     levels = token_id_features([0], answer.output_token_ids, None).output
     stopped, permille = answer.finish_reason == "stop", round(1000 * answer.repetition)
-    return RecordedAnswer(
+    return RecordedOutput(
         bytes(answer.accepted), answer.output_tokens, stopped, permille, bytes(levels)
     )
 

@@ -29,7 +29,7 @@ class RecordedFeatures(msgspec.Struct):
     conversation: int | None
 
 
-class RecordedAnswer(msgspec.Struct):
+class RecordedOutput(msgspec.Struct):
     accepted: bytes
     output_tokens: int
     stopped: bool
@@ -47,7 +47,7 @@ class RecordedPrompt(msgspec.Struct):
     tokens: int
     as_text: RecordedFeatures
     as_tokens: RecordedFeatures
-    answers: tuple[RecordedAnswer, ...]
+    answers: tuple[RecordedOutput, ...]
     """In the order of `ARMS`."""
 
 
