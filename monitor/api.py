@@ -65,7 +65,7 @@ class Api:
 
     async def post_records(self, request: Request) -> Response:
         self._access.check(request, "ingest")
-        # It is three times as quick as `request.query_params`.
+        # `request.query_params` would unquote the JSON in it byte by byte, in Python.
         query_string = request.scope["query_string"].decode("latin-1")
         query = URL.build(query_string=query_string, encoded=True).query
         sender = _sender(query)
@@ -75,7 +75,8 @@ class Api:
         else:
             async with self._body(request) as body:
                 reply = await self._ingester.commit(Post(body, sender, statement))
-        reply.orders += self._standing_orders(sender)
+        if sender and sender.fallback:
+            reply.orders += self._standing_orders(sender)
         all_refused = reply.rejected and not (reply.accepted or reply.duplicates)
         return _json(reply, 400 if all_refused else 200)
 

@@ -26,6 +26,7 @@ class PostQuery(msgspec.Struct):
     leaving: Annotated[Literal[0, 1], Meta(description="1 on its last post.")] = 0
     condition: Annotated[str, Meta(description="A `Condition` as JSON, for the status.")] = ""
     fallback: Annotated[str, Meta(description="JSON, if its replica can fall back.")] = ""
+    account: Annotated[str, Meta(description="JSON, from which lost records are counted.")] = ""
 
 
 def _content(kind: Any, media_type: str = "application/json") -> dict[str, Any]:

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from specwatch.monitor.audit.history import rollups_of
 from specwatch.monitor.audit.scope import Span, coverage
 from specwatch.monitor.store.blocks import blocks_in
-from specwatch.monitor.store.columns import RecordColumns
+from specwatch.monitor.store.columns import CHUNK_RECORDS, CHUNK_STEPS, RecordColumns, steps_in
 from specwatch.monitor.store.deployments import Deployment
-from specwatch.monitor.store.records import decode_batches
+from specwatch.monitor.store.records import in_chunks
 from specwatch.monitor.store.rollups import MINUTE, Facet, Sums, acceptance_columns
 from specwatch.monitor.store.schema import acceptance
 from specwatch.record import Record
@@ -39,8 +39,8 @@ def drafted_records(
         raise NotKept(
             f"that time has {size:,} raw records, and a question reads at most {MAX_RECORDS:,}"
         )
-    for run in decode_batches(batch for block in blocks for batch in block.batches(db)):
-        traffic = [r for r in run if not r.probe and minutes.since <= r.ts < minutes.until]
+    records = (record for block in blocks for record in block.records(db) if not record.probe)
+    for traffic in in_chunks(records, steps_in, CHUNK_RECORDS, CHUNK_STEPS):
         columns = RecordColumns(traffic)
         for record, drafted, sums in zip(
             traffic, columns.drafted, np.transpose(acceptance_columns(columns)), strict=True

@@ -15,6 +15,8 @@ from specwatch.segment import context_band
 from specwatch.settings.slos import GOOD_OUTCOME
 from specwatch.strata import request_alpha
 
+CHUNK_RECORDS, CHUNK_STEPS = 4000, 2**19
+"""Columns pay off by the thousand. Records are gathered until they are this many, or this long."""
 _NUMBERS = attrgetter("ts", "k", "batch", "requests", "prompt_tokens", "output_tokens", "choices")
 _SECONDS = attrgetter("queue_wait_s", "first_token_s", "duration_s")
 _NAMES = attrgetter("source", "outcome", "method")
@@ -81,6 +83,10 @@ class RecordColumns:
             for sums, own in zip(reached[groups[row]], self.records[row].positions(), strict=True):
                 sums[: len(own)] += own[:MAX_POSITIONS]
         return zip(keys, reached, strict=True)
+
+
+def steps_in(record: Record) -> int:
+    return len(record.accepted or ())
 
 
 def or_zero(column: Array) -> Array:

@@ -94,17 +94,17 @@ def decode_batches(batches: Iterable[StoredBatch]) -> Iterator[list[Record]]:
 
 
 def in_chunks(
-    entries: Iterable[_T], size_of: Callable[[_T], int], most: int, most_bytes: int
+    entries: Iterable[_T], size_of: Callable[[_T], int], most: int, most_size: int
 ) -> Iterator[list[_T]]:
     """Each ends with the entry that fills it, by count or by size."""
     chunk: list[_T] = []
-    size_bytes = 0
+    size = 0
     for entry in entries:
         chunk.append(entry)
-        size_bytes += size_of(entry)
-        if len(chunk) == most or size_bytes >= most_bytes:
+        size += size_of(entry)
+        if len(chunk) == most or size >= most_size:
             yield chunk
-            chunk, size_bytes = [], 0
+            chunk, size = [], 0
     if chunk:
         yield chunk
 

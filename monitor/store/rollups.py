@@ -18,7 +18,13 @@ from specwatch.catalogue.labels import (
     BusyValues,
     adapter_label,
 )
-from specwatch.monitor.store.columns import RecordColumns, or_zero
+from specwatch.monitor.store.columns import (
+    CHUNK_RECORDS,
+    CHUNK_STEPS,
+    RecordColumns,
+    or_zero,
+    steps_in,
+)
 from specwatch.monitor.store.database import upsert
 from specwatch.monitor.store.grouping import Array, Categorical, Key, add_cells, sum_by
 from specwatch.monitor.store.schema import ACCEPTANCE_SUMS, acceptance, positions
@@ -32,8 +38,6 @@ from specwatch.strata import stratum
 SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86_400
 PERIODS = (MINUTE, HOUR, DAY)
 MAX_SEGMENTS = 500
-_RECORD_WEIGHT, _MOST_WEIGHT = 100, 2**19
-"""In verify steps. Columns pay off by the thousand, so records wait until they weigh this much."""
 
 Facet = Literal["total", "workload", "adapter", "context", "replica", "segment"]
 WIDTHS: dict[Facet, tuple[int, ...]] = {
@@ -76,7 +80,7 @@ class Rollup:
         self._traffic: dict[int, TrafficCounts] = defaultdict(TrafficCounts)
         self._uncounted: list[Record] = []
         self._expected: list[float | None] = []
-        self._weight = 0
+        self._steps = 0
         self._resume_day(db)
 
     def _start_day(self, day: int, busy: Mapping[Facet, Iterable[str]]) -> None:
@@ -103,13 +107,13 @@ class Rollup:
         """None of them is a probe. `expected` is the baseline's alpha, for those it scored."""
         self._uncounted += records
         self._expected += expected
-        self._weight += len(records) * _RECORD_WEIGHT + sum(len(r.accepted or ()) for r in records)
-        if self._weight >= _MOST_WEIGHT:
+        self._steps += sum(map(steps_in, records))
+        if len(self._uncounted) >= CHUNK_RECORDS or self._steps >= CHUNK_STEPS:
             self._count_columns()
 
     def _count_columns(self) -> None:
         records, expected = self._uncounted, self._expected
-        self._uncounted, self._expected, self._weight = [], [], 0
+        self._uncounted, self._expected, self._steps = [], [], 0
         columns = RecordColumns(records)
         count_service(self._service, columns, self._slos)
         has_drafts = columns.drafted > 0
