@@ -7,6 +7,8 @@ import yaml
 from tests.support.processes import ROOT
 from tests.support.prometheus import MAJOR_VERSIONS, program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def generate(cli, tmp_path):

@@ -133,12 +133,14 @@ def test_an_archive_that_is_cut_off_gives_what_it_has_and_says_so(cli, tmp_path)
     assert "cut off" in " ".join(report["notes"])
 
 
+@pytest.mark.slow
 @given(st.integers(0, len(DEAD)))
 def test_a_log_cut_anywhere_loses_at_most_its_last_line(length):
     report = inspect(HEALTHY + DEAD[:length])
     assert counts(report) in ((1000, 3000, 1800), (2000, 6000, 1800))
 
 
+@pytest.mark.slow
 @given(st.integers(90, 1200))
 def test_a_dump_cut_anywhere_never_shows_a_wrong_figure(length):
     whole = vllm_page(57_670, (44_612, 36_922, 32_257))
@@ -226,6 +228,7 @@ def test_a_healthy_engine_has_no_problems(text):
     assert inspect(text).problems == []
 
 
+@pytest.mark.slow
 def test_a_long_log_is_shown_in_a_screenful_that_keeps_every_step():
     report = inspect(HEALTHY * 1000)
     assert len(report.timeline) <= 24
@@ -259,6 +262,7 @@ def test_anything_else_gets_one_clear_line(cli, tmp_path, content, cause):
     assert cause in err
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_damaged_input_is_reported_on_or_refused(data):
     text = data.draw(st.sampled_from([HEALTHY * 2, vllm_page(9, (5, 3, 1)), capture(RESPONSE)]))

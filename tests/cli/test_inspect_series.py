@@ -218,6 +218,7 @@ def test_no_healthy_capture_has_a_problem(name):
     assert inspect(capture(name)).problems == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 75, 93, 178, 1099, 5154, 5436])
 def test_traffic_alone_makes_no_problem(seed):
     assert inspect(Fleet(seed).log()).problems == []

@@ -12,6 +12,8 @@ from specwatch.collector.tap_records import observation_of
 from specwatch.record import Record
 from specwatch.tap_messages import Finished
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lines():

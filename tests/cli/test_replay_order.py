@@ -56,6 +56,7 @@ def report(cli):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 def test_a_file_in_any_order_gives_the_same_page(report, save, records, order, tmp_path):
     expected = report(save(records))
@@ -65,6 +66,7 @@ def test_a_file_in_any_order_gives_the_same_page(report, save, records, order, t
     assert report(path, "--db", f"sqlite:///{tmp_path}/store.db") == expected
 
 
+@pytest.mark.slow
 def test_several_files_and_standard_input_are_one_history(report, save, records):
     newest, oldest = save(records[805:], "a.gz", gzip.compress), save(records[:403], "b")
     words = ("replay", newest, "-", save([], "empty"), oldest, *REFERENCE, "--json")
@@ -78,6 +80,7 @@ def test_several_files_and_standard_input_are_one_history(report, save, records)
     assert b"empty holds no record" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_record_that_two_files_hold_counts_once(cli, report, save, records):
     named = [record | {"id": str(number)} for number, record in enumerate(records)]
     overlapping = (save(named[:900], "a"), save(named[700:], "b"))
@@ -106,12 +109,14 @@ def test_equal_times_make_no_run_of_bad_requests(report, save):
     assert report(save(sorted(short, key=lambda record: record["accepted"])))["findings"] == []
 
 
+@pytest.mark.slow
 def test_records_that_all_have_one_time_are_not_called_clean(cli, save, records):
     _, out, _ = cli("replay", save([record | {"ts": 1} for record in records]), *REFERENCE)
     assert "1,200 of the records have the same `ts`" in out
     assert "No findings" not in out
 
 
+@pytest.mark.slow
 def test_a_store_goes_on_with_newer_records_and_refuses_older(cli, report, save, records, tmp_path):
     older, newer = save(records[:600], "older"), save(records[600:], "newer")
     late_probe = records[0] | {"probe": {"prompt": "a", "round": "1", "round_size": 1}}

@@ -69,6 +69,7 @@ def containers():
         pytest.skip("needs the right to make namespaces")
 
 
+@pytest.mark.slow
 def test_only_the_collectors_own_user_gets_in_by_default(machine, start):
     path = machine / "tmp/specwatch/tap.sock"
     collector = start("collector", path, COLLECTOR)
@@ -92,6 +93,7 @@ def test_a_stranger_who_listens_there_first_gets_not_one_byte(machine, start, ui
     assert f"SPECWATCH_TAP_PEER_UID={STRANGER} for the engine" in engine("Serving is unaffected")
 
 
+@pytest.mark.slow
 def test_two_users_who_name_each_other_are_heard_and_a_third_is_not(machine, start):
     path = machine / "tmp/specwatch/tap.sock"
     collector = start("collector", path, COLLECTOR, peer_uid=ENGINE)
@@ -102,6 +104,7 @@ def test_two_users_who_name_each_other_are_heard_and_a_third_is_not(machine, sta
     assert collector("a request").count("refused") == 1
 
 
+@pytest.mark.slow
 def test_two_users_may_share_a_folder_through_its_group(machine, start):
     path = make(machine / "run/specwatch", 0o770, group=SHARED_GROUP) / "tap.sock"
     collector = start("collector", path, COLLECTOR, group=SHARED_GROUP)

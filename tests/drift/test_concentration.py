@@ -5,6 +5,7 @@ import pytest
 from specwatch.cli.finding_text import print_finding
 from tests.drift.test_grounds import MadeUp
 
+pytestmark = pytest.mark.slow
 TRAFFIC = {"adapter": [None, "sql", "chat"], "prompt_tokens": [400, 3000, 12_000, 20_000]}
 
 

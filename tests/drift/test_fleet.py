@@ -6,6 +6,8 @@ from benchmarks.drift import scenarios
 from benchmarks.drift.streams import mostly
 from tests.support.drift import Watched, learned, requests_between
 
+pytestmark = pytest.mark.slow
+
 
 def serve_fleet(watched, count, bad, *, replicas=10, **fields):
     """The replicas numbered in `bad` are strongly skewed."""

@@ -10,6 +10,7 @@ from benchmarks.drift.public import USUAL, PublicStream, with_share
 from specwatch.errors import BadInput
 from tests.support.drift import Watched
 
+pytestmark = pytest.mark.slow
 FILES = Path(__file__).with_name("format_1")
 VIEWS = ["text", "tokens", "labels"]
 

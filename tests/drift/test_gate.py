@@ -217,12 +217,14 @@ def test_good_acceptance_does_not_pass_a_canary_whose_outputs_could_not_be_compa
     assert (decision.verdict, decision.checks["acceptance"].verdict) == ("unknown", "pass")
 
 
+@pytest.mark.slow
 def test_a_storm_of_one_hard_prompt_is_one_sample():
     stable, canary = traffic(CANARIES["equal"], "tokens", seed=0, requests=600)
     hard = next(r for r in canary if len(r.accepted) > 50 and sum(r.accepted) < len(r.accepted) / 3)
     assert gate(pairs(), stable, canary + [hard] * 600).verdict == "pass"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "view", "verdict"),
     [
@@ -241,6 +243,7 @@ def test_harder_traffic_does_not_hold_up_a_canary_that_the_probes_pass(name):
     assert gate(pairs(), *traffic(CANARIES[name], "text", seed=0, requests=800)).verdict == "pass"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "aspect"),
     [

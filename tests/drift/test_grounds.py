@@ -8,6 +8,8 @@ from benchmarks.drift.streams import START_TS
 from specwatch.record import Record
 from tests.support.drift import Watched
 
+pytestmark = pytest.mark.slow
+
 
 class MadeUp(Watched):
     def __init__(self, **settings):

@@ -112,6 +112,7 @@ def test_a_larger_fleet_needs_more_evidence(replicas, pages):
     assert [signal.grounds for signal in fleet.detector.signals()] == ["probes"] * pages
 
 
+@pytest.mark.slow
 def test_pages_by_chance_stay_within_the_budget():
     """Every output goes astray in every round, and the smallest loss counts."""
     rng, months, pages = random.Random(0), 60, 0
@@ -220,6 +221,7 @@ def test_a_target_that_repeats_one_token_is_degenerate():
     assert fleet.only.claim == "degenerate"
 
 
+@pytest.mark.slow
 def test_one_cause_on_many_replicas_is_one_signal_that_shrinks_as_they_recover():
     fleet = Fleet()
     for number in range(10):
@@ -255,6 +257,7 @@ def test_a_restart_in_the_middle_of_a_round_loses_nothing():
     assert restored.signals() == [fleet.only]
 
 
+@pytest.mark.slow
 def test_healthy_replicas_stay_quiet_under_five_times_the_usual_noise():
     fleet = Fleet()
     assert not any(fleet.probe(replica=f"pod-{n % 200}", noise=0.2) for n in range(300))

@@ -8,6 +8,7 @@ from benchmarks.drift.budget import count_pages
 from benchmarks.drift.cases import CASES
 from benchmarks.drift.runs import run
 
+pytestmark = pytest.mark.slow
 BY_NAME = {case.name: case for case in CASES}
 VIEWS = ["text", "tokens", "labels"]
 

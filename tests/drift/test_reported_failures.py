@@ -6,6 +6,8 @@ from benchmarks.drift.streams import START_TS
 from specwatch.record import Record
 from tests.support.drift import Watched, learned
 
+pytestmark = pytest.mark.slow
+
 
 def steps_at(random, rates, count=60):
     """Verify steps in which position p is accepted with the chance `rates[p]`."""

@@ -26,6 +26,7 @@ def eventful(trace):
     yield from stream.traffic(500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trace", ["eagle3", "smollm2"])
 def test_restoring_a_snapshot_and_going_on_equals_going_on(trace):
     steady, restarted = Detector("chat", DriftSettings()), Detector("chat", DriftSettings())
@@ -49,6 +50,7 @@ def test_a_damaged_snapshot_is_refused_and_changes_nothing():
     assert detector.status().baseline == "pinned"
 
 
+@pytest.mark.slow
 def test_live_a_baseline_is_learned_then_provisional_then_pinned():
     watched = Watched(live=True, learning_hours=0.1).learn(1500)
     status = watched.detector.status()
@@ -67,6 +69,7 @@ def test_live_a_baseline_is_learned_then_provisional_then_pinned():
     )
 
 
+@pytest.mark.slow
 def test_a_provisional_baseline_learns_nothing_from_a_new_version():
     watched = Watched(live=True).learn()
     before = watched.detector.describe_baseline().segments[0]
@@ -89,6 +92,7 @@ def test_requests_without_speculation_never_make_a_baseline():
     assert Watched().serve(2500, accepted=[]).detector.status().baseline == "learning"
 
 
+@pytest.mark.slow
 def test_a_new_workload_joins_a_pinned_baseline_and_is_then_watched():
     watched = learned()
     for _ in range(200):
@@ -98,6 +102,7 @@ def test_a_new_workload_joins_a_pinned_baseline_and_is_then_watched():
     assert watched.misfits[0].like_for_like.value < -0.2
 
 
+@pytest.mark.slow
 def test_live_the_threshold_follows_the_budget_of_false_pages():
     def opened_at(budget):
         watched = Watched(live=True, false_pages_per_month=budget).learn().serve(500)
@@ -106,6 +111,7 @@ def test_live_the_threshold_follows_the_budget_of_false_pages():
     assert opened_at(1e-6) > opened_at(1) > opened_at(1000)
 
 
+@pytest.mark.slow
 def test_a_reset_resolves_the_findings_and_learns_the_new_version():
     watched = learned().serve(100, "strong")
     (resolved,) = watched.detector.reset_baseline(watched.stream.now)
@@ -184,6 +190,7 @@ def odd_records(draw):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(st.lists(odd_records().filter(lambda r: not inconsistency(r)), min_size=2, max_size=8))
 def test_any_valid_records_leave_a_detector_that_can_be_saved_and_asked(records):
@@ -196,6 +203,7 @@ def test_any_valid_records_leave_a_detector_that_can_be_saved_and_asked(records)
     assert all(finding.summary and "nan" not in finding.summary for finding in findings)
 
 
+@pytest.mark.slow
 def test_a_large_baseline_is_not_replaced_by_the_few_requests_after_it():
     watched = Watched(live=True, baseline_requests=7000).learn(7000)
     made = watched.serve(20).detector.describe_baseline()

@@ -7,6 +7,7 @@ from benchmarks.drift.streams import mostly
 from specwatch.features import text_features, token_features
 from tests.support.drift import Watched, learned, requests_between
 
+pytestmark = pytest.mark.slow
 KEY = b"key"
 
 

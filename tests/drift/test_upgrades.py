@@ -33,6 +33,7 @@ def live():
     return Live().serve(600, OLD, OLD)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [0, -0.12, 0.04], ids=["equal", "better", "a little worse"])
 def test_a_new_target_with_a_new_draft_opens_one_ticket_with_the_command(live, loss):
     pod = NEW | {"loss": loss}
@@ -45,12 +46,14 @@ def test_a_new_target_with_a_new_draft_opens_one_ticket_with_the_command(live, l
     assert ADOPT in ticket.summary
 
 
+@pytest.mark.slow
 def test_the_ticket_stays_when_the_version_has_proved_itself_and_ends_with_a_rollback(live):
     (ticket,) = live.serve(3400, NEW, NEW).findings
     assert ticket.state == "open"
     assert [finding.ending for finding in live.serve(100, OLD, OLD).findings] == ["rolled_back"]
 
 
+@pytest.mark.slow
 def test_a_canary_opens_no_ticket_until_it_is_rolled_out(live):
     assert live.serve(1200, OLD, OLD, OLD, NEW).findings == []
     assert [f.next_command for f in live.serve(200, NEW, NEW, NEW, NEW).findings] == [ADOPT]
@@ -67,6 +70,7 @@ def test_counters_alone_open_it_too():
     assert [finding.next_command for finding in live.findings] == [ADOPT]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault", [LOOPING, {"loss": 0.3}, {"loss": 1}], ids=["loops", "skew", "dead"]
 )
@@ -76,6 +80,7 @@ def test_nothing_says_to_adopt_a_version_that_pages(live, fault):
     assert not any("adopt" in f"{f.summary} {f.next_command}" for f in live.findings)
 
 
+@pytest.mark.slow
 def test_an_open_ticket_takes_its_advice_back_for_as_long_as_a_page_is_open(live):
     ticket, page = live.serve(300, NEW, NEW).serve(200, NEW, NEW | {"loss": 1}).findings
     assert (ticket.state, page.verdict) == ("open", "dead_draft")

@@ -7,6 +7,7 @@ import pytest
 from tests.support.monitor import text_of
 from tests.support.paged import TOKENS, paged
 
+pytestmark = pytest.mark.slow
 OWN = {"Sec-Fetch-Site": "same-origin", "Accept": "text/html"}
 SIGNED = {"by": "<b>ada</b>", "reason": "rolling\0 back\r\n<i>v2</i>"}
 

@@ -14,6 +14,7 @@ from specwatch.monitor.store import blocks, records
 from tests.support.monitor import running_monitor
 from tests.support.rollout import BETTER, NEW, OLD, Judged, Traffic
 
+pytestmark = pytest.mark.slow
 LOOPING = {"finish_reason": "length", "repetition": 0.97}
 NGRAM = {"method": "ngram", "draft": None, "loss": 0.2}
 """The old baseline says nothing about it, so no finding marks a skew in its records."""

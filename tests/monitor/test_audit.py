@@ -60,6 +60,7 @@ def page_of(findings):
     return page
 
 
+@pytest.mark.slow
 def test_every_query_gives_the_same_from_the_store_and_from_a_monitor(cli, audit, history):
     queries = [
         ("audit", "findings", "--state", "resolved", "--since", "1 March 2026"),
@@ -208,6 +209,7 @@ def test_a_source_that_is_not_there_is_an_error_and_never_an_empty_list(cli, tmp
     assert not (tmp_path / "typo.db").exists()
 
 
+@pytest.mark.slow
 def test_versions_with_no_traffic_in_common_cannot_be_compared(cli, sqlite_url):
     replay(sqlite_url, traffic(30, mix={"code": 1}) + traffic(30, mix={"prose": 1}, target="v2"))
     with running_monitor(sqlite_url) as monitor:
@@ -228,6 +230,7 @@ def test_compare_draws_no_conclusion_from_one_request_or_a_few_alike(cli, sqlite
         assert change["low"] < 0 < change["high"]
 
 
+@pytest.mark.slow
 def test_an_acknowledgement_is_logged_exported_and_outlives_new_evidence(cli, db_url, monkeypatch):
     with running_monitor(db_url, admin_token="sesame") as monitor:
         monitor.feed(traffic(50, accepted=[0] * 40))

@@ -119,6 +119,7 @@ def test_past_the_limit_of_work_both_say_that_they_give_hours(ask, cli, stored, 
     assert (side["requests"], side["since"], side["until"]) == (320, SINCE - 100, UNTIL + 100)
 
 
+@pytest.mark.slow
 def test_a_span_of_which_some_records_have_expired_is_not_passed_off_as_whole(ask, db_url):
     fill(db_url, FLEET)
     forget(db_url, "DELETE FROM batches WHERE first = 0")
@@ -178,6 +179,7 @@ def test_a_comparison_is_narrowed_and_broken_down(ask, stored, monkeypatch, sour
         assert odd["b"]["requests"] == 120 and "513 or more tokens" in odd["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_flood_of_adapters_is_bounded_and_a_big_one_gets_its_row(ask, sqlite_url):
     records = traffic(1800, start=DAY + 86_400 - 900, rate=1, **CODE)
     for number, record in enumerate(records):

@@ -7,6 +7,8 @@ import pytest
 from tests.support.monitor import BASELINE_REQUESTS, running_monitor, traffic
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def small_baselines(monkeypatch):

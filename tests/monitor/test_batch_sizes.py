@@ -17,6 +17,7 @@ from specwatch.record import Record, RecordWithPrompt
 from specwatch.settings.model import Settings
 from tests.support.monitor import BASELINE_REQUESTS, running_monitor, traffic
 
+pytestmark = pytest.mark.slow
 MIB = 2**20
 STEPS = Random(0).choices(range(4), k=30_000)
 

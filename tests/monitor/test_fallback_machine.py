@@ -354,6 +354,7 @@ EVENTS = st.tuples(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(EVENTS, max_size=25))
 def test_whatever_happens_two_engines_are_never_restarting_together(events):
     fleet = Fleet("abc", restart_s=7)

@@ -20,6 +20,7 @@ from tests.support.monitor import running_monitor, text_of, traffic
 from tests.support.processes import wait_until
 from tests.support.signals import NEW_TARGET, Scripted, said
 
+pytestmark = pytest.mark.slow
 HOSTILE = "<b>ada</b>"
 
 

@@ -19,6 +19,7 @@ from specwatch.settings.drift import DriftSettings
 from specwatch.settings.model import Settings
 from tests.support.monitor import running_monitor, traffic
 
+pytestmark = pytest.mark.slow
 NO_BASELINE = DriftSettings(baseline_requests=100_000)
 HEALTHY = {"repetition": 0.1, "outcome": "ok"}
 

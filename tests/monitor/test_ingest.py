@@ -31,12 +31,14 @@ def counts(reply):
     return reply["accepted"], reply["duplicates"], reply["rejected"]
 
 
+@pytest.mark.slow
 def test_records_can_be_read_as_soon_as_the_reply_has_come(monitor):
     records = traffic(2500)
     assert counts(monitor.post(records)) == (2500, 0, 0)
     assert stored(monitor) == records
 
 
+@pytest.mark.slow
 def test_a_resend_is_harmless_however_it_is_cut_into_posts(monitor):
     records = traffic(300)
     monitor.post(records[:200])
@@ -111,6 +113,7 @@ def test_a_body_reads_the_same_however_it_was_saved(lite):
         assert counts(response.json()) == (5, 0, 0)
 
 
+@pytest.mark.slow
 def test_a_body_past_a_limit_gets_a_4xx_and_stores_nothing(lite):
     good, padding = lines(traffic(1)), b" " * MAX_BODY_BYTES
     nested = b'{"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}"
@@ -194,6 +197,7 @@ def test_a_time_in_the_future_becomes_now_and_one_in_the_past_stays(lite):
     assert (future["ts"], past["ts"]) == (pytest.approx(time.time(), abs=60), 1e9)
 
 
+@pytest.mark.slow
 def test_a_flood_of_deployments_is_refused_and_the_known_ones_go_on(db_url):
     with running_monitor(db_url, store=StoreSettings(max_deployments=3)) as monitor:
         monitor.post(traffic(1))
@@ -205,6 +209,7 @@ def test_a_flood_of_deployments_is_refused_and_the_known_ones_go_on(db_url):
         assert len(monitor.get("baselines")["baselines"]) == 3
 
 
+@pytest.mark.slow
 def test_a_flood_of_names_is_counted_under_a_bounded_number_of_them(db_url):
     def flood(first):
         names = (f"name-{first + n}" for n in range(300))
@@ -228,6 +233,7 @@ def test_a_flood_of_names_is_counted_under_a_bounded_number_of_them(db_url):
             assert page.count("\nspecwatch_collector_last_seen") == 10
 
 
+@pytest.mark.slow
 def test_each_token_opens_only_its_own_routes(sqlite_url):
     roles = ("ingest", "read", "admin")
     with running_monitor(sqlite_url, **{f"{role}_token": f"{role}!" for role in roles}) as monitor:

@@ -12,6 +12,8 @@ from specwatch.monitor.store import schema
 from specwatch.monitor.store.database import Store
 from tests.support.monitor import running_monitor, traffic
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def released(tmp_path):

@@ -18,6 +18,7 @@ from specwatch.settings.slos import SloSettings
 from tests.support.monitor import TIMINGS, running_monitor, traffic
 from tests.support.paged import TOKENS, paged
 
+pytestmark = pytest.mark.slow
 ODD = "-a  b'; echo `x` $(y) \x03\n\"<i>"
 
 

@@ -27,6 +27,7 @@ def test_every_fault_of_a_status_has_advice_and_a_runbook_that_exists():
     assert labels - {label for key in ADVICE for label in key} == by_their_part
 
 
+@pytest.mark.slow
 def test_the_banner_says_what_to_do_and_links_to_a_runbook(sqlite_url):
     with running_monitor(sqlite_url, as_html()) as monitor:
         monitor.feed(traffic(600, **TIMINGS))
@@ -51,6 +52,7 @@ def test_the_banner_says_what_to_do_and_links_to_a_runbook(sqlite_url):
         wait_until(lambda: "AvailabilityFastBurn" in monitor.http.get("/").text, "the banner")
 
 
+@pytest.mark.slow
 def test_a_finding_names_every_replica_and_says_of_how_many(sqlite_url):
     own = AlertingSettings(runbook_url="https://wiki.test/{alert}")
     with paged(sqlite_url, alerting=own) as monitor:
@@ -66,6 +68,7 @@ def test_a_finding_names_every_replica_and_says_of_how_many(sqlite_url):
             assert 'href="https://wiki.test/SpecwatchVersionSkew"' in monitor.http.get(path).text
 
 
+@pytest.mark.slow
 def test_the_overview_gives_the_reports_speed_up_or_says_why_not(sqlite_url, tmp_path):
     curve = PayoffSettings(curve=write_curve(tmp_path / "results.json"))
     payoff = {"chat": curve, "huge": curve, "typo": PayoffSettings(baseline="nobody")}
@@ -121,6 +124,7 @@ def test_a_monitor_that_cannot_start_says_so_in_a_page(sqlite_url, monkeypatch):
         assert monitor.http.get("/api/v1/status", headers=BROWSER).json()["detail"]
 
 
+@pytest.mark.slow
 def test_the_overview_follows_a_deployment_from_nothing_to_healthy(monitor):
     assert "Nothing is watched yet" in text_of(monitor, "/")
     assert "default-src 'none'" in monitor.http.get("/").headers["Content-Security-Policy"]
@@ -139,6 +143,7 @@ def test_the_overview_follows_a_deployment_from_nothing_to_healthy(monitor):
         assert monitor.http.get(path).status_code == status
 
 
+@pytest.mark.slow
 def test_an_slo_is_met_missed_or_without_data_and_probes_do_not_count(sqlite_url):
     probe = {"prompt": "p", "round": "r", "round_size": 32}
     with running_monitor(sqlite_url) as monitor:
@@ -153,6 +158,7 @@ def test_an_slo_is_met_missed_or_without_data_and_probes_do_not_count(sqlite_url
     assert "Queue wait ≤ 2 s 99% No data" in shown
 
 
+@pytest.mark.slow
 def test_a_finding_without_a_baseline_has_a_page_too(sqlite_url):
     with running_monitor(sqlite_url) as monitor:
         monitor.feed(traffic(50, accepted=[0] * 40, replica=None, target=None, draft=None))

@@ -122,6 +122,7 @@ def test_a_curve_is_refused_if_its_first_arm_speculates(tmp_path):
         curve_of_benchmark(write_curve(tmp_path / "results.json", acceptance={"alpha": 0.5}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["benchmark", "replica", "deployment"])
 def test_the_monitor_exports_payoff_from_each_source_of_a_curve(source, tmp_path, monkeypatch):
     monkeypatch.setattr(server, "REFRESH_EVERY_S", 0.05)

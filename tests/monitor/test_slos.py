@@ -71,6 +71,7 @@ def test_requests_count_exactly_at_any_threshold_and_only_in_scope(scope, reques
     assert budget.budget_spent_ratio == pytest.approx(100 * bad / requests)
 
 
+@pytest.mark.slow
 def test_a_small_workload_that_fails_pages_though_the_deployment_is_fine():
     records = served(5000) + served(10, workload="agent", outcome="server_error")
     records += served(10, workload="agent", outcome="aborted")
@@ -182,6 +183,7 @@ def test_a_monitor_that_is_behind_exports_no_counts(exported):
     assert exported.value(catalogue.TALLIED_BAD_REQUESTS) is None
 
 
+@pytest.mark.slow
 def test_a_running_monitor_pages_on_such_an_slo_and_exports_it(sqlite_url):
     slos = only(threshold_s=0.8, workloads=["code"])
     records = traffic(100, start=time.time() - 100, mix={"code": 1}, **TIMINGS)

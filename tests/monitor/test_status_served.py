@@ -12,6 +12,7 @@ from specwatch.settings.payoff import PayoffSettings
 from tests.support.monitor import SOUND, TIMINGS, running_monitor, text_of, traffic
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.slow
 ALPHA_GAUGES = ("alpha_observed", "alpha_expected", "unscored_ratio")
 
 

@@ -130,6 +130,7 @@ def test_of_two_that_believe_they_own_a_detector_only_one_can_save(store):
     assert sum(period.requests for period in periods(store)) == 100
 
 
+@pytest.mark.slow
 def test_a_watch_that_is_loaded_anew_after_every_checkpoint_ends_like_one_that_ran_on(store):
     rows = traffic(700, start=1e9) + traffic(300, start=1e9 + 7, target="v2", loss=0.25)
     steady = detector_job.Detector("chat", SETTINGS.drift)
@@ -187,6 +188,7 @@ def test_retention_bounds_everything_but_findings(store):
     assert count(store, schema.findings) == 1
 
 
+@pytest.mark.slow
 def test_raw_records_expire_by_number_but_never_before_a_snapshot_holds_them(store):
     rows, settings = traffic(500), StoreSettings(max_records=200)
     for first in range(0, 500, 100):

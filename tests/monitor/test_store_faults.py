@@ -25,6 +25,7 @@ from specwatch.settings.model import Settings
 from tests.support.monitor import Client, lines, running_monitor, traffic
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.slow
 WAIT_S = 30
 
 

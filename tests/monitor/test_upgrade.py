@@ -84,6 +84,7 @@ def test_its_earlier_baseline_can_be_put_back(old_store, cli, tmp_path):
     assert (ended["ending"], ended["accepted_by"], ended["requests"]) == ("accepted", "bo", 400)
 
 
+@pytest.mark.slow
 def test_a_monitor_keeps_its_page_ends_it_on_rollback_and_pages_from_its_baseline(old_store):
     def states(monitor):
         return [(f["state"], f["ending"]) for f in monitor.findings(deployment="chat")]
@@ -117,6 +118,7 @@ def copy_of(old_store, url):
     return url
 
 
+@pytest.mark.slow
 def test_a_monitor_migrates_it_and_then_keeps_the_conditions_of_replicas(old_store, db_url, cli):
     url = copy_of(old_store, db_url)
     before = cli("audit", "versions", "--json", "--db", url)

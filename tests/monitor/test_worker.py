@@ -16,6 +16,7 @@ from tests.support.monitor import BASELINE_REQUESTS, running_monitor, traffic
 from tests.support.processes import wait_until
 
 
+@pytest.mark.slow
 def test_a_new_target_that_accepts_less_pages_once_and_resolves_on_rollback(db_url):
     with running_monitor(db_url) as monitor:
         monitor.feed(traffic(BASELINE_REQUESTS // 4))
@@ -42,6 +43,7 @@ def test_a_new_target_that_accepts_less_pages_once_and_resolves_on_rollback(db_u
         wait_until(lambda: monitor.metric("finding_info") is None, "the series to end")
 
 
+@pytest.mark.slow
 def test_a_fall_with_no_known_cause_orders_probes_once(monitor):
     sender = {"deployment": "chat", "replica": "pod-0"}
     monitor.feed(traffic(1000), **sender)
@@ -105,6 +107,7 @@ def test_a_store_that_hangs_is_not_up_and_not_ready(sqlite_url, monkeypatch):
             release.set()
 
 
+@pytest.mark.slow
 def test_a_record_that_breaks_the_detector_is_counted_and_skipped(sqlite_url, monkeypatch):
     update = Detector.update
     monkeypatch.setattr(Detector, "update", lambda d, r: 1 / 0 if r.client else update(d, r))
@@ -114,6 +117,7 @@ def test_a_record_that_breaks_the_detector_is_counted_and_skipped(sqlite_url, mo
         assert [finding["verdict"] for finding in monitor.findings()] == ["dead_draft"]
 
 
+@pytest.mark.slow
 def test_unreadable_state_is_never_replaced_in_silence_and_a_reset_mends_it(sqlite_url, cli):
     with running_monitor(sqlite_url) as monitor:
         monitor.feed(traffic(50, accepted=[0] * 40))
@@ -150,6 +154,7 @@ def test_what_a_source_cannot_know_is_absent_and_distorts_nothing(monitor):
     assert (total["acceptance_rate"], total["alpha"]) == pytest.approx((94 / 109, 4 / 6), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_largest_values_that_a_record_may_hold_block_nothing(monitor):
     huge = dict.fromkeys(("batch", "prompt_tokens", "output_tokens"), MAX_COUNT)
     huge |= {"first_token_s": 0, "duration_s": 1e9, "temperature": 1e6, "start": 0}
@@ -167,6 +172,7 @@ def test_the_largest_values_that_a_record_may_hold_block_nothing(monitor):
     assert monitor.http.get("/").status_code == 200
 
 
+@pytest.mark.slow
 def test_what_only_a_replica_that_left_has_shown_resolves(sqlite_url, monkeypatch):
     monkeypatch.setattr(presence, "LEAST_SILENCE_S", 0.5)
     sender = {"deployment": "chat", "replica": "pod-0"}
@@ -180,6 +186,7 @@ def test_what_only_a_replica_that_left_has_shown_resolves(sqlite_url, monkeypatc
         assert ended["ending"] == "gone"
 
 
+@pytest.mark.slow
 def test_a_finding_ends_when_all_traffic_stops_and_opens_again_when_it_is_back(db_url, monkeypatch):
     dead = {"accepted": [0] * 40, "rate": 1000}
     with running_monitor(db_url) as monitor:

@@ -213,6 +213,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.dictionaries(keys, values), st.dictionaries(keys, values))
 def test_no_damaged_config_crashes_or_passes_with_another_hidden_size(in_target, in_draft):
     target = target_of(ModelConfig(None, TARGET | in_target))

@@ -35,6 +35,7 @@ def hub():
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "token", "status", "words"),
     [

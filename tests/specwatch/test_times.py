@@ -72,6 +72,7 @@ def test_an_unclear_time_is_refused_with_its_cause(text, message):
         read(text)
 
 
+@pytest.mark.slow
 @given(st.text("0123456789 -/:.+TZhdmagoMar", max_size=30) | st.text())
 def test_any_text_is_a_time_or_bad_input(text):
     try:

@@ -49,6 +49,7 @@ def one_event_a_read(body, end=b"\n\n"):
 PLACES = st.lists(st.integers(0, 2**16), max_size=40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("request_", [PLAIN, WITH_USAGE], ids=["hidden", "asked"])
 @pytest.mark.parametrize("name", [*(f"{v}-usage" for v in VERSIONS), "0.35-n2", "0.35-completion"])
 @given(in_chunks=PLACES, in_reads=PLACES, inside=st.integers(1, 3), crlf=st.booleans())
@@ -82,6 +83,7 @@ def test_a_client_that_did_not_ask_for_usage_sees_the_end_that_vllm_itself_would
     assert record.accepted in ([3, 3], [2, 2, 0, 0, 2, 2, 3])
 
 
+@pytest.mark.slow
 @given(PLACES, st.sampled_from([b":null", b": null"]), st.sampled_from([1, 200, 9000]))
 def test_cuts_change_nothing_in_a_long_stream_of_which_only_the_end_is_kept(places, null, size):
     role, token, *_, finish, usage, done = events()
@@ -149,6 +151,7 @@ def test_body_that_looks_like_an_http_chunk_stays_body(before):
     assert play(WITH_USAGE, reads)[0] == token + b"".join(inside)
 
 
+@pytest.mark.slow
 @given(PLACES)
 def test_cuts_change_nothing_in_a_response_that_is_one_document(places):
     body = widened(capture("vllm-0.35-chat.json"))
@@ -160,6 +163,7 @@ def test_cuts_change_nothing_in_a_response_that_is_one_document(places):
     assert (record.tally().steps, record.tally().accepted) == (17, 14)
 
 
+@pytest.mark.slow
 @given(st.lists(st.binary() | st.sampled_from([b"\n\n", b"data: ", b"{}", b"[" * 9999])), PLACES)
 def test_what_cannot_be_parsed_is_relayed_as_it_is(pieces, places):
     body = b"data: {broken\n\n" + b"".join(pieces)
@@ -170,6 +174,7 @@ def test_what_cannot_be_parsed_is_relayed_as_it_is(pieces, places):
     assert (ended.unobserved, record.accepted) == ("unreadable", None)
 
 
+@pytest.mark.slow
 @given(PLACES)
 def test_an_event_over_the_limit_is_passed_on_and_the_rest_still_read(places):
     large = b'data: {"choices":[{"text":"%b"}]}\n\n' % (b"a" * 5000)

@@ -19,6 +19,7 @@ GET = b"GET /health HTTP/1.1\r\nHost: relay\r\n\r\n"
 LARGE = CHAT | {"padding": "a" * 12 * 2**20}
 
 
+@pytest.mark.slow
 async def test_bodies_that_the_engine_does_not_read_stay_with_their_clients(relay):
     request, pairs = post(LARGE), []
     at_rest = relay_process().memory_info().rss
@@ -125,6 +126,7 @@ async def cramped(relay):
     serving.cancel()
 
 
+@pytest.mark.slow
 async def test_more_clients_than_descriptors_are_all_served(cramped):
     clients = [await cramped.client(post(CHAT)) for _ in range(80)]
 

@@ -150,6 +150,7 @@ async def test_a_log_that_nobody_reads_stops_no_request(rig):
     assert answer.head.status_code == 502
 
 
+@pytest.mark.slow
 async def test_a_relay_that_dies_is_restarted_and_no_new_client_is_refused(relay):
     await relay.open_stream()
     await eventually(lambda: relay.pod.metric("relay_open_requests") == 1)
@@ -180,6 +181,7 @@ def test_the_relays_process_imports_nothing_heavy():
     assert heavy.isdisjoint(modules)
 
 
+@pytest.mark.slow
 async def test_connections_that_break_at_any_moment_leave_nothing_behind(relay):
     dice, process = random.Random(0), relay_process()
     at_rest = process.num_fds()

@@ -17,6 +17,8 @@ from specwatch.monitor.store.database import Store
 from specwatch.serving.replay.public_trace import load
 from tests.support.report import START, Stored, mentions, served
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("view", "arm"), [("tokens", "stale"), ("text", "aligned")])
 def test_other_languages_and_agents_come_before_code_and_maths(sqlite_url, view, arm):

@@ -140,6 +140,7 @@ def test_lookup_has_no_draft_to_retrain(sqlite_url):
     assert "no draft to retrain" in report.decision[2]
 
 
+@pytest.mark.slow
 def test_nothing_is_claimed_for_batches_beyond_the_curve(sqlite_url, curve):
     near, far = served(50), served(900, batch=200, step_s=0.05)
     report = Stored(sqlite_url, near, far).report(curve=curve)
@@ -165,6 +166,7 @@ def test_a_curve_of_far_longer_contexts_gives_no_speedup(sqlite_url, tmp_path):
     assert mentions(report.missing, "speedup", "50,050")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gap_s", "said"), [(0.08, ""), (10, "no lower bill"), (0.001, "too many")]
 )
@@ -210,6 +212,7 @@ def test_lost_records_are_owned_up_to(sqlite_url, curve):
     assert mentions(stored.report(curve=curve).notes, "lost 7 records")
 
 
+@pytest.mark.slow
 def test_each_span_has_just_its_own_requests_also_once_minutes_have_expired(db_url, curve):
     records = served(240, gap_s=2500)  # a week
     stored = Stored(db_url, records)
@@ -264,6 +267,7 @@ def test_settings_for_a_deployment_that_is_not_there_are_reported(sqlite_url, cl
     assert mentions(report["deployments"][0]["missing"], "'caht'")
 
 
+@pytest.mark.slow
 def test_an_incident_costs_the_steps_that_it_added(sqlite_url, curve):
     """Only one of two replicas is hit, and the baseline knows only some of its requests."""
     healthy = served(1800, gap_s=0.2) + served(900, gap_s=0.2, replica="pod-1")
@@ -283,6 +287,7 @@ def test_an_incident_costs_the_steps_that_it_added(sqlite_url, curve):
     assert len(stored.ids(incident.id).request_ids) > 390
 
 
+@pytest.mark.slow
 def test_the_monitor_gives_the_same_as_a_page_a_route_and_to_the_command(db_url, curve, cli):
     name = "<b>x</b>"
     payoff = {"chat": PayoffSettings(curve=curve, gpu_hour_dollars=3)}
@@ -305,6 +310,7 @@ def test_the_monitor_gives_the_same_as_a_page_a_route_and_to_the_command(db_url,
     assert budget["state"] == "missed"
 
 
+@pytest.mark.slow
 def test_a_time_without_drafts_costs_what_they_would_have_saved(sqlite_url, curve):
     off = {"k": 0, "step_s": PLAIN_STEP_S, "method": "eagle3", "draft": "head", "accepted": []}
     drafted, undrafted = served(3000), served(300, start=START + 150, gap_s=1, **off)

@@ -58,6 +58,7 @@ async def run_on(app, tmp_path):
     return results
 
 
+@pytest.mark.slow
 async def test_arms_take_turns_with_the_same_prompts_and_never_a_warm_cache(tmp_path):
     results, seen = await run_scripted(tmp_path, lambda n: TOKEN + END, Load(1, requests=8))
     assert "".join(arm for arm, _ in seen) == "aabb" + "aaaabbbb" + "bbbbaaaa"
@@ -136,6 +137,7 @@ async def test_an_engine_that_gives_no_name_is_known_by_its_counters(tmp_path, e
     assert all("cache_salt" in body for body in bodies)
 
 
+@pytest.mark.slow
 async def test_an_open_loop_sends_every_request(tmp_path):
     load = Load(rate=500, requests=20)
     results, _ = await run_scripted(tmp_path, lambda n: TOKEN + END, load)

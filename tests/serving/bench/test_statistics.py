@@ -53,6 +53,7 @@ def test_looping_output_is_flagged(phrase):
     assert statistics.summarise("a", ONE, [one_client(answers)]).looping_ratio == 0.5
 
 
+@pytest.mark.slow
 def test_intervals_hold_the_true_speedup_although_the_machine_drifts(monkeypatch):
     monkeypatch.setattr(statistics, "RESAMPLES", 100)
     rng = random.Random(0)
@@ -64,12 +65,14 @@ def test_intervals_hold_the_true_speedup_although_the_machine_drifts(monkeypatch
     assert all(speedup.low > 1.2 for speedup in speedups)
 
 
+@pytest.mark.slow
 def test_in_an_open_loop_the_speedup_is_of_latency():
     slow, fast = (Round([answer(seconds)] * 10, 60) for seconds in (3, 1))
     speedup, p99_ratio = statistics.compare([slow], [fast], Load(rate=1), 0)
     assert (speedup.value, p99_ratio.value) == pytest.approx((3, 1 / 3))
 
 
+@pytest.mark.slow
 def test_a_cell_is_split_by_workload_even_where_a_round_lacks_one():
     def rounds(code_s, prose_s):
         code, prose = answer(code_s), answer(prose_s)

@@ -13,6 +13,7 @@ import pytest
 
 from specwatch.serving.bench import machine
 
+pytestmark = pytest.mark.slow
 ASK = [{"role": "user", "content": "Weather?"}]
 FIELDS = {
     "tools": [{"type": "function", "function": {"name": "secret", "parameters": {}}}],
