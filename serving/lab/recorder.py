@@ -61,7 +61,7 @@ class Recorder:
             headers = {name: reply.headers[name] for name in _PASSED_ON if name in reply.headers}
             return web.Response(status=reply.status, body=answer, headers=headers)
 
-        runner, port = web.ServerRunner(web.LabServer(forward, access_log=None)), free_port()
+        runner, port = web.ServerRunner(web.Server(forward, access_log=None)), free_port()
         await runner.setup()
         try:
             await web.TCPSite(runner, HOST, port).start()

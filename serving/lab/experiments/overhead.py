@@ -1,7 +1,6 @@
 """What share of an engine's step does the tap take, and does it cost tokens a second?
 
-An unpadded target is the hard case: its steps are as short as vLLM's Python can make them. The
-mixture is the one whose KV cache has room for the largest batch.
+An unpadded target is the hard case: its steps are as short as vLLM's Python can make them.
 """
 
 import asyncio
@@ -18,7 +17,6 @@ from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.processes import LabServer
 from specwatch.serving.lab.sidecar import Sidecar
 from specwatch.serving.lab.traffic import WARM, RequestStream, send, under_load
-from specwatch.serving.lab.workspace import MOE
 
 MAX_SHARE = 0.006
 _REQUESTS = {1: 20, 8: 160, 32: 512, 160: 1920}
@@ -51,13 +49,7 @@ class _Reading(msgspec.Struct):
 
 
 async def run(lab: Lab) -> OverheadResult:
-    setup = Setup(
-        target=MOE,
-        speculation=eagle3(lab, head=MOE),
-        timed=True,
-        max_batch=max(_REQUESTS),
-        env=measuring.NEWER_RUNNER,
-    )
+    setup = Setup(speculation=eagle3(lab), timed=True, max_batch=max(_REQUESTS))
     arms = {"without": replace(setup, tapped=False), "with": setup}
     prompts = lab.workspace.read_prompts()
     traffic, shares = RequestStream(prompts), []

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.slow
 RUN = ROOT / "benchmarks/h100/skew"
 
 
