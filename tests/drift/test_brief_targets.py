@@ -14,6 +14,7 @@ from benchmarks.drift.streams import START_TS
 from specwatch.record import Record
 from tests.support.drift import Watched
 
+pytestmark = pytest.mark.slow
 ALPHAS = {"chat": 0.6, "code": 0.8, "search": 0.7, "rag": 0.65}
 REPLICAS = 30
 
@@ -84,7 +85,6 @@ def test_a_new_target_is_not_blamed_for_brief_answers_that_clients_asked_for_bef
     assert Fleet(learned()).send(100, **brief).send(600, target="v2", **brief).pages == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("view", ["text", "labels"])
 def test_a_recorded_skew_pages_with_outputs_of_a_third_of_the_length(view):
     def story(stream):
@@ -98,7 +98,6 @@ def test_a_recorded_skew_pages_with_outputs_of_a_third_of_the_length(view):
     assert "version_skew" in run(Case("brief", story), view, seed=0).opened_after
 
 
-@pytest.mark.slow
 def test_the_terse_target_is_only_a_ticket():
     result = run(outputs.CASES["`terse`, new version"], "labels", seed=0)
     assert (result.paged_after, "output_changed" in result.opened_after) == (None, True)

@@ -13,12 +13,12 @@ from benchmarks.drift.streams import START_TS
 from specwatch.record import Record
 from tests.support.drift import Watched
 
+pytestmark = pytest.mark.slow
 WORKLOADS = ("chat", "code", "search")
 PODS = ("pod-0", "pod-1", "pod-2", "pod-3")
 BASELINE = 600
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("view", ["text", "tokens"])
 @pytest.mark.parametrize("name", ["`looping`, new version", "`looping`, silent"])
 def test_the_recorded_looping_target_pages_within_100_requests(name, view):
@@ -28,7 +28,6 @@ def test_the_recorded_looping_target_pages_within_100_requests(name, view):
     assert "of outputs loop, where" in result.findings[0].summary
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("arm", "words"), [("terse", "stop sooner"), ("int4", "Like for like")])
 def test_the_recorded_targets_with_other_outputs_open_one_ticket(arm, words):
     findings = run(CASES[f"`{arm}`, new version"], "text", seed=100).findings
@@ -37,7 +36,6 @@ def test_the_recorded_targets_with_other_outputs_open_one_ticket(arm, words):
     assert words in ticket.summary
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.harmless])
 def test_recorded_traffic_that_looks_like_a_broken_target_is_none(name):
     result = run(CASES[name], "tokens", seed=100)
@@ -45,7 +43,6 @@ def test_recorded_traffic_that_looks_like_a_broken_target_is_none(name):
     assert result.opened_after.keys().isdisjoint(VERDICTS)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "view"),
     [
@@ -172,7 +169,6 @@ def test_one_kind_of_traffic_that_loops_a_little_in_silence_asks_for_probes():
     assert served.detector.probes_wanted()
 
 
-@pytest.mark.slow
 def test_a_workload_that_loops_does_not_page_even_once_it_is_all_the_traffic():
     served = settled().send(2000, loops=1, workload="code")
     assert served.serious == [("unexplained", "open")]
@@ -183,7 +179,6 @@ def test_a_load_test_that_says_ignore_eos_is_nothing():
     assert {"degenerate_output", "output_changed", "unexplained"}.isdisjoint(served.verdicts)
 
 
-@pytest.mark.slow
 def test_a_higher_limit_that_lets_cut_outputs_run_into_loops_is_no_page():
     served = settled(limit=64)
     for _ in range(150):
@@ -213,7 +208,6 @@ def test_loops_that_begin_while_the_baseline_is_made_are_not_learned_and_page():
     assert served.serious == PAGE
 
 
-@pytest.mark.slow
 def test_a_provisional_baseline_learns_no_loops_of_one_workload():
     served = Served(live=True).send(BASELINE).send(1500, only("workload", "code", 0.5))
     assert served.baseline["requests"] > BASELINE
@@ -248,7 +242,6 @@ def test_another_max_tokens_with_a_version_is_no_change_of_outputs(before, after
     assert settled(limit=before).send(600, limit=after, target="v2").serious == []
 
 
-@pytest.mark.slow
 def test_outputs_that_moved_before_the_version_or_in_one_workload_are_not_its_doing():
     assert settled().send(1000, tokens=40).send(600, tokens=40, target="v2").serious == []
     served = settled()

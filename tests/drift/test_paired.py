@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from scipy.stats import rankdata, wilcoxon
 
 from specwatch.drift.stats.probe_pairs import ProbeReading, compare_pairs, signed_rank_p
 
@@ -20,9 +19,12 @@ def pairs(differences, changed=0):
     ]
 
 
+@pytest.mark.slow
 @settings(deadline=None)
 @given(st.lists(st.integers(-100, 100), max_size=9))
 def test_the_p_value_is_the_share_of_sign_patterns_that_fall_as_far(hundredths):
+    from scipy.stats import rankdata  # it takes over a second to import
+
     moved = [step for step in hundredths if step]
     ranks = rankdata([abs(step) for step in moved])
     gained = sum(rank for rank, step in zip(ranks, moved, strict=True) if step > 0)
@@ -30,7 +32,10 @@ def test_the_p_value_is_the_share_of_sign_patterns_that_fall_as_far(hundredths):
     assert signed_rank_p([step / 100 for step in hundredths]) == as_low / 2 ** len(moved)
 
 
+@pytest.mark.slow
 def test_without_ties_the_p_value_is_scipys():
+    from scipy.stats import wilcoxon
+
     rng = random.Random(0)
     differences = [rng.gauss(-0.05, 0.1) for _ in range(40)]
     exact = wilcoxon(differences, alternative="less", method="exact").pvalue

@@ -45,6 +45,7 @@ def test_weights_reloaded_in_silence_are_an_acceptance_drop_that_wants_probes():
     assert [wanted.id for wanted in watched.detector.probes_wanted()] == [finding.id]
 
 
+@pytest.mark.slow
 def test_a_mild_skew_pages_although_the_mix_shifts_the_other_way():
     (page,) = learned().serve(2000, "mild", mostly("cpp")).pages
     assert page.verdict == "version_skew"
@@ -55,11 +56,13 @@ def test_a_new_target_that_accepts_as_well_is_nothing():
     assert learned().serve(5000, "subtle").findings == []
 
 
+@pytest.mark.slow
 def test_a_version_that_proved_itself_is_not_blamed_for_a_later_fall():
     watched = learned().serve(4000, target="v2").serve(100, "strong", target="v2")
     assert watched.verdicts == ["acceptance_drop"]
 
 
+@pytest.mark.slow
 def test_a_refitted_draft_that_is_a_little_worse_is_a_ticket():
     finding = learned().serve(5000, "refitted").finding
     assert (finding.verdict, finding.severity) == ("baseline_outdated", "ticket")
@@ -70,12 +73,14 @@ def test_a_refitted_draft_that_is_far_worse_pages():
     assert learned().serve(200, "strong", draft="head-v2").verdicts == ["version_skew"]
 
 
+@pytest.mark.slow
 def test_a_new_method_is_a_ticket_however_it_accepts_and_is_not_scored():
     watched = learned().serve(1000, "strong", method="ngram")
     assert watched.verdicts == ["baseline_outdated"]
     assert watched.detector.status().unscored_ratio > 0.9
 
 
+@pytest.mark.slow
 def test_a_rise_is_a_ticket():
     watched = Watched().serve(2000, "strong", silent=True).serve(200)
     assert watched.verdicts == ["baseline_outdated"]
@@ -90,21 +95,25 @@ def test_a_shift_of_traffic_is_only_information_and_ends_when_the_mix_is_back(we
     assert watched.serve(1500).finding.state == "resolved"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("story", [scenarios.shorter_outputs, scenarios.daily_cycle])
 def test_restless_traffic_does_not_page(story):
     watched = learned()
     assert watched.feed(story(watched.stream)).pages == []
 
 
+@pytest.mark.slow
 def test_a_slow_decay_pages_once():
     watched = learned()
     assert watched.feed(scenarios.decay(watched.stream)).verdicts == ["acceptance_drop"]
 
 
+@pytest.mark.slow
 def test_a_real_fall_that_is_too_small_to_matter_is_nothing():
     assert Watched(min_length_change=0.15).learn().serve(4000, "mild").findings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["strong", "mild"])
 @pytest.mark.parametrize("silent", [True, False])
 def test_a_finding_opens_once_and_resolves_once_with_the_evidence_of_its_worst_time(arm, silent):
@@ -130,6 +139,7 @@ def test_a_setting_changes_a_verdicts_severity():
     assert watched.finding.severity == "ticket"
 
 
+@pytest.mark.slow
 def test_records_with_nothing_but_their_steps_are_scored():
     names = "replica target draft method temperature prompt_tokens output_tokens client workload"
     bare = dict.fromkeys(names.split())
@@ -144,6 +154,7 @@ def test_an_identity_that_becomes_unknown_is_no_change():
     assert learned().serve(200, "strong", target=None).verdicts == ["acceptance_drop"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("known", [(), ("steps",), ("steps", "rejections")])
 def test_records_with_totals_alone_are_scored(known):
     def as_totals(records):

@@ -90,6 +90,7 @@ def test_lines_written_as_a_collector_writes_them_pass_the_same_checks(lite):
     assert "secret" not in lite.http.get(RECORDS_PATH).text
 
 
+@pytest.mark.slow
 def test_a_bad_post_fails_alone_among_those_that_are_committed_with_it(lite, monkeypatch):
     def post(body):
         return lite.http.post(RECORDS_PATH, content=body).status_code
@@ -157,6 +158,7 @@ def test_the_hash_key_outlives_the_monitor(db_url):
     assert len(keys[0]) == 64
 
 
+@pytest.mark.slow
 def test_a_collector_is_known_from_its_first_post_until_its_goodbye(monitor):
     def seen(replica):
         return monitor.metric("collector_last_seen_timestamp_seconds", replica=replica)
@@ -173,6 +175,7 @@ def test_a_collector_is_known_from_its_first_post_until_its_goodbye(monitor):
     assert monitor.metric("baseline_progress_ratio") is None
 
 
+@pytest.mark.slow
 def test_the_name_that_a_collector_uses_before_it_knows_its_model_leaves_no_trace(monitor):
     monitor.post([], deployment="unknown", replica="pod", collector="c1")
     monitor.post(traffic(1), deployment="chat", replica="pod", collector="c1")

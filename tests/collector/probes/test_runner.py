@@ -123,6 +123,7 @@ async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
     assert pod.metric("requests_total") == 200
 
 
+@pytest.mark.slow
 async def test_a_probe_carries_the_tokens_that_the_tap_saw_verified(pod):
     async with pod("tap") as pod:
         redeem = pod.pipeline.probe_tickets.redeem
@@ -155,6 +156,7 @@ async def test_no_probe_joins_a_queue(pod, monkeypatch):
     assert pod.metric("probes_total") is None
 
 
+@pytest.mark.slow
 async def test_a_gate_that_asks_before_the_engine_is_known_waits_for_it(pod):
     async with pod("tap") as pod:
         pod.scraper.description = None

@@ -42,6 +42,7 @@ def exemplars(pod):
     return {line.partition("_bucket")[0] for line in page.splitlines() if "# {trace_id=" in line}
 
 
+@pytest.mark.slow
 async def test_a_span_stands_between_the_clients_and_the_engines(receiver, rig):
     carried = await exported(rig, TRACEPARENT)
 
@@ -98,6 +99,7 @@ async def test_a_trace_that_is_not_sampled_passes_untouched_and_is_no_exemplar(r
     assert len(receiver.histograms()) == 3
 
 
+@pytest.mark.slow
 async def test_the_engine_is_told_the_verdict_of_the_sampler(receiver, rig, monkeypatch):
     monkeypatch.setenv("OTEL_TRACES_SAMPLER", "traceidratio")
     monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.5")

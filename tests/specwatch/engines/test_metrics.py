@@ -83,6 +83,7 @@ def test_another_program_s_page_gives_no_sample():
     assert read_metrics("process_cpu_seconds_total 3\nmy_vllm:num_requests_running 1\n") == []
 
 
+@pytest.mark.slow
 @given(
     model=st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=20),
     steps=st.integers(0, 2**40),
