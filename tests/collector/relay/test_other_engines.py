@@ -17,6 +17,8 @@ from tests.support.relay import (
     rig,
 )
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["rig"]
 ANSWER = json.loads(capture("sglang-1.0.1-chat.json"))
 DETAILS = ANSWER["sglext"]["spec_tokens_details"]

@@ -17,6 +17,8 @@ from tests.support.inject import (
     variables,
 )
 
+pytestmark = pytest.mark.slow
+
 SGLANG = ["python3", "-m", "sglang.launch_server", "--model-path", "acme/chat"]
 PROBE = {"readinessProbe": {"httpGet": {"port": "http"}}}
 PROBED = PROBE | {"ports": [{"containerPort": 5600}, {"name": "http", "containerPort": 9000}]}
