@@ -1,8 +1,8 @@
 """The three measures of acceptance, and the counts that they are made from."""
 
-from collections import Counter
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, starmap, zip_longest
+from itertools import starmap, zip_longest
 from operator import lt
 
 import msgspec
@@ -100,10 +100,8 @@ def by_position(per_step: Sequence[int], positions: int) -> list[int]:
     >>> by_position([3, 0, 1], 3)
     [2, 1, 1]
     """
-    exactly = [0] * (positions + 1)
-    for tokens, steps in Counter(per_step).items():
-        exactly[min(tokens, positions)] += steps
-    return list(accumulate(reversed(exactly[1:])))[::-1]
+    ordered = sorted(per_step)
+    return [len(ordered) - bisect_right(ordered, position) for position in range(positions)]
 
 
 def length_at(alpha: float, k: int) -> float:

@@ -60,7 +60,7 @@ class Response:
         self.shortcut = None
         # If the read ends in a CRLF that is no part of the body, that closes an HTTP chunk.
         between_chunks = data.endswith(b"\n\n\r\n") and last.endswith(b"\n\n")
-        if between_chunks and self._stream and self._stream.cruising:
+        if between_chunks and self._stream and self._stream.steady:
             self.shortcut = self._stream.chunks
             self.shortcut.expect_more_like(last + b"\r\n")
         return self._ended

@@ -33,7 +33,7 @@ class StreamReader:
     ) -> None:
         self._link, self._editor, self._memory = state.link, editor, memory
         self.outcome, self.edits, self._on_first_token = outcome, editor.edits, on_first_token
-        self.cruising = False
+        self.steady = False
         """Between two events, after the first token, with nothing waiting."""
         self._partial = bytearray()
         self._skipping = False
@@ -47,12 +47,12 @@ class StreamReader:
     def feed(self, piece: bytes) -> None:
         if not self.edits:
             self._editor.send(piece)
-        if not self.cruising:  # many chunks may follow the first token, or a cut event
+        if not self.steady:  # many chunks may follow the first token, or a cut event
             boundary = _EVENT_END.search(piece, USUAL_CHUNK_BYTES)
             cut = boundary.end() if boundary else len(piece)
             self._split(piece[:cut])
             piece = piece[cut:]
-        if piece := self._pass_run_of_chunks(piece) if self.cruising else piece:
+        if piece := self._pass_run_of_chunks(piece) if self.steady else piece:
             self._split(piece)
         self._editor.flush()
 
@@ -102,7 +102,7 @@ class StreamReader:
             self._editor.add(bytes(partial[:-3]))  # the rest may be the start of the event's end
             del partial[:-3]
         waits = partial or self._skipping or self._editor.held
-        self.cruising = bool(self.chunks.times) and not waits
+        self.steady = bool(self.chunks.times) and not waits
 
     def _may_keep(self, event_bytes: int) -> bool:
         size = event_bytes + sum(map(len, self._closing_events))
