@@ -73,7 +73,10 @@ class Site:
 
 def test_a_fleet_is_watched_with_nothing_installed_in_its_pods(processes, cli, tmp_path):
     assert cli("generate", "--out", tmp_path / "generated")[0] == 0
-    site = Site(processes, sorted(tmp_path.glob("generated/rules/*.yml")))
+    rule_files = sorted(tmp_path.glob("generated/rules/*.yml"))
+    for path in rule_files:  # evaluated more often, with their windows and holds as they are
+        path.write_text(path.read_text().replace("interval: 30s", "interval: 2s"))
+    site = Site(processes, rule_files)
     monitor, engines = site.monitor, site.engines
 
     # The baseline comes from history, and each request counts once, also after a restart.
