@@ -14,7 +14,7 @@ test: .venv/dev  ## every test; those whose server is missing skip
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 # The tests of a file stay on one worker, where they share what they have computed.
-quick: .venv/dev  ## most tests, in about a minute: all but those marked `servers` or `slow`
+quick: .venv/dev  ## most tests: all but those marked `servers` or `slow`
 	$(BIN)/pytest -m "not servers and not slow" --numprocesses 3 --dist loadfile $(ARGS)
 
 contract: .venv/dev  ## the tap inside a release of vLLM: make contract VLLM=0.35.0
