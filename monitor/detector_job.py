@@ -21,7 +21,7 @@ from specwatch.ingest import Order
 from specwatch.monitor.fallback.store import parse_report
 from specwatch.monitor.liveness import Liveness
 from specwatch.monitor.store import schema
-from specwatch.monitor.store.collectors import give_order
+from specwatch.monitor.store.collectors import checked_in, give_order
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.findings import IS_OPEN, read_findings, save_findings
 from specwatch.monitor.store.records import decode_batches, read_batches
@@ -61,7 +61,9 @@ class DetectorJob:
         self._snapshot_at = time.monotonic()
         self._ordered: set[tuple[str, str]] = set()
         self._probed: set[str] = set()
-        self._liveness = Liveness(time.monotonic(), after_outage=self.seen > 0)
+        self._liveness = Liveness(
+            time.monotonic(), after_outage=self.seen > 0, reporting=checked_in(db, deployment.id)
+        )
         self._changed_by_clock = False
         """The clock has changed the detector in a way that feeding the records again would not."""
         tallied = settings.slos.tallied(deployment.name)

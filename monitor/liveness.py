@@ -13,15 +13,15 @@ STALL_S = 30.0
 
 
 class Liveness:
-    def __init__(self, now: float, *, after_outage: bool) -> None:
-        """Times are on a monotonic clock."""
+    def __init__(self, now: float, *, after_outage: bool, reporting: Iterable[str] = ()) -> None:
+        """Times are on a monotonic clock. `reporting` is as for `overdue`."""
         self._looked_at = now
         self._attended_s = 0.0
         self._draining_until_s = presence.LEAST_SILENCE_S if after_outage else 0.0
         self._late_until_s = 0.0
         self._heard: dict[str, tuple[int, float]] = {}
         """Each replica's count of records, and the attended time at which it reached that."""
-        self._reported: set[str] = set()
+        self._reported = set(reporting)
 
     def note_delay(self, delay_s: float) -> None:
         """If one collector's records come this late, the others may have spools to send too."""

@@ -39,6 +39,11 @@ def without_rank(replica: str) -> str:
     return pod if mark and rank.isdigit() else replica
 
 
+def checked_in(db: sa.Connection, deployment_id: int) -> set[str]:
+    """The replicas that have a collector."""
+    return set(db.scalars(_REPLICAS, {"deployment": deployment_id}).all())
+
+
 def save_check_ins(
     db: sa.Connection, deployment_id: int, senders: Sequence[CheckIn], now: float, limit: int
 ) -> None:
@@ -54,7 +59,7 @@ def _note(
     db: sa.Connection, deployment_id: int, senders: Sequence[CheckIn], now: float, limit: int
 ) -> None:
     latest = {replica: sender for sender in senders for replica in sender.replicas}
-    known = set(db.scalars(_REPLICAS, {"deployment": deployment_id}).all())
+    known = checked_in(db, deployment_id)
     if new := [replica for replica in latest if replica not in known]:
         _forget_earlier_names(db, [latest[replica] for replica in new], now)
         room = limit - db.execute(sa.select(sa.func.count()).select_from(collectors)).scalar_one()
@@ -97,11 +102,10 @@ def give_order(
     db: sa.Connection, deployment_id: int, replicas: Iterable[str], order: Order
 ) -> None:
     """To those that have a collector, unless an order of its kind still waits for them."""
-    reporting = set(db.scalars(_REPLICAS, {"deployment": deployment_id}))
     given = {"kind": order.kind, "given_at": time.time(), "message": msgspec.json.encode(order)}
     rows = [
         {"deployment_id": deployment_id, "replica": replica, **given}
-        for replica in reporting.intersection(replicas)
+        for replica in checked_in(db, deployment_id).intersection(replicas)
     ]
     if rows:
         db.execute(insert(db, orders).on_conflict_do_nothing(), rows)
