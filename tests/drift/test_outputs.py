@@ -133,6 +133,13 @@ def test_a_quarter_of_outputs_looping_pages_and_recovers():
     assert [page.ending for page in served.send(300).pages] == ["recovered"]
 
 
+def test_the_healthy_request_that_clears_a_draft_of_being_dead_counts_against_loops_too():
+    served = settled().send(1, loops=1).send(1, alpha=0).send(1)
+    (group,) = served.detector._requests.state.fleet.groups.values()
+    assert "dead" not in group.whole.runs
+    assert len(group.whole.runs["degenerate"].rows) == 3
+
+
 def test_a_share_that_the_baseline_had_too_is_nothing():
     assert settled(loops=0.15).send(600, loops=0.2).findings == []
 

@@ -187,7 +187,7 @@ class RequestDetector:
         alike = scorer.score(sample, state.requests, new_target=new_target)
         row, whole, changed = None if group.new_method else alike, group.whole, False
         # Most requests are plainly free of faults, and then there is nothing to add up.
-        troubled = own.runs or own.alarms or whole.runs or whole.alarms or group.stray_loops
+        troubled = bool(own.runs or own.alarms or whole.runs or whole.alarms or group.stray_loops)
         may_be_dead = own.alarms or whole.alarms or "dead" in whole.runs or "dead" in own.runs
         if may_be_dead or sample.length < DEAD_LENGTH:
             seen = row or unscored(sample, state.requests)
