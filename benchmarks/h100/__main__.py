@@ -1,5 +1,7 @@
-"""Draw the plot of docs/benchmarks.md from the kept results: python -m benchmarks.h100"""
+"""Print the speed-ups of docs/benchmarks.md from the kept GPU results, and draw its plot."""
 
+import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib
@@ -8,57 +10,68 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from specwatch.serving.bench.results import Results
-from specwatch.serving.lab.experiments.bench import BenchResult
+from specwatch.serving.bench.results import Cell, Results
+from specwatch.serving.lab.measuring import GOAL
 
-HERE = Path(__file__).parent
-PLOT = HERE.parents[1] / "docs/images/benchmarks.svg"
-COLOURS = {"none": "#8c8c8c", "eagle3": "#0072b2", "eagle3-skewed": "#e69f00", "ngram": "#009e73"}
-CLIENTS = ("1", "8", "32")
-BAR = 0.2
+ROOT = Path(__file__).parents[2]
+RUNS = {"Padded to 8B": "h200/tune", "As it is": "h200/tune-unpadded"}
+COLOURS = {1: "#0072b2", 8: "#e69f00", 32: "#009e73"}
+BAR = 0.27
+
+Row = tuple[str, Cell, Cell]
+"""A workload, its cell without speculation, and the cell of the fastest k at that load."""
 
 
 def main() -> None:
-    report = msgspec.json.decode((HERE / "bench/report/results.json").read_bytes(), type=Results)
-    result = msgspec.json.decode((HERE / "bench/result.json").read_bytes(), type=BenchResult)
-    figure = Figure(figsize=(11, 3.4), layout="constrained")
-    speed, tail, acceptance = (figure.add_subplot(1, 3, column) for column in (1, 2, 3))
-    _draw_speedups(speed, result)
-    _draw_tails(tail, report)
-    _draw_acceptance(acceptance, report)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure = Figure(figsize=(9, 3), layout="constrained")
+    for axes, (title, run) in zip(figure.subplots(1, 2, sharey=True), RUNS.items(), strict=True):
+        rows = list(_rows(ROOT / "benchmarks" / run))
+        print(title, *(_line(*row) for row in rows), sep="\n")
+        _draw(axes, title, rows)
+    axes.legend(title="clients", ncols=3, frameon=False, loc="upper right")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "specwatch"}):
-        figure.savefig(PLOT, metadata={"Date": None})
+        figure.savefig(ROOT / "docs/images/benchmarks.svg", metadata={"Date": None})
 
 
-def _draw_speedups(axes: Axes, result: BenchResult) -> None:
-    for place, arm in enumerate(list(COLOURS)[1:], -1):
-        cells = [cell for cell in result.speedups if cell.arm == arm]
-        x = np.arange(len(cells)) + place * BAR
-        value, low, high = np.array([msgspec.structs.astuple(c.measured) for c in cells]).T
-        axes.bar(x, value, BAR, yerr=[value - low, high - value], color=COLOURS[arm])
-        estimates = np.array([cell.estimated for cell in cells])
-        label = None if place else "live estimate"
-        axes.plot(x, estimates, "D", color="black", mfc="white", markersize=4, label=label)
-    axes.axhline(1, color=COLOURS["none"], linestyle="--")
-    axes.set(title="Speed-up, with 95% intervals", xlabel="clients")
-    axes.set_xticks(range(len(CLIENTS)), CLIENTS)
+def _rows(run: Path) -> Iterator[Row]:
+    workloads = json.loads((run / "result.json").read_text())["workloads"]
+    for number, workload in enumerate(workloads, 1):
+        report = msgspec.json.decode((run / f"{number}/results.json").read_bytes(), type=Results)
+        for clients in COLOURS:
+            plain, *others = (cell for cell in report.cells if cell.concurrency == clients)
+            yield workload, plain, max(others, key=lambda cell: cell.output_tokens_per_s or 0)
 
 
-def _draw_tails(axes: Axes, report: Results) -> None:
-    for place, (arm, colour) in enumerate(COLOURS.items()):
-        p99_s = np.array([cell.e2e_p99_s for cell in report.cells if cell.arm == arm])
-        axes.bar(np.arange(len(p99_s)) + (place - 1.5) * BAR, p99_s, BAR, color=colour, label=arm)
-    axes.set(title="p99 of a request, seconds", xlabel="clients")
-    axes.set_xticks(range(len(CLIENTS)), CLIENTS)
+def _line(workload: str, plain: Cell, best: Cell) -> str:
+    def both(field: str, scale: float, digits: int) -> str:
+        return " → ".join(f"{getattr(cell, field) * scale:,.{digits}f}" for cell in (plain, best))
+
+    assert best.speedup and best.acceptance and best.acceptance.acceptance_length
+    speedup, length = best.speedup, best.acceptance.acceptance_length
+    cells = (
+        workload,
+        best.concurrency,
+        best.arm.removeprefix("k"),
+        f"{speedup.value:.2f} ({speedup.low:.2f}–{speedup.high:.2f})",
+        f"{length:.1f}",
+        f"{length * GOAL / speedup.value:.1f}",
+        both("e2e_p50_s", 1000, 0),
+        both("e2e_p99_s", 1000, 0),
+        both("dollars_per_million_tokens", 1, 2),
+    )
+    return f"| {' | '.join(map(str, cells))} |"
 
 
-def _draw_acceptance(axes: Axes, report: Results) -> None:
-    workloads = list(report.arms[1].acceptance_by_workload)
-    for place, arm in enumerate(report.arms[1:], -1):
-        lengths = np.array([arm.acceptance_by_workload[w].acceptance_length for w in workloads])
-        axes.bar(np.arange(len(lengths)) + place * BAR, lengths, BAR, color=COLOURS[arm.name])
-    axes.set(title="Acceptance length", xlabel="workload")
+def _draw(axes: Axes, title: str, rows: list[Row]) -> None:
+    workloads = list(dict.fromkeys(workload for workload, *_ in rows))
+    for place, (clients, colour) in enumerate(COLOURS.items(), -1):
+        speedups = [best.speedup for *_, best in rows if best.concurrency == clients]
+        value, low, high = np.array([msgspec.structs.astuple(s) for s in speedups if s]).T
+        x = np.arange(len(workloads)) + place * BAR
+        axes.bar(x, value, BAR, yerr=[value - low, high - value], color=colour, label=clients)
+    axes.axhline(1, color="#8c8c8c")
+    axes.axhline(GOAL, color="#8c8c8c", linestyle="--")
+    axes.set(title=f"{title}: speed-up, with 95% intervals", ylim=(0, 3.6))
     axes.set_xticks(range(len(workloads)), workloads)
 
 

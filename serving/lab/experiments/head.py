@@ -21,8 +21,8 @@ from specwatch.serving.lab.training.budget import Budget, TrainingRun
 
 _CLIENTS = 768
 _CACHE_BYTES = 40 * 2**30
-_FOR_THROUGHPUT = ("--api-server-count", "3", "--attention-backend", "TRITON_ATTN")
-"""FlashAttention 3 spends a prefill's tile on each decoding request of a step that has both."""
+_API_SERVERS = ("--api-server-count", "3")
+"""One alone would leave the GPU waiting."""
 _HEAD, _CHATS = "head", "chats.jsonl"
 
 
@@ -76,7 +76,7 @@ async def answer(
 ) -> list[Chat]:
     """The target answers in a random order, until the prompts or the seconds run out."""
     engine, setup = Engine(lab, "plain"), own_setup(target, None, _CACHE_BYTES)
-    setup = replace(setup, max_batch=_CLIENTS, tapped=False, flags=(*setup.flags, *_FOR_THROUGHPUT))
+    setup = replace(setup, max_batch=_CLIENTS, tapped=False, flags=(*setup.flags, *_API_SERVERS))
     shuffled = random.Random(0).sample(conversations, len(conversations))
     log: list[Said] = []
     async with engine.running(setup):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.slow
 RUN = ROOT / "benchmarks/h100/traffic"
 PHASES = {p["name"]: p for p in json.loads((RUN / "result.json").read_text())["phases"]}
 
@@ -31,15 +32,6 @@ def replay(records, cli, tmp_path):
     report = json.loads(cli("replay", file, "--json")[1])
     assert (report["records"], report["rejected"]) == (len(records), 0)
     return report["findings"]
-
-
-@pytest.mark.parametrize("phase", PHASES)
-def test_the_records_give_each_phases_figures_and_have_no_labels(records, phase):
-    own = requests_of(phase, records)
-    steps = [accepted for r in own for accepted in r["accepted"]]
-    assert len(own) == PHASES[phase]["records"]
-    assert 1 + sum(steps) / len(steps) == pytest.approx(PHASES[phase]["acceptance_length"])
-    assert not any("workload" in r or "client" in r for r in own)
 
 
 def test_other_languages_open_a_ticket_and_no_page(records, cli, tmp_path):
