@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from specwatch.acceptance import Totals
+from specwatch.acceptance import sum_of_totals
 from specwatch.record import Record
 from specwatch.serving.bench.results import Acceptance
 from specwatch.serving.bench.rounds import Round
@@ -50,12 +50,7 @@ def _pooled(records: Sequence[Record]) -> Acceptance | None:
     parts = [totals for record in records if (totals := record.tally()) and totals.drafted]
     if not parts:
         return None
-    whole = Totals(
-        drafted=sum(part.drafted for part in parts),
-        accepted=sum(part.accepted for part in parts),
-        steps=_sum_if_known([part.steps for part in parts]),
-        rejections=_sum_if_known([part.rejections for part in parts]),
-    )
+    whole = sum_of_totals(parts)
     drafted, accepted = (
         list(map(sum, zip_longest(*side, fillvalue=0)))
         for side in zip(*(record.positions() for record in records), strict=True)
@@ -67,7 +62,3 @@ def _pooled(records: Sequence[Record]) -> Acceptance | None:
         alpha=whole.alpha,
         per_position=[a / d for a, d in zip(accepted, drafted, strict=True) if d],
     )
-
-
-def _sum_if_known(counts: list[int | None]) -> int | None:
-    return None if None in counts else sum(count or 0 for count in counts)

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,10 +25,14 @@ class MachineLoad:
 
 @contextlib.asynccontextmanager
 async def sampling(gpu: bool) -> AsyncIterator[MachineLoad]:
-    samples, read_gpu = MachineLoad(), _gpu_reader() if gpu else None
+    samples = MachineLoad()
+    nvml, gpus = _nvml() if gpu else (None, [])
+
+    def read_gpu() -> float:
+        return max(float(nvml.nvmlDeviceGetUtilizationRates(g).gpu) for g in gpus) / 100
 
     async def sample_gpu() -> None:
-        while read_gpu:
+        while gpus:
             await asyncio.sleep(GPU_INTERVAL_S)
             samples.gpu.append(await asyncio.to_thread(read_gpu))
 
@@ -90,13 +94,6 @@ def _serves(pid: int, port: int) -> bool:
             for socket in process.net_connections("tcp")
         )
     return False
-
-
-def _gpu_reader() -> Callable[[], float] | None:
-    nvml, gpus = _nvml()
-    if not gpus:
-        return None
-    return lambda: max(float(nvml.nvmlDeviceGetUtilizationRates(g).gpu) for g in gpus) / 100
 
 
 @functools.cache

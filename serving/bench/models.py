@@ -12,12 +12,12 @@ from specwatch.serving.bench.server import Ask, Server
 MAX_UNLISTED = 256
 
 
-async def check_models(server: Server, arm: Arm, plan: Plan) -> None:
+async def check_models(server: Server, plan: Plan) -> None:
     """A server may load an adapter on demand, so a name that it does not list is tried first."""
     named = {prompt.fields["model"] for prompt in plan.prompts if "model" in prompt.fields}
     if plan.model or not named:
         return
-    unlisted = sorted(named - await server.model_names())
+    arm, unlisted = server.arm, sorted(named - await server.client.model_names())
     if len(unlisted) > MAX_UNLISTED:
         raise BadInput(
             f"the prompts name {len(unlisted):,} models that arm {arm.name} does not list, and "
@@ -29,7 +29,6 @@ async def check_models(server: Server, arm: Arm, plan: Plan) -> None:
             arm.unlisted_models.append(name)
         else:
             arm.refused_models.append(name)
-    server.refused_models = frozenset(arm.refused_models)
 
 
 async def _refusal(server: Server, fields: dict[str, str]) -> str | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from specwatch.engines.sample import EngineSample
 from specwatch.engines.windows import increase
-from specwatch.serving.bench.machine import local_port, sampling
+from specwatch.serving.bench.machine import MachineLoad, local_port, sampling
 from specwatch.serving.bench.plan import Load
 from specwatch.serving.bench.server import Answer, Ask, Server
 
@@ -23,8 +23,7 @@ class Round:
     cpu_s: float = 0.0
     counted: list[EngineSample] = field(default_factory=list)
     """What the engine's counters gained, for each rank."""
-    gpu: list[float] = field(default_factory=list)
-    lags_s: list[float] = field(default_factory=list)
+    machine: MachineLoad = field(default_factory=MachineLoad)
 
 
 async def run_round(
@@ -59,9 +58,7 @@ async def run_round(
     for answer in answers.values():
         answer.read_stream()
     ordered = [answers[index] for index in range(len(asks))]
-    return Round(
-        ordered, seconds, cpu_s, await _gained_since(before, server), seen.gpu, seen.lags_s
-    )
+    return Round(ordered, seconds, cpu_s, await _gained_since(before, server), seen)
 
 
 async def _gained_since(before: list[EngineSample], server: Server) -> list[EngineSample]:

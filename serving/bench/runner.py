@@ -78,23 +78,16 @@ class Benchmark:
                     await self._measure(servers)
         self._results.complete = True
 
-    async def _introduce(self, arm: ArmSpec, url: str, session: aiohttp.ClientSession) -> Server:
-        server = Server(arm.name, url, self._plan, session)
-        await server.introduce()
-        profile = None if isinstance(arm.source, str) else arm.source
-        found = Arm(
-            name=arm.name,
-            source=arm.label,
-            model=server.model,
-            engine=server.description.engine,
-            engine_version=server.description.version,
-            gpu=arm.gpu or name_gpus(url, profile.gpus if profile else None),
-            method=(profile and profile.method) or server.description.method or arm.method,
-            k=(profile.largest_k or None) if profile else server.description.k,
-            cache_isolated=server.isolates_cache,
-        )
-        self._results.arms.append(found)
-        await check_models(server, found, self._plan)
+    async def _introduce(self, spec: ArmSpec, url: str, session: aiohttp.ClientSession) -> Server:
+        arm = Arm(name=spec.name, source=spec.label, model=self._plan.model or "")
+        server = Server(arm, url, self._plan, session)
+        described = await server.introduce()
+        profile = None if isinstance(spec.source, str) else spec.source
+        arm.gpu = spec.gpu or name_gpus(url, profile.gpus if profile else None)
+        arm.method = (profile and profile.method) or described.method or spec.method
+        arm.k = (profile.largest_k or None) if profile else described.k
+        self._results.arms.append(arm)
+        await check_models(server, self._plan)
         require_same_models(self._results.arms)
         return server
 
@@ -109,21 +102,18 @@ class Benchmark:
                 for server in servers[turn:] + servers[:turn]:
                     what = f"round {number + 1} at {load.concurrency or f'{load.rate:g}/s'}"
                     one = await self._send(server, prompts, load, what, seed=start)
-                    self._rounds.setdefault((server.name, load), []).append(one)
+                    self._rounds.setdefault((server.arm.name, load), []).append(one)
                 start += size
             for server in servers:
                 await self._learn_speculation(server, load)
-                self._finish_cell(server.name, load)
+                self._finish_cell(server.arm.name, load)
         for server in servers:
-            await self._break_down_acceptance(server, self._arm(server))
-            await self._match_quality(server, self._arm(server))
-
-    def _arm(self, server: Server) -> Arm:
-        return next(arm for arm in self._results.arms if arm.name == server.name)
+            await self._break_down_acceptance(server)
+            await self._match_quality(server)
 
     async def _learn_speculation(self, server: Server, load: Load) -> None:
         """Some engines show their k, or that they have no draft, only once they have generated."""
-        arm, rounds = self._arm(server), self._rounds[server.name, load]
+        arm, rounds = server.arm, self._rounds[server.arm.name, load]
         samples, answers = await server.counters(), [a for one in rounds for a in one.answers]
         depths = [sample.k for sample in samples] + [answer.stats.k for answer in answers]
         arm.k = max(filter(None, (arm.k, *depths)), default=None)
@@ -145,9 +135,9 @@ class Benchmark:
             # A few failures may be chance, and a failing arm is a result worth having.
             one = await self._send(server, self._take(0, 8), Load(1), "warming up")
             if all(answer.error for answer in one.answers):
-                hint = "" if server.model else "; it names no model, so try --model"
+                hint = "" if server.arm.model else "; it names no model, so try --model"
                 cause = one.answers[0].error
-                raise BadInput(f"arm {server.name} fails every request: {cause}{hint}")
+                raise BadInput(f"arm {server.arm.name} fails every request: {cause}{hint}")
 
     def _finish_cell(self, arm: str, load: Load) -> None:
         rounds, first, seed = self._rounds[arm, load], self._results.arms[0].name, self._plan.seed
@@ -159,8 +149,9 @@ class Benchmark:
         self._results.cells.append(cell)
         self._progress.finished(cell)
 
-    async def _break_down_acceptance(self, server: Server, arm: Arm) -> None:
+    async def _break_down_acceptance(self, server: Server) -> None:
         """Counters know no workloads, so there each workload is run once more, alone."""
+        arm = server.arm
         rounds = [one for load in self._plan.loads for one in self._rounds[arm.name, load]]
         answers = [answer for one in rounds for answer in one.answers]
         workloads = statistics.workloads_in(rounds)
@@ -187,7 +178,7 @@ class Benchmark:
         load = Load(max(_SIDE_LOAD.clients, *(load.clients for load in self._plan.loads)))
         return acceptance.from_counters([await self._send(server, prompts, load, workload)])
 
-    async def _match_quality(self, server: Server, arm: Arm) -> None:
+    async def _match_quality(self, server: Server) -> None:
         """The baseline answers twice, in other batches, which shows how much rounding explains."""
         prompts = self._prompts[: self._plan.quality_prompts]
         if not prompts:
@@ -196,7 +187,7 @@ class Benchmark:
             first = await self._send(server, prompts, Load(2), "greedy reference", greedy=True)
             self._reference = first.answers
         again = await self._send(server, prompts, _SIDE_LOAD, "greedy outputs", greedy=True)
-        arm.agreement = statistics.agreement(self._reference, again.answers)
+        server.arm.agreement = statistics.agreement(self._reference, again.answers)
 
     def _take(self, start: int, count: int) -> list[Prompt]:
         return [self._prompts[n % len(self._prompts)] for n in range(start, start + count)]
@@ -214,5 +205,5 @@ class Benchmark:
         """A round starts on a cold prefix cache, and so does each further pass over the prompts."""
         salt, known = secrets.token_hex(8), len(self._prompts)
         asks = [Ask(prompt, f"{salt}-{n // known}", greedy) for n, prompt in enumerate(prompts)]
-        on_answer = self._progress.begin(f"{server.name}: {what}", len(asks))
+        on_answer = self._progress.begin(f"{server.arm.name}: {what}", len(asks))
         return await run_round(server, asks, load, self._plan.seed + seed, on_answer)

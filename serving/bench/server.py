@@ -16,6 +16,7 @@ from specwatch.engines.sample import EngineSample
 from specwatch.prompts import Prompt
 from specwatch.serving.bench.plan import Plan
 from specwatch.serving.bench.requests import fields_for
+from specwatch.serving.bench.results import Arm
 
 MAX_RESPONSE_BYTES = 64 * 2**20
 _CACHE_CONTROL = ("vllm", "sglang", "llama.cpp")
@@ -114,37 +115,31 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Server:
-    def __init__(self, name: str, url: str, plan: Plan, session: aiohttp.ClientSession) -> None:
-        self.name = name
+    def __init__(self, arm: Arm, url: str, plan: Plan, session: aiohttp.ClientSession) -> None:
+        self.arm = arm
         self.url = url
+        self.client = EngineClient(session, url, plan.token)
         self._plan = plan
         self._session = session
-        self._client = EngineClient(session, url, plan.token)
-        self.description = Description()
-        self.model = plan.model or ""
-        self.refused_models: frozenset[str] = frozenset()
-        """Rows that name one of these go to `model`."""
 
-    @property
-    def isolates_cache(self) -> bool:
-        return self.description.engine in _CACHE_CONTROL
-
-    async def introduce(self) -> None:
+    async def introduce(self) -> Description:
+        """Ask the server what it is, and note in `arm` what requests to it depend on."""
+        arm = self.arm
         try:
-            if not (await self._client.describe()).engine:
+            if not (await self.client.describe()).engine:
                 await self.counters()  # they may tell what /v1/models does not
-            self.description = await self._client.describe()
+            description = await self.client.describe()
         except EngineDown as error:
-            raise EngineDown(f"arm {self.name}: {error}") from None
-        self.model = self.model or self.description.model or ""
-
-    async def model_names(self) -> set[str]:
-        return await self._client.model_names()
+            raise EngineDown(f"arm {arm.name}: {error}") from None
+        arm.model = arm.model or description.model or ""
+        arm.engine, arm.engine_version = description.engine, description.version
+        arm.cache_isolated = arm.engine in _CACHE_CONTROL
+        return description
 
     async def counters(self) -> list[EngineSample]:
         """Empty where the server has none."""
         try:
-            return await self._client.samples()
+            return await self.client.samples()
         except (EngineDown, NoMetrics):
             return []
 
@@ -177,17 +172,17 @@ class Server:
             "Content-Type": "application/json",
             "X-Specwatch-Workload": quote(ask.prompt.workload),
         }
-        if self._plan.token and self.url == self._client.name:  # else the URL has a password
+        if self._plan.token and self.url == self.client.name:  # else the URL has a password
             headers["Authorization"] = f"Bearer {self._plan.token}"
         return headers
 
     def _body(self, ask: Ask) -> dict[str, object]:
-        engine, content = self.description.engine, ask.prompt.content
+        engine, content = self.arm.engine, ask.prompt.content
         fields = fields_for(ask.prompt, self._plan, greedy=ask.greedy)
-        if fields.get("model") in self.refused_models:
+        if fields.get("model") in self.arm.refused_models:
             del fields["model"]
         body: dict[str, object] = {
-            **({"model": self.model} if self.model else {}),
+            **({"model": self.arm.model} if self.arm.model else {}),
             "prompt" if isinstance(content, str) else "messages": content,
             **fields,
             "stream": True,
@@ -196,7 +191,7 @@ class Server:
         }
         if engine == "llama.cpp":
             body["cache_prompt"] = False
-        elif self.isolates_cache:
+        elif self.arm.cache_isolated:
             body["cache_salt"] = ask.cache_salt
         if engine == "vllm":
             ours = {"specwatch_workload": ask.prompt.workload}

@@ -29,7 +29,7 @@ def summarise(arm: str, load: Load, rounds: Sequence[Round]) -> Cell:
     answers = [answer for one in rounds for answer in one.answers]
     good = [answer for answer in answers if not answer.error]
     seconds = sum(one.seconds for one in rounds)
-    gpu = [sample for one in rounds for sample in one.gpu]
+    gpu = [sample for one in rounds for sample in one.machine.gpu]
     cell = Cell(
         arm=arm,
         concurrency=load.concurrency,
@@ -43,7 +43,7 @@ def summarise(arm: str, load: Load, rounds: Sequence[Round]) -> Cell:
         acceptance=acceptance.from_responses(good) or acceptance.from_counters(rounds),
         gpu_utilisation_ratio=float(np.mean(gpu)) if gpu else None,
         generator_cpu_ratio=sum(one.cpu_s for one in rounds) / seconds,
-        generator_lag_s=float(np.mean([lag for one in rounds for lag in one.lags_s] or 0)),
+        generator_lag_s=float(np.mean([lag for one in rounds for lag in one.machine.lags_s] or 0)),
     )
     if not good:
         return cell

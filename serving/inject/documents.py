@@ -113,14 +113,17 @@ def deep_copy(value: Any) -> Any:
     return [deep_copy(each) for each in value] if isinstance(value, list) else value
 
 
-def at(value: Any, *keys: str) -> Any:
+def at(value: Any, *keys: str | int) -> Any:
     """None where the way ends early, as it does at a key that a chart left empty."""
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, list) and isinstance(key, int):
+            value = value[key]
+        else:
+            value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def entries(value: Any, *keys: str) -> list[Object]:
+def entries(value: Any, *keys: str | int) -> list[Object]:
     found = at(value, *keys)
     return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 

@@ -6,7 +6,7 @@ from typing import Any
 from specwatch.serving.inject.documents import Object, at, entries, named
 from specwatch.serving.inject.options import Skipped, Unplaced, how_to_say
 from specwatch.serving.inject.resources import Resources
-from specwatch.serving.inject.templates import RUNTIMES, Template, follow
+from specwatch.serving.inject.templates import RUNTIMES, Template
 
 MODE = "serving.kserve.io/deploymentMode"
 PREDICTOR = "kserve-container"
@@ -79,19 +79,14 @@ def model_key(template: Template) -> str | None:
 
 
 def _runtime(service: Object, resources: Resources) -> Object | None:
-    model, namespace = (
-        at(service, "spec", "predictor", "model"),
-        at(service, "metadata", "namespace"),
-    )
+    predictor, namespace = at(service, "spec", "predictor"), at(service, "metadata", "namespace")
     for runtime in (each for kind in RUNTIMES for each in resources.of_kind(kind, namespace)):
-        if name := at(model, "runtime"):
+        if name := at(predictor, "model", "runtime"):
             if name == at(runtime, "metadata", "name"):
                 return runtime
-        elif bool(at(runtime, "spec", "workerSpec")) == bool(
-            at(service, "spec", "predictor", "workerSpec")
-        ):
+        elif bool(at(runtime, "spec", "workerSpec")) == bool(at(predictor, "workerSpec")):
             formats = entries(runtime, "spec", "supportedModelFormats")
-            if at(named(formats, at(model, "modelFormat", "name")), "autoSelect"):
+            if at(named(formats, at(predictor, "model", "modelFormat", "name")), "autoSelect"):
                 return runtime
     return None
 
@@ -126,7 +121,7 @@ def _llm_pod(template: Template, resources: Resources, is_declared: bool) -> Eff
             )
         whole = _merged(whole, at(config, "spec"))
     whole = _merged(whole, template.resource.get("spec"))
-    side, own = follow(whole, template.spec_path[1:-1]), follow(whole, template.spec_path[1:])
+    side, own = at(whole, *template.spec_path[1:-1]), at(whole, *template.spec_path[1:])
     if side is None or (template.part == "worker" and own is None):
         return EffectivePod({})
     role = "prefill" if "prefill" in template.spec_path else None

@@ -10,7 +10,7 @@ from specwatch.serving.inject.documents import Object, at, deep_copy, entries, n
 from specwatch.serving.inject.engine import image_name
 from specwatch.serving.inject.options import ANNOTATION, InjectOptions, Skipped, Unplaced
 from specwatch.serving.inject.placement import PodPlacement
-from specwatch.serving.inject.templates import GROUP, RUNTIMES, Path, Template, follow
+from specwatch.serving.inject.templates import GROUP, RUNTIMES, Path, Template
 
 LABEL = f"{ANNOTATION}injected"
 _MONITOR = f"{ANNOTATION}monitor"
@@ -88,8 +88,8 @@ def remove(template: Template) -> None:
     _drop(spec, "imagePullSecrets", (undo.pull_secret,), undo)
     _prune(template.resource, template.spec_path, undo)
     if path := template.metadata_path:
-        (follow(template.resource, (*path, "labels")) or {}).pop(LABEL, None)
-        annotations = follow(template.resource, (*path, "annotations")) or {}
+        (at(template.resource, *path, "labels") or {}).pop(LABEL, None)
+        annotations = at(template.resource, *path, "annotations") or {}
         annotations.pop(_MONITOR, None)
         if own := str(annotations.get(_EVICTABLE, "")).removeprefix(_OUR_VOLUMES).lstrip(","):
             annotations[_EVICTABLE] = own
@@ -173,7 +173,7 @@ def _drop(holder: Object, key: str, names: tuple[str | None, ...], undo: _Undo) 
 
 
 def _prune(root: Object, path: Path, undo: _Undo) -> None:
-    holder, key = follow(root, path[:-1]), str(path[-1])
+    holder, key = at(root, *path[:-1]), str(path[-1])
     if holder and key in holder and not holder[key]:
         if key in undo.empty:
             holder[key] = deep_copy(undo.empty[key])

@@ -79,10 +79,8 @@ class Variables:
 
     def _from_sources(self, name: str, *, seen: bool) -> Iterator[Object]:
         for kind, source, prefix in self._sources:
-            data, key = (
-                self._resources.data(kind, source, self._namespace),
-                name.removeprefix(prefix),
-            )
+            data = self._resources.data(kind, source, self._namespace)
+            key = name.removeprefix(prefix)
             if name.startswith(prefix) and (key in (data or ()) if seen else data is None):
                 reference = {"name": source, "key": key} | ({} if seen else {"optional": True})
                 field = "secretKeyRef" if kind == "Secret" else "configMapKeyRef"

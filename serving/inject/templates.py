@@ -60,7 +60,7 @@ class Template:
 
     @property
     def spec(self) -> Object:
-        found = follow(self.resource, self.spec_path)
+        found = at(self.resource, *self.spec_path)
         return found if isinstance(found, dict) else {}
 
     @property
@@ -77,12 +77,12 @@ class Template:
         """An annotation about the engine. One on a group as a whole is about its leader."""
         if not self.is_for_workers:
             return self.annotation(name)
-        own = self.metadata_path and follow(self.resource, self.metadata_path)
+        own = self.metadata_path and at(self.resource, *self.metadata_path)
         return at(own, "annotations", ANNOTATION + name) or None
 
     def metadata(self, key: str) -> Object:
         """The resource's labels or annotations, and over them the pod's."""
-        own = follow(self.resource, (*(self.metadata_path or self.spec_path[:-1]), key))
+        own = at(self.resource, *(self.metadata_path or self.spec_path[:-1]), key)
         return {**(at(self.resource, "metadata", key) or {}), **(own or {})}
 
     def annotation(self, name: str) -> str | None:
@@ -90,18 +90,12 @@ class Template:
         return None if value is None else str(value)
 
 
-def follow(value: Any, path: Path) -> Any:
-    for step in path:
-        value = value[step] if isinstance(step, int) else at(value, step)
-    return value
-
-
 def templates_of(resource: Object) -> Iterator[Template]:
     group = str(resource.get("apiVersion")).rpartition("/")[0]
     kind = f"{group}/{resource.get('kind')}"
 
     def standard(path: Path, part: Any = "") -> Iterator[Template]:
-        if entries(follow(resource, path), "spec", "containers"):
+        if entries(resource, *path, "spec", "containers"):
             yield Template(resource, (*path, "spec"), (*path, "metadata"), part)
 
     if kind in _TEMPLATES:

@@ -137,21 +137,9 @@ def _overhead_bytes(size: _Sizes, gpus: int, sampler_bytes: float) -> float:
 def _sizes(shape: Transformer) -> _Sizes:
     if shape.latent_attention or shape.windowed_layers >= (shape.layers or 1):
         raise CannotTell("the estimate knows only models with ordinary full-attention layers")
-    if not (
-        shape.hidden_size
-        and shape.layers
-        and shape.vocabulary
-        and shape.heads
-        and shape.kv_heads
-        and shape.head_size
-        and shape.mlp_size
-    ):
+    head_size = shape.head_size or 0
+    query, key_value = (shape.heads or 0) * head_size, (shape.kv_heads or 0) * head_size
+    sizes = (shape.hidden_size, shape.layers, shape.vocabulary, query, key_value, shape.mlp_size)
+    if not all(sizes):
         raise CannotTell("the config does not give the sizes of all layers")
-    return _Sizes(
-        shape.hidden_size,
-        shape.layers,
-        shape.vocabulary,
-        shape.heads * shape.head_size,
-        shape.kv_heads * shape.head_size,
-        shape.mlp_size,
-    )
+    return _Sizes(*filter(None, sizes))

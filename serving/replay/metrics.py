@@ -1,6 +1,7 @@
 """The part of vLLM's /metrics that Specwatch reads, under vLLM's names, labels and buckets."""
 
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from prometheus_client import (
     CollectorRegistry,
@@ -14,6 +15,7 @@ from prometheus_client import (
 from specwatch.acceptance import by_position
 from specwatch.serving.replay.recording import K
 
+_Metric = TypeVar("_Metric", Counter, Gauge, Histogram)
 _LABELS = ("engine", "model_name")
 _HELP = "Replayed by Specwatch; no model ran."
 _FIRST_TOKEN_S = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5)
@@ -32,20 +34,16 @@ class EngineMetrics:
         self._always, self._speculation = CollectorRegistry(), CollectorRegistry()
         ProcessCollector(registry=self._always)
 
-        self.running = self._gauge("num_requests_running")
-        self.waiting = self._gauge("num_requests_waiting")
-        self.deferred = Gauge(
-            "vllm:num_requests_waiting_by_reason",
-            _HELP,
-            (*_LABELS, "reason"),
-            registry=self._always,
-        ).labels(*self._labels, "deferred")
-        self.kv_cache_used = self._gauge("kv_cache_usage_perc")
-        self.preemptions = self._counter("num_preemptions")
-        self.prefix_queried = self._counter("prefix_cache_queries")
-        self.prefix_hit = self._counter("prefix_cache_hits")
-        self.prompt_tokens = self._counter("prompt_tokens")
-        self.generation_tokens = self._counter("generation_tokens")
+        self.running = self._series(Gauge, "num_requests_running")
+        self.waiting = self._series(Gauge, "num_requests_waiting")
+        by_reason = self._family(Gauge, "num_requests_waiting_by_reason", "reason")
+        self.deferred = by_reason.labels(*self._labels, "deferred")
+        self.kv_cache_used = self._series(Gauge, "kv_cache_usage_perc")
+        self.preemptions = self._series(Counter, "num_preemptions")
+        self.prefix_queried = self._series(Counter, "prefix_cache_queries")
+        self.prefix_hit = self._series(Counter, "prefix_cache_hits")
+        self.prompt_tokens = self._series(Counter, "prompt_tokens")
+        self.generation_tokens = self._series(Counter, "generation_tokens")
         self.finished = self._counters("request_success", "finished_reason", _FINISH_REASONS)
 
         token_s, request_s = _TOKEN_S + _TOKEN_TAIL_S, _REQUEST_S + _REQUEST_TAIL_S
@@ -59,10 +57,10 @@ class EngineMetrics:
         self.request_tokens = self._histogram("request_generation_tokens", _TOKENS)
 
         positions = [str(position) for position in range(K)]
-        self._drafts = self._counter("spec_decode_num_drafts")
-        self._drafted = self._counter("spec_decode_num_draft_tokens")
-        self._verified = self._counter("spec_decode_num_verified_tokens")
-        self._accepted = self._counter("spec_decode_num_accepted_tokens")
+        self._drafts = self._series(Counter, "spec_decode_num_drafts")
+        self._drafted = self._series(Counter, "spec_decode_num_draft_tokens")
+        self._verified = self._series(Counter, "spec_decode_num_verified_tokens")
+        self._accepted = self._series(Counter, "spec_decode_num_accepted_tokens")
         self._verified_at = self._counters(
             "spec_decode_num_verified_tokens_per_pos", "position", positions
         )
@@ -85,20 +83,16 @@ class EngineMetrics:
         speculation = generate_latest(self._speculation) if speculates else b""
         return speculation + generate_latest(self._always)
 
-    def _registry(self, name: str) -> CollectorRegistry:
-        return self._speculation if name.startswith("spec_decode") else self._always
+    def _family(self, kind: type[_Metric], name: str, *labels: str, **options: Any) -> _Metric:
+        registry = self._speculation if name.startswith("spec_decode") else self._always
+        return kind(f"vllm:{name}", _HELP, (*_LABELS, *labels), registry=registry, **options)
 
-    def _counter(self, name: str) -> Counter:
-        family = Counter(f"vllm:{name}", _HELP, _LABELS, registry=self._registry(name))
-        return family.labels(*self._labels)
+    def _series(self, kind: type[_Metric], name: str, **options: Any) -> _Metric:
+        return self._family(kind, name, **options).labels(*self._labels)
 
     def _counters(self, name: str, label: str, values: Sequence[str]) -> dict[str, Counter]:
-        family = Counter(f"vllm:{name}", _HELP, (*_LABELS, label), registry=self._registry(name))
+        family = self._family(Counter, name, label)
         return {value: family.labels(*self._labels, value) for value in values}
 
-    def _gauge(self, name: str) -> Gauge:
-        return Gauge(f"vllm:{name}", _HELP, _LABELS, registry=self._always).labels(*self._labels)
-
     def _histogram(self, name: str, buckets: Sequence[float]) -> Histogram:
-        family = Histogram(f"vllm:{name}", _HELP, _LABELS, registry=self._always, buckets=buckets)
-        return family.labels(*self._labels)
+        return self._series(Histogram, name, buckets=buckets)

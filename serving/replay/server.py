@@ -125,7 +125,7 @@ class ReplayServer:
         return web.Response(body=page, headers={"Content-Type": kind})
 
     async def _state(self, request: web.Request) -> web.Response:
-        connected = self.tap is not None and self.tap.connected
+        connected = self.tap is not None and self.tap.sender.connected
         return _json(msgspec.structs.asdict(self.engine.controls) | {"tap_connected": connected})
 
     async def _change(self, request: web.Request) -> web.Response:

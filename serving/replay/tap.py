@@ -20,14 +20,9 @@ class ReplayTap:
         self._engine = engine
         self._process = secrets.token_hex(8)
         self._pulse = Pulse()
-        self._introduced = self._hello()
-        self._sender = Sender(socket_path, self._introduced)
+        self.sender = Sender(socket_path, self._hello())
         engine.on_step = self._add_step
         engine.on_finish.append(self._add_finished)
-
-    @property
-    def connected(self) -> bool:
-        return self._sender.connected
 
     async def run(self) -> None:
         try:
@@ -36,14 +31,13 @@ class ReplayTap:
                 await asyncio.sleep(tap_messages.PULSE_INTERVAL_S)
         finally:
             self.flush()
-            self._sender.close()
+            self.sender.close()
 
     def flush(self) -> None:
         """Call it before a change of identity too, so that requests keep the one they ran under."""
-        if (hello := self._hello()) != self._introduced:
-            self._introduced = hello
-            self._sender.introduce(hello)
-        self._sender.send(self._take_pulse())
+        if (hello := self._hello()) != self.sender.hello:
+            self.sender.introduce(hello)
+        self.sender.send(self._take_pulse())
 
     def _hello(self) -> Hello:
         reported = self._engine.reported

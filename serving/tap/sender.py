@@ -35,7 +35,7 @@ class Sender:
         self.dropped_total = 0
         self._sent_total = 0
         self._path = os.path.expanduser(path)  # noqa: PTH111 (Path's own can raise)
-        self._hello = hello
+        self.hello = hello
         self._socket: socket.socket | None = None
         self._backlog: deque[_Frame] = deque()
         self._backlog_bytes = 0
@@ -45,13 +45,9 @@ class Sender:
     def connected(self) -> bool:
         return self._socket is not None
 
-    @property
-    def hello(self) -> Hello:
-        return self._hello
-
     def introduce(self, hello: Hello) -> None:
         """Announce a new identity for the pulses that follow."""
-        self._hello = hello
+        self.hello = hello
         if self.connected:
             self._enqueue(encode_frame(hello))
 
@@ -100,7 +96,7 @@ class Sender:
             connection.close()
             raise
         self._socket = connection
-        self._enqueue(encode_frame(self._hello))
+        self._enqueue(encode_frame(self.hello))
         return connection
 
     def _enqueue(self, frame: bytes, requests: int = 0) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from specwatch.finding import Estimate
 from specwatch.serving.bench.conclusion import times
 from specwatch.serving.bench.report import setup
-from specwatch.serving.bench.report.plot import Plot, PlotLine, Point
+from specwatch.serving.bench.report.plot import Plot, PlotLine
 from specwatch.serving.bench.results import Acceptance, Cell, Results
 from specwatch.serving.bench.statistics import P99_SAMPLES
 
@@ -225,14 +225,12 @@ def _plot(
     reference: float | None = None,
 ) -> Plot:
     loads = list(dict.fromkeys(cell.load for cell in results.cells))
-    series = [PlotLine(arm.name, []) for arm in results.arms]
+    series = {arm.name: PlotLine(arm.name, {}) for arm in results.arms}
     for cell in results.cells:
         if (value := read(cell)) is not None:
             span = value if isinstance(value, Estimate) else Estimate(value, value, value)
-            next(s for s in series if s.name == cell.arm).points.append(
-                Point(loads.index(cell.load), span)
-            )
-    return Plot(title, loads, series, reference)
+            series[cell.arm].points[loads.index(cell.load)] = span
+    return Plot(title, loads, list(series.values()), reference)
 
 
 def _measures(found: Acceptance) -> tuple[str, ...]:

@@ -29,14 +29,13 @@ def _replace(path: Path, text: str) -> None:
 
 
 def _html(content: list[ReportSection]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    template: jinja2.Template = jinja2.Template(
+        Path(__file__).with_name("report.html").read_text(encoding="utf-8"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    template = environment.get_template("report.html")
     return template.render(title=TITLE, sections=content, colours=_COLOURS)
 
 

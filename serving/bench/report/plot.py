@@ -7,14 +7,10 @@ from typing import NamedTuple
 from specwatch.finding import Estimate
 
 
-class Point(NamedTuple):
-    group: int
-    span: Estimate
-
-
 class PlotLine(NamedTuple):
     name: str
-    points: list[Point]
+    points: dict[int, Estimate]
+    """By the index of their group."""
 
 
 class Bar(NamedTuple):
@@ -37,7 +33,7 @@ class Plot:
 
     def ticks(self) -> list[float]:
         """From 0, in steps of 1, 2 or 5 times a power of ten."""
-        highs = [point.span.high for series in self.series for point in series.points]
+        highs = [span.high for series in self.series for span in series.points.values()]
         largest = max([*highs, self.reference or 0]) or 1
         power = 10.0 ** math.floor(math.log10(largest / 5))
         step = next(power * m for m in (1, 2, 5, 10) if largest / (power * m) <= 5)
@@ -57,5 +53,5 @@ class Plot:
         return [
             Bar(index, round(self.centre(group) + (n - len(drawn) / 2) * width, 1), width - 2, span)
             for n, (index, series) in enumerate(drawn)
-            for group, span in series.points
+            for group, span in series.points.items()
         ]

@@ -59,9 +59,10 @@ def _method(speculation: Any) -> str:
 
 def _configured_version(model: Any, serving: Any = None) -> str:
     """`serving` is the `VllmConfig`, for the target. Its settings are no part of the draft."""
-    version = model_version(model)
+    checkpoint = checkpoint_of(model)
+    version = checkpoint.version()
     with or_without_config():
-        folder = _checkpoint(model).place()
+        folder = checkpoint.place()
         config = checkpoint_config(model, folder)
         if config and serving is not None:
             config = {"checkpoint": config, **serving_config(serving, folder)}
@@ -70,11 +71,7 @@ def _configured_version(model: Any, serving: Any = None) -> str:
     return version
 
 
-def model_version(model: Any) -> str:
-    return _checkpoint(model).version()
-
-
-def _checkpoint(model: Any) -> Checkpoint:
+def checkpoint_of(model: Any) -> Checkpoint:
     # A quantised checkpoint is already another version, and vLLM names its method by the GPU.
     stored_quantized = getattr(model.hf_config, "quantization_config", None)
     return Checkpoint(

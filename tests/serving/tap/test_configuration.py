@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from specwatch.methods import same_version
-from specwatch.serving.tap.vllm.identity import identify, model_version
+from specwatch.serving.tap.vllm.identity import checkpoint_of, identify
 from tests.support.fake_vllm import model_config, vllm_config
 
 CONFIG = {"rope_theta": 10000.0, "transformers_version": "4.1"}
@@ -109,7 +109,7 @@ def test_other_tapped_layers_are_another_draft_of_the_same_target(model):
 def test_names_match_those_of_a_tap_that_read_no_configuration(model):
     target, draft = model(hf_overrides={"rope_theta": 5e5}), model("draft")
     now = hello(target, draft_model_config=draft, draft_temperature_scale=0.5)
-    before = (model_version(target), model_version(draft), "eagle3")
+    before = (checkpoint_of(target).version(), checkpoint_of(draft).version(), "eagle3")
     assert before == ("Llama", "Llama", "eagle3")
     assert all(map(same_version, before, (now.target, now.draft, now.method)))
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from specwatch.serving.tap import checkpoint, weights
-from specwatch.serving.tap.vllm.identity import identify, model_version
+from specwatch.serving.tap.vllm.identity import checkpoint_of, identify
 from tests.support.fake_vllm import model_config, vllm_config
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -28,7 +28,7 @@ def save(path, tensors, **metadata):
 
 
 def version(folder, **fields):
-    return model_version(model_config(folder, **fields))
+    return checkpoint_of(model_config(folder, **fields)).version()
 
 
 def test_the_same_weights_are_one_version_wherever_and_however_they_are_saved(tmp_path):
