@@ -6,7 +6,7 @@ import msgspec
 from fastapi import FastAPI, Response
 from msgspec import Meta
 
-from specwatch.admin.access import ALL_ROLES, Role
+from specwatch.admin.access import ALL_ROLES, AccessRole
 from specwatch.ingest import Condition, IngestReply
 from specwatch.monitor.audit.messages import SpanQuestion
 from specwatch.monitor.audit.operations import OPERATIONS, Operation
@@ -49,7 +49,7 @@ def _parameters(question: type[msgspec.Struct], path: str = "") -> list[dict[str
 
 
 def _route(
-    name: str, summary: str, role: Role, answer: dict[str, Any], **more: object
+    name: str, summary: str, role: AccessRole, answer: dict[str, Any], **more: object
 ) -> dict[str, Any]:
     """Keywords for `add_api_route`."""
     responses = {"200": {"description": "The answer.", **answer}}

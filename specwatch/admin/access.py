@@ -14,8 +14,8 @@ from specwatch.errors import BadInput
 from specwatch.network import TOKEN_HEADER, Address
 from specwatch.settings.model import Settings
 
-Role = Literal["ingest", "read", "admin"]
-ALL_ROLES: tuple[Role, ...] = ("ingest", "read", "admin")
+AccessRole = Literal["ingest", "read", "admin"]
+ALL_ROLES: tuple[AccessRole, ...] = ("ingest", "read", "admin")
 _Headers = dict[str, str]
 _FOREIGN = "a page on another site may not change anything"
 
@@ -23,9 +23,9 @@ _FOREIGN = "a page on another site may not change anything"
 class Access:
     """Each token opens only its own role's routes. A role without a token is open."""
 
-    def __init__(self, settings: Settings, address: Address, roles: Iterable[Role]) -> None:
+    def __init__(self, settings: Settings, address: Address, roles: Iterable[AccessRole]) -> None:
         """`roles` are those that this port has routes for."""
-        self._tokens: dict[Role, str | None] = {
+        self._tokens: dict[AccessRole, str | None] = {
             "ingest": settings.ingest_token,
             "read": settings.read_token,
             "admin": settings.admin_token,
@@ -38,14 +38,14 @@ class Access:
                 f"set {', '.join(missing)}, or pass --allow-open-admin"
             )
 
-    def check(self, request: Request, role: Role) -> None:
+    def check(self, request: Request, role: AccessRole) -> None:
         """Raise HTTPException unless the request may act in this role."""
         headers = _headers(request)
         if request.method not in ("GET", "HEAD") and _is_cross_site(headers):
             raise HTTPException(403, _FOREIGN)
         self._check_token(headers, role)
 
-    def needs_token(self, role: Role) -> bool:
+    def needs_token(self, role: AccessRole) -> bool:
         return bool(self._tokens[role])
 
     def check_form_origin(self, request: Request) -> None:
@@ -69,7 +69,7 @@ class Access:
         elif not hmac.compare_digest(typed.strip().encode(), token.encode()):
             raise HTTPException(403, "that is not the admin token")
 
-    def _check_token(self, headers: _Headers, role: Role) -> None:
+    def _check_token(self, headers: _Headers, role: AccessRole) -> None:
         if token := self._tokens[role]:
             if not hmac.compare_digest(_offered_token(headers), token.encode()):
                 # Basic makes a browser ask for the token, as the password of any user name.
