@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from specwatch.cli import options
 from specwatch.cli.audit import common
-from specwatch.cli.output import plain, print_json, utc
+from specwatch.cli.output import plain, utc
 from specwatch.errors import BadInput
 from specwatch.files import read_file
 from specwatch.ingest import MAX_BODY_BYTES
@@ -42,27 +42,15 @@ def show(**flags: Any) -> None:
     """Show each deployment's baseline; for just one, also its segments and earlier baselines."""
     from specwatch.monitor.audit.operations import BASELINES
 
-    source, as_json, as_csv = common.take(flags)
-    answer = source.ask(BASELINES, **flags)
-    if as_json:
-        return print_json(answer)
+    answer = common.ask(BASELINES, **flags)
     is_ready = all(baseline.state != "learning" for baseline in answer.baselines)
     rows = [asdict(baseline) for baseline in answer.baselines]
-    common.print_rows(rows, _COLUMNS, as_csv, ("needs",) if is_ready else ())
-    if len(rows) == 1 and not as_csv:
-        _print_details(answer.baselines[0])
-    return common.note(None if rows else "No deployment has reported yet.")
-
-
-def _print_details(baseline: "BaselineAnswer") -> None:
-    if baseline.segments:
-        click.echo()
-        columns = baseline.segments[0].__struct_fields__
-        common.print_rows([asdict(segment) for segment in baseline.segments], columns, False)
-    if baseline.earlier:
-        click.echo("\nEarlier baselines, for `specwatch baseline export --id`:")
-        columns = baseline.earlier[0].__struct_fields__
-        common.print_rows([asdict(earlier) for earlier in baseline.earlier], columns, False)
+    common.print_rows(rows, _COLUMNS, flags["as_csv"], ("needs",) if is_ready else ())
+    if len(rows) == 1 and not flags["as_csv"]:
+        common.print_structs("", answer.baselines[0].segments)
+        earlier = "\nEarlier baselines, for `specwatch baseline export --id`:"
+        common.print_structs(earlier, answer.baselines[0].earlier)
+    common.note(None if rows else "No deployment has reported yet.")
 
 
 @command.command(epilog="Example: specwatch baseline adopt v2,head-v2 --reason 'release 2'")
@@ -80,10 +68,7 @@ def adopt(**flags: Any) -> None:
     """
     from specwatch.monitor.audit.operations import ADOPT_BASELINE
 
-    source, as_json, _ = common.take(flags)
-    new = source.ask(ADOPT_BASELINE, **flags)
-    if as_json:
-        return print_json(new)
+    new = common.ask(ADOPT_BASELINE, **flags)
     lines = [f"{new.deployment} now has {_in_words(new)}.", *map(_left_out, new.left_out)]
     if new.probe_prompts:
         lines.append(f"The probes have a reference for {new.probe_prompts} prompts.")
@@ -94,7 +79,7 @@ def adopt(**flags: Any) -> None:
     if new.replaced is not None:
         undoing = shlex.join(("specwatch", "baseline", "undo", "--deployment", new.deployment))
         lines.append(f"To go back, run `{undoing}`.")
-    return click.echo("\n".join(map(plain, lines)))
+    click.echo("\n".join(map(plain, lines)))
 
 
 def _in_words(baseline: "BaselineAnswer") -> str:
@@ -126,11 +111,8 @@ def undo(**flags: Any) -> None:
     """
     from specwatch.monitor.audit.operations import UNDO_BASELINE
 
-    source, as_json, _ = common.take(flags)
-    old = source.ask(UNDO_BASELINE, **flags)
-    print_json(old) if as_json else click.echo(
-        plain(f"{old.deployment} is back on {_in_words(old)}.")
-    )
+    old = common.ask(UNDO_BASELINE, **flags)
+    click.echo(plain(f"{old.deployment} is back on {_in_words(old)}."))
 
 
 @command.command(epilog="Example: specwatch baseline reset --reason 'speculation is off for good'")
@@ -146,10 +128,9 @@ def reset(**flags: Any) -> None:
     """
     from specwatch.monitor.audit.operations import RESET_BASELINE
 
-    source, as_json, _ = common.take(flags)
-    new = source.ask(RESET_BASELINE, **flags)
+    new = common.ask(RESET_BASELINE, **flags)
     done = f"{new.deployment} learns a new baseline from its next {new.needs:,} requests."
-    print_json(new) if as_json else click.echo(plain(done))
+    click.echo(plain(done))
 
 
 @command.command(epilog="Example: specwatch baseline export --deployment chat > chat.json")
@@ -162,8 +143,8 @@ def export(file: Path, **flags: Any) -> None:
     """Write a baseline as JSON, to FILE or to standard output. It holds no text of any request."""
     from specwatch.monitor.audit.operations import EXPORT_BASELINE
 
-    source, _, _ = common.take(flags)
-    document = msgspec.json.encode(source.ask(EXPORT_BASELINE, **flags))
+    del flags["as_json"]  # it is JSON anyway
+    document = msgspec.json.encode(common.ask(EXPORT_BASELINE, **flags))
     if file == Path("-"):
         click.echo(document)
         return
@@ -185,10 +166,9 @@ def import_(file: str, **flags: Any) -> None:
     """Pin an exported baseline, from FILE or from standard input. The deployment may be new."""
     from specwatch.monitor.audit.operations import IMPORT_BASELINE
 
-    source, as_json, _ = common.take(flags)
-    new = source.ask(IMPORT_BASELINE, baseline=_read_export(file), **flags)
+    new = common.ask(IMPORT_BASELINE, baseline=_read_export(file), **flags)
     done = f"{new.deployment} now has the imported baseline of {new.requests:,} requests."
-    print_json(new) if as_json else click.echo(plain(done))
+    click.echo(plain(done))
 
 
 def _read_export(file: str) -> dict[str, Any]:

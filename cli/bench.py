@@ -144,12 +144,11 @@ def command(
     skipped: list[str] = []
     prompts = mixed_prompts(files, plan_fields["seed"], skipped.append)
     default = click.core.ParameterSource.DEFAULT
-    token = load_settings(config).upstream_token
     plan = Plan(
         prompts=[prompt.as_chat() if chat else prompt for prompt in prompts],
         skipped=skipped,
         loads=_loads(concurrency, rate, requests),
-        token=token,
+        token=load_settings(config).upstream_token,
         given=frozenset(name for name in plan_fields if ctx.get_parameter_source(name) != default),
         **plan_fields,
     )
@@ -161,10 +160,8 @@ def command(
 
     def save() -> None:
         cost.add_costs(results, hosted)
-        results.conclusion, results.warnings = (
-            conclusion.conclude(results),
-            conclusion.warn(results),
-        )
+        results.conclusion = conclusion.conclude(results)
+        results.warnings = conclusion.warn(results)
         try:
             write_report(results, out)
         except OSError as error:

@@ -6,7 +6,7 @@ import click
 
 from specwatch.cli import options
 from specwatch.cli.audit import common
-from specwatch.cli.output import plain, print_json, print_table, utc
+from specwatch.cli.output import plain, print_table, utc
 
 _COLUMNS = ("replica", "fallback", "ready", "serving", "override", "since", "why")
 
@@ -28,10 +28,7 @@ def status(**flags: Any) -> None:
     """Show where each replica serves from, why, and what it waits for."""
     from specwatch.monitor.audit.operations import FALLBACKS
 
-    source, as_json, _ = common.take(flags)
-    answer = source.ask(FALLBACKS, **flags)
-    if as_json:
-        return print_json(answer)
+    answer = common.ask(FALLBACKS, **flags)
     for each in answer.fallbacks:
         mode = "dry run: only overrides act" if each.dry_run else "automatic"
         click.secho(plain(f"{each.deployment} ({mode})"), bold=True)
@@ -47,7 +44,7 @@ def status(**flags: Any) -> None:
             ],
         )
     hint = "No replica can fall back. Set `fallback.standby` on a relay, or use `specwatch serve`."
-    return common.note(None if answer.fallbacks else hint)
+    common.note(None if answer.fallbacks else hint)
 
 
 @command.command(epilog="Example: specwatch fallback override fallback --reason 'bad draft head'")
@@ -65,10 +62,7 @@ def override(**flags: Any) -> None:
     """
     from specwatch.monitor.audit.operations import OVERRIDE_FALLBACK
 
-    source, as_json, _ = common.take(flags)
-    answer = source.ask(OVERRIDE_FALLBACK, **flags)
-    if as_json:
-        return print_json(answer)
+    answer = common.ask(OVERRIDE_FALLBACK, **flags)
     whom = flags["replica"] or f"every replica of {answer.deployment}"
     done = f"The override of {whom} is now `{flags['to']}`."
-    return click.echo(plain(f"{done} Follow it with `specwatch fallback status`."))
+    click.echo(plain(f"{done} Follow it with `specwatch fallback status`."))

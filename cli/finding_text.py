@@ -93,8 +93,5 @@ def _after(ts: float, start: float) -> str:
     seconds = ts - start
     if seconds < 120:
         return f"{utc(ts)}, {seconds:.1f} s later"
-    return (
-        f"{utc(ts)}, "
-        + (f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h")
-        + " later"
-    )
+    later = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    return f"{utc(ts)}, {later} later"

@@ -26,14 +26,14 @@ from specwatch.errors import BadInput
 @options.as_json
 @common.source
 @click.pass_context
-def command(ctx: click.Context, /, out: Path | None, **flags: Any) -> None:
+def command(ctx: click.Context, /, out: Path | None, as_json: bool, **flags: Any) -> None:
     """Say what speculation saved, and what would save more.
 
     It reads the store (--db) or asks a monitor (--monitor), which then uses its own `payoff` and
     `slos` settings. Without --since, it covers the last 30 days that have records.
     """
     if ctx.invoked_subcommand:
-        if out or any(flags.values()):
+        if out or as_json or any(flags.values()):
             raise BadInput(f"put the flags after `{ctx.invoked_subcommand}`")
         return None
     from specwatch.monitor.audit.operations import REPORT
@@ -41,8 +41,7 @@ def command(ctx: click.Context, /, out: Path | None, **flags: Any) -> None:
 
     given = [f"--{name}={flags[name]}" for name in ("db", "monitor") if flags[name]]
     gc.set_threshold(50_000)  # a month has many small sums, and they make no cycles
-    source, as_json, _ = common.take(flags)
-    report = source.ask(REPORT, **flags)
+    report = common.ask(REPORT, **flags)
     for row in (row for each in report.deployments for row in each.retrain_on):
         row.ids_command += "".join(f" {shlex.quote(without_secrets(flag))}" for flag in given)
     if out:
@@ -57,7 +56,7 @@ def command(ctx: click.Context, /, out: Path | None, **flags: Any) -> None:
         click.echo("".join(f"  {plain(line)}\n" for line in lines))
     said = {text for each in report.deployments for text in each.missing}
     for text in report.missing:
-        common.note(None if text in said else plain(text))
+        common.note(None if text in said else text)
     if not report.deployments:
         common.note("The store has no deployment yet.")
     return common.note(f"Wrote {out / 'report.html'}." if out else "--out DIR writes all of it.")
@@ -90,10 +89,7 @@ def ids(**flags: Any) -> None:
     """
     from specwatch.monitor.audit.operations import REQUEST_IDS
 
-    source, as_json, _ = common.take(flags)
-    found = source.ask(REQUEST_IDS, **flags)
-    if as_json:
-        return print_json(found)
+    found = common.ask(REQUEST_IDS, **flags)
     click.echo("".join(f"{plain(each)}\n" for each in found.request_ids), nl=False)
     gone = "are older than could be read" if found.unread_before else "have expired"
     counts = [
@@ -104,4 +100,4 @@ def ids(**flags: Any) -> None:
     if found.over_limit:
         counts.append(f"{found.over_limit:,} are beyond --limit")
     more = f" Ask again with --until {found.unread_before}." if found.unread_before else ""
-    return common.note(plain(f"{found.selection}: {'; '.join(counts)}.{more}"))
+    common.note(f"{found.selection}: {'; '.join(counts)}.{more}")

@@ -1,11 +1,11 @@
 """`specwatch serve`: start an engine with its sidecar, from a profile."""
 
-import asyncio
 import os
 import shlex
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -17,7 +17,7 @@ from specwatch.cli.check import print_report
 from specwatch.cli.output import plain, print_json, print_table, start_logging
 from specwatch.cli.supervisor import Launch, supervise
 from specwatch.errors import BadInput, CannotTell
-from specwatch.network import Address, listen_on, parse_address
+from specwatch.network import COLLECTOR_ADMIN, MONITOR_ADMIN, Address, listen_on, parse_address
 from specwatch.serving.launch import engine_version, find_engine
 from specwatch.serving.preflight.compatibility import Compatibility
 from specwatch.serving.preflight.memory import Fit
@@ -160,11 +160,8 @@ def _plan_launch(
 
 
 def _run(launch: Launch, folder: Path, clients: Address, settings: Settings) -> int:
-    from dataclasses import replace
-
     from specwatch.admin.access import ALL_ROLES, Access
     from specwatch.cli.lifetime import run_until_signalled
-    from specwatch.network import COLLECTOR_ADMIN, MONITOR_ADMIN
 
     program = find_engine(launch.engine[0])
     launch = replace(
@@ -180,12 +177,8 @@ def _run(launch: Launch, folder: Path, clients: Address, settings: Settings) -> 
     Access(settings, admin, ["admin"] if settings.monitor else ALL_ROLES)
     listen_on(admin, "--admin").close()
     listen_on(clients, "--address").close()
-
-    async def serve(stop: asyncio.Event) -> int | None:
-        return await supervise(launch, folder, stop)
-
     start_logging()
-    if (status := run_until_signalled(serve)) is None:
+    if (status := run_until_signalled(lambda stop: supervise(launch, folder, stop))) is None:
         return 0
     click.echo(f"specwatch: the engine exited with status {status}; its log is above", err=True)
     return 1

@@ -37,16 +37,6 @@ class AlphaSums(msgspec.Struct):
     alpha: float = 0.0
     alpha_squared: float = 0.0
 
-    def add(self, alpha: float) -> None:
-        self.requests += 1
-        self.alpha += alpha
-        self.alpha_squared += alpha * alpha
-
-    def merge(self, other: "AlphaSums") -> None:
-        self.requests += other.requests
-        self.alpha += other.alpha
-        self.alpha_squared += other.alpha_squared
-
     @property
     def mean(self) -> float:
         return self.alpha / self.requests
@@ -60,12 +50,8 @@ class AlphaSums(msgspec.Struct):
 class StrataComparison(msgspec.Struct, frozen=True, kw_only=True):
     """How the second set differs from the first. `like_for_like` and `mix` add up to all of it."""
 
-    alpha_before: float
-    alpha_after: float
     like_for_like: Estimate
     """The change of alpha among requests of the same stratum."""
-    standard_error: float
-    """Of `like_for_like`, for tests at another level than 95%."""
     mix: float
     """The rest of the change, which comes from the mix of traffic."""
     expected_alpha: float
@@ -73,9 +59,6 @@ class StrataComparison(msgspec.Struct, frozen=True, kw_only=True):
     matched_before: int
     matched_after: int
     """Requests in strata that both sets have. Only those are compared."""
-
-    def length_change_ratio(self, k: int) -> Estimate:
-        return length_change_ratio(self.expected_alpha, self.like_for_like, k)
 
 
 def request_alpha(record: Record) -> float | None:
@@ -129,14 +112,10 @@ def compare(
         return None
     change = second.mean - first.mean
     seen, least = sqrt(first.variance + second.variance), max(first.least_error, second.least_error)
-    error, reach = max(seen, least), max(seen * _student_95(first, second), least * Z_95)
-    alpha_before, alpha_after = _mean(before), _mean(after)
+    reach = max(seen * _student_95(first, second), least * Z_95)
     return StrataComparison(
-        alpha_before=alpha_before,
-        alpha_after=alpha_after,
         like_for_like=Estimate(change, max(-1.0, change - reach), min(1.0, change + reach)),
-        standard_error=error,
-        mix=alpha_after - alpha_before - change,
+        mix=_mean(after) - _mean(before) - change,
         expected_alpha=first.mean,
         matched_before=first.requests,
         matched_after=second.requests,

@@ -8,7 +8,6 @@ from msgspec.structs import asdict
 
 from specwatch.cli import options
 from specwatch.cli.audit import common, text
-from specwatch.cli.output import print_json
 
 _MEASURES = (
     "requests",
@@ -43,12 +42,9 @@ def status(**flags: Any) -> None:
     """
     from specwatch.monitor.audit.operations import STATUS
 
-    source, as_json, as_csv = common.take(flags)
-    answer = source.ask(STATUS, **flags)
-    if as_json:
-        return print_json(answer)
-    text.print_statuses(answer.deployments, as_csv)
-    return common.note(None if answer.deployments else "Nothing is watched.")
+    answer = common.ask(STATUS, **flags)
+    text.print_statuses(answer.deployments, flags["as_csv"])
+    common.note(None if answer.deployments else "Nothing is watched.")
 
 
 @command.command(epilog="Example: specwatch audit findings --state open --monitor 127.0.0.1:8102")
@@ -61,13 +57,10 @@ def findings(**flags: Any) -> None:
     """List the findings that were open at some time in the span."""
     from specwatch.monitor.audit.operations import FINDINGS
 
-    source, as_json, as_csv = common.take(flags)
-    answer = source.ask(FINDINGS, **flags)
-    if as_json:
-        return print_json(answer)
+    answer = common.ask(FINDINGS, **flags)
     rows = [text.finding_row(finding) for finding in answer.findings]
-    common.print_rows(rows, text.FINDING_COLUMNS, as_csv, text.FINDING_DETAILS)
-    return common.note(_MORE if answer.more else None if rows else "No findings.")
+    common.print_rows(rows, text.FINDING_COLUMNS, flags["as_csv"], text.FINDING_DETAILS)
+    common.note(_MORE if answer.more else None if rows else "No findings.")
 
 
 @command.command(epilog="Example: specwatch audit explain 3f9c")
@@ -78,12 +71,9 @@ def explain(**flags: Any) -> None:
     """Show one finding with its evidence. The start of its ID is enough."""
     from specwatch.monitor.audit.operations import FINDING
 
-    source, as_json, as_csv = common.take(flags)
-    finding = source.ask(FINDING, **flags)
-    if as_json:
-        print_json(finding)
-    elif as_csv:
-        common.print_rows([text.finding_row(finding)], text.FINDING_COLUMNS, as_csv)
+    finding = common.ask(FINDING, **flags)
+    if flags["as_csv"]:
+        common.print_rows([text.finding_row(finding)], text.FINDING_COLUMNS, as_csv=True)
     else:
         text.explain(finding)
 
@@ -97,9 +87,8 @@ def ack(**flags: Any) -> None:
     """Acknowledge a finding. It stays open until acceptance is back, or the baseline is reset."""
     from specwatch.monitor.audit.operations import ACKNOWLEDGE
 
-    source, as_json, _ = common.take(flags)
-    finding = source.ask(ACKNOWLEDGE, **flags)
-    print_json(finding) if as_json else click.echo(text.acknowledgement(finding))
+    finding = common.ask(ACKNOWLEDGE, **flags)
+    click.echo(text.acknowledgement(finding))
 
 
 @command.command(epilog="Example: specwatch audit versions --since 30d --csv")
@@ -113,15 +102,12 @@ def versions(**flags: Any) -> None:
     """
     from specwatch.monitor.audit.operations import VERSIONS
 
-    source, as_json, as_csv = common.take(flags)
-    answer = source.ask(VERSIONS, **flags)
-    if as_json:
-        return print_json(answer)
+    answer = common.ask(VERSIONS, **flags)
     identity = ("deployment", "number", "target", "draft", "method", "engine_version")
     columns = (*identity, "first_seen_at", "last_seen_at", *_MEASURES)
     hidden = ("drafted", "accepted", "observed_alpha", "expected_alpha")
-    common.print_rows([asdict(version) for version in answer.versions], columns, as_csv, hidden)
-    return common.note(None if answer.versions else "No versions.")
+    common.print_rows(list(map(asdict, answer.versions)), columns, flags["as_csv"], hidden)
+    common.note(None if answer.versions else "No versions.")
 
 
 @command.command(epilog="Example: specwatch audit compare v1 v2")
@@ -148,12 +134,9 @@ def compare(**flags: Any) -> None:
     """
     from specwatch.monitor.audit.operations import COMPARE
 
-    source, as_json, as_csv = common.take(flags)
-    comparison = source.ask(COMPARE, **flags)
-    if as_json:
-        return print_json(comparison)
-    text.print_comparison(comparison, as_csv)
-    return common.note(*comparison.notes)
+    comparison = common.ask(COMPARE, **flags)
+    text.print_comparison(comparison, flags["as_csv"])
+    common.note(*comparison.notes)
 
 
 @command.command(epilog="Example: specwatch audit acceptance --by position --since 6h --step 30m")
@@ -176,22 +159,20 @@ def acceptance(**flags: Any) -> None:
     """Show acceptance over time."""
     from specwatch.monitor.audit.operations import ACCEPTANCE
 
-    source, as_json, as_csv = common.take(flags)
-    answer = source.ask(ACCEPTANCE, **flags)
-    if as_json:
-        return print_json(answer)
-    labels = [] if flags["by"] == "total" else flags["by"].split("-")
+    answer = common.ask(ACCEPTANCE, **flags)
+    by, as_csv = flags["by"], flags["as_csv"]
+    labels = [] if by == "total" else by.split("-")
     measures = _MEASURES[1:4] if "position" in labels else _MEASURES
     columns = ("deployment", "time", "step_s", *labels, *measures)
     rows: list[dict[str, Any]] = [
         asdict(period) | {"time": period.ts} for period in answer.acceptance
     ]
-    for row in rows if flags["by"] in text.UNNAMED and not as_csv else ():
-        row[flags["by"]] = text.shown(flags["by"], row[flags["by"]])
+    for row in rows if by in text.UNNAMED and not as_csv else ():
+        row[by] = text.shown(by, row[by])
     common.print_rows(rows, columns, as_csv, ["accepted", *["step_s"] * (not answer.notes)])
     if not rows and not answer.notes:
         common.note("No speculation was recorded in that time.")
-    return common.note(*answer.notes)
+    common.note(*answer.notes)
 
 
 @command.command(epilog="Example: specwatch audit log --since 30d")
@@ -203,13 +184,10 @@ def log(**flags: Any) -> None:
     """Show who acknowledged a finding or replaced a baseline, when and why."""
     from specwatch.monitor.audit.operations import LOG
 
-    source, as_json, as_csv = common.take(flags)
-    answer = source.ask(LOG, **flags)
-    if as_json:
-        return print_json(answer)
+    answer = common.ask(LOG, **flags)
     columns = ("done_at", "deployment", "action", "subject", "actor", "reason")
-    common.print_rows([asdict(action) for action in answer.log], columns, as_csv)
-    return common.note(_MORE if answer.more else None if answer.log else "Nothing was logged.")
+    common.print_rows([asdict(action) for action in answer.log], columns, flags["as_csv"])
+    common.note(_MORE if answer.more else None if answer.log else "Nothing was logged.")
 
 
 @command.command(epilog="Example: specwatch audit records --since 1h > hour.jsonl")
@@ -217,6 +195,5 @@ def log(**flags: Any) -> None:
 @common.source
 def records(**flags: Any) -> None:
     """Print the raw records that are still kept, as JSON Lines that `specwatch replay` reads."""
-    source, _, _ = common.take(flags)
-    sys.stdout.buffer.writelines(source.records(**flags))
+    sys.stdout.buffer.writelines(common.source_of(flags).records(**flags))
     sys.stdout.buffer.flush()

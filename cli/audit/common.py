@@ -5,18 +5,21 @@ import getpass
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from specwatch.cli import options
-from specwatch.cli.output import plain, print_table, utc
+from specwatch.cli.output import plain, print_json, print_table, utc
 from specwatch.errors import BadInput
 
 if TYPE_CHECKING:
+    from specwatch.monitor.audit.operations import Operation
     from specwatch.monitor.audit.sources import MonitorSource, StoreSource
 
+_A = TypeVar("_A")
 _F = TypeVar("_F", bound=Callable[..., Any])
 Row = dict[str, object]
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
@@ -54,21 +57,30 @@ def _user() -> str | None:
         return None
 
 
-def take(flags: dict[str, Any]) -> "tuple[StoreSource | MonitorSource, bool, bool]":
-    """Remove the flags that are no part of the question: where to ask, --json and --csv."""
+def source_of(flags: dict[str, Any]) -> "StoreSource | MonitorSource":
+    """Remove the flags that say where to ask, which are no part of the question."""
     from specwatch.monitor.audit.sources import MonitorSource, StoreSource
     from specwatch.settings.loading import load_settings
 
     db, monitor = flags.pop("db"), flags.pop("monitor")
-    config: Path | None = flags.pop("config")
-    as_json, as_csv = flags.pop("as_json", False), flags.pop("as_csv", False)
     if db and monitor:
         raise BadInput("give --db or --monitor, not both")
+    settings = load_settings(flags.pop("config"), db=db)
+    url = monitor or (None if settings.db else settings.monitor)
+    return MonitorSource(url, settings) if url else StoreSource(settings)
+
+
+def ask(
+    operation: "Operation[Any, _A]", as_json: bool = False, as_csv: bool = False, **flags: Any
+) -> _A:
+    """With --json it prints the answer, and that ends the command."""
     if as_json and as_csv:
         raise BadInput("give --json or --csv, not both")
-    settings = load_settings(config, db=db)
-    url = monitor or (None if settings.db else settings.monitor)
-    return MonitorSource(url, settings) if url else StoreSource(settings), as_json, as_csv
+    answer = source_of(flags).ask(operation, **flags)
+    if as_json:
+        print_json(answer)
+        click.get_current_context().exit()
+    return answer
 
 
 def print_rows(
@@ -76,19 +88,20 @@ def print_rows(
 ) -> None:
     """A table leaves out the `hidden` columns, and those that are empty. CSV has them all."""
     if as_csv:
-        print_csv(columns, ([_timed(name, row[name]) for name in columns] for row in rows))
+        text = io.StringIO()
+        cells = ([_inert(_timed(name, row[name])) for name in columns] for row in rows)
+        csv.writer(text, lineterminator="\n").writerows([columns, *cells])
+        click.echo(text.getvalue(), nl=False)
     elif rows:
         shown = [c for c in columns if c not in hidden and any(row[c] is not None for row in rows)]
         header = [name.removesuffix("_at").replace("_", " ").upper() for name in shown]
         print_table(header, ([_readable(name, row[name]) for name in shown] for row in rows))
 
 
-def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows([_inert(cell) for cell in row] for row in rows)
-    click.echo(text.getvalue(), nl=False)
+def print_structs(heading: str, structs: Sequence[Struct]) -> None:
+    if structs:
+        click.echo(heading)
+        print_rows(list(map(asdict, structs)), structs[0].__struct_fields__, False)
 
 
 def _inert(cell: object) -> object:

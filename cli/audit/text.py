@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import asdict, replace
 
-from specwatch.cli.audit.common import Row, print_rows
+from specwatch.cli.audit.common import Row, print_rows, print_structs
 from specwatch.cli.finding_text import print_finding
 from specwatch.cli.output import plain, utc
 from specwatch.finding import Finding
@@ -68,10 +68,7 @@ def explain(finding: Finding) -> None:
     print_finding(replace(finding, next_command=None))
     if finding.acknowledged_at:
         click.echo(f"\n{acknowledgement(finding)}")
-    if finding.segments:
-        click.echo()
-        columns = finding.segments[0].__struct_fields__
-        print_rows([asdict(segment) for segment in finding.segments], columns, False)
+    print_structs("", finding.segments)
     if commands := next_commands(finding):
         click.echo("\n  ".join(["\nNext:", *map(plain, commands)]))
 
@@ -101,12 +98,14 @@ def print_comparison(comparison: "Comparison", as_csv: bool) -> None:
     title = f"On {comparison.deployment}, like for like, {b.name} {verdict} {a.name}."
     click.echo(f"{click.style(plain(title), bold=True)}\n")
     length = comparison.length_change_ratio
-    _print_facts(
+    for name, value in (
         ("Only", _narrowing(comparison)),
         ("Alpha", interval(change, "+.3f")),
         ("Acceptance length", length and interval(length, "+.1%")),
         ("Left out", f"{comparison.mix:+.3f} of alpha, which the mix of traffic explains"),
-    )
+    ):
+        if value:
+            click.echo(f"{name:<19}{plain(value)}")
     click.echo()
     totals = ("requests", "compared_requests", "acceptance_rate", "acceptance_length", "alpha")
     print_rows([asdict(a), asdict(b)], ("name", "since", "until", *totals), as_csv)
@@ -124,9 +123,3 @@ def _narrowing(comparison: "Comparison") -> str:
         most is not None and f"prompts of at most {most:,} tokens",
     )
     return ", ".join(part for part in parts if part)
-
-
-def _print_facts(*facts: Sequence[object]) -> None:
-    for name, value in facts:
-        if value:
-            click.echo(f"{name:<19}{plain(str(value))}")

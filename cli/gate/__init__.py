@@ -89,8 +89,7 @@ def _by_version(flags: dict[str, Any]) -> "GateDecision":
 
     if flags.pop("prompts"):
         raise BadInput("--prompts is for an engine's URL; a version's collectors use their own")
-    source, _, _ = common.take(flags)
-    within_s = flags.pop("max_time")
+    source, within_s = common.source_of(flags), flags.pop("max_time")
     return gate_versions(source, flags, within_s)
 
 

@@ -8,23 +8,16 @@ else the idle one would be slowed by the other's traffic, and the busy one by no
 import asyncio
 import time
 from collections import deque
-from typing import Protocol
 
 from msgspec.structs import replace
 
-from specwatch.collector.probes.api import ProbeResult, ReplicaOverview
+from specwatch.cli.gate.replicas import ProbedReplica
 from specwatch.collector.probes.sender import MAX_MISSES_IN_A_ROW
 from specwatch.record import Record
 
 _MAX_FAILURES_IN_A_ROW = 12
 """Enough to be sure that it is no chance."""
 _IDLE_PROBES = 16
-
-
-class ProbedReplica(Protocol):
-    async def overview(self) -> ReplicaOverview: ...
-
-    async def probe(self, prompt: str, variation: int) -> ProbeResult: ...
 
 
 class _Side:

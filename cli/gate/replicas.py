@@ -95,9 +95,12 @@ class BareEngine:
         return record
 
 
+ProbedReplica = CollectorClient | BareEngine
+
+
 async def reach(
     session: aiohttp.ClientSession, url: str, prompts: list[ProbePrompt], settings: Settings
-) -> CollectorClient | BareEngine:
+) -> ProbedReplica:
     """It is first asked without a token, so that neither kind of server is sent the other's."""
     timeout = aiohttp.ClientTimeout(total=TIMEOUT_S)
     with _reaching(url):

@@ -5,8 +5,8 @@ import time
 
 import aiohttp
 
-from specwatch.cli.gate.pairs import PairedProber, ProbedReplica
-from specwatch.cli.gate.replicas import reach
+from specwatch.cli.gate.pairs import PairedProber
+from specwatch.cli.gate.replicas import ProbedReplica, reach
 from specwatch.collector.probes.api import ReplicaOverview
 from specwatch.collector.probes.prompts import VARIATIONS, ProbePrompt
 from specwatch.drift.gate.decision import decide

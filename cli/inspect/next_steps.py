@@ -75,7 +75,9 @@ def _to_see_acceptance(
     if parsed.has_unread:
         yield ask
     elif parsed.kind == "response":
-        yield from (_for_stats(each, parsed.version) for each in _candidates(dialect))
+        # llama-server's responses always show their engine.
+        others = [each for each in DIALECTS.values() if each.name != llama_cpp.NAME]
+        yield from (_for_stats(each, parsed.version) for each in ([dialect] if dialect else others))
     elif survey.is_prefill:
         yield "A prefill pod verifies no drafts. Inspect a decode pod."
     elif dialect and speculation is False:
@@ -86,11 +88,6 @@ def _to_see_acceptance(
         yield "Send the engine some requests, and look again."
     else:
         yield ask
-
-
-def _candidates(dialect: Dialect | None) -> list[Dialect]:
-    """llama-server's responses always show their engine."""
-    return [dialect] if dialect else [d for d in DIALECTS.values() if d.name != llama_cpp.NAME]
 
 
 def _for_stats(dialect: Dialect, version: str | None) -> str:

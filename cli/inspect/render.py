@@ -129,10 +129,10 @@ def _problems(report: Inspection) -> Iterator[str]:
     if not report.problems and (report.acceptance_rate or report.acceptance_length):
         if report.too_little:
             yield "  There is too little here to tell."
+        elif report.doubts:
+            yield "  Nothing for certain."
         else:
-            yield (
-                "  Nothing for certain." if report.doubts else "  Nothing, as far as this can show."
-            )
+            yield "  Nothing, as far as this can show."
 
 
 def _bullets(items: Sequence[str], mark: str) -> Iterator[str]:

@@ -36,7 +36,6 @@ class Metric:
         return family
 
 
-@dataclass(frozen=True)
 class Counter(Metric):
     def create(self, registry: prom.CollectorRegistry) -> prom.Counter:
         import prometheus_client as prom
@@ -49,7 +48,6 @@ class Counter(Metric):
         return self._filled(CounterMetricFamily, samples)
 
 
-@dataclass(frozen=True)
 class Gauge(Metric):
     def create(self, registry: prom.CollectorRegistry) -> prom.Gauge:
         import prometheus_client as prom

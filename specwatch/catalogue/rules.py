@@ -1,12 +1,9 @@
 """The series that the generated rules record, and those of vLLM's that they fall back on."""
 
-from dataclasses import dataclass
-
 from specwatch.catalogue import collector
 from specwatch.catalogue.metric import Metric
 
 
-@dataclass(frozen=True)
 class Recorded(Metric):
     """Made by a recording rule, so it has `alerting.labels` and none of a target's."""
 

@@ -56,7 +56,7 @@ class EngineClient:
     async def describe(self) -> Description:
         """Raises EngineDown. The answer is kept until the engine is found down."""
         if self._description is None:
-            model = await self._served_model()
+            model = next((each for each in await self._models() if not each.parent), None)
             owner = (model and model.owned_by) or ""
             dialect = next((d for d in DIALECTS.values() if owner.startswith(d.owner)), None)
             self._description = await self._description_of(dialect, model)
@@ -66,7 +66,8 @@ class EngineClient:
         """One sample for each rank. Raises EngineDown or NoMetrics."""
         description = await self.describe()
         dialect = DIALECTS.get(description.engine or "")
-        samples = await self._samples_at(dialect.metrics_path) if dialect else await self._search()
+        page = await self._get(dialect.metrics_path) if dialect else await self._find_metrics()
+        samples = read_metrics(page or b"")
         if not samples:
             if dialect is None:
                 self.forget()
@@ -97,22 +98,16 @@ class EngineClient:
         """Adapters among them. Raises EngineDown."""
         return {model.id for model in await self._models()}
 
-    async def _samples_at(self, path: str) -> list[EngineSample]:
-        return read_metrics(await self._get(path) or b"")
-
-    async def _search(self) -> list[EngineSample]:
+    async def _find_metrics(self) -> bytes | None:
         """For an engine that does not give its name, TensorRT-LLM must be ruled out first."""
         page = await self._get(tensorrt_llm.DIALECT.metrics_path)
         if page is not None and not page.lstrip().startswith((b"<", b"{")):  # no catch-all page
-            return read_metrics(page)
+            return page
         if self._drains_metrics:
-            return []
+            return None
         page = await self._get("/metrics") or b""
         self._drains_metrics = page.startswith(b"[")  # one without its other page; never again
-        return read_metrics(page)
-
-    async def _served_model(self) -> _Model | None:
-        return next((model for model in await self._models() if not model.parent), None)
+        return page
 
     async def _models(self) -> list[_Model]:
         with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):

@@ -1,6 +1,5 @@
 """Turn counters that only grow, until their engine restarts, into windows of what happened."""
 
-from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any
 
@@ -9,7 +8,7 @@ import msgspec
 from specwatch.acceptance import Totals
 from specwatch.engines.sample import Buckets, EngineSample
 from specwatch.methods import NO_METHOD
-from specwatch.record import Outcome, Record
+from specwatch.record import Record
 
 # One of these falling means a restart. The others may be derived, and so wobble within a scrape.
 _GROWING = ("steps", "drafted", "output_tokens", "decode_tokens", "finished")
@@ -76,7 +75,10 @@ def increase(before: EngineSample, after: EngineSample) -> EngineSample:
     for name in HISTOGRAMS:
         changes[name] = _buckets_increase(getattr(before, name), getattr(after, name))
     if after.requests is not None:
-        changes["requests"] = _requests_increase(before.requests or {}, after.requests)
+        changes["requests"] = {
+            outcome: max(0, count - (before.requests or {}).get(outcome, 0))
+            for outcome, count in after.requests.items()
+        }
     return estimated_from_gauge(msgspec.structs.replace(after, **changes))
 
 
@@ -140,9 +142,3 @@ def _buckets_increase(before: Buckets | None, after: Buckets | None) -> Buckets 
         return None
     total_s = max(0.0, after.total_s - before.total_s)
     return Buckets(after.edges, _each_less(after.counts, before.counts), total_s)
-
-
-def _requests_increase(
-    before: Mapping[Outcome, int], after: Mapping[Outcome, int]
-) -> dict[Outcome, int]:
-    return {outcome: max(0, count - before.get(outcome, 0)) for outcome, count in after.items()}

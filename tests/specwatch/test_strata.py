@@ -5,18 +5,20 @@ import pytest
 from specwatch.acceptance import Totals, length_at
 from specwatch.features import text_features
 from specwatch.record import Record
-from specwatch.strata import AlphaSums, compare, request_alpha, stratum
+from specwatch.strata import AlphaSums, compare, length_change_ratio, request_alpha, stratum
 
 
 def record(**fields):
     return Record(ts=0, model="chat", **fields)
 
 
+def sums_of(alphas):
+    alphas = list(alphas)
+    return AlphaSums(len(alphas), sum(alphas), sum(alpha**2 for alpha in alphas))
+
+
 def sums(random, requests, mean):
-    result = AlphaSums()
-    for _ in range(requests):
-        result.add(random.gauss(mean, 0.1))
-    return result
+    return sums_of(random.gauss(mean, 0.1) for _ in range(requests))
 
 
 @pytest.mark.parametrize(
@@ -68,25 +70,19 @@ def test_the_interval_covers_the_true_change_19_times_in_20_whatever_the_mix_doe
     for _ in range(400):
         before = {"code": sums(random, 40, 0.9), "prose": sums(random, 6, 0.5)}
         after = {"code": sums(random, 5, 0.85), "prose": sums(random, 30, 0.45)}
-        comparison = compare(before, after | {"new": sums(random, 9, 0.1)})
+        after["new"] = sums(random, 9, 0.1)
+        comparison = compare(before, after)
         covered += comparison.like_for_like.low < -0.05 < comparison.like_for_like.high
     assert 368 <= covered <= 392
     assert (comparison.matched_before, comparison.matched_after) == (46, 35)
-    assert comparison.like_for_like.value + comparison.mix == pytest.approx(
-        comparison.alpha_after - comparison.alpha_before
-    )
+    first, second = (sum(each.alpha for each in side.values()) for side in (before, after))
+    whole = comparison.like_for_like.value + comparison.mix
+    assert whole == pytest.approx(second / 44 - first / 46)
 
 
 def test_sets_that_share_no_stratum_cannot_be_compared():
     random = Random(0)
     assert compare({"code": sums(random, 99, 0.9)}, {"prose": sums(random, 99, 0.5)}) is None
-
-
-def sums_of(alphas):
-    result = AlphaSums()
-    for alpha in alphas:
-        result.add(alpha)
-    return result
 
 
 def test_one_request_is_compared_with_nothing():
@@ -101,8 +97,8 @@ def test_identical_values_leave_room_for_the_requests_that_were_not_seen(alpha):
         for count in (10, 1000)
     )
     assert few.like_for_like.low < -0.1 < many.like_for_like.low < 0 < many.like_for_like.high
-    assert many.standard_error > 0
-    assert many.length_change_ratio(3).low < many.length_change_ratio(3).high
+    length = length_change_ratio(many.expected_alpha, many.like_for_like, 3)
+    assert length.low < length.high
 
 
 SHAPES = {
