@@ -9,6 +9,8 @@ All of them write to and read from one `PodState`.
 """
 
 import contextlib
+import logging
+import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -19,7 +21,9 @@ from starlette.routing import Route
 
 from specwatch.admin.access import Access
 from specwatch.collector.delivery.shipper import shipping
-from specwatch.collector.fallback.actuator import actuator_for
+from specwatch.collector.fallback.notes import SERVE_FOLDER
+from specwatch.collector.fallback.restart import Restarter
+from specwatch.collector.fallback.standby import Shifter
 from specwatch.collector.orders import Orders
 from specwatch.collector.pipeline import Pipeline
 from specwatch.collector.probes.api import probes_route
@@ -35,6 +39,8 @@ from specwatch.engines.client import EngineClient
 from specwatch.errors import BadInput
 from specwatch.network import Address, parse_engine_url, parse_url, without_credentials
 from specwatch.settings.model import Settings
+
+log = logging.getLogger(__name__)
 
 
 class Collector:
@@ -93,7 +99,7 @@ class Collector:
             if relay:  # the last source to start, so that it drains while the others still watch
                 await start(relay.running())
             engine = EngineClient(to_engine, upstream, state.settings.upstream_token)
-            if monitor and (way := actuator_for(engine, state, orders, probes, relay, session)):
+            if monitor and (way := _fallback_for(engine, state, orders, probes, relay, session)):
                 await start(in_background("the fallback", way.run))
 
             self._probes, self._phase = probes, None
@@ -101,6 +107,25 @@ class Collector:
                 yield
             finally:
                 self._phase = "stopping"
+
+
+def _fallback_for(
+    engine: EngineClient,
+    state: PodState,
+    orders: Orders,
+    probes: ProbeRunner,
+    relay: RelaySource | None,
+    session: aiohttp.ClientSession,
+) -> Shifter | Restarter | None:
+    """A standby that cannot be used is no error: the standby's own collector may share the file."""
+    settings = state.settings
+    if standby := settings.fallback.standby:
+        if relay and settings.probes.enabled:
+            return Shifter(standby, engine, state, orders, probes, relay, session)
+        log.warning("`fallback.standby` is ignored: it needs the relay (--listen) and probes")
+    if (folder := os.environ.get(SERVE_FOLDER)) and settings.probes.enabled:
+        return Restarter(Path(folder), engine, state, orders, probes)
+    return None
 
 
 def _session_to_engine(upstream: str) -> aiohttp.ClientSession:

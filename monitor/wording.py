@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from specwatch.finding import Estimate, Finding
 
@@ -41,13 +41,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def some_of(names: Collection[str], total: int, named: int = 3) -> str:
+def first_few(names: Sequence[str], named: int = 3) -> str:
+    more = f" and {len(names) - named} more" if len(names) > named else ""
+    return ", ".join(names[:named]) + more
+
+
+def some_of(names: Collection[str], total: int) -> str:
     """
     >>> some_of(["pod-0"], 1), some_of("dcba", 200)
     ('pod-0', '4 of 200 replicas (a, b, c and 1 more)')
     """
-    more = f" and {len(names) - named} more" if len(names) > named else ""
-    listed = ", ".join(sorted(names)[:named]) + more
+    listed = first_few(sorted(names))
     return listed if total == 1 else f"{len(names)} of {total} replicas ({listed})"
 
 
@@ -59,11 +63,9 @@ def what_changed(finding: Finding) -> str:
     )
 
 
-def which_replicas(finding: Finding, named: int = 2) -> str:
+def which_replicas(finding: Finding) -> str:
     """Such as `pod-0, pod-1 and 198 more`."""
-    replicas = finding.affected_replicas
-    more = len(replicas) - named
-    return ", ".join(replicas[:named]) + (f" and {more} more" if more > 0 else "")
+    return first_few(finding.affected_replicas, 2)
 
 
 def how_it_ended(finding: Finding) -> str | None:

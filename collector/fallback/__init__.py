@@ -1,7 +1,6 @@
 """The acting of the fallback: all that a pod does to leave its draft, and to return to it.
 
-    actuator.py      which of the two ways this pod has
-    standby.py       one way: the relay shifts new requests to a standby
+    standby.py       one of two ways: the relay shifts new requests to a standby
     restart.py       the other: `specwatch serve` restarts the engine, as asked through notes.py
     verification.py  whether a fallback gives the same outputs; the pod leaves one that does not
 

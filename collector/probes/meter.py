@@ -133,9 +133,8 @@ class ProbeMeter:
 
     async def _send(self, prompt: ProbePrompt, ticket: str | None = None) -> Record:
         if self._pipeline.settings.tap and ticket is None:
-            ticket, _ = (
-                self._pipeline.probe_tickets.issue()
-            )  # the tap may connect before the probe ends
+            # The tap may connect before the probe ends.
+            ticket, _ = self._pipeline.probe_tickets.issue()
         # Both series start at 0, or Prometheus's `increase` would miss their first probes.
         deployment = self._pipeline.state.deployment
         ok, failed = (self._sent.labels(deployment, result) for result in ("ok", "failed"))

@@ -1,6 +1,5 @@
 """Every request of a short span, for questions that are finer than the rollups."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -59,7 +58,3 @@ def drafted_tokens(
     query = sa.select(sa.func.sum(acceptance.c.drafted))
     query = query.where(rollups_of(deployment, facet), span.periods(acceptance, width_s))
     return db.scalar(query) or 0
-
-
-def moment(ts: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(ts))

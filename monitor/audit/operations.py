@@ -202,25 +202,5 @@ OVERRIDE_FALLBACK = Operation(
     _plain(fallback.set_override),
 )
 
-OPERATIONS: tuple[Operation[Any, Any], ...] = (
-    STATUS,
-    FINDINGS,
-    FINDING,
-    ACKNOWLEDGE,
-    VERSIONS,
-    COMPARE,
-    GATE,
-    ORDER_PROBES,
-    ACCEPTANCE,
-    REPORT,
-    REQUEST_IDS,
-    LOG,
-    BASELINES,
-    EXPORT_BASELINE,
-    RESET_BASELINE,
-    IMPORT_BASELINE,
-    ADOPT_BASELINE,
-    UNDO_BASELINE,
-    FALLBACKS,
-    OVERRIDE_FALLBACK,
-)
+OPERATIONS = [each for each in globals().values() if isinstance(each, Operation)]
+"""All of the above, in their order."""

@@ -15,13 +15,14 @@ from specwatch.catalogue.labels import (
 )
 from specwatch.errors import BadInput
 from specwatch.monitor.audit.history import SUMS, measures, ratio, rollups_of, start_of_step
-from specwatch.monitor.audit.kept import NotKept, drafted_records, drafted_tokens, moment
+from specwatch.monitor.audit.kept import NotKept, drafted_records, drafted_tokens
 from specwatch.monitor.audit.messages import AcceptanceOverTime, AcceptanceQuestion, By, Period
 from specwatch.monitor.audit.scope import Span, coverage, deployments_named, span_of
 from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.grouping import add_cells
 from specwatch.monitor.store.rollups import DAY, HOUR, MINUTE, WIDTHS, Facet
 from specwatch.monitor.store.schema import acceptance, positions
+from specwatch.monitor.wording import moment
 from specwatch.record import Record
 from specwatch.segment import band_limits, context_band
 from specwatch.settings.store import StoreSettings
@@ -108,7 +109,7 @@ class _Series(NamedTuple):
                 return self._from_rollups(width_s)
             if (start := self._oldest(width_s)) < self.span.until:
                 periods, notes = self._from_rollups(width_s)
-                gone = f"the {_UNITS[width_s]} before {moment(start)} are not kept any more"
+                gone = f"the {_UNITS[width_s]} before {moment(start)}Z are not kept any more"
                 return periods, [f"{gone}; a step of whole {_UNITS[kept[0]]} shows them.", *notes]
         try:
             return self._from_records(), []

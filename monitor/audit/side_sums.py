@@ -12,7 +12,7 @@ from specwatch.catalogue.labels import OTHER
 from specwatch.errors import BadInput
 from specwatch.monitor.audit import sides
 from specwatch.monitor.audit.history import SUMS, rollups_of
-from specwatch.monitor.audit.kept import NotKept, drafted_records, moment
+from specwatch.monitor.audit.kept import NotKept, drafted_records
 from specwatch.monitor.audit.messages import CompareQuestion
 from specwatch.monitor.audit.scope import Span, coverage
 from specwatch.monitor.audit.sides import Membership, NamedSide, read_recent
@@ -20,6 +20,7 @@ from specwatch.monitor.store.deployments import Deployment
 from specwatch.monitor.store.grouping import add_cells
 from specwatch.monitor.store.rollups import HOUR
 from specwatch.monitor.store.schema import acceptance
+from specwatch.monitor.wording import moment
 from specwatch.record import Record
 from specwatch.segment import band_limits, context_and_adapter, context_band
 from specwatch.strata import stratum
@@ -100,7 +101,7 @@ def read_sides(
         whole = _hull(covered)
         flaws.append(
             f"The sums are of whole {'days' if max(widths) > HOUR else 'hours'}, from "
-            f"{moment(whole.since)} to {moment(whole.until)}, and not of the time asked for"
+            f"{moment(whole.since)}Z to {moment(whole.until)}Z, and not of the time asked for"
         )
     if (is_split or not traffic.is_all) and any(OTHER in segments for segments in sums):
         flaws.append("Requests of rare segments are left out")

@@ -9,6 +9,7 @@ unless its probes pass.
 
 import copy
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from specwatch.ingest import FallbackSide
@@ -51,23 +52,20 @@ def wants_probes(place: Assignment, restarts: bool, now: float) -> bool:
     return place.side == "fallback" and now >= place.stay.until
 
 
+@dataclass
 class _Step:
-    def __init__(
-        self,
-        state: FallbackState,
-        pods: Mapping[str, ObservedPod],
-        speeds: Speeds,
-        settings: FallbackSettings,
-        now: float,
-    ) -> None:
-        self.state, self.decisions = state, list[FallbackDecision]()
-        self._pods, self._speeds, self._settings, self._now = pods, speeds, settings, now
+    state: FallbackState
+    pods: Mapping[str, ObservedPod]
+    speeds: Speeds
+    settings: FallbackSettings
+    now: float
+    decisions: list[FallbackDecision] = field(default_factory=list)
 
     def take_stock(self) -> None:
         state = self.state
-        state.dry_run = self._settings.dry_run
-        state.fallback_speedup = self._speeds.fallback_speedup or state.fallback_speedup
-        for name, pod in self._pods.items():
+        state.dry_run = self.settings.dry_run
+        state.fallback_speedup = self.speeds.fallback_speedup or state.fallback_speedup
+        for name, pod in self.pods.items():
             # A pod that is new to us stays where it is, so a lost store restarts nothing.
             place = state.places.setdefault(name, Assignment(side=pod.report.side))
             place.silent_since = None
@@ -75,16 +73,16 @@ class _Step:
             if not place.arrived and pod.report.side == place.side and is_up:
                 place.arrived = True
                 if place.side == "fallback" and pod.report.restarts_with:
-                    place.stay.until += self._now - place.since  # loading is no part of the stay
-        silent = [name for name in state.places if name not in self._pods]
+                    place.stay.until += self.now - place.since  # loading is no part of the stay
+        silent = [name for name in state.places if name not in self.pods]
         for newer, name in enumerate(reversed(silent)):
             place = state.places[name]
-            place.silent_since = place.silent_since or self._now
-            if self._now - place.silent_since > FORGET_AFTER_S or newer >= MAX_SILENT_PODS:
+            place.silent_since = place.silent_since or self.now
+            if self.now - place.silent_since > FORGET_AFTER_S or newer >= MAX_SILENT_PODS:
                 del state.places[name]
 
     def consider(self, name: str) -> None:
-        place, pod = self.state.places[name], self._pods[name]
+        place, pod = self.state.places[name], self.pods[name]
         if place.side == "fallback":
             self._on_fallback(name, place, pod)
         elif self.state.override_of(name) == "fallback":
@@ -93,8 +91,8 @@ class _Step:
             self._on_primary(name, place, pod)
 
     def _on_primary(self, name: str, place: Assignment, pod: ObservedPod) -> None:
-        trouble = policy.trouble_of(pod, place, self._settings)
-        passed = policy.probes_pass(pod, place, self._settings) if place.on_trial else None
+        trouble = policy.trouble_of(pod, place, self.settings)
+        passed = policy.probes_pass(pod, place, self.settings) if place.on_trial else None
         if passed is False:
             trouble = trouble or Trouble("the draft failed its probes")
         if trouble is None:
@@ -104,8 +102,8 @@ class _Step:
             place.trouble_since = place.held = place.held_reason = None
             place.on_trial = place.on_trial and not passed
             return
-        place.trouble_since = place.trouble_since or self._now
-        if self._now - place.trouble_since >= self._settings.after_s:
+        place.trouble_since = place.trouble_since or self.now
+        if self.now - place.trouble_since >= self.settings.after_s:
             self._in_trouble(name, place, pod, trouble)
 
     def _in_trouble(self, name: str, place: Assignment, pod: ObservedPod, trouble: Trouble) -> None:
@@ -115,11 +113,11 @@ class _Step:
         speedup, reason = None, trouble.cause
         if trouble.only_slow:
             length = policy.length_in_trouble(pod, place)
-            if (break_even := self._speeds.break_even_length) and length:
+            if (break_even := self.speeds.break_even_length) and length:
                 speedup = length / break_even
             elif break_even or place.held == "payoff":
                 return  # a gap in the measurements, as after a hand-over, is no reason to switch
-            elif length is None or length >= self._settings.min_acceptance_length:
+            elif length is None or length >= self.settings.min_acceptance_length:
                 self._hold(name, place, "unmeasured", f"{reason}, but {policy.MAY_STILL_PAY}")
                 return
             margin = policy.WORTH_A_SWITCH if place.held in (None, "payoff", "unmeasured") else 1.0
@@ -128,7 +126,7 @@ class _Step:
                 self._hold(name, place, "payoff", f"{reason}, but {why}")
                 return
             reason = f"{reason}; {why}"
-        if self._settings.dry_run and not pod.report.problem:
+        if self.settings.dry_run and not pod.report.problem:
             self._hold(name, place, "dry_run", reason)
         elif self._fall_back(name, place, pod, reason):
             place.draft_speedup = speedup
@@ -141,24 +139,24 @@ class _Step:
         if not (pod.report.ready and self._has_turn(name)):
             return False
         if place.on_trial:
-            self.state.after_trial.strike(self._now, self._settings.hold_s)
-        place.stay.strike(self._now, self._settings.hold_s)
+            self.state.after_trial.strike(self.now, self.settings.hold_s)
+        place.stay.strike(self.now, self.settings.hold_s)
         self._switch(name, place, "fallback", reason)
         return True
 
     def _obstacle(self, pod: ObservedPod) -> str | None:
         if pod.report.problem:
             return pod.report.problem
-        if self._now < self.state.after_failure.until:
+        if self.now < self.state.after_failure.until:
             return "the fallback failed a short while ago"
-        if any(other.report.overloaded for other in self._pods.values()):
+        if any(other.report.overloaded for other in self.pods.values()):
             return "the standby is overloaded"
         return None
 
     def _on_fallback(self, name: str, place: Assignment, pod: ObservedPod) -> None:
         report, override = pod.report, self.state.override_of(name)
         if report.problem:  # its collector has left the fallback already, so it needs no turn
-            self.state.after_failure.strike(self._now, self._settings.hold_s)
+            self.state.after_failure.strike(self.now, self.settings.hold_s)
             self._switch(name, place, "primary", report.problem)
         elif report.restarts_with and place.arrived and report.side == "primary":
             self._switch(name, place, "primary", "it was started anew, with its draft")
@@ -167,12 +165,12 @@ class _Step:
             return
         elif override == "primary":
             self._switch(name, place, "primary", "an override asks for it")
-        elif self._settings.dry_run:
+        elif self.settings.dry_run:
             self._switch(name, place, "primary", "`fallback.dry_run` is on")
         elif report.overloaded:
-            self.state.after_failure.strike(self._now, self._settings.hold_s)
+            self.state.after_failure.strike(self.now, self.settings.hold_s)
             self._switch(name, place, "primary", "the standby is overloaded")
-        elif place.arrived and self._now >= place.stay.until:
+        elif place.arrived and self.now >= place.stay.until:
             self._after_stay(name, place, pod)
 
     def _after_stay(self, name: str, place: Assignment, pod: ObservedPod) -> None:
@@ -180,7 +178,7 @@ class _Step:
         if draft and fallback and fallback < draft:
             self._switch(name, place, "primary", policy.weigh(draft, fallback, 1.0)[1])
         elif not pod.report.restarts_with:
-            if policy.probes_pass(pod, place, self._settings):
+            if policy.probes_pass(pod, place, self.settings):
                 self._switch(name, place, "primary", "its probes pass")
         elif self._is_time_for_a_trial():
             self._switch(name, place, "primary", "on trial: only a loaded draft can be probed")
@@ -188,32 +186,32 @@ class _Step:
 
     def _is_time_for_a_trial(self) -> bool:
         """Not while another pod is on trial, or waits for its turn to fall back."""
-        return self._now >= self.state.after_trial.until and not any(
+        return self.now >= self.state.after_trial.until and not any(
             (place.on_trial or place.trouble_since) and not place.held
             for place in self.state.places.values()
         )
 
     def _has_turn(self, name: str) -> bool:
         """Overrides skip the rate limit. Nothing restarts an engine while another is away."""
-        rested = self._now - self.state.switched_at >= self._settings.interval_s
+        rested = self.now - self.state.switched_at >= self.settings.interval_s
         if not (rested or self.state.override_of(name) != "auto"):
             return False
-        return not self._pods[name].report.restarts_with or not any(
+        return not self.pods[name].report.restarts_with or not any(
             not place.arrived or self._is_down(other)
             for other, place in self.state.places.items()
             if other != name
         )
 
     def _is_down(self, name: str) -> bool:
-        pod = self._pods.get(name)
+        pod = self.pods.get(name)
         return bool(pod and pod.report.restarts_with and not pod.report.ready)
 
     def _switch(self, name: str, place: Assignment, side: FallbackSide, reason: str) -> None:
         # Collectors order their orders by this, whatever two monitors' clocks say.
-        place.since = max(self._now, place.since + 0.001)
+        place.since = max(self.now, place.since + 0.001)
         place.side, place.reason, place.arrived, place.on_trial = side, reason, False, False
         place.trouble_since = place.held = place.held_reason = place.draft_speedup = None
-        self.state.switched_at = self._now
+        self.state.switched_at = self.now
         self.decisions.append(
             FallbackDecision("fall_back" if side == "fallback" else "return", name, reason)
         )

@@ -9,24 +9,10 @@ from itertools import groupby
 from math import ceil
 from typing import NamedTuple
 
-import jinja2
-
-from specwatch import __version__
-from specwatch.monitor.report import figures
 from specwatch.monitor.report.messages import DeploymentReport, SavingsReport
 from specwatch.monitor.report.savings import METHOD_ERROR
 from specwatch.monitor.web.charts import Scale, time_step_s
-from specwatch.monitor.wording import duration, moment, words
-
-_WEB = "specwatch.monitor.web"
-_templates = jinja2.Environment(
-    loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (__package__, _WEB)]),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters.update(figures.FILTERS, duration=duration, moment=moment, words=words)
+from specwatch.monitor.web.templating import templates
 
 
 class ReportPlot(NamedTuple):
@@ -58,7 +44,7 @@ def _plot(report: DeploymentReport, field: str) -> ReportPlot | None:
 
 @cache
 def _style() -> str:
-    shared = resources.files(_WEB) / "assets" / "style.css"
+    shared = resources.files("specwatch.monitor.web") / "assets" / "style.css"
     own = resources.files(__package__) / "templates" / "report.css"
     return shared.read_text() + own.read_text()
 
@@ -71,14 +57,12 @@ def content_policy(*, is_served: bool) -> str:
 
 def render(report: SavingsReport, spans: Mapping[str, str] | None = None, **frame: object) -> str:
     """A monitor gives `spans`, the link to each span that it offers, and its pages' `frame`."""
-    return _templates.get_template("report.html").render(
+    return templates.get_template("report.html").render(
         frame,
         report=report,
         spans=spans,
         style=_style(),
         policy=content_policy(is_served=bool(spans)),
         plot=_plot,
-        Scale=Scale,
         method_error=METHOD_ERROR,
-        version=__version__,
     )

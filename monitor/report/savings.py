@@ -58,9 +58,8 @@ def saving_of(timings: Iterable[Timing], curve: StepCurve) -> Saving:
             continue
         saving.covered.absorb(timing)
         saving.plain_s += timing.replica_s * speedup_at(timing, step_s)
-        if (
-            fit == "longer"
-        ):  # a plain step is slower than the curve says, but not than a drafted one
+        if fit == "longer":
+            # A plain step is slower than the curve says, but not than a drafted one.
             step_s = max(step_s, timing.decode_s / timing.engine_steps)
             saving.understated = True
         saving.most_plain_s += timing.replica_s * speedup_at(timing, step_s)

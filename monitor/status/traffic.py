@@ -6,7 +6,7 @@ from specwatch.monitor.audit.messages import Part, State
 from specwatch.monitor.slo_rows import RECENT_S, SloRow
 from specwatch.monitor.status.evidence import StatusEvidence
 from specwatch.monitor.store.service import UNDRAFTED_RUN
-from specwatch.monitor.wording import counted, duration, some_of
+from specwatch.monitor.wording import counted, duration, first_few, some_of
 
 MAX_UNSCORED_RATIO = 0.5
 _LATELY = f"the last {RECENT_S // 60} minutes"
@@ -115,6 +115,5 @@ def _what_is_not_measured(evidence: StatusEvidence) -> str | None:
     return None
 
 
-def _listed(rows: Sequence[SloRow], named: int = 3) -> str:
-    more = f" and {len(rows) - named} more" if rows[named:] else ""
-    return ", ".join(f"“{row.text}”" for row in rows[:named]) + more
+def _listed(rows: Sequence[SloRow]) -> str:
+    return first_few([f"“{row.text}”" for row in rows])

@@ -7,14 +7,11 @@ import zlib
 from collections.abc import Mapping
 from importlib import resources
 
-import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from specwatch import __version__
-from specwatch.monitor.web import formats
-from specwatch.monitor.web.charts import Scale
 from specwatch.monitor.web.commands import Commands, url_of
+from specwatch.monitor.web.templating import templates
 from specwatch.monitor.wording import sentence
 
 HEADERS = {
@@ -44,16 +41,6 @@ _HEADINGS = {
     503: "The monitor is blind",
 }
 
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters.update(formats.FILTERS)
-_templates.globals.update(version=__version__, Scale=Scale)
-
 
 class Frame:
     def __init__(self, monitor_url: str | None = None) -> None:
@@ -75,7 +62,7 @@ class Frame:
     def render(
         self, request: Request, template: str, code: int = 200, **values: object
     ) -> Response:
-        page = _templates.get_template(template).render(self.values(request) | values)
+        page = templates.get_template(template).render(self.values(request) | values)
         return HTMLResponse(page, code, HEADERS)
 
     def error(

@@ -7,8 +7,8 @@ import pytest
 from specwatch.alerts.runbooks import as_html
 from specwatch.monitor.store.database import Store
 from specwatch.monitor.web.advice import ADVICE, SLO_ADVICE
-from specwatch.monitor.web.formats import latency
 from specwatch.monitor.web.service_levels import quantile
+from specwatch.monitor.web.templating import latency
 from specwatch.settings.alerting import AlertingSettings
 from specwatch.settings.payoff import PayoffSettings
 from tests.support.monitor import TIMINGS, running_monitor, text_of, traffic
