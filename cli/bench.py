@@ -134,8 +134,7 @@ def command(
     from specwatch.cli.lifetime import run_until_interrupted
     from specwatch.serving.bench import conclusion, cost
     from specwatch.serving.bench.arms import parse_arms
-    from specwatch.serving.bench.plan import Plan
-    from specwatch.serving.bench.prompts import mixed_prompts
+    from specwatch.serving.bench.plan import Plan, mixed_prompts
     from specwatch.serving.bench.report.files import write_report
     from specwatch.serving.bench.runner import Benchmark, empty_results
     from specwatch.settings.loading import load_settings

@@ -1,10 +1,14 @@
-"""What a benchmark is to do."""
+"""What a benchmark is to do: its loads, and its prompts in their order."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain, zip_longest
+from pathlib import Path
 
-from specwatch.prompts import Prompt
+from specwatch.prompts import Prompt, read_prompts
 
+BUILT_IN_PROMPTS = Path(__file__).with_name("prompts.jsonl")
 MIN_DEFAULT_REQUESTS = 120
 DEFAULT_WAVES = 20
 MIN_WAVES_PER_ROUND = 4
@@ -54,3 +58,13 @@ class Plan:
         requests = load.requests or max(MIN_DEFAULT_REQUESTS, DEFAULT_WAVES * load.clients)
         rounds = max(1, min(self.rounds, requests // (MIN_WAVES_PER_ROUND * load.clients)))
         return [requests // rounds + (n < requests % rounds) for n in range(rounds)]
+
+
+def mixed_prompts(
+    files: Sequence[Path], seed: int, on_skip: Callable[[str], None] = lambda _: None
+) -> list[Prompt]:
+    """Each file is shuffled, and they take turns, so that a large one hides no small one."""
+    sets = (read_prompts(file, on_skip=on_skip) for file in files or [BUILT_IN_PROMPTS])
+    rng = random.Random(seed)
+    shuffled = [rng.sample(prompts, len(prompts)) for prompts in sets]
+    return list(filter(None, chain.from_iterable(zip_longest(*shuffled))))

@@ -1,4 +1,4 @@
-from specwatch.serving.bench.prompts import mixed_prompts
+from specwatch.serving.bench.plan import mixed_prompts
 
 
 def test_the_built_in_set_has_three_workloads():
