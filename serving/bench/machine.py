@@ -26,6 +26,7 @@ class MachineLoad:
 @contextlib.asynccontextmanager
 async def sampling(gpu: bool) -> AsyncIterator[MachineLoad]:
     samples = MachineLoad()
+    nvml: Any
     nvml, gpus = _nvml() if gpu else (None, [])
 
     def read_gpu() -> float:
