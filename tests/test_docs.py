@@ -2,7 +2,7 @@
 
 import os
 import re
-import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -14,14 +14,14 @@ from specwatch.verdicts import VERDICTS
 from tests.support.manual import PAGES, ROOT, tokens_of
 
 MAX_WORDS = 24_000
+MADE_BY_TOOLS = r"\.(?!ci$)|__pycache__$|build$|dist$|.*\.egg-info$"
 
 
-def tracked(*patterns):
-    listed = subprocess.run(
-        ["git", "ls-files", "-z", *patterns], cwd=ROOT, capture_output=True, text=True, check=True
-    )
-    paths = (ROOT / name for name in listed.stdout.split("\0"))
-    return [path for path in paths if path.is_file()]
+def project_files():
+    """Without what tools have made, and without following the links in specwatch/."""
+    for folder, folders, names in os.walk(ROOT):
+        folders[:] = [name for name in folders if not re.match(MADE_BY_TOOLS, name)]
+        yield from (Path(folder, name) for name in names)
 
 
 def anchors_of(page):
@@ -77,7 +77,8 @@ def test_every_command_is_shown():
 
 
 def test_links_in_markdown_lead_somewhere():
-    links = [(link, page) for page in {*PAGES, *tracked("*.md")} for link in links_in(page)]
+    markdown = (path for path in project_files() if path.suffix == ".md")
+    links = [(link, page) for page in markdown for link in links_in(page)]
     assert links
     assert [f"{page}: {link}" for link, page in links if not leads_somewhere(link, page)] == []
 
@@ -85,7 +86,8 @@ def test_links_in_markdown_lead_somewhere():
 def test_pages_that_code_and_messages_name_exist():
     named = [
         (link, path)
-        for path in tracked(":!*.md", ":!*.xz", ":!*.png")
+        for path in project_files()
+        if path.suffix not in (".md", ".xz", ".png")
         for link in re.findall(
             r"(?<![\w/])docs/[\w/.-]+\.\w+(?:#[\w-]+)?", path.read_text(errors="replace")
         )

@@ -117,7 +117,7 @@ class Terminal:
                 return output
             if not self._has_servers or status == "no port" or time.monotonic() > deadline:
                 sys.exit(f"$ {command.text}\n{output}\nstatus: {status}; not printed: {lacking}")
-            time.sleep(1)
+            time.sleep(0.3)
 
     def _type(self, text):
         self._count += 1
