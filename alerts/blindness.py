@@ -1,6 +1,7 @@
 """Alerts for when Specwatch cannot see. Losing sight of a deployment pages; of a part, tickets."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from specwatch.alerts import presence
 from specwatch.alerts.engines import stalled
@@ -12,14 +13,14 @@ from specwatch.promql import PLACE, Scope
 _MONITOR_FAULTS = ("SpecwatchMonitorDown", "SpecwatchStoreDown")
 _NO_RECORDS = (*_MONITOR_FAULTS, "SpecwatchCollectorsDown", "SpecwatchMonitorUnreachable")
 _SILENT_S = 120
+_page = partial(Alert, kind="blind", severity="page")
+_ticket = partial(Alert, kind="blind", severity="ticket")
 
 
 def pages(at: Scope) -> Iterator[Alert]:
     up, never_seen = at(rules.MONITOR_UP), at.at_home(f"absent({presence.monitors(at)})")
-    yield Alert(
+    yield _page(
         name="SpecwatchMonitorDown",
-        kind="blind",
-        severity="page",
         per_deployment=False,
         expr=f"group by (namespace) (\n{presence.without_monitor(at)}\n"
         f"or {never_seen} unless on () {at(rules.WATCHED)}\n)",
@@ -29,10 +30,8 @@ def pages(at: Scope) -> Iterator[Alert]:
         description="Prometheus has not reached it for 5 minutes. Serving is not affected, and "
         "collectors keep their records on disk. Read its log and start it again.",
     )
-    yield Alert(
+    yield _page(
         name="SpecwatchStoreDown",
-        kind="blind",
-        severity="page",
         per_deployment=False,
         expr=presence.watched_by(at, f"max by (namespace) ({at(monitor.STORE_UP)}) == 0"),
         wait="5m",
@@ -41,10 +40,8 @@ def pages(at: Scope) -> Iterator[Alert]:
         "keep their records on disk. The monitor's log has the database's error.",
     )
     yield _collectors_down(at)
-    yield Alert(
+    yield _page(
         name="SpecwatchMonitorUnreachable",
-        kind="blind",
-        severity="page",
         expr=f"avg by ({PLACE}) ({at(collector.MONITOR_REACHABLE)}) <= 0.5",
         wait="10m",
         part_of=_MONITOR_FAULTS,
@@ -53,10 +50,8 @@ def pages(at: Scope) -> Iterator[Alert]:
         + examples(f"{at(collector.MONITOR_REACHABLE, THIS_DEPLOYMENT)} == 0", "instance")
         + ". A collector's log says why: look for a wrong URL or token.",
     )
-    yield Alert(
+    yield _page(
         name="SpecwatchDetectorBehind",
-        kind="blind",
-        severity="page",
         expr=f"min by ({PLACE}) ({at(monitor.DETECTOR_LAG)}) > 300",
         wait="15m",  # it catches up on the spools after an outage
         part_of=_MONITOR_FAULTS,
@@ -75,10 +70,8 @@ def _collectors_down(at: Scope) -> Alert:
         f"{at(rules.COLLECTOR_UP, THIS_DEPLOYMENT)} == 0 or on ({PLACE}) label_replace("
         f'{silent(THIS_DEPLOYMENT)} > {_SILENT_S}, "instance", "$1", "replica", "(.*)")'
     )
-    return Alert(
+    return _page(
         name="SpecwatchCollectorsDown",
-        kind="blind",
-        severity="page",
         # The second half is for collectors that left Prometheus's list without saying goodbye.
         # It reads the store, in which all fall silent when that cannot be written.
         # Under `specwatch up` the collector is the monitor too, which has its own alert.
@@ -111,10 +104,8 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
             for series in (rules.COLLECTOR_UP, collector.MONITOR_REACHABLE)
         )
 
-    yield Alert(
+    yield _ticket(
         name="SpecwatchSomeCollectorsDown",
-        kind="blind",
-        severity="ticket",
         expr=f"group by ({PLACE}) (\n{cut_off()}\n)",
         keep="15m",
         part_of=_NO_RECORDS,
@@ -130,10 +121,8 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
             f"and {at(collector.ENGINE_UP, *matchers)} offset 10m"
         )
 
-    yield Alert(
+    yield _ticket(
         name="SpecwatchTapDisconnected",
-        kind="blind",
-        severity="ticket",
         expr=f"group by ({PLACE}) (\n{untapped()}\n)",
         summary=f"{DEPLOYMENT}: an engine serves, but its tap is silent",
         description=f"For 10 minutes, on {examples(untapped(THIS_DEPLOYMENT), 'instance')}. "
@@ -141,10 +130,8 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
     )
 
     failed = at(collector.TAP_HOOK_FAILED, THIS_DEPLOYMENT) + " == 1"
-    yield Alert(
+    yield _ticket(
         name="SpecwatchTapHookFailed",
-        kind="blind",
-        severity="ticket",
         expr=f"group by ({PLACE}) ({at(collector.TAP_HOOK_FAILED)} == 1)",
         wait="5m",
         keep="15m",
@@ -156,10 +143,8 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
     def uncovered(*matchers: str) -> str:
         return presence.serving(at, stays_under(at(collector.COVERAGE, *matchers), 0.8, "30m"))
 
-    yield Alert(
+    yield _ticket(
         name="SpecwatchCoverageLow",
-        kind="blind",
-        severity="ticket",
         expr=f"min by ({PLACE}) (\n{uncovered()}\nunless on ({POD}) (\n{untapped()}\n)\n)",
         wait="10m",
         keep="15m",
@@ -172,10 +157,8 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
     def dropped(*matchers: str) -> str:
         return f"increase({at(collector.RECORDS_DROPPED, *matchers)}[15m])"
 
-    yield Alert(
+    yield _ticket(
         name="SpecwatchRecordsDropped",
-        kind="blind",
-        severity="ticket",
         expr=f"""
             sum by ({PLACE}) ({dropped()}) >= 10
             unless sum by ({PLACE}) ({dropped()})
@@ -191,20 +174,16 @@ def _lost_records(at: Scope) -> Iterator[Alert]:
 
 
 def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
-    yield Alert(
+    yield _ticket(
         name="SpecwatchDetectorErrors",
-        kind="blind",
-        severity="ticket",
         expr=f"sum by ({PLACE}) (increase({at(monitor.DETECTOR_ERRORS)}[1h])) > 0",
         wait="30m",
         summary=f"{DEPLOYMENT}: the detector failed on some records",
         description="It happened within the last hour, and is a bug in Specwatch. "
         "The monitor's log has the traceback.",
     )
-    yield Alert(
+    yield _ticket(
         name="SpecwatchTrafficUnscored",
-        kind="blind",
-        severity="ticket",
         expr=f"max by ({PLACE}) ({at(monitor.UNSCORED)}) > 0.5",
         wait="1h",
         keep="30m",
@@ -212,10 +191,8 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         description="For an hour, {{ $value | humanizePercentage }} of requests were not scored. "
         "If this traffic is here to stay and is healthy, run `specwatch baseline adopt VERSION`.",
     )
-    yield Alert(
+    yield _ticket(
         name="SpecwatchSloWithoutData",
-        kind="blind",
-        severity="ticket",
         expr=f"group by ({PLACE}) ({at(rules.SLO_BLIND)})",
         wait="30m",
         keep="30m",
@@ -226,10 +203,8 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         "The monitor's overview says why.",
     )
     progress, makes_tokens = at(monitor.BASELINE_PROGRESS), at(collector.ROLE, 'role!="prefill"')
-    yield Alert(
+    yield _ticket(
         name="SpecwatchBaselineNotLearned",
-        kind="blind",
-        severity="ticket",
         expr=f"""
             max by ({PLACE}) ({progress}) < 1
             and on ({PLACE}) last_over_time({progress}[1h] offset 1d)
@@ -243,10 +218,8 @@ def _unjudged_traffic(at: Scope) -> Iterator[Alert]:
         "See that speculation is on and that requests arrive.",
     )
     nothing = at.at_home(f"absent({at(rules.DEPLOYMENT)})")
-    yield Alert(
+    yield _ticket(
         name="SpecwatchNothingWatched",
-        kind="blind",
-        severity="ticket",
         per_deployment=False,
         expr=f"group by (namespace) (\n{presence.idle_monitors(at)}\n"
         f"or {nothing} unless on () {presence.monitors(at)}\n)",
@@ -271,10 +244,8 @@ def _probes_failing(at: Scope) -> Alert:
             f"unless on ({POD}) ({stalled(at)} or {at(collector.ENGINE_UP)} == 0)"
         )
 
-    return Alert(
+    return _ticket(
         name="SpecwatchProbesFailing",
-        kind="blind",
-        severity="ticket",
         expr=f"group by ({PLACE}) (\n{failing()}\n)",
         keep="15m",
         summary=f"{DEPLOYMENT}: the engine answers no probe, so drift may go unconfirmed",
@@ -284,10 +255,8 @@ def _probes_failing(at: Scope) -> Alert:
 
 
 def _namespaces_mixed(at: Scope) -> Alert:
-    return Alert(
+    return _ticket(
         name="SpecwatchNamespacesMixed",
-        kind="blind",
-        severity="ticket",
         expr=f"max by ({PLACE}) ({at(monitor.NAMESPACES)}) > 1",
         wait="2m",
         summary=f"{DEPLOYMENT}: several namespaces share this name, and so one baseline",

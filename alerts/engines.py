@@ -1,17 +1,21 @@
-"""Alerts on engines that hang, are gone or cannot keep up."""
+"""Alerts on engines that hang, are gone, cannot keep up, or are on their fallback."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from specwatch.alerts import drift
 from specwatch.alerts.presence import prefilling, serving
 from specwatch.alerts.rule import DEPLOYMENT, THIS_DEPLOYMENT, Alert, examples, lookup, stays_under
 from specwatch.catalogue import collector, relay, rules
+from specwatch.catalogue.fallback import FALLBACK_ACTIVE, STANDBY_READY
 from specwatch.catalogue.labels import UNKNOWN_MODEL
 from specwatch.promql import PLACE, Scope
 
 _STALLED_S, _SURELY_STALLED_S = 60, 180
 _FRESH_S = 90
 _DEFAULT_QUEUE_LIMIT_S = 2.0
+_page = partial(Alert, kind="engine", severity="page")
+_ticket = partial(Alert, kind="engine", severity="ticket")
 
 
 def alerts(at: Scope) -> list[Alert]:
@@ -30,10 +34,8 @@ def stalled(at: Scope) -> str:
 def _stall(at: Scope) -> Alert:
     stalled_here = f"{at(collector.ENGINE_STALLED, THIS_DEPLOYMENT)} > {_STALLED_S}"
     count = f"count by ({PLACE}) (group by ({PLACE}, replica) {stalled(at)})"
-    return Alert(
+    return _page(
         name="SpecwatchEngineStalled",
-        kind="engine",
-        severity="page",
         expr=count,
         wait="2m",
         hits=count,
@@ -56,10 +58,8 @@ def _deferral(at: Scope) -> Alert:
             f"unless on ({PLACE}, replica) increase({tokens}[5m]) > 0"
         )
 
-    return Alert(
+    return _page(
         name="SpecwatchRequestsDeferred",
-        kind="engine",
-        severity="page",
         expr=f"group by ({PLACE}) (\n{held()}\n)",
         wait="1m",
         summary=f"{DEPLOYMENT}: requests wait for a KV peer or a grammar, and none is served",
@@ -69,10 +69,8 @@ def _deferral(at: Scope) -> Alert:
 
 
 def _relay_faults(at: Scope) -> Iterator[Alert]:
-    yield Alert(
+    yield _page(
         name="SpecwatchRelayDown",
-        kind="engine",
-        severity="page",
         expr=f"avg by ({PLACE}) (avg_over_time({at(relay.RELAY_UP)}[2m])) <= 0.5",
         wait="2m",
         summary=f"{DEPLOYMENT}: the relay takes no requests, so clients cannot reach the engine",
@@ -84,10 +82,8 @@ def _relay_faults(at: Scope) -> Iterator[Alert]:
     def restarting(*matchers: str) -> str:
         return f"increase({at(relay.RELAY_RESTARTS, *matchers)}[1h]) > 2.5"
 
-    yield Alert(
+    yield _ticket(
         name="SpecwatchRelayRestarting",
-        kind="engine",
-        severity="ticket",
         expr=f"group by ({PLACE}) ({restarting()})",
         wait="10m",
         summary=f"{DEPLOYMENT}: a relay keeps failing, and its requests with it",
@@ -103,10 +99,8 @@ def _absences(at: Scope) -> Iterator[Alert]:
     # All through a rollout, some collector waits for its engine to name the deployment.
     named = at(collector.ENGINE_UP, f'deployment!="{UNKNOWN_MODEL}"')
     known = f"({named} or on (namespace) {at(collector.ENGINE_UP)})"
-    yield Alert(
+    yield _page(
         name="SpecwatchEnginesDown",
-        kind="engine",
-        severity="page",
         # Prefill pods are often few, and no request is served without them.
         expr="\nor ".join(
             f"avg by ({PLACE}) {of_role(at, at(rules.ENGINE_UP))} <= 0.5\n"
@@ -120,10 +114,8 @@ def _absences(at: Scope) -> Iterator[Alert]:
     )
 
     window = f"{3 * restart_minutes}m"
-    yield Alert(
+    yield _ticket(
         name="SpecwatchSomeEnginesDown",
-        kind="engine",
-        severity="ticket",
         expr=f"""
             group by ({PLACE}) (
               {stays_under(at(collector.ENGINE_UP), 0.5, window)}
@@ -144,10 +136,8 @@ def _full_queue(at: Scope) -> Alert:
     )
     slow = f"avg_over_time({at(collector.QUEUE_WAIT_LIVE)}[2m]) > bool {limit_s:g}"
     never_empty = f"min_over_time({at(collector.REQUESTS_WAITING)}[2m]) > bool 0"
-    return Alert(
+    return _ticket(
         name="SpecwatchQueueSaturated",
-        kind="engine",
-        severity="ticket",
         # Without the tap no wait is known, so a queue that never empties stands in for it.
         expr="\nor ".join(
             f"(\n  avg by ({PLACE}) {of_role(at, slow)}\n"
@@ -161,4 +151,26 @@ def _full_queue(at: Scope) -> Alert:
         description="For 15 minutes the queue has not drained on {{ $value | humanizePercentage }} "
         "of replicas, with prefill pods counted apart. "
         "Add replicas, or raise the autoscaler's maximum.",
+    )
+
+
+def fallback_tickets(at: Scope) -> Iterator[Alert]:
+    # No page explains it: the finding may resolve for lack of traffic, and this must outlast it.
+    yield _ticket(
+        name="SpecwatchFallbackActive",
+        expr=f"sum by ({PLACE}) ({at(FALLBACK_ACTIVE)}) > 0",
+        wait="5m",
+        keep="30m",  # a trial of the draft does not end it
+        summary=f"{DEPLOYMENT}: replicas have left their draft",
+        description="Replicas on the fallback: {{ $value }}. `specwatch fallback status` says "
+        "why, and what their return waits for.",
+    )
+    yield _ticket(
+        name="SpecwatchStandbyUnusable",
+        expr=f"max by ({PLACE}) ({at(STANDBY_READY)}) == 0",
+        wait="30m",
+        keep="10m",
+        summary=f"{DEPLOYMENT}: no replica could fall back to the standby",
+        description="For 30 minutes it has been down, or has given other outputs than the "
+        "replicas. `specwatch fallback status` names the cause.",
     )

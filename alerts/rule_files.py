@@ -4,18 +4,7 @@ import difflib
 import inspect
 from typing import Any
 
-from specwatch.alerts import (
-    blindness,
-    budgets,
-    drift,
-    engines,
-    fallback,
-    payoff,
-    polling,
-    presence,
-    scaling,
-    slos,
-)
+from specwatch.alerts import blindness, budgets, drift, engines, polling, presence, scaling, slos
 from specwatch.alerts.muting import holds
 from specwatch.alerts.rule import Alert, RecordingRule, literal
 from specwatch.catalogue.boards import shown_on
@@ -40,8 +29,7 @@ def all_alerts(settings: Settings) -> list[Alert]:
         *drift.alerts(at),
         *engines.alerts(at),
         *slos.alerts(at),
-        payoff.losing(at),
-        *fallback.tickets(at),
+        *engines.fallback_tickets(at),
         *blindness.pages(at),
         *polling.alerts(at),
         *blindness.tickets(at),

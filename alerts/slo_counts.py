@@ -66,7 +66,7 @@ def objective_rules(
     described = defined | {"objective": terms.text, "indicator": indicator, "pages": terms.pages}
     counts = _Counts(at, indicator, is_narrowed, terms)
     if indicator == ACCEPTANCE_LENGTH:
-        length, seen = counts.tallied_acceptance() if is_narrowed else counts.acceptance()
+        length, seen = counts.acceptance()
         return [
             RecordingRule(rules.SLO_FLOOR, f"vector({terms.limit})", described),
             RecordingRule(rules.SLO_ACCEPTANCE_LENGTH, length, named),
@@ -169,6 +169,8 @@ class _Counts:
 
     def acceptance(self) -> tuple[str, str]:
         """The length, and the series that show that it can be measured."""
+        if self._is_narrowed:
+            return self._tallied(slos.TALLIED_ACCEPTANCE_LENGTH), self._tallied(slos.TALLY_COMPLETE)
         window = f"{slos.FLOOR_WINDOW_MINUTES}m"
         accepted = _increase(self._own(collector.ACCEPTED_TOKENS, self._batch), window=window)
         steps = _increase(self._own(collector.VERIFY_STEPS, self._batch), window=window)
@@ -179,9 +181,6 @@ class _Counts:
 
     def tallied_requests(self) -> tuple[str, str]:
         return self._tallied(slos.TALLIED_REQUESTS), self._tallied(slos.TALLIED_BAD_REQUESTS)
-
-    def tallied_acceptance(self) -> tuple[str, str]:
-        return self._tallied(slos.TALLIED_ACCEPTANCE_LENGTH), self._tallied(slos.TALLY_COMPLETE)
 
     def without_data(self, seen: str) -> str:
         """A deployment should have series once it has served, or if nobody scrapes it."""

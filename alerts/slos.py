@@ -1,4 +1,4 @@
-"""Alerts on the SLOs. They name no objective, and so are the same for any.
+"""Alerts on the SLOs and on the payoff. They name no objective, and so are the same for any.
 
 A slow engine misses several latency SLOs, each at its own moment. They share one alert, whose text
 lists them, so that the second to burn does not notify again.
@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from specwatch.alerts import drift
 from specwatch.alerts.budgets import budget
 from specwatch.alerts.rule import DEPLOYMENT, THIS_DEPLOYMENT, Alert, listing, ranking
-from specwatch.catalogue import rules
+from specwatch.catalogue import payoff, rules
 from specwatch.catalogue.slos import REPLICA_LATENCY
-from specwatch.promql import PLACE, Scope
+from specwatch.promql import PLACE, Scope, mean_speedup
 from specwatch.settings.slos import AVAILABILITY
 
 _MISSED = "{{ .Value | humanizePercentage }} missed “{{ .Labels.objective }}”"
 _REPLICAS_NAMED = 3
+_LOSING = 0.95
+_MIN_REQUESTS = 100
 
 
 def alerts(at: Scope) -> Iterator[Alert]:
@@ -38,6 +40,7 @@ def alerts(at: Scope) -> Iterator[Alert]:
         where=_slowest_replicas,
     )
     yield _acceptance_floor(at)
+    yield _losing(at)
 
 
 def _burns(
@@ -122,4 +125,24 @@ def _acceptance_floor(at: Scope) -> Alert:
         summary=f"{DEPLOYMENT}: too few draft tokens are accepted for speculation to pay",
         description=f"Over 30 minutes, {listing(under_floor(THIS_DEPLOYMENT), 'slo', missed)}. "
         "See which workload is low on the Speculation dashboard.",
+    )
+
+
+def _losing(at: Scope) -> Alert:
+    requests = f"max by ({PLACE}, method, batch) ({at(payoff.PAYOFF_REQUESTS)})"
+    buckets = f"min by (batch) ({at(payoff.SPEEDUP, THIS_DEPLOYMENT)}) < 1"
+    return Alert(
+        name="SpecwatchSpeculationLosing",
+        kind="slo",
+        severity="ticket",
+        expr=f"{mean_speedup(at(payoff.SPEEDUP), at(payoff.PAYOFF_REQUESTS))} < {_LOSING}\n"
+        f"and sum by ({PLACE}) ({requests}) >= {_MIN_REQUESTS}",
+        wait="1h",
+        keep="1d",  # it may lose at every day's peak, and that is one ticket
+        explained_by=drift.LOST_ACCEPTANCE,
+        summary=f"{DEPLOYMENT}: speculation is losing",
+        description='For an hour, requests ran at about {{ $value | printf "%.2f" }}× the speed '
+        "without it: "
+        + listing(buckets, "batch", '{{ .Value | printf "%.2f" }}× at batch {{ .Labels.batch }}')
+        + ". The Payoff dashboard advises a k for each batch size.",
     )

@@ -1,7 +1,5 @@
 """What happened, and under which version? From PostgreSQL, which remembers for longer."""
 
-import inspect
-
 from grafanalib import core as g
 
 from specwatch.dashboards.board import board
@@ -35,10 +33,6 @@ def dashboard(view: View) -> GrafanaJson:
     )
 
 
-def _query(text: str) -> g.Target:
-    return sql(inspect.cleandoc(text))
-
-
 def _history(view: View) -> list[g.Panel]:
     # The finest rollups that are still kept at the range's start, and that are not too many.
     store = view.at.settings.store
@@ -53,11 +47,12 @@ def _history(view: View) -> list[g.Panel]:
             f"Acceptance length by {label}",
             "Under skew all fall together.",
             "none",
-            _query(f"""
+            sql(f"""
             SELECT time, coalesce(nullif({label}, ''), '{unknown}') AS metric, acceptance_length
             FROM audit_{label}s
             WHERE {_DEPLOYMENT} AND {_ROLLUPS_IN_RANGE} AND {width}
             ORDER BY time"""),
+            width=12,
             limits=(1, None),
             lowest_first=True,
         )
@@ -67,11 +62,12 @@ def _history(view: View) -> list[g.Panel]:
             "Alpha, observed and expected",
             "Expected follows the mix of traffic: both moving is traffic, and a gap is drift.",
             "percentunit",
-            _query(f"""
+            sql(f"""
             SELECT time, coalesce(observed_alpha, alpha) AS observed, expected_alpha AS expected
             FROM audit_acceptance
             WHERE {_DEPLOYMENT} AND {_ROLLUPS_IN_RANGE} AND {width}
             ORDER BY time"""),
+            width=12,
             limits=(None, None),
         ),
         by_traffic("workload", "no label"),
@@ -97,7 +93,7 @@ def _findings(view: View) -> g.Panel:
             Column("acknowledged_by", "Acknowledged by", width=160),
             Column("summary", "Summary, and why it ended", width=600),
         ],
-        _query(f"""
+        sql(f"""
         SELECT id, verdict, severity, changed, length_change_ratio, replicas, change_at,
           extract(epoch FROM opened_at - change_at) AS noticed_s, resolved_at, acknowledged_by,
           summary
@@ -125,7 +121,7 @@ def _versions() -> g.Panel:
             Column("acceptance_length", "Length", "none", 80, 2),
             Column("gap", "Alpha against expected", "percentunit", 200, 1),
         ],
-        _query(f"""
+        sql(f"""
         SELECT number, target, draft, method, engine_version, first_seen_at, last_seen_at, requests,
           acceptance_length, observed_alpha / nullif(expected_alpha, 0) - 1 AS gap
         FROM audit_versions
@@ -145,7 +141,7 @@ def _replicas() -> g.Panel:
             Column("acceptance_rate", "Acceptance rate", "percentunit", 140, 1),
             Column("gap", "Alpha against expected", "percentunit", 200, 1),
         ],
-        _query(f"""
+        sql(f"""
         SELECT replica, sum(requests) AS requests,
           sum(accepted) / nullif(sum(drafted), 0) AS acceptance_rate,
           sum(observed_alpha * requests) / nullif(sum(expected_alpha * requests), 0) - 1 AS gap
@@ -168,7 +164,7 @@ def _log() -> g.Panel:
             Column("actor", "By", width=100),
             Column("reason", "Reason"),
         ],
-        _query(f"""
+        sql(f"""
         SELECT time, action, subject, actor, reason
         FROM audit_log
         WHERE {_DEPLOYMENT} AND time BETWEEN to_timestamp({_FROM}) AND to_timestamp({_TO} + 1)

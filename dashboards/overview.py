@@ -185,6 +185,7 @@ def _budget_left(view: View) -> g.Panel:
         "Of the period's error budget, over as much of the period as Prometheus keeps.",
         "percentunit",
         prom(f"clamp_min({view(rules.SLO_BUDGET_LEFT)}, 0)", _WHERE + "{{slo}}"),
+        width=12,
         empty=NEEDS_RULES,
         limits=(0, 1),
     )
@@ -197,6 +198,7 @@ def _requests(view: View) -> g.Panel:
         "Finished requests, of all that is picked. Only the relay sees HTTP errors.",
         "reqps",
         prom(f"sum by (outcome) ({finished})", "{{outcome}}"),
+        width=12,
         stacked=True,
         colours={"ok": "green", "aborted": "blue", "client_error": "yellow", "server_error": "red"},
     )

@@ -1,5 +1,6 @@
 """The four kinds of panel that the dashboards use. Each must be given a unit and a description."""
 
+import inspect
 import re
 import string
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ def prom(expr: str, legend: str = "", *, exemplars: bool = False) -> g.Target:
 
 
 def sql(text: str) -> g.Target:
-    return g.SqlTarget(rawSql=text, datasource=POSTGRES)
+    return g.SqlTarget(rawSql=inspect.cleandoc(text), datasource=POSTGRES)
 
 
 class _Target(g.Target):  # type: ignore[misc]
@@ -64,7 +65,7 @@ def graph(
     description: str,
     unit: str,
     *targets: g.Target,
-    width: int = 12,
+    width: int = 8,
     empty: str = "No requests",
     stacked: bool = False,
     colours: Mapping[str, str] | None = None,
@@ -172,9 +173,7 @@ def table(
     )
 
 
-def heatmap(
-    title: str, description: str, target: g.Target, *, width: int = 8, empty: str = "No requests"
-) -> g.Panel:
+def heatmap(title: str, description: str, target: g.Target, *, empty: str) -> g.Panel:
     """Of a histogram of seconds, from a query that is summed by `le`."""
     target.format = "heatmap"
     options = {
@@ -190,7 +189,7 @@ def heatmap(
     }
     fields = {"defaults": {"unit": "short", "noValue": empty}, "overrides": []}
     return _Heatmap(
-        **_common(title, description, (target,), width, 8),
+        **_common(title, description, (target,), 8, 8),
         extraJson={"options": options, "fieldConfig": fields},
     )
 

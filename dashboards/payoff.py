@@ -100,11 +100,8 @@ def _now(view: View) -> g.Panel:
 
 
 def _history(view: View) -> list[g.Panel]:
-    def lowest(estimate: Metric) -> g.Target:
-        return prom(in_batch_order(f"min {by('batch')} ({view(estimate)})"), "{{batch}}")
-
-    def highest(estimate: Metric) -> g.Target:
-        return prom(in_batch_order(f"max {by('batch')} ({view(estimate)})"), "{{batch}}")
+    def of_methods(worst: str, estimate: Metric) -> g.Target:
+        return prom(in_batch_order(f"{worst} {by('batch')} ({view(estimate)})"), "{{batch}}")
 
     length = view.acceptance_length()
     return [
@@ -112,8 +109,7 @@ def _history(view: View) -> list[g.Panel]:
             "Speed-up by batch",
             "Under the dashed line, speculation loses. Of two methods, the worse is shown.",
             "suffix:×",
-            lowest(payoff.SPEEDUP),
-            width=8,
+            of_methods("min", payoff.SPEEDUP),
             empty=_NEEDS_CURVE,
             colours=BATCH_COLOURS,
             marks=((None, "transparent"), (1, "red")),
@@ -122,11 +118,10 @@ def _history(view: View) -> list[g.Panel]:
             "Break-even length by batch",
             "Speculation pays in the buckets that lie under the acceptance length.",
             "none",
-            highest(payoff.BREAK_EVEN_LENGTH),
+            of_methods("max", payoff.BREAK_EVEN_LENGTH),
             prom(
                 f"{length} and on ({PLACE}) {view(payoff.BREAK_EVEN_LENGTH)}", "acceptance length"
             ),
-            width=8,
             empty=_NEEDS_CURVE,
             colours=BATCH_COLOURS | {"acceptance length": "text"},
         ),
@@ -134,8 +129,7 @@ def _history(view: View) -> list[g.Panel]:
             "Cost of a million tokens by batch",
             "A large batch shares the GPU among more. Of two methods, the dearer is shown.",
             "currencyUSD",
-            highest(payoff.COST),
-            width=8,
+            of_methods("max", payoff.COST),
             empty=_NEEDS_PRICE,
             colours=BATCH_COLOURS,
         ),
