@@ -19,7 +19,6 @@ from typing import get_args
 import msgspec
 
 from specwatch.drift.baseline.model import Baseline
-from specwatch.drift.detectors.counters import CounterDetector
 from specwatch.drift.detectors.drafting import SPECULATES_AFTER, Drafting
 from specwatch.drift.detectors.requests.detector import RequestDetector
 from specwatch.drift.findings.merging import OpenFindings, Signals
@@ -166,7 +165,7 @@ class Detector:
     def status(self) -> DetectorStatus:
         state = self._requests.state
         if self._has_counters and not state.requests:
-            return self._counters.status(self.deployment)
+            return self._history.present.counters.status(self.deployment)
         scoring = self._history.last_to_score().requests
         mix = scoring.state.mix
         return DetectorStatus(
@@ -318,10 +317,6 @@ class Detector:
     @property
     def _requests(self) -> RequestDetector:
         return self._history.present.requests
-
-    @property
-    def _counters(self) -> CounterDetector:
-        return self._history.present.counters
 
     def _detectors(self) -> Sequence[SignalSource]:
         return self._history.present.detectors()

@@ -28,8 +28,6 @@ _GAPS_REMEMBERED = 8
 
 @dataclass(slots=True)  # whose fields are quicker to set than a Struct's
 class ReplicaPresence:
-    """What is known of one replica."""
-
     version: tuple[str | None, ...] | None = None
     version_since: float = 0.0
     switched_number: int = -1

@@ -14,7 +14,7 @@ from specwatch.drift.baseline.prompt_clusters import find_kinds
 from specwatch.drift.baseline.regression import LEAST_DEVIATION, LEAST_REQUESTS, fit_model
 from specwatch.drift.baseline.scoring import Predictor, Scorer
 from specwatch.drift.sample import Sample
-from specwatch.drift.stats.dependence import Floats, weights
+from specwatch.drift.stats.dependence import Floats, grouped, weights
 from specwatch.drift.version import Version
 from specwatch.finding import BaselineSegment
 from specwatch.methods import fuller_name, same_version
@@ -80,10 +80,8 @@ def grow(
     What the baseline expects of familiar requests stays as it is. Returns the scorer to go on
     with, and the requests that are still unfamiliar.
     """
-    baseline, by_model, left = scorer.baseline, defaultdict(list), []
-    for sample in strangers:
-        if predictor := scorer.predictor_for(sample):
-            by_model[predictor].append(sample)
+    baseline, left = scorer.baseline, []
+    by_model = grouped((model, s) for s in strangers if (model := scorer.predictor_for(s)))
     for predictor, own in by_model.items():
         grown = predictor
         if new_kinds and _add_kinds(grown, own):
@@ -129,17 +127,13 @@ def _fit_with_features(
 def workload_alphas(
     segments: Sequence[Segment], expected: Floats, plain: Model
 ) -> dict[str, float]:
-    members = defaultdict(list)
-    for segment, alpha in zip(segments, expected.tolist(), strict=True):
-        members[segment.workload or ""].append(alpha)
+    members = grouped(zip([s.workload or "" for s in segments], expected.tolist(), strict=True))
     known = plain.effects.get("workload", {})
     return {workload: fmean(own) for workload, own in members.items() if workload in known}
 
 
 def _describe(segments: Sequence[Segment], alphas: Floats) -> tuple[BaselineSegment, ...]:
-    members = defaultdict(list)
-    for segment, alpha in zip(segments, alphas.tolist(), strict=True):
-        members[str(segment)].append(alpha)
+    members = grouped(zip(map(str, segments), alphas.tolist(), strict=True))
     described = [
         BaselineSegment(
             segment=name, requests=len(own), alpha=fmean(own), deviation=float(np.std(own))

@@ -4,7 +4,6 @@ A request's *bar* is far above the share of its like that looped in the baseline
 there from the first request, in under a third of outputs, are taken as usual.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from math import log
 from statistics import fmean
@@ -16,6 +15,7 @@ from specwatch.drift.baseline.model import Baseline
 from specwatch.drift.baseline.output_norms import OutputNorm, group_of, is_loop, is_pure_loop
 from specwatch.drift.baseline.scoring import NO_BASELINE, Scored
 from specwatch.drift.sample import Sample
+from specwatch.drift.stats.dependence import grouped
 from specwatch.drift.stats.sequential import change_evidence
 
 GROSS_SHARE = 1 / 3
@@ -81,9 +81,7 @@ def without_late_loops(samples: Sequence[Sample]) -> Sequence[Sample]:
 
 def without_gross_loops(rows: Sequence[Scored]) -> list[Scored]:
     """New traffic has no usual share to be held against, so it must stay under the gross one."""
-    by_group = defaultdict(list)
-    for row in rows:
-        by_group[group_of(row.segment)].append(_is_gross(row.sample))
+    by_group = grouped((group_of(row.segment), _is_gross(row.sample)) for row in rows)
     gross = {
         group
         for group, own in by_group.items()

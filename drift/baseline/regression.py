@@ -36,7 +36,7 @@ from specwatch.drift.baseline.scoring import (
     spread_group,
 )
 from specwatch.drift.sample import MAX_DEPTH, Sample
-from specwatch.drift.stats.dependence import Floats, Numbers, numbered, weights
+from specwatch.drift.stats.dependence import Floats, Numbers, grouped, numbered, weights
 from specwatch.segment import OPTIONS, Axis, Segment, Trait, traits_of
 
 LEAST_REQUESTS = 5
@@ -199,9 +199,7 @@ def _spreads(
     segments: Sequence[Segment], scores: Floats, worth: Floats, outputs: Floats | None
 ) -> dict[str, ScoreScale]:
     """Each group's are drawn towards those of all, the more the smaller it is."""
-    members = defaultdict(list)
-    for number, segment in enumerate(segments):
-        members[spread_group(segment)].append(number)
+    members = grouped((spread_group(segment), number) for number, segment in enumerate(segments))
     scales, clipped = {}, np.empty(len(scores))
     for group, own in members.items():
         squares = worth[own] @ np.square(scores[own]) + _SHRINKAGE_REQUESTS

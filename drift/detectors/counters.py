@@ -12,6 +12,7 @@ Sticky routing, or a new deployment that serves only such a language, can still 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from math import sqrt
 from statistics import median
 
@@ -140,7 +141,6 @@ class CounterDetector:
         return changed
 
     def forget(self, replica: str) -> bool:
-        """For a replica that is gone. True if a signal changed."""
         before = self._claims()
         self._drop(replica)
         return self._claims() != before
@@ -395,10 +395,7 @@ class CounterDetector:
 
 
 def _mean(levels: Iterable[MeanLevel]) -> MeanLevel:
-    total = MeanLevel()
-    for level in levels:
-        total = total.merged(level)
-    return total
+    return reduce(MeanLevel.merged, levels, MeanLevel())
 
 
 def _within(value: float, centre: float, reach: float) -> float:

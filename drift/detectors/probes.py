@@ -124,7 +124,6 @@ class ProbeDetector:
         return _pod(replica) in self._state.faults
 
     def forget(self, replica: str) -> bool:
-        """For a replica that is gone. True if a signal changed."""
         fault = self._state.faults.pop(_pod(replica), None)
         return fault is not None and fault.is_reported
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from specwatch.drift.gate import timing
 from specwatch.drift.gate.acceptance import is_undrafted
-from specwatch.drift.gate.evidence import GateEvidence, Pair
+from specwatch.drift.gate.evidence import GateEvidence
 from specwatch.drift.gate.figures import Aspect, Figure, Observed
+from specwatch.drift.stats.dependence import grouped
 from specwatch.loops import is_looping
 from specwatch.record import Record
 from specwatch.strata import request_alpha
@@ -31,12 +32,8 @@ def bad_ones(
     evidence: GateEvidence, examine: Callable[[GateEvidence], dict[Aspect, Observed]]
 ) -> Iterator[tuple[Aspect, Figure]]:
     """The figures on which a single replica is past a limit, surely even among so many."""
-    pairs: dict[str | None, list[Pair]] = defaultdict(list)
-    requests: dict[str | None, list[Record]] = defaultdict(list)
-    for pair in evidence.pairs:
-        pairs[pair.canary.replica].append(pair)
-    for record in evidence.canary:
-        requests[record.replica].append(record)
+    pairs = grouped((pair.canary.replica, pair) for pair in evidence.pairs)
+    requests = grouped((record.replica, record) for record in evidence.canary)
     names = sorted(filter(None, pairs.keys() | requests.keys()))
     if len(names) < 2:
         return

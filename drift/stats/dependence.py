@@ -4,9 +4,10 @@ Known clusters, which are conversations and repeats of a prompt, are weighted do
 effect (Survey Sampling, 1965). What hashes cannot show is measured as serial correlation.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from math import sqrt
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from specwatch.drift.sample import Sample
 
 Floats = NDArray[np.float64]
 Numbers = NDArray[np.intp]
+_Name = TypeVar("_Name")
+_Value = TypeVar("_Value")
 TURN_CORRELATION = 0.5
 """An upper bound for the scores of one conversation. `benchmarks.drift.calibrate` measures it."""
 REPEAT_CORRELATION = 0.25
@@ -31,6 +34,13 @@ def numbered(names: Iterable[Hashable]) -> Numbers:
     """Equal names get equal numbers."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
+
+
+def grouped(named: Iterable[tuple[_Name, _Value]]) -> defaultdict[_Name, list[_Value]]:
+    groups = defaultdict(list)
+    for name, value in named:
+        groups[name].append(value)
+    return groups
 
 
 def weights(samples: Sequence[Sample], repeats: float = 1.0) -> Floats:

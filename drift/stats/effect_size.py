@@ -1,6 +1,5 @@
 """Turn the scored requests since a change into the evidence that a finding shows."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from math import ceil, sqrt
@@ -14,7 +13,7 @@ from specwatch.drift.baseline.output_norms import is_loop
 from specwatch.drift.baseline.scoring import Scored
 from specwatch.drift.signal import Signal
 from specwatch.drift.stats.concentration import concentration
-from specwatch.drift.stats.dependence import weights
+from specwatch.drift.stats.dependence import grouped, weights
 from specwatch.drift.stats.margin import baseline_error
 from specwatch.finding import (
     Estimate,
@@ -85,9 +84,7 @@ def looping_replicas(run: Sequence[Scored]) -> set[str]:
 def _carrying(run: Sequence[Scored], values: Sequence[float]) -> set[str]:
     from scipy.special import chdtri
 
-    scores = defaultdict(list)
-    for row, value in zip(run, values, strict=True):
-        scores[row.sample.replica].append(value)
+    scores = grouped(zip([row.sample.replica for row in run], values, strict=True))
     total = sum(map(sum, scores.values()))
     squares = sum(sum(own) ** 2 / len(own) for own in scores.values())
     # Scores have a variance of about 1, so this is a chi-square test of equal means.
@@ -138,11 +135,8 @@ def _busy_s(times: Sequence[float]) -> float:
 
 def _segments(run: Sequence[Scored], *, fell: bool) -> tuple[SegmentEvidence, ...]:
     """Those that add most to the change come first."""
-    members = defaultdict(list)
-    for row in run:
-        members[_as_shown(row.segment)].append(row)
     segments = []
-    for segment, own in members.items():
+    for segment, own in grouped((_as_shown(row.segment), row) for row in run).items():
         expected, observed = _means(own)
         segments.append(
             SegmentEvidence(

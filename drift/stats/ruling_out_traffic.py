@@ -23,7 +23,7 @@ import numpy as np
 
 from specwatch.drift.baseline.model import Baseline
 from specwatch.drift.baseline.scoring import Scored
-from specwatch.drift.stats.dependence import Floats, numbered, weights
+from specwatch.drift.stats.dependence import Floats, grouped, numbered, weights
 from specwatch.segment import OPTIONS, Axis, Trait, option_on, options_of
 
 
@@ -209,9 +209,7 @@ def _group(row: Scored) -> object:
 
 def _alike(rows: Sequence[Scored], others: Sequence[Scored]) -> dict[object, list[Scored]] | None:
     """`others` by the groups of `rows`. None if they lack many, or their prompts' sizes differ."""
-    by_group = defaultdict(list)
-    for row in others:
-        by_group[_group(row)].append(row)
+    by_group = grouped((_group(row), row) for row in others)
     shared = {group: by_group[group] for row in rows if (group := _group(row)) in by_group}
     is_covered = sum(_group(row) in shared for row in rows) >= _DOMINANT * len(rows)
     return shared if is_covered and not _sizes_differ(rows, shared) else None

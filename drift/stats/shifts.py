@@ -53,9 +53,7 @@ def find_shift(question: ShiftQuery) -> Shift | None:
     worth = worth_of(rows, REPEAT_CORRELATION)
     if not question.known_start:
         log_evidence, start = change_evidence(_scores(question, rows) - LEAST_SHIFT / 3, worth)
-        if log_evidence < log(question.threshold):
-            return None
-        if len(rows) - start < _LEAST_ROWS:
+        if log_evidence < log(question.threshold) or len(rows) - start < _LEAST_ROWS:
             return None
         rows = rows[start:]
         worth = worth_of(rows, REPEAT_CORRELATION)

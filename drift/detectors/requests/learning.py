@@ -8,7 +8,6 @@ Once *pinned*, it learns only new traffic that is no misfit. One that is learned
 calls that healthy, and so does new traffic that first comes during a silent skew of all traffic.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean
 
@@ -20,6 +19,7 @@ from specwatch.drift.baseline.model import Baseline
 from specwatch.drift.baseline.scoring import Scored, Scorer
 from specwatch.drift.detectors.requests.misfits import MISFIT_SCORE
 from specwatch.drift.sample import Sample
+from specwatch.drift.stats.dependence import grouped
 from specwatch.drift.stats.shifts import LEAST_SHIFT
 
 _BLOCK_REQUESTS = 200
@@ -117,9 +117,7 @@ class Learning(msgspec.Struct, gc=False):
 
     def _fitting_strangers(self) -> list[Scored]:
         """What is on its way to becoming a misfit must not become normal first."""
-        scores = defaultdict(list)
-        for row in self.strangers:
-            scores[row.strange].append(row.score)
+        scores = grouped((row.strange, row.score) for row in self.strangers)
         fitting = {
             trait
             for trait, own in scores.items()

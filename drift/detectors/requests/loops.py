@@ -9,7 +9,7 @@ all traffic is of one kind, a new version or loops in most outputs. A higher `ma
 are like all the traffic, and its records have no `ignore_eos`, client or label of their own.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from math import log, log1p, sqrt
 from statistics import fmean
@@ -26,7 +26,7 @@ from specwatch.drift.detectors.requests.alarm import Alarm
 from specwatch.drift.detectors.requests.state import SharedState
 from specwatch.drift.detectors.requests.version_group import Stream, VersionGroup
 from specwatch.drift.sample import Sample
-from specwatch.drift.stats.dependence import REPEAT_CORRELATION, Floats, weights
+from specwatch.drift.stats.dependence import REPEAT_CORRELATION, Floats, grouped, weights
 from specwatch.drift.stats.ruling_out_traffic import breadth, is_all_traffic, reaches_most_kinds
 from specwatch.drift.stats.sequential import LONGEST_RUN, Run, change_evidence
 from specwatch.finding import Grounds
@@ -248,10 +248,7 @@ def _stands_out(case: _Case, others: Sequence[Scored], log_threshold: float) -> 
     def like(row: Scored) -> tuple[object, ...]:
         return group_of(row.segment), *(getattr(row.sample, field) for field in telling)
 
-    seen = defaultdict(list)
-    for row in others:
-        if (looped := is_loop(row.sample)) is not None:
-            seen[like(row)].append(looped)
+    seen = grouped((like(r), looped) for r in others if (looped := is_loop(r.sample)) is not None)
     alike = case.where([len(seen.get(like(row), ())) >= _LEAST_ROWS for row in case.rows])
     if len(alike.rows) < _LEAST_ROWS:
         return False

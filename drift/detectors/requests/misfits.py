@@ -5,7 +5,6 @@ or it is what remains of a shift that had no breadth. While it lasts, its reques
 the test for a fall of the whole version.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from math import exp, log2
@@ -20,7 +19,7 @@ from specwatch.drift.baseline.scoring import Scored
 from specwatch.drift.detectors.requests.alarm import Alarm
 from specwatch.drift.findings.traffic_words import describe_traffic, is_new_traffic, marks_of
 from specwatch.drift.signal import Signal
-from specwatch.drift.stats.dependence import weights
+from specwatch.drift.stats.dependence import grouped, weights
 from specwatch.drift.stats.effect_size import with_evidence
 from specwatch.drift.stats.margin import FALL, baseline_error
 from specwatch.drift.stats.sequential import Run
@@ -141,9 +140,7 @@ class Misfits(msgspec.Struct):
 
     def signals(self, baseline: Baseline, recent: Sequence[Scored]) -> Iterator[Signal]:
         """One for each workload or adapter, and one for each lot of traffic without a label."""
-        by_subject = defaultdict(list)
-        for trait, alarm in self.alarms.items():
-            by_subject[self.subjects[trait]].append(alarm)
+        by_subject = grouped((self.subjects[trait], alarm) for trait, alarm in self.alarms.items())
         fitting = [row for row in recent if not self.covering(row)] if self.alarms else []
         return (
             _signal(subject, alarms, baseline, fitting) for subject, alarms in by_subject.items()
