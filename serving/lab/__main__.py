@@ -8,7 +8,7 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,13 +21,12 @@ from specwatch.serving.lab.experiments import (
     EXPERIMENTS,
     NEED_NO_MODELS,
     Experiment,
-    head,
     retrain,
     rollout,
     traffic,
 )
 from specwatch.serving.lab.runner import run_experiments
-from specwatch.serving.lab.training import documents, recipe
+from specwatch.serving.lab.training import answers, documents, recipe
 from specwatch.serving.lab.workspace import DENSE, FAMILIES, MOE, Workspace, write_prompts
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
@@ -40,7 +39,10 @@ _vllm_option = click.option(
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 def main() -> None:
-    """Test Specwatch on a real vLLM, with published targets and heads that train in minutes."""
+    """Test Specwatch on a real vLLM, with published targets and heads that train in minutes.
+
+    Exit status: 0 every check held, 1 one did not, 3 an experiment did not finish.
+    """
     logging.basicConfig(level="INFO", format="%(asctime)s %(name)s: %(message)s", datefmt="%X")
 
 
@@ -55,14 +57,15 @@ def _check_model(_: click.Context, __: click.Parameter, name: str | None) -> str
 
 
 _model_option = partial(click.option, metavar="FOLDER|NAME", callback=_check_model)
-_target_option = _model_option("--target", required=True, help="A chat model.")
-_head_option = _model_option("--head", required=True, help="An EAGLE-3 head that fits the target.")
-_stale_head_option = _model_option(
-    "--stale-head", required=True, help="One that was trained for an earlier target."
-)
-
-
 _seconds_option = partial(click.option, type=click.FloatRange(1), show_default=True)
+
+
+def _on_own_models(command: Callable[..., None]) -> Callable[..., None]:
+    prompts = click.argument("prompts", type=click.Path(path_type=Path))
+    target = _model_option("--target", required=True, help="A chat model.")
+    fitting = _model_option("--head", required=True, help="An EAGLE-3 head that fits the target.")
+    stale = _model_option("--stale-head", required=True, help="One for an earlier target.")
+    return prompts(target(fitting(stale(_out_option(_vllm_option(command))))))
 
 
 @main.command(epilog="Example: python -m specwatch.serving.lab train models")
@@ -119,7 +122,7 @@ def train(
         for version, source in {DENSE: dense, MOE: moe}.items()
         if version in versions
     }
-    _run_and_exit(chosen, workspace, models / "training", vllm)
+    _run_and_exit(chosen, workspace, workspace.training, vllm)
 
 
 @main.command(epilog="Example: python -m specwatch.serving.lab run models skew gate --out results")
@@ -128,10 +131,7 @@ def train(
 @_out_option
 @_vllm_option
 def run(models: Path, experiments: tuple[str, ...], out: Path, vllm: str | None) -> None:
-    """Run experiments on MODELS, side by side.
-
-    Exit status: 0 every check held, 1 one did not, 3 an experiment did not finish.
-    """
+    """Run experiments on MODELS, side by side."""
     workspace = Workspace(models)
     with _as_usage_error():
         if set(experiments) - NEED_NO_MODELS:
@@ -147,18 +147,11 @@ Example:
   python -m specwatch.serving.lab traffic prompts.jsonl --out results \\
       --target HuggingFaceTB/SmolLM2-360M-Instruct --head new-head --stale-head old-head""",
 )
-@click.argument("prompts", type=click.Path(path_type=Path))
-@_target_option
-@_head_option
-@_stale_head_option
-@_model_option("--between-head", help="A third head, for the gate alone.")
-@_out_option
-@_vllm_option
+@_on_own_models
 def run_traffic(prompts: Path, out: Path, vllm: str | None, **models: Any) -> None:
     """Change the traffic, which must not page, and then the head, which must.
 
     PROMPTS is JSON Lines with `messages`, and optionally `temperature`, `group` and `kind`.
-    Exit status: 0 every check held, 1 one did not, 3 the experiment did not finish.
     """
     with _as_usage_error():
         stages = traffic.plan(prompts)
@@ -173,83 +166,35 @@ Example:
   python -m specwatch.serving.lab rollout prompts.jsonl --out results \\
       --target target --head new-head --stale-head old-head --looping-target bad-fine-tune""",
 )
-@click.argument("prompts", type=click.Path(path_type=Path))
-@_target_option
-@_head_option
-@_stale_head_option
-@_model_option("--between-head", help="A third head, of which nothing is expected.")
+@_on_own_models
 @_model_option("--looping-target", required=True, help="A fine-tune that repeats itself.")
-@click.option(
-    "--repeats",
-    type=click.IntRange(0),
-    default=2,
-    show_default=True,
-    help="How often to gate the healthy canary again on probes; a broken one, at most once.",
-)
-@_out_option
-@_vllm_option
-def run_rollout(prompts: Path, repeats: int, out: Path, vllm: str | None, **models: Any) -> None:
+def run_rollout(prompts: Path, out: Path, vllm: str | None, **models: Any) -> None:
     """Gate a healthy canary and broken ones, on probes alone and then with live traffic.
 
     PROMPTS is as for `traffic`; only those of the usual kind are sent.
-    Exit status: 0 every check held, 1 one did not, 3 the experiment did not finish.
     """
     with _as_usage_error():
         dealt = rollout.plan(prompts)
-    experiment = partial(
-        rollout.run, models=rollout.RolloutModels(**models), dealt=dealt, repeats=repeats
-    )
+    experiment = partial(rollout.run, models=rollout.RolloutModels(**models), dealt=dealt)
     _run_on_own_models("rollout", experiment, out, vllm)
 
 
 @main.command(
-    "head",
-    epilog="""\b
-Example:
-  python -m specwatch.serving.lab head prompts.jsonl --out results \\
-      --target HuggingFaceTB/SmolLM2-360M-Instruct""",
+    "retrain", epilog="Example: python -m specwatch.serving.lab retrain models log.jsonl --out out"
 )
+@click.argument("models", type=_FOLDER)
 @click.argument("prompts", type=click.Path(path_type=Path))
-@_target_option
-@click.option("--steps", type=click.IntRange(1), default=1400, show_default=True)
-@_out_option
-@_vllm_option
-def run_head(prompts: Path, target: str, steps: int, out: Path, vllm: str | None) -> None:
-    """Train an EAGLE-3 head for a Llama or a Granite MoE, on its own answers to PROMPTS.
-
-    It writes the head to head/head in --out, and the chats to head/chats.jsonl.
-    """
-    with _as_usage_error():
-        conversations = head.plan(prompts)
-    experiment = partial(head.run, target=target, conversations=conversations, steps=steps)
-    _run_on_own_models("head", experiment, out, vllm)
-
-
-@main.command(
-    "retrain",
-    epilog="""\b
-Example:
-  python -m specwatch.serving.lab retrain traffic.jsonl --out results \\
-      --target HuggingFaceTB/SmolLM2-360M-Instruct --trained results/head""",
-)
-@click.argument("prompts", type=click.Path(path_type=Path))
-@_target_option
-@click.option("--trained", required=True, type=_FOLDER, help="What the command `head` wrote.")
 @click.option("--steps", type=click.IntRange(1), default=600, show_default=True)
 @_out_option
 @_vllm_option
-def run_retrain(
-    prompts: Path, target: str, trained: Path, steps: int, out: Path, vllm: str | None
-) -> None:
-    """Refit the head on what `specwatch report` names, and measure what that wins.
-
-    PROMPTS is as for `traffic`.
-    Exit status: 0 every check held, 1 one did not, 3 the experiment did not finish.
-    """
+def run_retrain(models: Path, prompts: Path, steps: int, out: Path, vllm: str | None) -> None:
+    """Refit the dense head in MODELS on what `specwatch report` names, and measure the gain."""
+    workspace = Workspace(models)
     with _as_usage_error():
-        start, days = head.read_trained(trained), retrain.plan(prompts)
+        start, days = answers.read_trained(workspace), retrain.plan(prompts)
+    target = str(workspace.target(DENSE))
     experiment = partial(retrain.run, target=target, start=start, days=days, steps=steps)
-    _run_on_own_models("retrain", experiment, out, vllm)
+    _run_and_exit({"retrain": experiment}, workspace, out, vllm)
 
 
 @contextlib.contextmanager

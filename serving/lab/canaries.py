@@ -9,8 +9,7 @@ from specwatch.record import Record
 from specwatch.serving.lab.lab import Result
 from specwatch.serving.lab.lookout import Seen, Sighting, seen_between
 
-STABLE, HEALTHY, LOOPING, STALE, BETWEEN = "stable", "healthy", "looping", "stale", "between"
-DRAFTLESS = "draftless"
+STABLE, HEALTHY, LOOPING, STALE, DRAFTLESS = "stable", "healthy", "looping", "stale", "draftless"
 Evidence = Literal["probes", "live", "version"]
 """By URL before any traffic, by URL after it, or by version from the monitor."""
 _VERDICTS = {0: "pass", 1: "fail", 3: "unknown"}
@@ -25,7 +24,6 @@ class GateRun(msgspec.Struct, frozen=True, kw_only=True):
     ended_at: float
     status: int
     report: Any
-    """The gate's JSON, or the lines of its text."""
     served: tuple[int, int]
     """Requests that the stable's engine and the canary's finished meanwhile, by their own count."""
 

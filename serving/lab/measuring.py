@@ -145,6 +145,7 @@ async def run_bench(
     prompts: Sequence[HeldOutPrompt],
     requests_by_clients: Mapping[int, int],
     *,
+    max_tokens: int = 128,
     quality_prompts: int = 0,
 ) -> Results:
     """Its report goes into the folder `name`."""
@@ -155,7 +156,7 @@ async def run_bench(
         lab,
         *("bench", *(f"--arm={engine.name}={engine.server.url}" for engine in engines)),
         *(f"--prompts={file}", f"--out={results.parent}", *note),
-        *("--temperature=0.7", "--max-tokens=128", f"--goal={GOAL}"),
+        *("--temperature=0.7", f"--max-tokens={max_tokens}", f"--goal={GOAL}"),
         f"--gpu-hour-price={GPU_HOUR_DOLLARS}",
         f"--concurrency={','.join(map(str, requests_by_clients))}",
         f"--requests={','.join(map(str, requests_by_clients.values()))}",

@@ -13,12 +13,13 @@ from specwatch.serving.bench.results import Results
 from specwatch.serving.lab.conversations import MAX_OUTPUT_TOKENS, Conversation
 from specwatch.serving.lab.engine import MODEL, Engine
 from specwatch.serving.lab.lab import Lab
+from specwatch.serving.lab.measuring import GPU_HOUR_DOLLARS, run_bench
 from specwatch.serving.lab.sidecar import Sidecar, specwatch
+from specwatch.serving.lab.workspace import HeldOutPrompt
 
 CURVE_REQUESTS = {1: 12, 8: 64, 32: 256, 64: 384}
 BENCH_REQUESTS = {1: 24, 8: 192, 32: 640}
 """By the number of clients."""
-_GPU_HOUR_DOLLARS = 3.0
 _CURVE = "curve"
 _NEVER_S = "86400"
 
@@ -42,7 +43,7 @@ async def measure_curve(lab: Lab, plain: Engine, prompts: Sequence[Conversation]
 async def watching(lab: Lab, sidecar: Sidecar) -> AsyncIterator[None]:
     """Run it with the curve. It probes only when a gate asks, so that no probe takes time."""
     curve = {"curve": str(lab.results / _CURVE / "results.json")}
-    payoff = json.dumps({MODEL: curve | {"gpu_hour_dollars": _GPU_HOUR_DOLLARS}})
+    payoff = json.dumps({MODEL: curve | {"gpu_hour_dollars": GPU_HOUR_DOLLARS}})
     async with sidecar.running(payoff=payoff, probes_first_round_s=_NEVER_S):
         await sidecar.wait_for_engine()
         yield
@@ -80,23 +81,7 @@ async def beside_bench(
 
 
 async def _bench(
-    lab: Lab,
-    name: str,
-    engines: Sequence[Engine],
-    prompts: Sequence[Conversation],
-    requests_by_clients: dict[int, int],
+    lab: Lab, name: str, engines: list[Engine], talks: Sequence[Conversation], loads: dict[int, int]
 ) -> Results:
-    file, out = lab.scratch / f"{name}.jsonl", lab.results / name
-    rows = [{"messages": turn.messages, "workload": "mixed"} for each in prompts for turn in each]
-    file.write_bytes(msgspec.json.Encoder().encode_lines(rows))
-    output = await specwatch(
-        lab,
-        *("bench", *(f"--arm={engine.name}={engine.server.url}" for engine in engines)),
-        *(f"--prompts={file}", f"--out={out}", f"--max-tokens={MAX_OUTPUT_TOKENS}"),
-        f"--concurrency={','.join(map(str, requests_by_clients))}",
-        f"--requests={','.join(map(str, requests_by_clients.values()))}",
-        "--quality-prompts=0",
-    )
-    if output.status:
-        raise CannotTell(f"`specwatch bench` exited with {output.status}; see {lab.commands_log}")
-    return msgspec.json.decode((out / "results.json").read_bytes(), type=Results)
+    prompts = [HeldOutPrompt(turn.messages, "mixed") for each in talks for turn in each]
+    return await run_bench(lab, name, engines, prompts, loads, max_tokens=MAX_OUTPUT_TOKENS)

@@ -30,6 +30,11 @@ class Workspace:
     def prompts(self) -> Path:
         return self.root / "prompts.jsonl"
 
+    @property
+    def training(self) -> Path:
+        """It has a folder for each target, with the chats that its head was trained on."""
+        return self.root / "training"
+
     def target(self, version: str) -> Path:
         return self.root / f"target-{version}"
 

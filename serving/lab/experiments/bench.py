@@ -3,12 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import msgspec
-
-from specwatch.serving.bench.results import Results
 from specwatch.serving.lab import measuring
 from specwatch.serving.lab.engine import NGRAM, Engine, eagle3
-from specwatch.serving.lab.experiments.peer_bench import PeerCell, compare_with_vllm_bench
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.measuring import PLAIN, Speedup, alone_with, run_bench
 from specwatch.serving.lab.workspace import SKEWED
@@ -16,7 +12,6 @@ from specwatch.serving.lab.workspace import SKEWED
 
 class BenchResult(Result, frozen=True, kw_only=True):
     speedups: list[Speedup]
-    peer: list[PeerCell] = []
 
 
 async def methods(lab: Lab) -> BenchResult:
@@ -27,7 +22,7 @@ async def methods(lab: Lab) -> BenchResult:
         "ngram": replace(PLAIN, speculation=NGRAM),
     }
     async with alone_with(lab, arms) as engines:
-        _, result = await _measure(lab, engines, measuring.REQUESTS_FOR_P99)
+        result = await _measure(lab, engines, measuring.REQUESTS_FOR_P99)
         # Apart from the timed run, since greedy requests would raise the live estimate.
         prompts = measuring.as_one_workload(lab.workspace.read_prompts()[:100])
         await run_bench(lab, "quality", engines, prompts, {8: 8}, quality_prompts=32)
@@ -38,24 +33,21 @@ async def fp8(lab: Lab) -> BenchResult:
     plain = replace(PLAIN, flags=("--quantization", "fp8"))
     arms = {"none-fp8": plain, "eagle3-fp8": replace(plain, speculation=eagle3(lab))}
     async with alone_with(lab, arms) as engines:
-        report, result = await _measure(lab, engines, measuring.REQUESTS)
-        peer = await compare_with_vllm_bench(lab, engines[0], report)
-    return msgspec.structs.replace(result, peer=peer)
+        return await _measure(lab, engines, measuring.REQUESTS)
 
 
 async def depths(lab: Lab) -> BenchResult:
     arms = {f"eagle3-k{k}": replace(PLAIN, speculation=eagle3(lab, k)) for k in (2, 3, 6)}
     async with alone_with(lab, {"none": PLAIN} | arms) as engines:
-        _, result = await _measure(lab, engines, {1: 30, 8: 128, 32: 512})
-    return result
+        return await _measure(lab, engines, {1: 30, 8: 128, 32: 512})
 
 
 async def _measure(
     lab: Lab, engines: Sequence[Engine], requests_by_clients: Mapping[int, int]
-) -> tuple[Results, BenchResult]:
+) -> BenchResult:
     prompts = measuring.prompts_to_measure(lab)
     async with measuring.estimating(lab, engines) as sidecars:
         report = await run_bench(lab, "report", engines, prompts, requests_by_clients)
         speedups = measuring.beside_estimates(report, await measuring.read_live(sidecars))
     checks = measuring.check_requests(report) | measuring.check_estimates(speedups)
-    return report, BenchResult(checks=checks, speedups=speedups)
+    return BenchResult(checks=checks, speedups=speedups)

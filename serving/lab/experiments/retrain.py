@@ -23,13 +23,13 @@ from specwatch.serving.lab.conversations import (
     read_deck,
 )
 from specwatch.serving.lab.engine import Engine, own_setup
-from specwatch.serving.lab.experiments import head
 from specwatch.serving.lab.experiments.gate import Gated, gate_canary
 from specwatch.serving.lab.experiments.traffic import CLIENTS
 from specwatch.serving.lab.fleet import together
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.sidecar import Sidecar, specwatch
+from specwatch.serving.lab.training import answers
 from specwatch.serving.lab.training.budget import Budget
 
 BEFORE, NAMED, RANDOM = "before", "named", "random"
@@ -93,7 +93,9 @@ def plan(prompts: Path) -> Days:
     return Days(**{name: rng.sample(each, len(each)) for name, each in dealt.items()})
 
 
-async def run(lab: Lab, target: str, start: head.Trained, days: Days, steps: int) -> RetrainResult:
+async def run(
+    lab: Lab, target: str, start: answers.Trained, days: Days, steps: int
+) -> RetrainResult:
     folders = {BEFORE: start.head} | {
         name: lab.scratch / f"head-{name}" for name in (NAMED, RANDOM)
     }
@@ -113,7 +115,9 @@ async def run(lab: Lab, target: str, start: head.Trained, days: Days, steps: int
         for name, said in chosen.items():
             # Half of its batches stay those that it was trained on, or it would forget them.
             sources = [[each.chat for each in said], start.chats]
-            await head.train(lab, target, sources, Budget(steps=steps), folders[name], start.head)
+            await answers.train(
+                lab, target, sources, Budget(steps=steps), folders[name], start.head
+            )
 
         async with together(map(serving, chosen)):
             second, gates = await _second_day(lab, engines, days.second)

@@ -14,7 +14,6 @@ import msgspec
 
 from specwatch.errors import BadInput
 from specwatch.serving.lab.canaries import (
-    BETWEEN,
     DRAFTLESS,
     HEALTHY,
     LOOPING,
@@ -41,13 +40,12 @@ from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.monitor import LabMonitor
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.processes import eventually
-from specwatch.serving.lab.recorder import Recorder
 from specwatch.serving.lab.sidecar import specwatch
 
-REQUESTS = {STABLE: 2400, HEALTHY: 600, LOOPING: 600, STALE: 600, BETWEEN: 600, DRAFTLESS: 100}
+REQUESTS = {STABLE: 2400, HEALTHY: 600, LOOPING: 600, STALE: 600, DRAFTLESS: 100}
 _PAGES = {LOOPING: "degenerate_output", DRAFTLESS: "speculation_off"}
 _PAGE_PATIENCE_S = 10
-_GATE_S, _SHORT_GATE_S, _REPEATS_END_S = 120, 30, 60
+_GATE_S = 120
 """A gate that cannot tell takes more probes, and must not use up the time of the later canaries."""
 _FINISHED = "vllm:request_success_total"
 _CACHE_BYTES = 6 * 2**30
@@ -68,14 +66,14 @@ def plan(prompts: Path) -> dict[str, list[Conversation]]:
 
 
 async def run(
-    lab: Lab, models: RolloutModels, dealt: Mapping[str, list[Conversation]], repeats: int
+    lab: Lab, models: RolloutModels, dealt: Mapping[str, list[Conversation]]
 ) -> RolloutResult:
     setups = {name: setup for name, setup in _setups(models).items() if name in dealt}
     engines = {name: Engine(lab, name) for name in setups}
     rollout = _Rollout(lab, engines)
     (lab.results / _UNFINISHED).unlink(missing_ok=True)
     async with together(engines[name].running(setups[name]) for name in setups):
-        await rollout.on_probes_alone(repeats)
+        await rollout.on_probes_alone()
         await rollout.with_traffic(dealt)
     (lab.results / _UNFINISHED).unlink()
     return judge(rollout.gates, rollout.visits)
@@ -87,7 +85,6 @@ def _setups(models: RolloutModels) -> dict[str, Setup]:
         HEALTHY: (models.target, models.head),
         LOOPING: (models.looping_target, models.head),
         STALE: (models.target, models.stale_head),
-        **({BETWEEN: (models.target, models.between_head)} if models.between_head else {}),
         DRAFTLESS: (models.target, None),
     }
     return {name: own_setup(target, head, _CACHE_BYTES) for name, (target, head) in pairs.items()}
@@ -101,18 +98,13 @@ class _Rollout:
         self.visits: list[Visit] = []
         self._lab = lab
         self._engines = engines
-        self._recorder = Recorder(lab.results / "answers.jsonl.xz")
         self._canaries = [name for name in engines if name not in (STABLE, DRAFTLESS)]
 
-    async def on_probes_alone(self, repeats: int) -> None:
+    async def on_probes_alone(self) -> None:
         async with self._watching("probes") as (monitor, stable):
             for name in self._canaries:
-                count = {HEALTHY: repeats, BETWEEN: 0}.get(name, min(1, repeats))
                 async with monitor.joined_by(self._engines[name]) as canary:
-                    deadline = time.monotonic() + _REPEATS_END_S
-                    for repeat in range(1 + count):
-                        if time.monotonic() < deadline:
-                            await self._gate_by_url(stable, canary, "probes", as_json=repeat != 1)
+                    await self._gate_by_url(stable, canary, "probes")
 
     async def with_traffic(self, dealt: Mapping[str, list[Conversation]]) -> None:
         async with self._watching("live") as (monitor, stable):
@@ -123,7 +115,7 @@ class _Rollout:
                         await self._visit(monitor, canary, dealt[name])
                         if name != HEALTHY:
                             await self._gate_by_version(monitor, stable, canary)
-                        await self._gate_by_url(stable, canary, "live", as_json=True)
+                        await self._gate_by_url(stable, canary, "live")
                 async with monitor.joined_by(self._engines[DRAFTLESS]) as draftless:
                     await self._visit(monitor, draftless, dealt[DRAFTLESS])
             finally:
@@ -167,16 +159,9 @@ class _Rollout:
         self._save()
         self._lab.log.info("%s served %d requests", name, requests)
 
-    async def _gate_by_url(
-        self, stable: Replica, canary: Replica, evidence: Evidence, *, as_json: bool
-    ) -> None:
-        limit_s = _SHORT_GATE_S if canary.engine.name == BETWEEN else _GATE_S
-        async with (
-            self._recorder.before(STABLE, stable.sidecar.server) as stable_url,
-            self._recorder.before(canary.engine.name, canary.sidecar.server) as canary_url,
-        ):
-            arguments = ("--stable", stable_url, "--canary", canary_url, "--max-time", str(limit_s))
-            await self._gate(canary.engine.name, evidence, arguments, as_json)
+    async def _gate_by_url(self, stable: Replica, canary: Replica, evidence: Evidence) -> None:
+        urls = ("--stable", stable.sidecar.server.url, "--canary", canary.sidecar.server.url)
+        await self._gate(canary.engine.name, evidence, (*urls, "--max-time", str(_GATE_S)))
 
     async def _gate_by_version(self, monitor: LabMonitor, stable: Replica, canary: Replica) -> None:
         arguments = (
@@ -184,27 +169,21 @@ class _Rollout:
             *("--stable", await stable.sidecar.version()),
             *("--canary", await canary.sidecar.version()),
         )
-        for as_json in (True, False):
-            await self._gate(canary.engine.name, "version", arguments, as_json)
+        await self._gate(canary.engine.name, "version", arguments)
 
-    async def _gate(
-        self, canary: str, evidence: Evidence, arguments: Sequence[str], as_json: bool
-    ) -> None:
+    async def _gate(self, canary: str, evidence: Evidence, arguments: Sequence[str]) -> None:
         async def finished(name: str) -> int:
             return round((await self._engines[name].server.totals())[_FINISHED])
 
         before, began_at = (await finished(STABLE), await finished(canary)), time.time()
-        output = await specwatch(self._lab, "gate", *arguments, *(["--json"] if as_json else []))
-        report: object = output.stdout.decode().splitlines()
-        if as_json and report:
-            report = msgspec.json.decode(output.stdout)
+        output = await specwatch(self._lab, "gate", *arguments, "--json")
         gate = GateRun(
             canary=canary,
             evidence=evidence,
             began_at=began_at,
             ended_at=time.time(),
             status=output.status,
-            report=report,
+            report=msgspec.json.decode(output.stdout or b"null"),
             served=(await finished(STABLE) - before[0], await finished(canary) - before[1]),
         )
         self.gates.append(gate)

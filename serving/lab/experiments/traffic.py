@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from specwatch.acceptance import Totals
+from specwatch.acceptance import sum_of_totals
 from specwatch.catalogue import monitor
 from specwatch.errors import BadInput
 from specwatch.record import Record
@@ -23,7 +23,7 @@ from specwatch.serving.lab.conversations import (
     count_prompts,
     read_deck,
 )
-from specwatch.serving.lab.engine import Engine, Setup, own_setup
+from specwatch.serving.lab.engine import Engine, own_setup
 from specwatch.serving.lab.experiments.gate import Gated, gate_canary
 from specwatch.serving.lab.fleet import together
 from specwatch.serving.lab.lab import Lab, Result
@@ -52,7 +52,6 @@ class Models(msgspec.Struct, frozen=True, kw_only=True):
     target: str
     head: str
     stale_head: str
-    between_head: str | None = None
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,8 @@ def plan(prompts: Path) -> list[Stage]:
 
 
 async def run(lab: Lab, models: Models, stages: Sequence[Stage]) -> TrafficResult:
-    setups = _setups(models)
+    heads = {"fitting": models.head, STALE: models.stale_head}
+    setups = {name: own_setup(models.target, head, _CACHE_BYTES) for name, head in heads.items()}
     engines = {name: Engine(lab, name) for name in setups}
     (lab.results / _UNFINISHED).unlink(missing_ok=True)
     async with together(engines[name].running(setups[name]) for name in setups):
@@ -154,14 +154,7 @@ def summarise(
     """Take from a whole run what belongs to one phase. Probes are not traffic."""
     began, ended = played.began_at, played.ended_at
     own = [record for record in records if began <= record.ts <= ended and record.probe is None]
-    tallies = [tally for record in own if (tally := record.tally())]
-    totals = Totals(
-        drafted=sum(tally.drafted for tally in tallies),
-        accepted=sum(tally.accepted for tally in tallies),
-        steps=sum(tally.steps or 0 for tally in tallies),
-        rejections=sum(tally.rejections or 0 for tally in tallies),
-    )
-
+    totals = sum_of_totals([tally for record in own if (tally := record.tally())])
     return TrafficPhase(
         **msgspec.structs.asdict(played),
         records=len(own),
@@ -169,13 +162,6 @@ def summarise(
         acceptance_length=totals.acceptance_length,
         findings=seen_between(began, ended, sightings, own),
     )
-
-
-def _setups(models: Models) -> dict[str, Setup]:
-    heads = {"fitting": models.head, STALE: models.stale_head, "between": models.between_head}
-    return {
-        name: own_setup(models.target, head, _CACHE_BYTES) for name, head in heads.items() if head
-    }
 
 
 async def _watch(
@@ -251,11 +237,7 @@ async def _linger(stage: Stage, sidecar: Sidecar, lookout: Lookout) -> None:
 async def _gate(lab: Lab, engines: dict[str, Engine]) -> list[Gated]:
     """The sidecars are new and have seen no traffic, so the probes alone decide."""
     sidecars = {name: Sidecar(lab, engine) for name, engine in engines.items()}
-    gates = []
     async with together(sidecar.running() for sidecar in sidecars.values()):
         for sidecar in sidecars.values():
             await sidecar.wait_for_engine()
-        for name in [name for name in sidecars if name != "fitting"]:
-            gates.append(await gate_canary(lab, name, sidecars["fitting"], sidecars[name]))
-            lab.log.info("%s", gates[-1])
-    return gates
+        return [await gate_canary(lab, STALE, sidecars["fitting"], sidecars[STALE])]

@@ -1,6 +1,7 @@
 """What `train` makes of a published target, and in which order."""
 
 import asyncio
+import math
 import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,8 +9,8 @@ from pathlib import Path
 
 from specwatch.errors import BadInput
 from specwatch.serving.lab.conversations import Chat, Conversation, read_deck
-from specwatch.serving.lab.experiments import head
 from specwatch.serving.lab.lab import Lab, Result
+from specwatch.serving.lab.training import answers
 from specwatch.serving.lab.training.budget import Budget, TrainingRun
 from specwatch.serving.lab.workspace import DENSE, PARALLEL, SKEWED, HeldOutPrompt
 
@@ -34,24 +35,26 @@ class TrainResult(Result, frozen=True, kw_only=True):
 
 def read_apart(prompts: Path, held_out: Path) -> tuple[list[Conversation], list[HeldOutPrompt]]:
     """Each kind that is held out is a workload. A prompt that is in both is not trained on."""
-    deck = read_deck(held_out)
     kept = [
         HeldOutPrompt(turn.messages, kind)
-        for kind in deck.kinds
-        for conversation in deck.draw(kind, deck.size(kind))
+        for kind, conversation in _read_all(held_out)
         for turn in conversation
     ]
-    if not kept:
-        raise BadInput(f"{held_out} holds no prompt")
     taken = {str(prompt.messages[-1].get("content")) for prompt in kept}
     conversations = [
         conversation
-        for conversation in head.plan(prompts)
+        for _, conversation in _read_all(prompts)
         if taken.isdisjoint(str(turn.messages[-1].get("content")) for turn in conversation)
     ]
     if not conversations:
         raise BadInput(f"every prompt of {prompts} is also in {held_out}")
     return conversations, kept
+
+
+def _read_all(path: Path) -> list[tuple[str, Conversation]]:
+    if not (deck := read_deck(path)).kinds:
+        raise BadInput(f"{path} holds no prompt")
+    return [(kind, each) for kind in deck.kinds for each in deck.draw(kind, deck.size(kind))]
 
 
 async def run(lab: Lab, version: str, source: str, recipe: Recipe) -> TrainResult:
@@ -67,11 +70,11 @@ async def run(lab: Lab, version: str, source: str, recipe: Recipe) -> TrainResul
     if recipe.tiny:
         chats, budget = _echoes(recipe.conversations), _TINY
     else:
-        chats = await head.answer(lab, str(target), recipe.conversations, recipe.answer_s)
+        chats = await answers.answer(lab, str(target), recipe.conversations, recipe.answer_s)
         budget = Budget(seconds=recipe.train_s)
 
     serial, agreement = workspace.head(version), None
-    heads = {version: await head.train(lab, str(target), [chats], budget, serial)}
+    heads = {version: await answers.train(lab, str(target), [chats], budget, serial)}
     if version == DENSE and "parallel" in recipe.families:
         heads[PARALLEL] = await asyncio.to_thread(
             fitting.train_parallel_head,
@@ -86,7 +89,7 @@ async def run(lab: Lab, version: str, source: str, recipe: Recipe) -> TrainResul
             targets.fine_tune, target, chats, workspace.target(SKEWED)
         )
     return TrainResult(
-        checks=head.check_losses(heads.values()),
+        checks={"each loss is finite": all(math.isfinite(run.loss) for run in heads.values())},
         source=source,
         chats=len(chats),
         heads=heads,

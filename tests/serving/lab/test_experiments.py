@@ -13,9 +13,10 @@ import pytest
 
 from specwatch.serving.lab import step_profile
 from specwatch.serving.lab.conversations import Turn
-from specwatch.serving.lab.experiments import head, overhead, tune
+from specwatch.serving.lab.experiments import overhead, tune
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.runner import run_experiments
+from specwatch.serving.lab.training import answers
 from specwatch.serving.lab.workspace import HeldOutPrompt, Workspace, write_prompts
 from specwatch.serving.replay.text import made_up
 from tests.support.processes import ROOT
@@ -100,9 +101,9 @@ def test_overhead_times_the_tap_under_load_and_benches_its_twin(models, tmp_path
 @pytest.mark.servers
 def test_answers_that_came_in_time_are_kept_when_the_seconds_run_out(models, tmp_path, monkeypatch):
     async def answer(lab):
-        return await head.answer(lab, str(models / "target-v1"), conversations, seconds=2)
+        return await answers.answer(lab, str(models / "target-v1"), conversations, seconds=2)
 
-    monkeypatch.setattr(head, "_CLIENTS", 4)
+    monkeypatch.setattr(answers, "_CLIENTS", 4)
     conversations = [[Turn(n, [{"role": "user", "content": f"{n}"}], 0.7)] for n in range(50_000)]
 
     chats = run_alone(answer, models, tmp_path)

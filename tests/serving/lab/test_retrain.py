@@ -10,8 +10,9 @@ import pytest
 
 from specwatch.errors import BadInput
 from specwatch.serving.lab import reporting
-from specwatch.serving.lab.experiments import head, retrain
+from specwatch.serving.lab.experiments import retrain
 from specwatch.serving.lab.runner import run_experiments
+from specwatch.serving.lab.training import answers
 from specwatch.serving.lab.workspace import Workspace
 from specwatch.serving.replay.text import made_up
 from tests.support.processes import ROOT
@@ -69,11 +70,11 @@ async def test_the_reports_ids_select_the_badly_served_chats(prompts, small, tmp
         trained_on[folder.name] = [len(chat[0]["content"]) > 1000 for chat in sources[0]]
         model(folder, "head-refitted" if folder.name == "head-named" else "head-v1")
 
-    monkeypatch.setattr(head, "train", refit)
+    monkeypatch.setattr(answers, "train", refit)
     experiment = partial(
         retrain.run,
         target=str(model(tmp_path / "target", "v2-strong")),
-        start=head.Trained(model(tmp_path / "head", "head-v1"), []),
+        start=answers.Trained(model(tmp_path / "head", "head-v1"), []),
         days=retrain.plan(prompts),
         steps=1,
     )

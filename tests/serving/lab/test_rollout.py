@@ -1,7 +1,6 @@
 """The `rollout` experiment: what it concludes, and a small run of it on the replay engine."""
 
 import json
-import lzma
 import random
 import re
 import sys
@@ -100,7 +99,7 @@ def test_a_file_with_too_few_prompts_says_how_many_it_lacks(tmp_path):
     lines = [{"messages": [{"role": "user", "content": str(n)}]} for n in range(4000)]
     (tmp_path / "prompts.jsonl").write_text("\n".join(map(json.dumps, lines)))
 
-    with pytest.raises(BadInput, match="needs 900 more different prompts"):
+    with pytest.raises(BadInput, match="needs 300 more different prompts"):
         rollout.plan(tmp_path / "prompts.jsonl")
 
 
@@ -126,7 +125,7 @@ async def test_a_small_run_stops_the_looping_canary_and_keeps_every_record(tmp_p
 
     names = ("stable", "looping", "draftless")
     dealt = {name: [talk(line) for line in range(128)] for name in names}
-    experiment = partial(rollout.run, models=models, dealt=dealt, repeats=0)
+    experiment = partial(rollout.run, models=models, dealt=dealt)
     stand_in = [sys.executable, str(ROOT / "tests/support/lab_engine.py")]
 
     results = await run_experiments({"it": experiment}, Workspace(tmp_path), tmp_path, stand_in)
@@ -135,6 +134,3 @@ async def test_a_small_run_stops_the_looping_canary_and_keeps_every_record(tmp_p
     failures = [check for check, held in result.checks.items() if not held]
     assert [check for check in failures if not re.search("healthy|stale", check)] == []
     assert [(each.replica, each.records) for each in result.visits] == [(n, 128) for n in names]
-    answers = lzma.decompress((tmp_path / "it/answers.jsonl.xz").read_bytes()).splitlines()
-    probed = [each["replica"] for each in map(json.loads, answers) if "round" in each["response"]]
-    assert set(probed) == {"stable", "looping"}
