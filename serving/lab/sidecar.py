@@ -24,7 +24,6 @@ from specwatch.serving.lab.processes import (
     run_command,
     serving,
 )
-from specwatch.serving.lab.switch import Switch
 
 _SPECWATCH = (sys.executable, "-m", "specwatch")
 _CATCH_UP_S = 30
@@ -63,7 +62,7 @@ class Sidecar:
     """`specwatch up` on an engine's tap, or only `specwatch collect` if it is given a monitor."""
 
     def __init__(
-        self, lab: Lab, engine: Engine | Switch, ships_to: LabServer | None = None, name: str = ""
+        self, lab: Lab, engine: Engine, ships_to: LabServer | None = None, name: str = ""
     ) -> None:
         """With a `name` of its own, it starts on an empty store."""
         self.server = LabServer(f"http://{HOST}:{free_port()}", lab.http)
@@ -91,13 +90,6 @@ class Sidecar:
 
         if not await eventually(connected, _CATCH_UP_S):
             raise CannotTell("the tap did not connect; is Specwatch installed beside vLLM?")
-
-    async def wait_for_tap_to_go(self) -> None:
-        async def gone() -> bool:
-            return not (await self.server.totals())[collector.TAP_CONNECTED.name]
-
-        if not await eventually(gone, _CATCH_UP_S):
-            raise CannotTell("Specwatch did not notice that the tap has gone")
 
     async def catch_up(self, requests: int) -> None:
         """Wait until this many requests in all have passed through the detector."""

@@ -23,15 +23,14 @@ from specwatch.serving.lab.conversations import (
     count_prompts,
     read_deck,
 )
-from specwatch.serving.lab.engine import Engine, own_setup
+from specwatch.serving.lab.engine import Engine, Setup, own_setup
 from specwatch.serving.lab.experiments.gate import Gated, gate_canary
-from specwatch.serving.lab.fleet import together
+from specwatch.serving.lab.fleet import fleet
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.lookout import Lookout, Seen, Sighting, seen_between
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.processes import eventually
 from specwatch.serving.lab.sidecar import Sidecar
-from specwatch.serving.lab.switch import Switch
 from specwatch.verdicts import Verdict
 
 STALE, ROLLBACK = "stale", "rollback"
@@ -120,13 +119,13 @@ def plan(prompts: Path) -> list[Stage]:
 async def run(lab: Lab, models: Models, stages: Sequence[Stage]) -> TrafficResult:
     heads = {"fitting": models.head, STALE: models.stale_head}
     setups = {name: own_setup(models.target, head, _CACHE_BYTES) for name, head in heads.items()}
-    engines = {name: Engine(lab, name) for name in setups}
     (lab.results / _UNFINISHED).unlink(missing_ok=True)
-    async with together(engines[name].running(setups[name]) for name in setups):
-        phases = await _watch(lab, engines, stages)
-        gates = await _gate(lab, engines)
+    phases = await _watch(lab, setups, stages)
+    # These collectors are new and have seen no traffic, so the probes alone decide.
+    async with fleet(lab, setups) as replicas:
+        gate = await gate_canary(lab, STALE, replicas["fitting"].sidecar, replicas[STALE].sidecar)
     (lab.results / _UNFINISHED).unlink()
-    return judge(phases, gates)
+    return judge(phases, [gate])
 
 
 def judge(phases: list[TrafficPhase], gates: list[Gated]) -> TrafficResult:
@@ -164,24 +163,21 @@ def summarise(
     )
 
 
-async def _watch(
-    lab: Lab, engines: dict[str, Engine], stages: Sequence[Stage]
-) -> list[TrafficPhase]:
+async def _watch(lab: Lab, setups: dict[str, Setup], stages: Sequence[Stage]) -> list[TrafficPhase]:
     """However it ends, the records, the findings and the finished phases are saved."""
-    switch = Switch(lab, "watched")
-    sidecar = Sidecar(lab, switch)
+    engine = Engine(lab, "watched")
+    sidecar = Sidecar(lab, engine)
     lookout = Lookout(sidecar.server)
     played: list[Played] = []
     async with sidecar.running():
         try:
             async with lookout.looking():
                 for head, turn in itertools.groupby(stages, lambda stage: stage.head):
-                    async with switch.turned_to(engines[head]):
+                    async with engine.running(setups[head]):
                         for stage in turn:
-                            last = await _play(stage, engines[head], sidecar, lookout, played)
+                            last = await _play(stage, engine, sidecar, lookout, played)
                             played.append(last)
                             lab.log.info("%s", last)
-                    await sidecar.wait_for_tap_to_go()
         finally:
             (lab.results / "findings.json").write_bytes(msgspec.json.encode(lookout.findings))
             saved = lab.results / "records.jsonl.xz"
@@ -232,12 +228,3 @@ async def _linger(stage: Stage, sidecar: Sidecar, lookout: Lookout) -> None:
     if stage.name == USUAL:
         await sidecar.probe()  # a deployment that is minutes old has had its first round
     await sidecar.wait_for_probes(_PATIENCE_S)
-
-
-async def _gate(lab: Lab, engines: dict[str, Engine]) -> list[Gated]:
-    """The sidecars are new and have seen no traffic, so the probes alone decide."""
-    sidecars = {name: Sidecar(lab, engine) for name, engine in engines.items()}
-    async with together(sidecar.running() for sidecar in sidecars.values()):
-        for sidecar in sidecars.values():
-            await sidecar.wait_for_engine()
-        return [await gate_canary(lab, STALE, sidecars["fitting"], sidecars[STALE])]
