@@ -68,10 +68,10 @@ def _print(header: Sequence[str], rows: Iterable[ingest.Row]) -> None:
 @click.command()
 @click.option("--seconds", default=40, show_default=True, help="Of traffic, paced and flat out.")
 @click.option("--soak-minutes", default=5, show_default=True, help="At 4/5 of the best rate.")
-@click.option("--history/--no-history", "with_history", default=True, help="Time audit queries.")
-def main(seconds: int, soak_minutes: int, with_history: bool) -> None:
+@click.option("--no-history", is_flag=True, help="Leave out the long history and its queries.")
+def main(seconds: int, soak_minutes: int, no_history: bool) -> None:
     with Postgres(_free_address().port) as postgres:
-        asyncio.run(_measure(postgres, seconds, soak_minutes, with_history))
+        asyncio.run(_measure(postgres, seconds, soak_minutes, not no_history))
 
 
 if __name__ == "__main__":
