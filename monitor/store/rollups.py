@@ -5,8 +5,9 @@ Traffic is cut one facet at a time, never by their product, so 200 replicas cost
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
+import msgspec
 import numpy as np
 import sqlalchemy as sa
 
@@ -27,14 +28,15 @@ from specwatch.monitor.store.columns import (
 )
 from specwatch.monitor.store.database import upsert
 from specwatch.monitor.store.grouping import Array, Categorical, Key, add_cells, sum_by
-from specwatch.monitor.store.schema import ACCEPTANCE_SUMS, acceptance, positions
-from specwatch.monitor.store.service import ServiceCounts, add_service, count_service
-from specwatch.monitor.store.traffic import TrafficCounts, add_traffic, count_traffic
+from specwatch.monitor.store.schema import ACCEPTANCE_SUMS, acceptance, positions, service, traffic
+from specwatch.monitor.store.service import ServiceCounts, count_service
+from specwatch.monitor.store.traffic import TrafficCounts, count_traffic
 from specwatch.monitor.store.versions import UNLISTED, VersionHistory
 from specwatch.record import Record
 from specwatch.settings.slos import Objective, Slo
 from specwatch.strata import stratum
 
+_Counts = TypeVar("_Counts", ServiceCounts, TrafficCounts)
 SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86_400
 PERIODS = (MINUTE, HOUR, DAY)
 MAX_SEGMENTS = 500
@@ -162,13 +164,26 @@ class Rollup:
             self._count_columns()
         upsert(db, acceptance, list(self._acceptance_rows()), add=True)
         upsert(db, positions, list(self._position_rows()), add=True)
-        for width_s in PERIODS if self._service else ():
-            add_service(db, self._deployment_id, width_s, self._service)
-        for width_s in PERIODS if self._traffic else ():
-            add_traffic(db, self._deployment_id, width_s, self._traffic)
+        self._add_counts(db, service, ServiceCounts, self._service)
+        self._add_counts(db, traffic, TrafficCounts, self._traffic)
         self._versions.flush(db)
         for counted in (self._acceptance, self._positions, self._service, self._traffic):
             counted.clear()
+
+    def _add_counts(
+        self, db: sa.Connection, table: sa.Table, kind: type[_Counts], minutes: dict[int, _Counts]
+    ) -> None:
+        """Only a checkpoint calls this, so nobody else writes between the read and the write."""
+        for width_s in PERIODS if minutes else ():
+            place = {"deployment_id": self._deployment_id, "width_s": width_s}
+            periods = {ts - ts % width_s: kind() for ts in minutes}
+            query = sa.select(table.c.ts, table.c.counts).filter_by(**place)
+            for ts, stored in db.execute(query.where(table.c.ts.in_(periods))):
+                periods[ts] = msgspec.msgpack.decode(stored, type=kind)
+            for ts, counts in minutes.items():
+                periods[ts - ts % width_s].absorb(counts)
+            encoded = {ts: msgspec.msgpack.encode(counts) for ts, counts in periods.items()}
+            upsert(db, table, [place | {"ts": ts, "counts": c} for ts, c in encoded.items()])
 
     def _acceptance_rows(self) -> Iterator[dict[str, object]]:
         names = ("deployment_id", "facet", "width_s", "ts", "version", "name", *ACCEPTANCE_SUMS)

@@ -12,7 +12,6 @@ import sqlalchemy as sa
 
 from specwatch.catalogue.metric import Histogram
 from specwatch.monitor.store.columns import RecordColumns, or_zero
-from specwatch.monitor.store.database import upsert
 from specwatch.monitor.store.grouping import Categorical, Mask, sum_by
 from specwatch.monitor.store.schema import service
 from specwatch.monitor.store.slo_tally import SloTally, latencies_of, tallies_by_minute
@@ -167,21 +166,6 @@ def _sum(a: dict[_Key, float], b: dict[_Key, float]) -> dict[_Key, float]:
 
 
 _decode = msgspec.msgpack.Decoder(ServiceCounts).decode
-
-
-def add_service(
-    db: sa.Connection, deployment_id: int, width_s: int, minutes: dict[int, ServiceCounts]
-) -> None:
-    """Only a checkpoint calls this, so nobody else writes between the read and the write."""
-    place = {"deployment_id": deployment_id, "width_s": width_s}
-    periods = {ts - ts % width_s: ServiceCounts() for ts in minutes}
-    query = sa.select(service.c.ts, service.c.counts).filter_by(**place)
-    for ts, stored in db.execute(query.where(service.c.ts.in_(periods))):
-        periods[ts] = _decode(stored)
-    for ts, counts in minutes.items():
-        periods[ts - ts % width_s].absorb(counts)
-    rows = [{**place, "ts": ts, "counts": msgspec.msgpack.encode(c)} for ts, c in periods.items()]
-    upsert(db, service, rows)
 
 
 def read_service(

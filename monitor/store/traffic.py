@@ -7,13 +7,10 @@ from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
-import sqlalchemy as sa
 
 from specwatch.drift.traffic_kinds import TrafficCell, cell_of
 from specwatch.monitor.store.columns import RecordColumns, or_zero
-from specwatch.monitor.store.database import upsert
 from specwatch.monitor.store.grouping import Categorical, add_cells, sum_by
-from specwatch.monitor.store.schema import traffic
 from specwatch.monitor.store.timing import timing_columns
 
 MAX_CELLS = 1500
@@ -88,18 +85,3 @@ def count_traffic(
 
 
 decode_traffic = msgspec.msgpack.Decoder(TrafficCounts).decode
-
-
-def add_traffic(
-    db: sa.Connection, deployment_id: int, width_s: int, counted: dict[int, TrafficCounts]
-) -> None:
-    """`counted` is by minute. Only a checkpoint calls this, so nobody else writes in between."""
-    place = {"deployment_id": deployment_id, "width_s": width_s}
-    periods = {ts - ts % width_s: TrafficCounts() for ts in counted}
-    query = sa.select(traffic.c.ts, traffic.c.counts).filter_by(**place)
-    for ts, stored in db.execute(query.where(traffic.c.ts.in_(periods))):
-        periods[ts] = decode_traffic(stored)
-    for ts, counts in counted.items():
-        periods[ts - ts % width_s].absorb(counts)
-    rows = [{**place, "ts": ts, "counts": msgspec.msgpack.encode(c)} for ts, c in periods.items()]
-    upsert(db, traffic, rows)
