@@ -14,13 +14,14 @@ from specwatch.collector.observation import VERSION_FIELDS, Observation, Sink
 from specwatch.collector.relay.records import Relayed
 from specwatch.collector.request_ids import response_ids
 from specwatch.record import Record
+from specwatch.tap_messages import BUSY_PULSE_INTERVAL_S
 
 WAIT_S = 2.0
 MAX_WAIT_S = 900.0
 MAX_WAITING = 10_000
 _MAX_CANDIDATES = 256
-_CLOCK_SLACK_S = 0.25
-"""A tap's view is dated when its pulse arrives."""
+_EARLY_S, _LATE_S = 0.25, BUSY_PULSE_INTERVAL_S + 0.25
+"""How far off a tap's view may be dated, since that is done when its pulse arrives."""
 _BROKEN = ""
 """The key of a request that broke before a response named it, and of all that the tap saw break."""
 
@@ -157,7 +158,7 @@ class Join:
         strays = [
             tap
             for tap in self._taps.everyone
-            if relay.started_ts - _CLOCK_SLACK_S <= tap.started_ts <= record.ts + _CLOCK_SLACK_S
+            if relay.started_ts - _EARLY_S <= tap.started_ts <= record.ts + _LATE_S
             and not self._relays.nearest(tap)
         ]
         return sorted(

@@ -50,4 +50,4 @@ def count(number: float | None) -> str:
     return DASH if number is None else f"{number:,.0f}"
 
 
-FILTERS = (figure, dollars, times, change, share, count)
+FILTERS = (figure, rough, dollars, times, change, share, count)

@@ -196,3 +196,13 @@ def test_choices_with_ids_of_their_own_join_the_request_during_which_they_ran(sc
 
     assert scene.wait(WAIT_S / 2) == ["tap+relay", "tap", "tap"]
     assert scene.records[0].accepted == [1, 1, 1]
+
+
+def test_a_short_choice_joins_although_a_busy_tap_reported_it_half_a_second_late(scene):
+    scene.relay("first", ids_may_differ=True, choices=2, duration_s=0.05)
+    scene.wait(0.5)
+    for name in ("first", "second"):
+        scene.tap(name, duration_s=0.04)
+
+    assert scene.wait() == ["tap+relay"]
+    assert scene.records[0].accepted == [1, 1]
