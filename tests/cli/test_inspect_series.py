@@ -10,6 +10,8 @@ from tests.support.captures import capture, captures
 from tests.support.logs import DEAD, HEALTHY, VIEWERS, WRAPS, counts, inspect, llama, sglang, vllm
 from tests.support.pages import vllm_page
 
+pytestmark = pytest.mark.slow
+
 ENGINES = [vllm, sglang, llama]
 FOREIGN, PROSE = (0.06, 0.012, 0.004), (0.5, 0.26, 0.12)
 
@@ -218,7 +220,6 @@ def test_no_healthy_capture_has_a_problem(name):
     assert inspect(capture(name)).problems == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 75, 93, 178, 1099, 5154, 5436])
 def test_traffic_alone_makes_no_problem(seed):
     assert inspect(Fleet(seed).log()).problems == []

@@ -30,6 +30,8 @@ from specwatch.settings.probes import ProbeSettings
 from tests.support.processes import metric
 from tests.support.replay import eventually, replay_in_loop
 
+pytestmark = pytest.mark.slow
+
 
 class Pod:
     def __init__(self, server, url, session, tap, probes):
@@ -84,7 +86,6 @@ def pod(tmp_path):
     return start
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("source", ["tap", "stats", "counters"])
 async def test_every_source_measures_the_probes_exactly_and_none_counts_as_traffic(pod, source):
     async with pod(source) as pod:
@@ -111,7 +112,6 @@ async def test_counters_that_other_traffic_pollutes_are_not_used_and_it_says_so(
     assert "probes cannot be used: the engine is serving other requests" in caplog.text
 
 
-@pytest.mark.slow
 async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
     async with pod("stats") as pod:
         traffic = send_traffic([pod.url], TrafficPlan(requests=200, concurrency=2))
@@ -123,7 +123,6 @@ async def test_stats_work_beside_traffic_and_stay_out_of_its_counts(pod):
     assert pod.metric("requests_total") == 200
 
 
-@pytest.mark.slow
 async def test_a_probe_carries_the_tokens_that_the_tap_saw_verified(pod):
     async with pod("tap") as pod:
         redeem = pod.pipeline.probe_tickets.redeem
@@ -156,7 +155,6 @@ async def test_no_probe_joins_a_queue(pod, monkeypatch):
     assert pod.metric("probes_total") is None
 
 
-@pytest.mark.slow
 async def test_a_gate_that_asks_before_the_engine_is_known_waits_for_it(pod):
     async with pod("tap") as pod:
         pod.scraper.description = None
@@ -184,7 +182,6 @@ async def test_a_client_cannot_pass_off_its_request_as_a_probe_even_with_a_used_
         await eventually(lambda: pod.metric("requests_total") == 3, "three requests of traffic")
 
 
-@pytest.mark.slow
 async def test_an_order_and_a_new_target_each_start_a_round(pod):
     async with pod("stats") as pod:
         pod.order()
@@ -197,7 +194,6 @@ async def test_an_order_and_a_new_target_each_start_a_round(pod):
     assert [record.target for record in pod.probes()] == ["v1"] * 64 + ["v2-strong"] * 64
 
 
-@pytest.mark.slow
 async def test_a_flood_of_orders_is_capped_but_never_holds_up_a_new_version(pod, monkeypatch):
     rests_s, rest_s = [], ProbeBudget.rest_s
     monkeypatch.setattr(ProbeBudget, "rest_s", lambda *a: rests_s.append(rest_s(*a)) or rests_s[-1])

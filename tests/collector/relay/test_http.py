@@ -14,6 +14,8 @@ from tests.support.pod import eventually
 from tests.support.processes import free_port, require
 from tests.support.relay import CHAT, END, STREAM_HEAD, chunked, post, relay_process, reply
 
+pytestmark = pytest.mark.slow
+
 GET = b"GET /health HTTP/1.1\r\nHost: relay\r\n\r\n"
 
 
