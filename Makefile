@@ -15,7 +15,7 @@ test: .venv/dev  ## every test; those whose server is missing skip
 
 # The tests of a file stay on one worker, where they share what they have computed.
 quick: .venv/dev  ## most tests: all but those marked `servers` or `slow`
-	$(BIN)/pytest -m "not servers and not slow" --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m "not servers and not slow" --numprocesses 2 --dist loadfile $(ARGS)
 
 contract: .venv/dev  ## the tap inside a release of vLLM: make contract VLLM=0.35.0
 	.ci/install-engine vllm $(VLLM)

@@ -15,6 +15,8 @@ from specwatch.serving.tap.request import finished_request
 from specwatch.tap_messages import FRAME_HEADER, Finished, Hello, Pulse, encode_frame
 from tests.support.pod import Pod, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def hello(**fields):
     return Hello(**{"process": "a", "model": "chat", "target": "v1", "k": 3} | fields)

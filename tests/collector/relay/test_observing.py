@@ -9,6 +9,8 @@ import pytest
 from specwatch.features import text_features
 from tests.support.relay import CHAT, END, STREAM_HEAD, capture, chunked, events, post, reply
 
+pytestmark = pytest.mark.slow
+
 STREAM = CHAT | {"stream": True}
 FINGERPRINT = b'"system_fingerprint":"vllm-0.35.0-2d567f2d"'
 *CONTENT, FINISH, USAGE, DONE = events()
