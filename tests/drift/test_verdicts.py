@@ -95,6 +95,14 @@ def test_a_shift_of_traffic_is_only_information_and_ends_when_the_mix_is_back(we
     assert watched.serve(1500).finding.state == "resolved"
 
 
+@pytest.mark.parametrize(("requests", "seed"), [(50, 1), (100, 2), (200, 11)])
+def test_a_small_baseline_that_drew_an_odd_mix_does_not_say_that_traffic_changed(requests, seed):
+    watched = Watched(seed=seed, baseline_requests=requests).learn(requests)
+    assert watched.serve(1500).findings == []
+    watched.serve(1500, weight=lambda row: row.domain == "prose" and row.temperature == 1)
+    assert "traffic_shift" in watched.verdicts
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("story", [scenarios.shorter_outputs, scenarios.daily_cycle])
 def test_restless_traffic_does_not_page(story):

@@ -1,6 +1,7 @@
 """The recent mix of traffic: what it alone does to acceptance, and how much of it is scored."""
 
 from collections.abc import Iterator
+from math import hypot, sqrt
 
 import msgspec
 
@@ -13,6 +14,8 @@ from specwatch.finding import IdentityChange
 LEAST_MEMORY = 400
 _SHIFT_BEGINS, _SHIFT_ENDS = 0.06, 0.025
 """Changes of acceptance length. They lie far apart so that the finding does not flap."""
+_CHANCE_Z = 3.5
+_LOWEST_TENTH_Z = 1.28
 _FOREIGN_BEGINS, _FOREIGN_ENDS = 0.25, 0.05
 _CROWDING_MEMORY = 10
 _USUAL_CROWDING = 0.15
@@ -94,7 +97,7 @@ class TrafficMix(msgspec.Struct, gc=False):
         elif moved < _SHIFT_ENDS:
             self.shifted, self.usual_at = False, ts
         elif moved > _SHIFT_BEGINS and self.requests >= LEAST_MEMORY:
-            self.shifted = True
+            self.shifted = self.shifted or abs(self.lead) > self._chance(baseline)
         if self.foreign < _FOREIGN_ENDS:
             self.incomparable, self.comparable_at = False, ts
         elif self.foreign > _FOREIGN_BEGINS:
@@ -125,6 +128,13 @@ class TrafficMix(msgspec.Struct, gc=False):
                 identity_changes=(IdentityChange("features", model.feature_kind, None),),
                 note=f"{self.foreign:.0%} of requests have other features and are not scored.",
             )
+
+    def _chance(self, baseline: Baseline) -> float:
+        """How far two samples of the same traffic may lie apart: the baseline's, and the recent."""
+        between_kinds = (baseline.alpha - baseline.low_alpha) / _LOWEST_TENTH_Z
+        sizes = max(1, baseline.requests), min(self.requests, 2 * self.memory)
+        error = hypot(between_kinds, baseline.deviation) * sqrt(sum(1 / size for size in sizes))
+        return _CHANCE_Z * error
 
     def _count(self, lead: float, unscored: bool, foreign: bool) -> None:
         self.requests += 1
