@@ -3,6 +3,7 @@
 import gc
 import secrets
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -99,8 +100,7 @@ def _detect(
 
     detectors: dict[str, Detector] = {}
     findings: dict[str, Finding] = {}
-    for record in records:
-        name = record.deployment_name
+    for name, its in groupby(records, lambda record: record.deployment_name):
         if (detector := detectors.get(name)) is None:
             if len(detectors) == _MOST_DEPLOYMENTS:
                 raise BadInput(
@@ -108,8 +108,9 @@ def _detect(
                     " give records that share a baseline the same `deployment`"
                 )
             detector = detectors[name] = Detector(name, settings.drift, live=False)
-        for finding in detector.update(record):
-            findings[finding.id] = finding
+        for record in detector.reading_ahead(its):
+            for finding in detector.update(record):
+                findings[finding.id] = finding
     for detector in detectors.values():
         findings.update((finding.id, finding) for finding in detector.open_findings())
     return list(findings.values()), [detector.status() for detector in detectors.values()]

@@ -13,7 +13,8 @@ dead_draft page 30
 """
 
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import get_args
 
 import msgspec
@@ -41,6 +42,7 @@ from specwatch.settings.drift import DriftSettings
 
 SNAPSHOT_FORMAT = 2
 _LEAST_REFRESH_RECORDS, _MOST_REFRESH_RECORDS = 25, 4000
+_RECORDS_AHEAD = 200
 
 
 class _Format(msgspec.Struct):
@@ -90,6 +92,14 @@ class Detector:
         self._drafting = Drafting()
         self._rollouts = RolloutTracker()
         self._history = BaselineHistory(settings, References(), live=live)
+
+    def reading_ahead(self, records: Iterable[Record]) -> Iterator[Record]:
+        """The same records. To `update` with each as it comes is then quicker, and no different."""
+        coming = iter(records)
+        while next_few := list(islice(coming, _RECORDS_AHEAD)):
+            for detector_set in self._history:
+                detector_set.requests.expect(next_few)
+            yield from next_few
 
     def update(self, record: Record) -> Sequence[Finding]:
         """Returns the findings that opened, resolved, or changed their verdict or replicas."""

@@ -82,9 +82,8 @@ class DetectorJob:
             self.detector.restore(self._snapshot, read_findings(db, ours, IS_OPEN))
         self._snapshot = None
         while position < self.seen and (batches := read_batches(db, self.deployment.id, position)):
-            for record in chain.from_iterable(
-                decode_batches(b for b in batches if b.first < self.seen)
-            ):
+            judged = chain.from_iterable(decode_batches(b for b in batches if b.first < self.seen))
+            for record in self.detector.reading_ahead(judged):
                 self._judge(record)
             position = batches[-1].first + batches[-1].size
         self._excuse_fallbacks(db)
@@ -95,7 +94,7 @@ class DetectorJob:
             self._liveness.note_delay(time.time() - records[0].ts)
         self._wait_for_spools()
         traffic, expected = [], []
-        for record in records:
+        for record in self.detector.reading_ahead(records):
             alpha = self._judge(record)
             if record.probe:
                 self._probed.add(record.replica or "")

@@ -37,7 +37,7 @@ def run(case: Case, view: View, seed: int, part: Part = "held-out") -> Result:
         findings.update((f.id, f) for record in before for f in detector.update(record))
         learned += [] if findings else [detector.snapshot()]
     number, opened_after = 0, dict[str, int]()
-    for number, record in enumerate(case.story(stream), 1):
+    for number, record in enumerate(detector.reading_ahead(case.story(stream)), 1):
         for finding in detector.update(record):
             findings[finding.id] = finding
             opened_after.setdefault(finding.verdict, number)

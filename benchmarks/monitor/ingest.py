@@ -49,7 +49,10 @@ def traffic(count: int, start_ts: float) -> Iterator[Record]:
         record.first_token_s = round(record.queue_wait_s + 0.03, 6)
         record.duration_s = round(record.first_token_s + 0.02 * len(record.accepted or ()), 6)
         prompt_hash = f"{random.getrandbits(64):016x}"
-        record.features = msgspec.structs.replace(random.choice(shapes), prompt_hash=prompt_hash)
+        first, second = random.sample(shapes, 2)  # so that prompts seldom look just the same
+        cut = random.randrange(len(first.vector))
+        vector = first.vector[:cut] + second.vector[cut:]
+        record.features = msgspec.structs.replace(first, vector=vector, prompt_hash=prompt_hash)
         yield record
 
 

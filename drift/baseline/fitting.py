@@ -80,7 +80,7 @@ def grow(
     What the baseline expects of familiar requests stays as it is. Returns the scorer to go on
     with, and the requests that are still unfamiliar.
     """
-    baseline, left = scorer.baseline, []
+    baseline, left, joined = scorer.baseline, list[Sample](), list[Sample]()
     by_model = grouped((model, s) for s in strangers if (model := scorer.predictor_for(s)))
     for predictor, own in by_model.items():
         grown = predictor
@@ -88,11 +88,13 @@ def grow(
             grown = Predictor(grown.model)
         while _add_trait(grown, own, baseline.k):
             grown = Predictor(grown.model)
-        left += [s for s in own if (said := grown.predict(s))[1].strange or said[2] > 1]
+        for sample in own:
+            _, cell, distance = grown.predict(sample)
+            (left if cell.strange or distance > 1 else joined).append(sample)
         if grown is not predictor:  # a new scorer is slow until it has filled its tables
             scorer = Scorer(baseline)
     baseline.requests += len(strangers) - len(left)
-    baseline.segments = _with_new_segments(scorer, strangers)
+    baseline.segments = _with_new_segments(scorer, joined)
     return scorer, left
 
 

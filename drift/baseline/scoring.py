@@ -12,16 +12,18 @@ only so much. Clients that shorten outputs just as it starts can therefore page,
 have the finish reason `length` or the old version's outputs got shorter too.
 """
 
+from collections.abc import Iterable
 from math import log2, sqrt
 from operator import mul
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from specwatch.drift.baseline.model import CONDITIONS, Baseline, Model, ScoreScale, Typical
+from specwatch.drift.baseline.placing import Placer
 from specwatch.drift.draft_faults import has_cliff
 from specwatch.drift.sample import Sample
+from specwatch.features import Features
 from specwatch.segment import Segment, Trait, output_band, traits_of
 
 CLIP = (-1.0, 2.0)
@@ -123,29 +125,30 @@ class Predictor:
         self._cells: dict[tuple[Segment, int], _Cell] = {}
         self.dimensions = size = len(model.kinds[0].centre) if model.kinds else 0
         self._requests = sum(effect.requests for effect in model.effects.get("kind", {}).values())
-        self._places: dict[tuple[int, ...], tuple[int, float, float]] = {}
+        self._placer = Placer(model) if size else None
         self._output_slopes, self._slopes = (
             model.slopes[size:-CONDITIONS],
             model.slopes[-CONDITIONS:],
         )
         self._typical_output = sum(map(mul, model.typical.output, self._output_slopes))
-        if model.kinds:
-            centres = np.array([kind.centre for kind in model.kinds])
-            # One product gives the closeness to each centre, and the regression in the last row.
-            self._matrix = np.vstack([centres, model.slopes[:size]])
-            self._halves = np.append(np.square(centres).sum(axis=1) / 2, np.inf)
-            self._shapes = [
-                (centre, 1 / (np.array(kind.variances) * size * kind.radius))
-                for centre, kind in zip(centres, model.kinds, strict=True)
-            ]
+
+    def reads(self, features: Features | None) -> bool:
+        """Whether they are of the sort that the model was fitted to."""
+        if features is None or features.kind != self.model.feature_kind:
+            return False
+        return len(features.vector) == self.dimensions
+
+    def expect(self, coming: Iterable[Features | None]) -> None:
+        if self._placer:
+            self._placer.expect([each.vector for each in coming if each and self.reads(each)])
 
     def predict(self, sample: Sample) -> tuple[float, _Cell, float]:
         """The expected alpha, the request's cell, and its distance from its kind."""
         model, features = self.model, sample.features
         expected = sum(map(mul, conditions_of(sample, model.typical), self._slopes))
-        if self.dimensions and features is not None:
-            vector, output = features.vector, features.output
-            kind, distance, effect = self._places.get(vector) or self._place(vector)
+        if self._placer and features is not None:
+            kind, distance, effect = self._placer.place(features.vector)
+            output = features.output
             if output and len(output) == len(self._output_slopes):
                 expected += effect + sum(map(mul, output, self._output_slopes))
             else:
@@ -155,22 +158,6 @@ class Predictor:
         cell = self._cells.get((sample.segment, kind)) or self._cell(sample.segment, kind)
         expected += model.intercept + cell.effect
         return 0.0 if expected < 0 else 1.0 if expected > 1 else expected, cell, distance
-
-    def _place(self, vector: tuple[int, ...]) -> tuple[int, float, float]:
-        """A prompt's kind, its distance from that, and what its features add to alpha."""
-        point = np.fromiter(vector, np.float64, len(vector))
-        products = self._matrix.dot(point)
-        kind = int((products - self._halves).argmax())
-        centre, precision = self._shapes[kind]
-        point -= centre
-        if len(self._places) >= _MOST_CELLS:
-            self._places.clear()
-        place = self._places[vector] = (
-            kind,
-            (point * point).dot(precision).item(),
-            products.item(-1),
-        )
-        return place
 
     def _cell(self, unsorted: Segment, kind: int) -> _Cell:
         model = self.model
@@ -206,16 +193,17 @@ class Scorer:
         featured = (baseline.with_features or baseline.plain).effects.get("workload", {})
         self._plain_only = baseline.plain.effects.get("workload", {}).keys() - featured.keys()
 
+    def expect(self, coming: Iterable[Features | None]) -> None:
+        """The features of the next requests. It changes no score, and makes them cheaper."""
+        if self._with_features:
+            self._with_features.expect(coming)
+
     def predictor_for(self, sample: Sample) -> Predictor | None:
         """None for a request with neither a label nor the sort of features that were learned."""
         finer, features = self._with_features, sample.features
         if finer is None:
             return self._plain
-        if (
-            features is not None
-            and features.kind == finer.model.feature_kind
-            and len(features.vector) == finer.dimensions
-        ):
+        if finer.reads(features):
             return self._plain if sample.segment.workload in self._plain_only else finer
         bare = features is None and self.baseline.featureless
         return self._plain if bare or sample.segment.workload else None

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.drift.public import PublicStream
 from benchmarks.drift.streams import Stream, mostly
 from specwatch.acceptance import Totals
 from specwatch.drift.detector import Detector
@@ -41,6 +42,18 @@ def test_restoring_a_snapshot_and_going_on_equals_going_on(trace):
     assert {"version_skew", "dead_draft"} <= {finding.verdict for finding in told}
     assert restarted.status() == steady.status()
     assert restarted.export_baseline() == steady.export_baseline()
+
+
+def test_reading_ahead_changes_no_judgement():
+    def judge(in_order):
+        stream, detector = PublicStream("tokens"), Detector("chat", DriftSettings(), live=False)
+        records = [*stream.baseline(2100), *stream.traffic(300), *stream.traffic(300, arm="stale")]
+        said = [(detector.update(r), detector.expected_alpha) for r in in_order(detector, records)]
+        return said, detector.export_baseline()
+
+    said, baseline = judge(Detector.reading_ahead)
+    assert (said, baseline) == judge(lambda _, records: records)
+    assert "page" in {finding.severity for news, _ in said for finding in news}
 
 
 def test_a_damaged_snapshot_is_refused_and_changes_nothing():

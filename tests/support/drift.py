@@ -16,7 +16,7 @@ class Watched:
         self._told = {}
 
     def feed(self, records):
-        for record in records:
+        for record in self.detector.reading_ahead(records):
             self._told.update((finding.id, finding) for finding in self.detector.update(record))
         return self
 

@@ -44,6 +44,10 @@ class RequestDetector:
         self.expected_alpha: float | None = None
         self._take(RequestState(baseline=baseline))
 
+    def expect(self, records: Sequence[Record]) -> None:
+        if self._scorer:
+            self._scorer.expect([record.features for record in records])
+
     def update(self, record: Record) -> bool:
         state = self.state
         self.expected_alpha = None
