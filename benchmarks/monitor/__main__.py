@@ -16,6 +16,7 @@ from specwatch.cli.output import print_table
 from specwatch.network import Address, bound_address, listen_on
 
 SOAK_SHARE = 0.8
+_EMPTY_SERVER = "benchmarks.monitor.empty_server"
 
 
 def _free_address() -> Address:
@@ -24,10 +25,14 @@ def _free_address() -> Address:
 
 
 @contextlib.contextmanager
-def _monitor(db_url: str) -> Iterator[tuple[str, psutil.Process]]:
-    """Held to one core, with retention that keeps all of the long history."""
+def _monitor(db_url: str | None) -> Iterator[tuple[str, psutil.Process]]:
+    """Held to one core, with retention that keeps all of the long history.
+
+    Without a store it is only the HTTP server.
+    """
     address = _free_address()
-    command = [sys.executable, "-m", "specwatch", "monitor", f"--admin={address}", f"--db={db_url}"]
+    module = ["specwatch", "monitor", f"--admin={address}", f"--db={db_url}"]
+    command = [sys.executable, "-m", *(module if db_url else [_EMPTY_SERVER, str(address)])]
     settings = {
         "SPECWATCH_CONFIG": os.devnull,
         "SPECWATCH_STORE_MINUTES_DAYS": str(history.MINUTES_DAYS + 1),
@@ -44,9 +49,14 @@ def _monitor(db_url: str) -> Iterator[tuple[str, psutil.Process]]:
 
 async def _measure(postgres: Postgres, seconds: int, soak_minutes: int, with_history: bool) -> None:
     server, db_url = psutil.Process(postgres.pid), postgres.new_database()
-    with _monitor(postgres.new_database()) as (url, monitor):
-        async with ingest.session_with(url) as session:
-            _print(steady.IDLE_HEADER, [await steady.idle(session, monitor, server)])
+    rows = list[ingest.Row]()
+    for name, store in (("monitor", postgres.new_database()), ("peer: only answer", None)):
+        with _monitor(store) as (url, monitor):
+            async with ingest.session_with(url) as session:
+                rows.append((name, *await steady.idle(session, monitor, server)))
+                if store:
+                    await steady.check_that_all_were_seen(session)
+    _print(steady.IDLE_HEADER, rows)
     with _monitor(db_url) as (url, monitor):
         async with ingest.session_with(url) as session:
             rows, best_rate = await ingest.measure(session, monitor, server, seconds)

@@ -20,7 +20,7 @@ SOAK_HEADER = (
     *("soak, minute", "offered records/s", "taken records/s", "monitor µs CPU/record"),
     *("most lag s", "most backlog", "MB"),
 )
-IDLE_HEADER = ("idle collectors", "posts/s", "monitor µs CPU/post", "PostgreSQL µs CPU/post")
+IDLE_HEADER = ("", "idle collectors", "posts/s", "µs CPU/post", "PostgreSQL µs CPU/post")
 IDLE_COLLECTORS = 1000
 _SCRAPE_EVERY_S = 15
 _SHAPES = 100_000
@@ -134,13 +134,17 @@ async def idle(
     await asyncio.sleep(4)  # for the connections, and the collectors' first rows
     began, posts, before_s = time.monotonic(), fleet.posts, (cpu_s(monitor), cpu_s(postgres))
     await asyncio.sleep(_SCRAPE_EVERY_S)
-    page = await _scrape(session)
+    await _scrape(session)
     spent = (cpu_s(monitor) - before_s[0], cpu_s(postgres) - before_s[1])
     posts, elapsed_s = fleet.posts - posts, time.monotonic() - began
     if posting.done():
         posting.result()
     posting.cancel()
     await asyncio.wait([posting])
-    assert page.count("\nspecwatch_collector_last_seen") == IDLE_COLLECTORS
     figures = (IDLE_COLLECTORS, posts / elapsed_s, *(spent_s / posts * 1e6 for spent_s in spent))
     return tuple(f"{each:,.0f}" for each in figures)
+
+
+async def check_that_all_were_seen(session: aiohttp.ClientSession) -> None:
+    page = await _scrape(session)
+    assert page.count("\nspecwatch_collector_last_seen") == IDLE_COLLECTORS

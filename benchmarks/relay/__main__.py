@@ -1,4 +1,4 @@
-"""Prints CPU per chunk, added time to first token, and memory. Linux only; about two minutes.
+"""Prints CPU per chunk, added time to first token, and memory. Linux only; about three minutes.
 
 The relay's figures count both of its processes, and all that they do for a request: features,
 the record and the metrics. Arms take turns, so that a change in the machine's mood hits all.
@@ -96,22 +96,30 @@ async def main(folder: Path) -> None:
         lambda: EngineConnection(engine), "127.0.0.1", 0, backlog=2048
     )
     port = server.sockets[0].getsockname()[1]
-    async with proxies.nginx(port, folder) as nginx, proxies.relay(port) as relay:
-        arms = [nginx, relay]
+    async with (
+        proxies.nginx(port, folder) as nginx,
+        proxies.stopwatch(port) as stopwatch,
+        proxies.relay(port) as relay,
+    ):
+        arms = [nginx, stopwatch, relay]
         rounds = [[await cpu_per_chunk_s(engine, arm) for arm in arms] for _ in range(ROUNDS)]
-        direct_s, *proxied_s = await first_token_times_s(engine, [port, nginx.port, relay.port])
+        direct_s, *proxied_s = await first_token_times_s(engine, [port, *(a.port for a in arms)])
         memory = [await peak_memory_bytes(engine, arm) for arm in arms]
         await check_that_it_observed(relay)
 
-    low, ratio, high = quantiles([ours / theirs for theirs, ours in rounds], n=4)
+    ratios = [quantiles([each[n] / each[0] for each in rounds], n=4) for n in range(1, len(arms))]
     print_table(
-        ["", "nginx", "relay"],
+        ["", *(arm.name for arm in arms)],
         [
             [
                 f"CPU per {len(TOKENS)}-byte chunk, {STREAMS} streams of {STEPS} (µs)",
                 *(f"{median(arm) * 1e6:.1f}" for arm in zip(*rounds, strict=True)),
             ],
-            ["  times nginx's (quartiles of the rounds)", 1, f"{ratio:.2f} ({low:.2f}–{high:.2f})"],
+            [
+                "  times nginx's (quartiles of the rounds)",
+                1,
+                *(f"{ratio:.2f} ({low:.2f}–{high:.2f})" for low, ratio, high in ratios),
+            ],
             [
                 "Added to the median time to first token (ms)",
                 *(f"{(median(arm) - median(direct_s)) * 1e3:.2f}" for arm in proxied_s),

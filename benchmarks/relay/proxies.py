@@ -73,6 +73,14 @@ async def nginx(engine_port: int, folder: Path) -> AsyncIterator[Proxy]:
 
 
 @contextlib.asynccontextmanager
+async def stopwatch(engine_port: int) -> AsyncIterator[Proxy]:
+    port = _free_port()
+    command = [sys.executable, "-m", "benchmarks.relay.stopwatch", str(port), str(engine_port)]
+    async with _running(command, f"http://127.0.0.1:{port}/version") as processes:
+        yield Proxy("Python stopwatch", port, processes)
+
+
+@contextlib.asynccontextmanager
 async def relay(engine_port: int) -> AsyncIterator[Proxy]:
     """`specwatch collect`: the relay's process and the collector's."""
     port, admin = _free_port(), f"127.0.0.1:{_free_port()}"
