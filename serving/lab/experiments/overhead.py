@@ -48,8 +48,14 @@ class _Reading(msgspec.Struct):
     tap_s: float = 0
 
 
-async def run(lab: Lab) -> OverheadResult:
-    setup = Setup(speculation=eagle3(lab), timed=True, max_batch=max(_REQUESTS))
+async def run(lab: Lab, target: str) -> OverheadResult:
+    setup = Setup(
+        target=target,
+        speculation=eagle3(lab, head=target),
+        timed=True,
+        max_batch=max(_REQUESTS),
+        env=measuring.NEWER_RUNNER,
+    )
     arms = {"without": replace(setup, tapped=False), "with": setup}
     prompts = lab.workspace.read_prompts()
     traffic, shares = RequestStream(prompts), []

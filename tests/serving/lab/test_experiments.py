@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import shlex
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -13,7 +14,7 @@ import pytest
 
 from specwatch.serving.lab import step_profile
 from specwatch.serving.lab.conversations import Turn
-from specwatch.serving.lab.experiments import overhead, tune
+from specwatch.serving.lab.experiments import EXPERIMENTS, overhead, tune
 from specwatch.serving.lab.phases import read_saved
 from specwatch.serving.lab.runner import run_experiments
 from specwatch.serving.lab.training import answers
@@ -90,8 +91,10 @@ def test_tuning_benches_each_workload_by_itself(models, tmp_path, monkeypatch):
 def test_overhead_times_the_tap_under_load_and_benches_its_twin(models, tmp_path, monkeypatch):
     monkeypatch.setattr(overhead, "_REQUESTS", {2: 24})
     monkeypatch.setattr(overhead, "_CELL_S", 1)
+    shutil.rmtree(models / "head-v1")
+    shutil.rmtree(models / "target-v1")
 
-    result = run_alone(overhead.run, models, tmp_path)
+    result = run_alone(EXPERIMENTS["overhead-moe"], models, tmp_path)
 
     (share,) = result.shares
     assert share.steps > 0 and share.steps_at_batch_ratio > 0.5
