@@ -1,8 +1,5 @@
 """What `inspect` makes of logs: healthy ones, ones with a planted fault, and very large ones.
 
-    python -m benchmarks.inspect_logs verdicts [FIRST_SEED] [LOGS]
-    python -m benchmarks.inspect_logs size
-
 Each log is of a fleet that serves requests of the public trace step by step, so a request spans
 several reports. Load, the mix of traffic and k change as it runs, and replicas idle and restart.
 Traffic in another language reaches all replicas, as behind a plain load balancer.
@@ -19,6 +16,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+
+import click
 
 from specwatch.acceptance import by_position
 from specwatch.cli.output import print_table
@@ -142,7 +141,16 @@ class Fleet:
         return [rates[0] * self._rng.uniform(0, 0.02), 0.0, 0.0] if fault else rates
 
 
-def verdicts(first_seed: int = 0, count: int = 1000) -> None:
+@click.group(help=__doc__)
+def command() -> None:
+    pass
+
+
+@command.command()
+@click.option("--first-seed", default=0, show_default=True)
+@click.option("--logs", "count", default=1000, show_default=True, help="Of healthy fleets.")
+def verdicts(first_seed: int, count: int) -> None:
+    """Each fault is planted in a tenth as many logs."""
     rows = []
     for fault, words in [(None, "."), *FAULTS.items()]:
         seeds = range(first_seed, first_seed + (count // 10 if fault else count))
@@ -162,6 +170,7 @@ def _cost(*command: str) -> tuple[float, int]:
     return round(usage.ru_utime + usage.ru_stime, 1), usage.ru_maxrss // 1024
 
 
+@command.command()
 def size() -> None:
     """Fifty pods of vLLM, with twenty access lines for each report."""
     rng, rows = random.Random(0), []
@@ -184,4 +193,4 @@ def size() -> None:
 
 
 if __name__ == "__main__":
-    {"verdicts": verdicts, "size": size}[sys.argv[1]](*map(int, sys.argv[2:]))
+    command()
