@@ -56,11 +56,16 @@ class _LazyGroup(click.Group):
     epilog="Example: specwatch demo",
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")
-def _specwatch() -> None:
+@click.pass_context
+def _specwatch(ctx: click.Context) -> None:
     """Observability and SLOs for speculative LLM serving.
 
     Exit status: 0 fine, 1 a check or gate failed, 2 bad input or usage, 3 cannot tell.
     """
+    # Our matrices are small, and a thread for each of the node's cores would only spin beside the
+    # engine. An engine that `serve` starts must not inherit this.
+    if ctx.invoked_subcommand != "serve":
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -1,6 +1,5 @@
 """`specwatch monitor`: the monitor alone."""
 
-import os
 from pathlib import Path
 
 import click
@@ -30,8 +29,6 @@ def command(config: Path | None, **flags: str | bool | None) -> None:
     """
     import asyncio
 
-    # The matrices are small, and a thread for each of the node's cores would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     ignore_otel_plugins()  # before FastAPI is imported
     import gc
     import logging

@@ -80,3 +80,14 @@ def test_help_has_an_example_and_loads_nothing_heavy(command):
     assert f"specwatch {command} " in run.stdout.partition("Example")[2].replace("\n", " ") + " "
     heavy = {"aiohttp", "fastapi", "numpy", "scipy", "sqlalchemy", "starlette"}
     assert heavy & set(run.stderr.split()) == set()
+
+
+@pytest.mark.parametrize("command", ["up", "monitor", "replay", "serve"])
+def test_numpy_gets_one_thread_but_an_engine_keeps_its_own(command, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    script = (
+        "import os, sys; from specwatch.cli.main import main; main([sys.argv[1], '--help']);"
+        "print(os.getenv('OPENBLAS_NUM_THREADS'))"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script, command], text=True)
+    assert said.split()[-1] == ("None" if command == "serve" else "1")
