@@ -1,7 +1,6 @@
 """Where a prompt's features lie among a model's kinds."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import starmap
 from struct import Struct
 
@@ -29,17 +28,20 @@ class Placer:
         )
         self._pack = Struct(f"{size}i").pack
         self._expected: dict[Vector, Place] = {}
-        self._alone = lru_cache(_MOST_REMEMBERED)(self._place_one)
+        self._unexpected: dict[Vector, Place] = {}
 
     def expect(self, vectors: Sequence[Vector]) -> None:
         """These are the next that will be asked for."""
         self._expected = dict(zip(vectors, self._place_all(vectors), strict=True))
 
     def place(self, vector: Vector) -> Place:
-        return self._expected.get(vector) or self._alone(vector)
+        return self._expected.get(vector) or self._unexpected.get(vector) or self._place_one(vector)
 
     def _place_one(self, vector: Vector) -> Place:
-        return self._place_all([vector])[0]
+        if len(self._unexpected) >= _MOST_REMEMBERED:
+            self._unexpected.clear()
+        place = self._unexpected[vector] = self._place_all([vector])[0]
+        return place
 
     def _place_all(self, vectors: Sequence[Vector]) -> list[Place]:
         """Unlike a matrix product, `vecdot` rounds a row alike whatever its company."""
