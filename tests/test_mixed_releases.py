@@ -73,5 +73,6 @@ def test_old_and_new_pods_are_one_deployment_that_is_counted_whole_and_pages(
     # The page may open as a plain fall, a few requests before it is known to be a dead draft.
     wait_until(lambda: monitor.metric("finding_info", verdict="dead_draft"), "the page")
     (finding,) = monitor.findings()
+    assert finding["verdict"] == "dead_draft"
     explained = monitor.get(f"findings/{finding['id']}")
     assert explained["replicas"] == ["old-tap-old-collector"]
