@@ -1,4 +1,4 @@
-"""The least that a relay in Python can do: forward bytes, and note when each read came.
+"""A peer in Python that only forwards bytes, and notes when each read came.
 
 It parses nothing and makes no record. Its arguments are its own port and the engine's.
 """
