@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from specwatch.settings.drift import DriftSettings
 from tests.support.monitor import MonitorProcess
 from tests.support.processes import ROOT, SPECWATCH, free_port, get, metric, wait_until
 from tests.support.replay import REPLAY, post, send
@@ -35,7 +36,11 @@ def released(tmp_path):
 def test_old_and_new_pods_are_one_deployment_that_is_counted_whole_and_pages(
     released, processes, tmp_path
 ):
-    monitor = MonitorProcess(processes, f"sqlite:///{tmp_path}/store.db")
+    # The tests' usual small baseline now and then misjudges a kind of prompt, and opens a ticket.
+    baseline = DriftSettings().baseline_requests
+    monitor = MonitorProcess(
+        processes, f"sqlite:///{tmp_path}/store.db", SPECWATCH_DRIFT_BASELINE_REQUESTS=baseline
+    )
     releases = {"old": released, "new": {}}
     pods = {}
     for tap, collector in [("old", "old"), ("old", "new"), ("new", "old"), ("new", "new")]:
@@ -59,8 +64,8 @@ def test_old_and_new_pods_are_one_deployment_that_is_counted_whole_and_pages(
         wait_until(lambda page=page: metric(get(page), "specwatch_tap_connected"), "a tap", 120)
     engines = [engine for engine, _ in pods.values()]
 
-    send(engines, 800)
-    wait_until(lambda: monitor.requests() == 800, "every record")
+    send(engines, baseline + 400)
+    wait_until(lambda: monitor.requests() == baseline + 400, "every record")
     accepted = "vllm:spec_decode_num_accepted_tokens_total"
     assert {
         row["replica"]: row["accepted"]

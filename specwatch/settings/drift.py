@@ -17,7 +17,8 @@ class DriftSettings(Section, frozen=True):
         Meta(
             ge=MIN_BASELINE_REQUESTS,
             le=MAX_BASELINE_REQUESTS,
-            description="Requests to learn from before the first is scored.",
+            description="Requests to learn from before the first is scored. With only a few "
+            "hundred, a `draft_misfit` ticket is now and then false.",
         ),
     ] = 2000
     learning_hours: Annotated[
