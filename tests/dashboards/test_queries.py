@@ -39,6 +39,7 @@ def test_with_nothing_in_the_pod_each_panel_has_data_or_says_what_it_needs(
     prometheus.load_rules(tmp_path.glob("out/rules/*.yml"))
     serve_until("count(specwatch:slo_budget_left:ratio) == 5")
     serve_until("specwatch:slo_acceptance_length:mean30m")
+    serve_until("increase(specwatch_detector_errors_total[1h])")  # the detector starts last
 
     silent, shown = set(), set()
     for dashboard in OTHERS:
