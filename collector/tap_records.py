@@ -12,6 +12,7 @@ from specwatch.tap_messages import Finished
 
 # vLLM aborts a request that reached a stop string, so the tap's `stop_or_abort` counts as ok.
 _OUTCOMES: dict[str, Outcome] = {"abort": "aborted", "error": "server_error"}
+_MOST_AGE_S = 900.0
 
 
 def observation_of(
@@ -21,7 +22,7 @@ def observation_of(
     speculates = bool(k or finished.accepted)
     k_varied = finished.drafted != [k] * len(finished.accepted)
     record = Record(
-        ts=round(time.time(), 3),
+        ts=round(time.time() - min(_MOST_AGE_S, max(0.0, finished.age_s)), 3),
         model="",  # the pipeline stamps the identity
         source="tap",
         replica=replica,

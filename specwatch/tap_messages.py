@@ -74,6 +74,8 @@ class Finished(msgspec.Struct, kw_only=True, omit_defaults=True):
     first_token_s: float | None = None
     """From arrival, so it includes the queue."""
     duration_s: float | None = None
+    age_s: float = 0.0
+    """From its end until its pulse."""
     prompt_head: list[int] = []
     prompt_tail: list[int] = []
     """The last prompt tokens; in a short prompt they overlap the head."""

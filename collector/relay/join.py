@@ -14,14 +14,14 @@ from specwatch.collector.observation import VERSION_FIELDS, Observation, Sink
 from specwatch.collector.relay.records import Relayed
 from specwatch.collector.request_ids import response_ids
 from specwatch.record import Record
-from specwatch.tap_messages import BUSY_PULSE_INTERVAL_S
 
 WAIT_S = 2.0
 MAX_WAIT_S = 900.0
 MAX_WAITING = 10_000
 _MAX_CANDIDATES = 256
-_EARLY_S, _LATE_S = 0.25, BUSY_PULSE_INTERVAL_S + 0.25
-"""How far off a tap's view may be dated, since that is done when its pulse arrives."""
+_EARLY_S, _LATE_S = 0.25, 0.75
+"""How far off a tap's view may be dated, since the time that its pulse took is unknown."""
+_USUALLY_LATE_S = 0.05
 _BROKEN = ""
 """The key of a request that broke before a response named it, and of all that the tap saw break."""
 
@@ -149,26 +149,24 @@ class Join:
         elif _BROKEN in relay.keys:
             taps = [tap for tap in taps if abs(tap.since - relay.since) < WAIT_S]
         elif relay.ids_may_differ:
-            taps += self._strays_during(relay)
+            taps += self._strays_during(relay, (taps[0] if taps else relay).started_ts)
         self._join(relay, taps)
 
-    def _strays_during(self, relay: _Waiting) -> list[_Waiting]:
-        """SGLang gives each choice a random id. By now the views that have a match are joined."""
-        record = relay.observation.record
+    def _strays_during(self, relay: _Waiting, started_ts: float) -> list[_Waiting]:
+        """SGLang gives each choice a random id. By now the views that have a match are joined.
+
+        `started_ts` is the best guess of when the engine got the request. If a neighbour has taken
+        its view, it gets the neighbour's, so that both still count once.
+        """
+        first_ts, last_ts = relay.started_ts - _EARLY_S, relay.observation.record.ts + _LATE_S
         strays = [
             tap
             for tap in self._taps.everyone
-            if relay.started_ts - _EARLY_S <= tap.started_ts <= record.ts + _LATE_S
+            if first_ts <= tap.observation.record.ts
+            and tap.started_ts <= last_ts
             and not self._relays.nearest(tap)
         ]
-        return sorted(
-            strays,
-            key=lambda tap: (
-                tap.observation.record.prompt_tokens != record.prompt_tokens,
-                abs(tap.observation.record.ts - record.ts) if not record.choices else 0,
-                tap.started_ts,
-            ),
-        )
+        return sorted(strays, key=lambda tap: _unlikeness(tap, relay, started_ts))
 
     def _join(self, relay: _Waiting, candidates: list[_Waiting]) -> None:
         taps = candidates[: relay.observation.record.choices or 1]
@@ -188,6 +186,22 @@ class Join:
     def _give_up_on_tap(self, tap: _Waiting) -> None:
         self._taps.remove(tap)
         self._emit(tap.observation)
+
+
+def _unlikeness(tap: _Waiting, relay: _Waiting, started_ts: float) -> tuple[bool, bool, float]:
+    """A request's choices all begin with it, and none outlasts it, but some may end early.
+
+    A prompt's length says more than near times do, although one request may have several prompts.
+    """
+    part, whole = tap.observation.record, relay.observation.record
+    began_within = relay.started_ts - _EARLY_S <= tap.started_ts < whole.ts
+    late_s = part.ts - whole.ts
+    ends_apart_s = max(0.0, late_s) if whole.choices else abs(late_s)
+    return (
+        not began_within or late_s > _USUALLY_LATE_S,
+        part.prompt_tokens != whole.prompt_tokens,
+        abs(tap.started_ts - started_ts) + ends_apart_s,
+    )
 
 
 def _merge(record: Record, taps: list[Record]) -> None:

@@ -45,6 +45,7 @@ class Ledger:
         self._deferred: set[str] = set()
         self._steps = StepCounter()
         self._pulse = Pulse()
+        self._ended_at: list[float] = []
         self._dropped_total = 0
         self._last_step_at = 0.0
         self._last_admission_at = 0.0
@@ -69,6 +70,9 @@ class Ledger:
 
     def take_pulse(self, now: float, failed_hooks: Collection[str] = ()) -> Pulse:
         pulse, self._pulse = self._pulse, Pulse()
+        ended_at, self._ended_at = self._ended_at, []
+        for finished, at in zip(pulse.finished, ended_at, strict=True):
+            finished.age_s = now - at
         queued_at = [a.queued_at for a in self._queued.values() if a.deferred_at is None]
         running = len(self._running) - sum(id_ in self._running for id_ in self._deferred)
         pulse.running = running
@@ -175,6 +179,7 @@ class Ledger:
         finished.first_token_s = account.first_token_s
         finished.duration_s = at - account.arrival.at
         self._pulse.finished.append(finished)
+        self._ended_at.append(at)
 
     def _stalled_s(self, now: float) -> float:
         """A loop that turns while it waits for a peer is not stalled, and no restart would help.

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import socket
 import tempfile
+import time
 from pathlib import Path
 
 import msgspec
@@ -72,6 +73,16 @@ async def test_a_finished_request_becomes_a_record_without_its_tokens(pod, path)
     assert record.repetition > 0.9
     assert b"987654" not in encode_lines([record])
     assert pod.metric("step_duration_seconds_count", batch="2-4") == 1
+
+
+@pytest.mark.parametrize(
+    ("age_s", "dated_back_s"), [(30, 30), (-5, 0), (float("nan"), 0), (float("inf"), 900)]
+)
+async def test_a_record_is_dated_when_its_request_ended(pod, path, age_s, dated_back_s):
+    before = time.time()
+    async with tap(path, hello(), Pulse(finished=[finished(age_s=age_s)])):
+        [record] = await eventually(pod.records)
+    assert before - 0.001 <= record.ts + dated_back_s <= time.time() + 0.001
 
 
 async def test_aborts_and_a_varying_k_are_kept(pod, path):

@@ -198,7 +198,7 @@ def test_choices_with_ids_of_their_own_join_the_request_during_which_they_ran(sc
     assert scene.records[0].accepted == [1, 1, 1]
 
 
-def test_a_short_choice_joins_although_a_busy_tap_reported_it_half_a_second_late(scene):
+def test_a_short_choice_joins_although_its_pulse_was_read_half_a_second_late(scene):
     scene.relay("first", ids_may_differ=True, choices=2, duration_s=0.05)
     scene.wait(0.5)
     for name in ("first", "second"):
@@ -206,3 +206,47 @@ def test_a_short_choice_joins_although_a_busy_tap_reported_it_half_a_second_late
 
     assert scene.wait() == ["tap+relay"]
     assert scene.records[0].accepted == [1, 1]
+
+
+def serve(scene, *views):
+    """Each view is a method of the scene, an id, its start and end, and more fields."""
+    for add, name, start, end, fields in sorted(views, key=lambda view: view[3]):
+        scene.now = end
+        add(name, duration_s=end - start, **fields)
+    scene.wait(2 * WAIT_S)
+    return [(record.source, record.accepted) for record in scene.records]
+
+
+@pytest.mark.parametrize(("start", "end"), [(0.41, 0.43), (0.3, 0.6)])
+def test_a_batch_of_prompts_leaves_a_later_request_its_view(scene, start, end):
+    """The response gives the length of the first prompt, which the later one has too."""
+    of_sglang = {"ids_may_differ": True, "prompt_tokens": 1}
+    assert serve(
+        scene,
+        (scene.relay, "batch", 0, 0.4, of_sglang | {"choices": 2}),
+        (scene.tap, "batch", 0.01, 0.39, {"prompt_tokens": 1, "accepted": [0]}),
+        (scene.tap, "random", 0.01, 0.39, {"prompt_tokens": 2, "accepted": [1]}),
+        (scene.relay, "later", start, end, of_sglang),
+        (scene.tap, "other", start, end, {"prompt_tokens": 1, "accepted": [2]}),
+    ) == [("tap+relay", [0, 1]), ("tap+relay", [2])]
+
+
+def test_choices_began_when_the_one_with_the_responses_id_did(scene):
+    assert serve(
+        scene,
+        (scene.relay, "batch", 0, 1, {"ids_may_differ": True, "choices": 2}),
+        (scene.tap, "batch", 0.2, 1, {"accepted": [0]}),
+        (scene.tap, "random", 0.2, 0.9, {"accepted": [1]}),
+        (scene.relay, "beside", 0, 1.01, {"ids_may_differ": True}),
+        (scene.tap, "other", 0.01, 1, {"accepted": [2]}),
+    ) == [("tap+relay", [0, 1]), ("tap+relay", [2])]
+
+
+def test_requests_that_swap_their_views_still_count_once(scene):
+    assert serve(
+        scene,
+        (scene.relay, "long", 0, 5, {"ids_may_differ": True, "prompt_tokens": 3}),
+        (scene.tap, "random", 0, 5, {"prompt_tokens": 2, "accepted": [0]}),
+        (scene.relay, "short", 4, 5.01, {"ids_may_differ": True, "prompt_tokens": 3}),
+        (scene.tap, "other", 4, 5, {"prompt_tokens": 3, "accepted": [1]}),
+    ) == [("tap+relay", [1]), ("tap+relay", [0])]

@@ -73,6 +73,14 @@ def test_times_count_from_arrival(engine):
     assert (request.queue_wait_s, request.first_token_s, request.duration_s) == (5, 7, 8)
 
 
+def test_a_pulse_says_how_long_ago_each_request_ended(engine):
+    for name in ("early", "late"):
+        engine.add(Request(name, max_tokens=1))
+        engine.run(2)
+    engine.now += 0.5
+    assert [request.age_s for request in engine.pulse().finished] == [2.5, 0.5]
+
+
 @pytest.mark.parametrize("ignore_eos", [False, True])
 def test_a_request_that_may_not_stop_says_so(engine, ignore_eos):
     engine.add(Request("r", ignore_eos=ignore_eos))
