@@ -13,6 +13,7 @@ from specwatch.tap_messages import Finished
 # vLLM aborts a request that reached a stop string, so the tap's `stop_or_abort` counts as ok.
 _OUTCOMES: dict[str, Outcome] = {"abort": "aborted", "error": "server_error"}
 _MOST_AGE_S = 900.0
+"""A faulty tap must not date a record into the distant past."""
 
 
 def observation_of(

@@ -22,6 +22,7 @@ _MAX_CANDIDATES = 256
 _EARLY_S, _LATE_S = 0.25, 0.75
 """How far off a tap's view may be dated, since the time that its pulse took is unknown."""
 _USUALLY_LATE_S = 0.05
+"""A view that outlasts a request by more than this is likelier another's."""
 _BROKEN = ""
 """The key of a request that broke before a response named it, and of all that the tap saw break."""
 
