@@ -134,8 +134,7 @@ async def converse(
             async with engine.http.post(
                 f"{engine.url}/v1/chat/completions",
                 json=body,
-                # Each new connection goes to the least busy of an engine's API servers.
-                headers={"X-Request-Id": str(turn.line), "Connection": "close"},
+                headers={"X-Request-Id": str(turn.line)},
             ) as response:
                 reply = await response.read()
             # The answer is not passed on, since it may quote the prompt.

@@ -30,6 +30,8 @@ NGRAM = {
     "prompt_lookup_min": 2,
     "prompt_lookup_max": 4,
 }
+NEWER_RUNNER = {"VLLM_USE_V2_MODEL_RUNNER": "1"}
+"""vLLM 0.26 would give a mixture its older model runner, and a dense target the newer."""
 VLLM_ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "VLLM_NO_USAGE_STATS": "1",

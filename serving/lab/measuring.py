@@ -25,8 +25,6 @@ GPU_HOUR_DOLLARS = 3
 """A round figure. Costs are in proportion to it."""
 MAX_ESTIMATE_ERROR = 0.15
 PLAIN = Setup(speculation=None, padded=True, timed=True, max_batch=32)
-NEWER_RUNNER = {"VLLM_USE_V2_MODEL_RUNNER": "1"}
-"""vLLM 0.26 would give a mixture its older model runner, and a dense target the newer."""
 REQUESTS = {1: 40, 8: 160, 32: 640}
 """By the number of clients."""
 REQUESTS_FOR_P99 = REQUESTS | {1: 100}

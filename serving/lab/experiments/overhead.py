@@ -12,15 +12,15 @@ from specwatch.catalogue import collector
 from specwatch.catalogue.labels import batch_bucket
 from specwatch.finding import Estimate
 from specwatch.serving.lab import measuring
-from specwatch.serving.lab.engine import Setup, eagle3
+from specwatch.serving.lab.engine import NEWER_RUNNER, Setup, eagle3
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.processes import LabServer
 from specwatch.serving.lab.sidecar import Sidecar
 from specwatch.serving.lab.traffic import WARM, RequestStream, send, under_load
 
 MAX_SHARE = 0.006
-_REQUESTS = {1: 20, 8: 160, 32: 512, 160: 1920}
-"""By the number of clients."""
+_REQUESTS = {1: 20, 8: 160, 32: 640, 160: 3200}
+"""By the number of clients. With fewer, the bench would have under five rounds."""
 _RAMP_S, _CELL_S = 1.5, 8
 """Some kernels count a thread's CPU time in ticks of 10 ms, which a short cell would show."""
 
@@ -54,7 +54,7 @@ async def run(lab: Lab, target: str) -> OverheadResult:
         speculation=eagle3(lab, head=target),
         timed=True,
         max_batch=max(_REQUESTS),
-        env=measuring.NEWER_RUNNER,
+        env=NEWER_RUNNER,
     )
     arms = {"without": replace(setup, tapped=False), "with": setup}
     prompts = lab.workspace.read_prompts()

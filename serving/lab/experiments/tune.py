@@ -8,7 +8,7 @@ unpadded target a further server, with vLLM's defaults for those, shows what the
 from dataclasses import replace
 
 from specwatch.serving.lab import measuring, step_profile
-from specwatch.serving.lab.engine import Setup, eagle3
+from specwatch.serving.lab.engine import NEWER_RUNNER, Setup, eagle3
 from specwatch.serving.lab.lab import Lab, Result
 from specwatch.serving.lab.measuring import as_one_workload, run_bench
 from specwatch.serving.lab.traffic import WARM, RequestStream, send
@@ -64,7 +64,7 @@ def _arms(lab: Lab, target: str, padded: bool) -> dict[str, Setup]:
         padded=padded,
         tapped=False,
         flags=step_profile.FLAGS,
-        env=measuring.NEWER_RUNNER | step_profile.ENVIRONMENT,
+        env=NEWER_RUNNER | step_profile.ENVIRONMENT,
     )
     arms = {"none": plain}
     for k in _KS[padded]:

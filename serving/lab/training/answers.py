@@ -4,22 +4,23 @@ import asyncio
 import contextlib
 import random
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from specwatch.serving.lab.conversations import Chat, Conversation, Said, converse
-from specwatch.serving.lab.engine import Engine, own_setup
+from specwatch.serving.lab.engine import NEWER_RUNNER, Engine, Setup
+from specwatch.serving.lab.fleet import together
 from specwatch.serving.lab.lab import Lab
 from specwatch.serving.lab.training.budget import Budget, TrainingRun
 from specwatch.serving.lab.workspace import DENSE, Workspace
 
-_CLIENTS = 768
-_CACHE_BYTES = 40 * 2**30
-_API_SERVERS = ("--api-server-count", "3")
-"""One alone would leave the GPU waiting."""
+_ENGINES = 4
+"""A small target waits for its engine's Python, so one alone would leave the GPU idle."""
+_CLIENTS = 224
+"""Of each engine. Together they stay under the usual limit of 1,024 open files."""
+_CACHE_BYTES = 10 * 2**30
 _CHATS = "chats.jsonl"
 
 
@@ -40,17 +41,27 @@ def read_trained(workspace: Workspace) -> Trained:
 
 
 async def answer(
-    lab: Lab, target: str, conversations: Sequence[Conversation], seconds: float
+    lab: Lab, version: str, conversations: Sequence[Conversation], seconds: float
 ) -> list[Chat]:
-    """The target answers in a random order, until the prompts or the seconds run out."""
-    engine, setup = Engine(lab, "plain"), own_setup(target, None, _CACHE_BYTES)
-    setup = replace(setup, max_batch=_CLIENTS, tapped=False, flags=(*setup.flags, *_API_SERVERS))
+    """That target answers in a random order, until the prompts or the seconds run out."""
+    setup = Setup(
+        target=version,
+        speculation=None,
+        timed=True,
+        tapped=False,
+        max_batch=_CLIENTS,
+        cache_bytes=_CACHE_BYTES,
+        env=NEWER_RUNNER,
+    )
+    engines = [Engine(lab, f"plain-{number}") for number in range(_ENGINES)]
     shuffled = random.Random(0).sample(conversations, len(conversations))
     log: list[Said] = []
-    async with engine.running(setup):
+    async with together(engine.running(setup) for engine in engines):
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await converse(engine.server, shuffled, _CLIENTS, log)
+            async with asyncio.timeout(seconds), asyncio.TaskGroup() as group:
+                for first, engine in enumerate(engines):
+                    share = shuffled[first::_ENGINES]
+                    group.create_task(converse(engine.server, share, _CLIENTS, log))
     chats = [said.chat for said in log]
     (lab.results / _CHATS).write_bytes(msgspec.json.Encoder().encode_lines(list(map(_Line, chats))))
     return chats

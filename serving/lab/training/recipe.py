@@ -70,7 +70,7 @@ async def run(lab: Lab, version: str, source: str, recipe: Recipe) -> TrainResul
     if recipe.tiny:
         chats, budget = _echoes(recipe.conversations), _TINY
     else:
-        chats = await answers.answer(lab, str(target), recipe.conversations, recipe.answer_s)
+        chats = await answers.answer(lab, version, recipe.conversations, recipe.answer_s)
         budget = Budget(seconds=recipe.train_s)
 
     serial, agreement = workspace.head(version), None

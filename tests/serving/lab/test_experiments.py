@@ -104,15 +104,17 @@ def test_overhead_times_the_tap_under_load_and_benches_its_twin(models, tmp_path
 @pytest.mark.servers
 def test_answers_that_came_in_time_are_kept_when_the_seconds_run_out(models, tmp_path, monkeypatch):
     async def answer(lab):
-        return await answers.answer(lab, str(models / "target-v1"), conversations, seconds=2)
+        return await answers.answer(lab, "v1", conversations, seconds=2)
 
-    monkeypatch.setattr(answers, "_CLIENTS", 4)
+    monkeypatch.setattr(answers, "_ENGINES", 2)
+    monkeypatch.setattr(answers, "_CLIENTS", 2)
     conversations = [[Turn(n, [{"role": "user", "content": f"{n}"}], 0.7)] for n in range(50_000)]
 
     chats = run_alone(answer, models, tmp_path)
 
     assert 0 < len(chats) < len(conversations)
     assert {chat[-1]["role"] for chat in chats} == {"assistant"}
+    assert len({chat[0]["content"] for chat in chats}) == len(chats)
 
 
 @pytest.mark.servers
