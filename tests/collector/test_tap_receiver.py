@@ -93,6 +93,13 @@ async def test_aborts_and_a_varying_k_are_kept(pod, path):
     assert pod.metric("draft_tokens_total") == 5
 
 
+async def test_the_taps_time_counts_from_its_first_pulse_and_all_its_errors_count(pod, path):
+    pulses = Pulse(busy_total_s=7, errors_total=1), Pulse(busy_total_s=7.5, errors_total=3)
+    async with tap(path, hello(), *pulses):
+        await eventually(lambda: pod.metric("tap_errors_total") == 3)
+    assert pod.metric("tap_busy_seconds_total") == 0.5
+
+
 async def test_a_request_that_may_not_stop_says_so(pod, path):
     async with tap(path, hello(), Pulse(finished=[finished(ignore_eos=True)])):
         [record] = await eventually(pod.records)
