@@ -1,24 +1,30 @@
-"""`python -m benchmarks.h100.advice`: the advice from each run with k = 3, beside its twin with 6.
-
-The constants of the advice were fitted to these same runs, so this is no blind test.
-"""
+"""`python -m benchmarks.h100.advice`: the advice from runs with k = 3, and what 6 then gave."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.h100.prompts import HELD_OUT
 from specwatch.cli.output import print_table
 from specwatch.monitor.payoff.advice import Choice, choose_k, pass_rates
 from specwatch.monitor.payoff.curve import curve_of_benchmark
 from specwatch.monitor.store.timing import Timing
 
-_RUNS = (
+Run = tuple[str, str, str]
+"""A name, the benchmark with the plain arm, and the one with both values of k."""
+FITTED = (
     ("dense", "tune/report-1-8", "tune/report-1-8"),
     ("dense", "tune-control/curve", "tune-control/control"),
     ("dense, greedy", "tune/greedy-1-8", "tune/greedy-1-8"),
     ("mixture", "tune-moe/report-1-8-32", "tune-moe/control"),
 )
+"""Toy models, to which the constants of the advice were fitted."""
+BLIND = [
+    (f"{target}, {workload}", f"../h200/{run}/{number}", f"../h200/{run}/{number}")
+    for target, run in (("SmolLM2", "tune"), ("Granite", "tune-moe"))
+    for number, workload in enumerate(HELD_OUT, 1)
+]
 
 
 class Check(NamedTuple):
@@ -29,11 +35,11 @@ class Check(NamedTuple):
     """The throughput of k = 6 over that of k = 3."""
 
 
-def checks() -> Iterator[Check]:
-    runs = Path(__file__).parent
-    for target, plain, both in _RUNS:
-        curve = curve_of_benchmark(runs / plain / "results.json")
-        cells = json.loads((runs / both / "results.json").read_text())["cells"]
+def checks(runs: Iterable[Run]) -> Iterator[Check]:
+    kept = Path(__file__).parent
+    for target, plain, both in runs:
+        curve = curve_of_benchmark(kept / plain / "results.json")
+        cells = json.loads((kept / both / "results.json").read_text())["cells"]
         for clients in sorted({cell["concurrency"] for cell in cells}):
             three, six = (c for c in cells if c["concurrency"] == clients and c["acceptance"])
             steps, shares = three["acceptance"]["steps"], three["acceptance"]["per_position"]
@@ -62,6 +68,6 @@ if __name__ == "__main__":
         ("target", "clients", "advised k", "its speed", "least", "most", "measured at k = 6"),
         (
             (target, clients, choice.k, *(f"{ratio:.2f}" for ratio in (*choice[2:5], measured)))
-            for target, clients, choice, measured in checks()
+            for target, clients, choice, measured in checks([*FITTED, *BLIND])
         ),
     )

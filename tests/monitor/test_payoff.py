@@ -5,7 +5,7 @@ import time
 import msgspec
 import pytest
 
-from benchmarks.h100.advice import checks
+from benchmarks.h100.advice import BLIND, FITTED, checks
 from specwatch.acceptance import length_at
 from specwatch.catalogue.payoff import WORTH_A_CHANGE
 from specwatch.errors import BadInput
@@ -76,11 +76,16 @@ def test_the_advised_k_follows_acceptance_and_the_cost_of_a_draft_token(alpha, c
 
 
 def test_a_larger_k_is_advised_just_where_an_h100_was_faster_with_it():
-    found = list(checks())
+    found = list(checks(FITTED))
     assert {(target, clients) for target, clients, *_ in found} >= {("mixture", 32), ("dense", 32)}
     for *run, choice, measured in found:
         assert (choice.k > 3) == (measured > WORTH_A_CHANGE), run
         assert choice.k == 3 or choice.least_ratio < measured < choice.most_ratio, run
+
+
+def test_on_published_models_a_larger_k_is_advised_only_where_it_was_faster():
+    deeper = [check for check in checks(BLIND) if check.choice.k > 3]
+    assert deeper and all(check.measured_ratio > 1 for check in deeper)
 
 
 def test_the_advice_follows_acceptance_by_position():

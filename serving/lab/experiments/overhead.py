@@ -38,7 +38,10 @@ class TapShare(msgspec.Struct, frozen=True, kw_only=True):
 class OverheadResult(Result, frozen=True, kw_only=True):
     shares: list[TapShare]
     with_over_without: dict[int, Estimate | None]
-    """Tokens a second of a server with the tap, over those of its twin without, by clients."""
+    """Tokens a second of a server with the tap, over those of its twin without, by clients.
+
+    The interval is over rounds, so it leaves out how much two equal servers can differ.
+    """
 
 
 class _Reading(msgspec.Struct):
