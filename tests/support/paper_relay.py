@@ -1,6 +1,8 @@
 """The relay's proxy in the test's own process, on transports of paper: one call is one read."""
 
 import asyncio
+import math
+from unittest.mock import patch
 
 import h11
 import msgspec
@@ -12,6 +14,7 @@ from specwatch.collector.relay.messages import (
     StatsRequest,
     frame,
 )
+from specwatch.collector.relay.proxy import upstream
 from specwatch.collector.relay.proxy.server import Proxy
 from specwatch.collector.relay.proxy.upstream import UpstreamConnection
 from specwatch.settings.relay import RelaySettings
@@ -76,7 +79,9 @@ class PaperRelay:
     def start(self, request):
         """Return the client and the engine's transport, which has the request."""
         engine = connected(UpstreamConnection(self.state.engine, self.state.engine.keep))
-        return self.client(request), engine
+        # Otherwise a pause of this process, right here, would make the idle connection stale.
+        with patch.object(upstream, "IDLE_S", math.inf):
+            return self.client(request), engine
 
     def reports(self):
         self.state.link.close()
