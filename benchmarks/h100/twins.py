@@ -114,6 +114,8 @@ def main(models: Path, out: Path, seconds: float) -> None:
     result = asyncio.run(run_experiments(chosen, Workspace(models), out, vllm))["twins"]
     if not isinstance(result, Twins):
         sys.exit(f"it did not finish; its logs are in {out}")
+    if not all(result.checks.values()):
+        sys.exit(f"a collector saw no request, so this compares nothing; its logs are in {out}")
     print(*describe(result), sep="\n")
 
 
